@@ -1,0 +1,1 @@
+"""Mask R-CNN from labelled photos to a fast, verified ONNX file."""

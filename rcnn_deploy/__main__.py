@@ -1,0 +1,4 @@
+from rcnn_deploy.cli.app import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Foreign weights and their settings, read into NumPy."""

@@ -1,0 +1,102 @@
+"""What an exported ONNX file promises: its inputs, outputs and metadata."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.spec import ModelSpec, describe_invalid
+
+FORMAT_VERSION = 1
+OPSET = 17
+METADATA_KEY = "rcnn_deploy"
+MAX_METADATA_CHARACTERS = 4_000_000
+
+IMAGES = "images"  # uint8 [batch, height, width, (r, g, b)]
+SCORE_THRESHOLD = "score_threshold"  # float32 scalar; optional
+
+# Best first, and zero-padded to D = spec.max_detections.
+BOXES = "boxes"  # float32 [batch, D, (x1, y1, x2, y2)], input pixels
+SCORES = "scores"  # float32 [batch, D]
+CLASS_IDS = "class_ids"  # int32 [batch, D], indices into spec.class_names
+MASKS = "masks"  # float32 [batch, D, 28, 28], probabilities; absent without spec.masks
+NUM_DETECTIONS = "num_detections"  # int32 [batch]
+
+# Every node's name starts with one of these and a slash, in this order of execution.
+STAGES = (
+    "preprocess",
+    "backbone",
+    "pyramid",
+    "rpn",
+    "proposals",
+    "box_align",
+    "box_head",
+    "selection",
+    "mask_align",
+    "mask_head",
+    "outputs",
+)
+
+Target = Literal["cpu", "cuda"]
+Precision = Literal["fp32", "fp16", "int8"]
+
+
+def output_names(spec: ModelSpec) -> list[str]:
+    return [BOXES, SCORES, CLASS_IDS, *([MASKS] if spec.masks else []), NUM_DETECTIONS]
+
+
+class ModelInfo(BaseModel):
+    """The JSON stored under `METADATA_KEY`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    spec: ModelSpec
+    target: Target = "cpu"
+    precision: Precision = "fp32"
+    # For fp16 and int8: how well the file agreed with fp32 on images held out of calibration.
+    agreement: dict[str, float] | None = None
+    # Sentences for whoever inspects the file, such as what tuning gave up.
+    notes: tuple[str, ...] = ()
+
+    def to_metadata(self) -> dict[str, str]:
+        return {METADATA_KEY: self.model_dump_json()}
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str], source: str) -> Self:
+        """Read the metadata of the ONNX file called `source`."""
+        if METADATA_KEY not in metadata:
+            raise InputError(
+                f"{source} is an ONNX file that rcnn-deploy did not write. "
+                "Make one from a checkpoint with `rcnn-deploy export`."
+            )
+        fields = read_versioned_json(metadata[METADATA_KEY], FORMAT_VERSION, source)
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            reason = describe_invalid(error, ModelSpec.model_fields)
+            raise InputError(f"{source} has invalid metadata: {reason} Export it again.") from None
+
+
+def read_versioned_json(text: str | bytes, newest: int, source: str) -> dict[str, Any]:
+    """Parse a model file's description, refusing a `format_version` past `newest`."""
+    if len(text) > MAX_METADATA_CHARACTERS:
+        raise InputError(
+            f"{source} has over {MAX_METADATA_CHARACTERS:,} characters of metadata, "
+            "so rcnn-deploy did not write it."
+        )
+    try:
+        fields: dict[str, Any] = json.loads(text)
+        is_newer = fields["format_version"] > newest
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(f"{source} has damaged metadata. Write the file again.") from None
+    if is_newer:
+        raise InputError(
+            f"{source} has format version {fields['format_version']}, and this rcnn-deploy reads "
+            f"up to {newest}. Upgrade rcnn-deploy."
+        )
+    return fields

@@ -1,0 +1,1 @@
+"""Labelled photos, with one reader for each format."""

@@ -1,0 +1,1 @@
+"""Average precision, and agreement between two sets of detections."""

@@ -1,0 +1,1 @@
+"""The Keras network, one file for each stage."""

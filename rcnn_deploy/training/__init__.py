@@ -1,0 +1,1 @@
+"""Targets, losses, the input pipeline and the training loop."""
