@@ -1,0 +1,268 @@
+"""`Detections`: the objects found in one image."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rcnn_deploy.core import contract
+from rcnn_deploy.core.boxes import box_area
+from rcnn_deploy.core.errors import InputError, SetupError
+from rcnn_deploy.core.images import ImageSource, Pixels, load_image
+from rcnn_deploy.core.masks import EncodedMask, InstanceMask, Patch, PredictedMask, Rle, outline
+from rcnn_deploy.core.spec import ModelSpec
+
+_ROWS_SHOWN = 20
+
+
+@dataclass(eq=False, repr=False)
+class Detections:
+    """Parallel arrays over N objects, best first, in the pixels of the input image.
+
+    Index it as you would an array: `found[0]`, `found[:3]`, `found[found.confidence > 0.9]`.
+    Everything about masks is computed on demand, and is `None` for a boxes-only model.
+    """
+
+    xyxy: NDArray[np.float32]  # [N, (x1, y1, x2, y2)], not rounded
+    confidence: NDArray[np.float32]  # [N]
+    class_id: NDArray[np.int32]  # [N], indices into class_names
+    class_names: tuple[str, ...]  # every class that the model knows
+    image_size: tuple[int, int]  # (height, width)
+    instance_masks: tuple[InstanceMask, ...] | None = None
+    scored: bool = True  # False for labels, whose confidence is 1
+    _mask: NDArray[np.bool_] | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        count = len(self.xyxy)
+        shapes = (self.xyxy.shape, self.confidence.shape, self.class_id.shape)
+        if shapes != ((count, 4), (count,), (count,)):
+            raise InputError(
+                f"Expected xyxy, confidence and class_id of shapes (N, 4), (N,), (N,): {shapes}."
+            )
+        if self.instance_masks is not None and len(self.instance_masks) != count:
+            raise InputError(f"There are {count} boxes but {len(self.instance_masks)} masks.")
+        if count and not 0 <= self.class_id.min() <= self.class_id.max() < len(self.class_names):
+            raise InputError(
+                f"Class ids run from {self.class_id.min()} to {self.class_id.max()}, "
+                f"but there are {len(self.class_names)} class names."
+            )
+
+    @classmethod
+    def from_outputs(
+        cls,
+        outputs: Mapping[str, np.ndarray],
+        index: int,
+        spec: ModelSpec,
+        image_size: tuple[int, int],
+    ) -> Self:
+        """Copy image `index` out of a batch of the ONNX contract's outputs."""
+        size = (int(image_size[0]), int(image_size[1]))
+        kept = np.arange(int(outputs[contract.NUM_DETECTIONS][index]))
+        frames = np.array(outputs[contract.BOXES][index][: len(kept)], np.float32)
+        if spec.mask_paste == "rounded":
+            frames = np.rint(frames)
+            kept = kept[(frames[:, 2:] > frames[:, :2]).all(axis=1)]
+
+        def take(name: str, dtype: type) -> Any:
+            return np.asarray(outputs[name][index], dtype)[kept]
+
+        masks = None
+        if spec.masks:
+            grids = zip(take(contract.MASKS, np.float32), frames[kept], strict=True)
+            masks = tuple(PredictedMask(grid, frame, size) for grid, frame in grids)
+        boxes, scores = take(contract.BOXES, np.float32), take(contract.SCORES, np.float32)
+        return cls(boxes, scores, take(contract.CLASS_IDS, np.int32), spec.class_names, size, masks)
+
+    @classmethod
+    def from_labels(
+        cls,
+        xyxy: ArrayLike,
+        class_id: ArrayLike,
+        class_names: Sequence[str],
+        image_size: tuple[int, int],
+        rle: Sequence[Mapping[str, Any]] | None = None,
+    ) -> Self:
+        """Ground truth, which has no scores. `class_id` indexes `class_names`."""
+        size = (int(image_size[0]), int(image_size[1]))
+        for mask in rle or ():
+            if tuple(mask["size"]) != size:
+                raise InputError(f"A mask's size is {mask['size']}, but the image's is {size}.")
+        boxes = np.array(xyxy, np.float32).reshape(-1, 4)
+        masks = None if rle is None else tuple(EncodedMask(mask) for mask in rle)
+        ones, ids = np.ones(len(boxes), np.float32), np.array(class_id, np.int32)
+        return cls(boxes, ones, ids, tuple(class_names), size, masks, scored=False)
+
+    def __len__(self) -> int:
+        return len(self.xyxy)
+
+    def __getitem__(self, key: int | slice | Sequence[int] | np.ndarray) -> Self:
+        chosen = np.atleast_1d(np.arange(len(self))[key])
+        masks = self.instance_masks
+        return replace(
+            self,
+            xyxy=self.xyxy[chosen],
+            confidence=self.confidence[chosen],
+            class_id=self.class_id[chosen],
+            instance_masks=None if masks is None else tuple(masks[i] for i in chosen),
+        )
+
+    def __iter__(self) -> Iterator[Self]:
+        """Each object as a `Detections` of length 1."""
+        return (self[i] for i in range(len(self)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Detections) and self.to_dict() == other.to_dict()
+
+    def __repr__(self) -> str:
+        height, width = self.image_size
+        noun = "object" if len(self) == 1 else "objects"
+        lines = [f"Detections: {len(self)} {noun} in a {width}×{height} image"]
+        names = self.class_name[:_ROWS_SHOWN].tolist()
+        for i, name in enumerate(names):
+            score = f"  {self.confidence[i]:.2f}" if self.scored else ""
+            corners = ", ".join(f"{value:.1f}" for value in self.xyxy[i])
+            lines.append(f"{i:4}  {name:{max(map(len, names))}}{score}  ({corners})")
+        if len(self) > _ROWS_SHOWN:
+            lines.append(f"      and {len(self) - _ROWS_SHOWN} more")
+        return "\n".join(lines)
+
+    @property
+    def class_name(self) -> NDArray[np.str_]:
+        """[N]; an array, so that `found[found.class_name == "person"]` works."""
+        return np.array([self.class_names[i] for i in self.class_id], np.str_)
+
+    @property
+    def mask(self) -> NDArray[np.bool_] | None:
+        """bool [N, H, W]. It takes N·H·W bytes; `rle`, `polygons` and `area` don't need it."""
+        if self._mask is None and self.instance_masks is not None:
+            planes = np.zeros((len(self), *self.image_size), bool)
+            for plane, patch in zip(planes, self.patches(), strict=True):
+                plane[patch.window] = patch.pixels
+            self._mask = planes
+        return self._mask
+
+    def patches(self) -> Iterator[Patch]:
+        """Each mask cut to its box, one at a time; nothing for a boxes-only model."""
+        return (mask.patch() for mask in self.instance_masks or ())
+
+    @property
+    def rle(self) -> list[Rle] | None:
+        """COCO's `{"size": [H, W], "counts": str}` for each mask."""
+        return None if self.instance_masks is None else [m.rle() for m in self.instance_masks]
+
+    @property
+    def polygons(self) -> list[list[NDArray[np.int32]]] | None:
+        """For each object, the outline of each of its parts, [K, (x, y)]. Holes are left out."""
+        return None if self.instance_masks is None else [outline(p) for p in self.patches()]
+
+    @property
+    def area(self) -> NDArray[np.float64]:
+        """[N], in pixels: of the masks or, without them, of the boxes."""
+        if self.instance_masks is None:
+            return self.box_area
+        return np.array([np.count_nonzero(patch.pixels) for patch in self.patches()], np.float64)
+
+    @property
+    def box_area(self) -> NDArray[np.float64]:
+        return box_area(self.xyxy)
+
+    def load_own_image(self, image: ImageSource) -> Pixels:
+        """Decode `image`, refusing one of another size than these objects were found in."""
+        pixels = load_image(image)
+        if pixels.shape[:2] != self.image_size:
+            raise InputError(
+                f"These detections belong to a {self.image_size[1]}×{self.image_size[0]} image, "
+                f"not one of {pixels.shape[1]}×{pixels.shape[0]}. Pass the image as predicted."
+            )
+        return pixels
+
+    def crops(self, image: ImageSource, *, masked: bool = False) -> list[Pixels]:
+        """A copy of the pixels that each box touches; with `masked`, black outside the mask."""
+        if masked and self.instance_masks is None:
+            raise InputError("These detections have no masks, so they have no masked crops.")
+        pixels = self.load_own_image(image)
+        corners = np.hstack([np.floor(self.xyxy[:, :2]), np.ceil(self.xyxy[:, 2:])])
+        windows = [np.s_[y1:y2, x1:x2] for x1, y1, x2, y2 in corners.clip(0).astype(int)]
+        if not masked:
+            return [pixels[window].copy() for window in windows]
+        crops = []
+        for window, patch in zip(windows, self.patches(), strict=True):
+            plane = np.zeros(self.image_size, bool)
+            plane[patch.window] = patch.pixels
+            crops.append(pixels[window] * plane[window][..., None])
+        return crops
+
+    def instance_map(self) -> NDArray[np.uint16]:
+        """uint16 [H, W]: i + 1 on object i, 0 elsewhere. The earlier object wins an overlap."""
+        if self.instance_masks is None:
+            raise InputError("These detections have no masks, so they have no instance map.")
+        numbers = np.zeros(self.image_size, np.uint16)
+        for number, mask in reversed(list(enumerate(self.instance_masks, start=1))):
+            patch = mask.patch()
+            numbers[patch.window][patch.pixels] = number
+        return numbers
+
+    def to_dict(self) -> dict[str, Any]:
+        """The image's size and a list of objects, in plain Python types."""
+        columns: dict[str, Any] = {
+            "class_id": self.class_id.tolist(),
+            "class_name": self.class_name.tolist(),
+            "confidence": _decimals(self.confidence) if self.scored else None,
+            "xyxy": _decimals(self.xyxy),
+            "rle": self.rle,
+        }
+        height, width = self.image_size
+        return {"height": height, "width": width, "detections": _rows(columns)}
+
+    def to_json(self) -> str:
+        """`to_dict` as one line of JSON."""
+        return json.dumps(self.to_dict(), ensure_ascii=False)
+
+    def to_coco(
+        self, image_id: int | str = 0, category_ids: Mapping[str, int] | None = None
+    ) -> list[dict[str, Any]]:
+        """COCO results. `category_ids` maps names to a dataset's ids; else `class_id` + 1."""
+        categories = (self.class_id + 1).tolist()
+        if category_ids is not None:
+            names = self.class_name.tolist()
+            if missing := sorted(set(names) - set(category_ids)):
+                raise InputError(f"category_ids has no id for {', '.join(missing)}.")
+            categories = [category_ids[name] for name in names]
+        sides = self.xyxy[:, 2:] - self.xyxy[:, :2]
+        columns: dict[str, Any] = {
+            "image_id": [image_id] * len(self),
+            "category_id": categories,
+            "bbox": _decimals(np.hstack([self.xyxy[:, :2], sides])),
+            "score": _decimals(self.confidence),
+            "segmentation": self.rle,
+        }
+        return _rows(columns)
+
+    def to_supervision(self) -> Any:
+        """The same objects as a `supervision.Detections`."""
+        try:
+            import supervision
+        except ImportError as error:
+            raise SetupError("to_supervision needs: pip install supervision") from error
+        return supervision.Detections(
+            xyxy=self.xyxy.copy(),
+            mask=self.mask,
+            confidence=self.confidence.copy() if self.scored else None,
+            class_id=self.class_id.astype(int),
+            data={"class_name": self.class_name},
+        )
+
+
+def _decimals(values: NDArray[np.float32]) -> list[Any]:
+    """The shortest decimals that give the same float32: 0.9, not 0.8999999761581421."""
+    return values.astype(str).astype(np.float64).tolist()
+
+
+def _rows(columns: Mapping[str, Sequence[Any] | None]) -> list[dict[str, Any]]:
+    present = {key: values for key, values in columns.items() if values is not None}
+    return [dict(zip(present, row, strict=True)) for row in zip(*present.values(), strict=True)]

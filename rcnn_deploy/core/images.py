@@ -1,0 +1,218 @@
+"""The one image decoder, for training and prediction alike: upright RGB uint8 [H, W, 3]."""
+
+from __future__ import annotations
+
+import io
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.files import atomic_path
+
+MAX_IMAGE_PIXELS = 160_000_000
+
+# Pillow knows more formats, but some of those (EPS) run another program on the file.
+_SUFFIXES_BY_FORMAT = {
+    "JPEG": ".jpg .jpeg .jpe .jfif .mpo",
+    "PNG": ".png",
+    "BMP": ".bmp",
+    "GIF": ".gif",
+    "PPM": ".ppm .pgm .pbm .pnm",
+    "TIFF": ".tif .tiff",
+    "WEBP": ".webp",
+    "JPEG2000": ".jp2",
+    "AVIF": ".avif",
+}
+IMAGE_SUFFIXES = frozenset(" ".join(_SUFFIXES_BY_FORMAT.values()).split())
+_STRAY_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
+
+# By EXIF orientation. Those from 5 up swap height and width.
+_TO_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+Pixels = NDArray[np.uint8]
+ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | np.ndarray
+
+
+def load_image(source: ImageSource) -> Pixels:
+    """Decode a path, encoded bytes or a PIL image, or check an array.
+
+    Returns uint8 [height, width, (r, g, b)], contiguous and upright by EXIF. Alpha is dropped and
+    16-bit samples keep their high byte. An array that already has this form is not copied.
+    """
+    if isinstance(source, np.ndarray):
+        return _from_array(source)
+    if isinstance(source, Image.Image):
+        with _explained("The PIL image"):
+            return _from_pillow(source, "The PIL image")
+    if isinstance(source, bytes | bytearray | memoryview):
+        with _opened(io.BytesIO(source), "The encoded image") as image:
+            return _from_pillow(image, "The encoded image")
+    if isinstance(source, str | os.PathLike):
+        with _opened(Path(source), str(source)) as image:
+            return _from_pillow(image, str(source))
+    raise InputError(
+        "An image is a path, encoded bytes, a PIL image or an RGB uint8 NumPy array, not "
+        f"{type(source).__name__}. For several images, use Predictor.stream."
+    )
+
+
+def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
+    """The (height, width) that `load_image` would give, from the file's header alone."""
+    with _opened(Path(path), str(path)) as image:
+        check_image_size(image.height, image.width, str(path))
+        turned = _orientation(image) >= 5
+        return (image.width, image.height) if turned else (image.height, image.width)
+
+
+def check_image_size(height: int, width: int, name: str) -> None:
+    if height * width == 0:
+        raise InputError(f"{name} is empty: it is {width}×{height} pixels.")
+    if height * width > MAX_IMAGE_PIXELS:
+        raise InputError(
+            f"{name} is {width}×{height}; the limit is {MAX_IMAGE_PIXELS:,} pixels. "
+            "Scale it down or cut it into tiles."
+        )
+
+
+def is_image_file(path: str | os.PathLike[str]) -> bool:
+    """Whether the name is an image's. Hidden files, such as macOS's `._photo.jpg`, are not."""
+    file = Path(path)
+    return file.suffix.lower() in IMAGE_SUFFIXES and not file.name.startswith(".")
+
+
+def is_stray(name: str) -> bool:
+    """Whether a file or folder is hidden, or is one that an operating system leaves behind."""
+    return name.startswith(".") or name in _STRAY_FOLDERS
+
+
+def find_files(folder: str | os.PathLike[str]) -> list[Path]:
+    """Every file under `folder` that is not stray, sorted. A linked folder is entered once."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Can't list {error.filename}: {error.strerror}.")
+
+    files: list[Path] = []
+    entered: set[str] = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in entered:
+            folders.clear()
+            continue
+        entered.add(real)
+        folders[:] = sorted(name for name in folders if not is_stray(name))
+        files += [Path(parent, name) for name in names if not is_stray(name)]
+    return sorted(files)
+
+
+def find_images(folder: str | os.PathLike[str]) -> list[Path]:
+    """Every image under `folder`, at any depth, sorted."""
+    return [path for path in find_files(folder) if is_image_file(path)]
+
+
+def save_image(path: str | os.PathLike[str], pixels: np.ndarray) -> None:
+    """Write RGB uint8 [H, W, 3], or one channel [H, W], atomically, as the suffix says."""
+    file = Path(path)
+    if file.suffix.lower() not in IMAGE_SUFFIXES:
+        raise InputError(f"{file} is not an image's name. End it in .jpg or .png.")
+    with atomic_path(file) as partial:
+        Image.fromarray(pixels).save(partial, quality=92, compress_level=3)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except UnidentifiedImageError:
+        raise InputError(
+            f"{name} is damaged, or not in a format that can be read "
+            f"({', '.join(_SUFFIXES_BY_FORMAT)}). Save it again as JPEG or PNG."
+        ) from None
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"{name} is too large; the limit is {MAX_IMAGE_PIXELS:,} pixels. "
+            "Scale it down or cut it into tiles."
+        ) from None
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"Can't read {name}: {error.strerror}.") from None
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
+        raise InputError(f"{name} can't be decoded: {error}. Copy or save it again.") from error
+
+
+@contextmanager
+def _opened(file: Path | io.BytesIO, name: str) -> Iterator[Image.Image]:
+    with _explained(name), Image.open(file, formats=tuple(_SUFFIXES_BY_FORMAT)) as image:
+        yield image
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these itself.
+        return 1
+    try:
+        # The base method reads only the header; PNG's override would decode every pixel.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):  # Viewers show such a picture as stored.
+        return 1
+    return int(orientation) if orientation in _TO_UPRIGHT else 1
+
+
+def _from_pillow(image: Image.Image, name: str) -> Pixels:
+    check_image_size(image.height, image.width, name)
+    orientation = _orientation(image)
+    if image.mode == "F" or image.mode.startswith("I"):
+        image = _to_eight_bits(np.asarray(image), name)
+    elif image.mode == "P":  # By way of RGBA, or Pillow warns about a transparent palette.
+        image = image.convert("RGBA")
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    if orientation != 1:
+        image = image.transpose(_TO_UPRIGHT[orientation])
+    return np.array(image)
+
+
+def _to_eight_bits(samples: np.ndarray, name: str) -> Image.Image:
+    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
+    if samples.dtype.kind == "f" or samples.min() < 0 or samples.max() > 0xFFFF:
+        raise InputError(
+            f"{name} has {samples.dtype.name} samples, whose range of brightness is unknown. "
+            "Save it with 8 or 16 bits a sample."
+        )
+    return Image.fromarray((samples >> 8).astype(np.uint8))
+
+
+def _from_array(array: np.ndarray) -> Pixels:
+    pixels = array[..., None] if array.ndim == 2 else array
+    fix = None
+    if array.size == 0:
+        fix = "It is empty."
+    elif array.dtype != np.uint8:
+        fix = "Scale it to 0-255 and call .astype(np.uint8); don't normalise it."
+    elif pixels.ndim != 3:
+        fix = "For several images, use Predictor.stream." if array.ndim == 4 else ""
+    elif pixels.shape[2] not in (1, 3, 4):
+        fix = "Put the channels last: .transpose(1, 2, 0)." if len(array) in (1, 3, 4) else ""
+    if fix is not None:
+        raise InputError(
+            "Expected an RGB uint8 array of shape (height, width, 3), but got "
+            f"{array.dtype.name} of shape {array.shape}. {fix}".rstrip()
+        )
+    check_image_size(pixels.shape[0], pixels.shape[1], "The array")
+    if pixels.shape[2] == 1:
+        return np.repeat(pixels, 3, axis=2)
+    return np.ascontiguousarray(pixels[..., :3])

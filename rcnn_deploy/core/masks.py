@@ -1,0 +1,152 @@
+"""One object's mask. Only the part inside its box is ever held, so cost follows the object."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as coco_mask
+
+MASK_THRESHOLD = 0.5
+# Pasting works on bands of about this many pixels, which stay in the processor's cache.
+_BAND_PIXELS = 1 << 16
+
+Rle = dict[str, Any]  # COCO's: {"size": [height, width], "counts": str}
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A mask's `pixels`, bool [h, w], and where they lie in the image. The rest is false."""
+
+    top: int
+    left: int
+    pixels: NDArray[np.bool_]
+
+    @property
+    def window(self) -> tuple[slice, slice]:
+        """`image[patch.window]` is the part of the image under the patch."""
+        height, width = self.pixels.shape
+        return slice(self.top, self.top + height), slice(self.left, self.left + width)
+
+
+def paste(probabilities: np.ndarray, box: np.ndarray, image_size: tuple[int, int]) -> Patch:
+    """Stretch `probabilities`, float32 [S, S], over `box`, (x1, y1, x2, y2), and threshold them.
+
+    Each pixel whose centre is in the box takes a bilinear sample, with zeros around the grid.
+    """
+    x1, y1, x2, y2 = box.tolist()
+    size = len(probabilities)
+    top, rows, down = _samples(y1, y2, size, image_size[0])
+    left, columns, across = _samples(x1, x2, size, image_size[1])
+    pixels = np.ones((len(rows), len(columns)), bool)
+    # scikit-image, whose results these must equal, holds samples to the range of its input: the
+    # zero border does not round off a solid mask.
+    if pixels.size == 0 or probabilities.min() >= MASK_THRESHOLD:
+        return Patch(top, left, pixels)
+
+    bordered = np.zeros((size + 2, size + 2), np.float32)
+    bordered[1:-1, 1:-1] = probabilities
+    wide = bordered.take(columns, axis=1)
+    wide += (bordered.take(columns + 1, axis=1) - wide) * across
+    slopes = wide[1:] - wide[:-1]
+    step = max(_BAND_PIXELS // len(columns), 1)
+    for start in range(0, len(rows), step):
+        band = slice(start, start + step)
+        values = slopes.take(rows[band], axis=0)
+        values *= down[band, None]
+        values += wide.take(rows[band], axis=0)
+        np.greater_equal(values, MASK_THRESHOLD, out=pixels[band])
+    return Patch(top, left, pixels)
+
+
+def _samples(low: float, high: float, size: int, limit: int) -> tuple[int, np.ndarray, np.ndarray]:
+    """Along one axis: the first pixel, then each pixel's bordered cell and the next one's weight.
+
+    With 2 cells over [10, 14), pixels 10 to 13 fall at 0.75, 1.25, 1.75 and 2.25 of the bordered
+    grid, whose cells 0 and 3 are the zeros.
+    """
+    first, stop = (min(max(math.ceil(edge - 0.5), 0), limit) for edge in (low, high))
+    position = (np.arange(first, stop) + 0.5 - low) * size / (high - low) + 0.5
+    cells = position.astype(np.intp)
+    return first, cells, (position - cells).astype(np.float32)
+
+
+def encode(patch: Patch, image_size: tuple[int, int]) -> Rle:
+    """The COCO run-length encoding of the whole image's mask, made from the patch alone."""
+    height, width = image_size
+    rows, columns = patch.pixels.shape
+    bordered = np.zeros((rows + 2, columns), bool)
+    bordered[1:-1] = patch.pixels
+    y, x = np.divmod(np.flatnonzero(bordered[1:] != bordered[:-1]), max(columns, 1))
+    # Runs go down the columns. One that ends a column and one that starts the next are the same.
+    edges, repeats = np.unique((x + patch.left) * height + y + patch.top, return_counts=True)
+    edges = edges[(repeats == 1) & (edges < height * width)]
+    counts = np.diff(edges, prepend=0, append=height * width)
+    return _as_text({"size": [height, width], "counts": counts.tolist()})
+
+
+def _as_text(rle: Mapping[str, Any]) -> Rle:
+    height, width = (int(side) for side in rle["size"])
+    counts = rle["counts"]
+    if not isinstance(counts, str | bytes):
+        counts = coco_mask.frPyObjects(dict(rle), height, width)["counts"]
+    text = counts if isinstance(counts, str) else counts.decode("ascii")
+    return {"size": [height, width], "counts": text}
+
+
+def outline(patch: Patch) -> list[NDArray[np.int32]]:
+    """One polygon, int32 [K, (x, y)], through the outermost pixels of each part of the mask."""
+    import cv2
+
+    if patch.pixels.size == 0:
+        return []
+    contours, _ = cv2.findContours(
+        patch.pixels.astype(np.uint8),
+        cv2.RETR_EXTERNAL,
+        cv2.CHAIN_APPROX_SIMPLE,
+        offset=(patch.left, patch.top),
+    )
+    return [contour.reshape(-1, 2).astype(np.int32) for contour in contours]
+
+
+class PredictedMask:
+    """The network's probabilities, pasted on first use and then kept at one bit a pixel."""
+
+    def __init__(self, probabilities: np.ndarray, box: np.ndarray, image_size: tuple[int, int]):
+        self._probabilities, self._box, self._image_size = probabilities, box, image_size
+        self._pasted: tuple[int, int, tuple[int, ...], np.ndarray] | None = None
+
+    def patch(self) -> Patch:
+        if self._pasted is None:
+            patch = paste(self._probabilities, self._box, self._image_size)
+            self._pasted = patch.top, patch.left, patch.pixels.shape, np.packbits(patch.pixels)
+            return patch
+        top, left, shape, bits = self._pasted
+        pixels = np.unpackbits(bits, count=math.prod(shape))
+        return Patch(top, left, pixels.view(bool).reshape(shape))
+
+    def rle(self) -> Rle:
+        return encode(self.patch(), self._image_size)
+
+
+class EncodedMask:
+    """A mask given as COCO RLE, whose counts may be text, bytes or a list."""
+
+    def __init__(self, rle: Mapping[str, Any]):
+        self._rle = _as_text(rle)
+
+    def patch(self) -> Patch:
+        rle: Any = self._rle
+        left, top, width, height = (int(value) for value in coco_mask.toBbox(rle))
+        pixels = coco_mask.decode(rle)[top : top + height, left : left + width]
+        return Patch(top, left, pixels.astype(bool, order="C"))
+
+    def rle(self) -> Rle:
+        return dict(self._rle)
+
+
+InstanceMask = PredictedMask | EncodedMask
