@@ -1,0 +1,95 @@
+"""Import a checkpoint of Matterport's Mask R-CNN, with the config that it was trained under."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rcnn_deploy.checkpoints.hdf5 import ArrayFile, open_arrays
+from rcnn_deploy.checkpoints.matterport.anchors import TrainingAnchors, read_training_anchors
+from rcnn_deploy.checkpoints.matterport.class_names import COCO_NAMES, read_class_names
+from rcnn_deploy.checkpoints.matterport.config import read_config
+from rcnn_deploy.checkpoints.matterport.settings import Setting, anchor_values, build_spec, settle
+from rcnn_deploy.checkpoints.matterport.weights import MatterportWeights
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.spec import ModelSpec
+
+__all__ = ["ImportedCheckpoint", "Setting", "describe_h5", "read_matterport"]
+
+
+@dataclass(frozen=True)
+class ImportedCheckpoint:
+    spec: ModelSpec
+    weights: dict[str, np.ndarray]  # float32, under the names that `network` uses
+    settings: list[Setting]
+    notes: list[str]  # sentences for the user
+
+
+def read_matterport(path: Path, config: str | None, classes: str | None) -> ImportedCheckpoint:
+    """Read an .h5 file; `config` and `classes` are the `--config` and `--classes` options."""
+    with open_arrays(path) as file:
+        layers = MatterportWeights(file)
+        net = layers.architecture
+        if config is None:
+            raise InputError(
+                f"{path} needs --config: an .h5 does not say what image size, anchors and "
+                "thresholds it runs with, and wrong ones give wrong detections without an error. "
+                "Give the Python file with your Config subclass (it is read, never run), a TOML "
+                "file with the same keys, `coco` for the published COCO weights, or `default` if "
+                "you changed none of Matterport's settings."
+            )
+        user = read_config(config)
+        settings, notes = settle(user, net, _training_anchors(file, layers))
+        if classes is not None:
+            names = read_class_names(classes, net.num_classes)
+        elif user.is_coco and net.num_classes == len(COCO_NAMES):
+            names = COCO_NAMES
+        else:
+            names = tuple(f"class_{number}" for number in range(1, net.num_classes + 1))
+            notes.append(
+                "An .h5 holds no class names, so they are class_1 and so on, numbered by "
+                "Matterport's class ids. Name them with --classes."
+            )
+        if not net.mask_convs:
+            notes.append("The checkpoint has no mask head, so the model gives boxes only.")
+        spec = build_spec(settings, net, names, user.source)
+        return ImportedCheckpoint(spec, layers.convert(), settings, user.notes + notes)
+
+
+def describe_h5(path: Path) -> dict[str, object]:
+    """What the file alone tells, as JSON values. No weight is loaded."""
+    with open_arrays(path) as file:
+        layers = MatterportWeights(file)
+        anchors = _training_anchors(file, layers)
+    net = layers.architecture
+    description: dict[str, object] = {
+        "format": "Matterport Mask R-CNN",
+        "backbone": net.backbone,
+        "stage_blocks": list(net.stage_blocks),
+        "num_classes": net.num_classes,
+        "masks": net.mask_convs > 0,
+        "pyramid_width": net.pyramid_width,
+        "rpn_width": net.rpn_width,
+        "anchors_per_cell": net.anchors_per_cell,
+        "box_pool": net.box_pool,
+        "box_width": net.box_width,
+        "mask_width": net.mask_width,
+        "parameters": sum(map(math.prod, layers.shapes.values())),
+        "tensors": len(layers.shapes),
+        "training_only_tensors": len(layers.anchor_paths) + len(layers.optimizer_paths),
+    }
+    if anchors:
+        description["training_canvas"] = anchors.canvas
+        for key, value in anchor_values(anchors).items():
+            name = key.removeprefix("RPN_").lower()
+            description[name] = list(value) if isinstance(value, tuple) else value
+    return description
+
+
+def _training_anchors(file: ArrayFile, layers: MatterportWeights) -> TrainingAnchors | None:
+    if not layers.anchor_paths:
+        return None
+    return read_training_anchors(file, layers.anchor_paths[0], layers.architecture.anchors_per_cell)

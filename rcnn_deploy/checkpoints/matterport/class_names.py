@@ -1,0 +1,119 @@
+"""`--classes`: names on the command line, or a file of them."""
+
+from __future__ import annotations
+
+import ast
+import csv
+import os
+import re
+import unicodedata
+from collections import Counter
+from pathlib import Path
+
+from rcnn_deploy.checkpoints.accounting import some_of
+from rcnn_deploy.checkpoints.matterport.source import SYNTAX_ERRORS, parse_quietly, read_text
+from rcnn_deploy.core.errors import InputError
+
+# COCO's categories in the order of their ids, which is the order of mask_rcnn_coco.h5.
+_COCO = """person bicycle car motorcycle airplane bus train truck boat traffic_light fire_hydrant
+    stop_sign parking_meter bench bird cat dog horse sheep cow elephant bear zebra giraffe backpack
+    umbrella handbag tie suitcase frisbee skis snowboard sports_ball kite baseball_bat
+    baseball_glove skateboard surfboard tennis_racket bottle wine_glass cup fork knife spoon bowl
+    banana apple sandwich orange broccoli carrot hot_dog pizza donut cake chair couch potted_plant
+    bed dining_table toilet tv laptop mouse remote keyboard cell_phone microwave oven toaster sink
+    refrigerator book clock vase scissors teddy_bear hair_drier toothbrush"""
+COCO_NAMES = tuple(name.replace("_", " ") for name in _COCO.split())
+
+_FILE_NAME = re.compile(r"[^,]*[/\\][^,]*|.*\.(txt|names|labels|csv|json|ya?ml|py)", re.IGNORECASE)
+_LITERAL = re.compile(r"(\w+\s*=\s*)?(?P<value>[\[{].*[\]}]|\(\s*['\"].*\))", re.DOTALL)
+_NUMBERED = re.compile(r"(\d{1,9})(?: *[:,;\t]|[.)] )\s*(\S.*)")
+
+
+def read_class_names(argument: str, count: int) -> tuple[str, ...]:
+    """The `count` names that `argument` gives, less any leading background entry."""
+    path = os.path.expanduser(argument)  # noqa: PTH111 (pathlib raises on "~nobody")
+    if os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a list too long to be a name)
+        source, names = argument, _split(read_text(Path(path)), argument)
+    elif argument == "coco" and count > 1:
+        source, names = "--classes coco", list(COCO_NAMES)
+    elif _FILE_NAME.fullmatch(argument):
+        raise InputError(f"--classes: there is no file at {argument}. Give a file, or a,b,c.")
+    else:
+        source, names = "--classes", _split(argument, "--classes")
+
+    names = [unicodedata.normalize("NFC", name) for name in names if name != "__ignore__"]
+    has_background = bool(names) and names[0].strip("_").lower() in ("bg", "background")
+    names = names[has_background:]
+    if len(names) != count:
+        raise InputError(
+            f"{source} has {len(names)} class name{'s' * (len(names) != 1)}"
+            f"{' after the background' * has_background} ({some_of(names) or 'none'}), but the "
+            f"checkpoint has {count}. List them in training order, without the background."
+        )
+    for name, times in Counter(names).items():
+        if times > 1:
+            raise InputError(f"{source} has {name!r} {times} times. Give each class its own name.")
+        if (
+            not name
+            or len(name) > 500
+            or any(unicodedata.category(c) in ("Cc", "Cs") for c in name)
+        ):
+            raise InputError(f"{source}: {name[:60]!r} can't be a class name. Give one a line.")
+    return tuple(names)
+
+
+def _split(text: str, source: str) -> list[str]:
+    lines = [line for line in map(str.strip, text.splitlines()) if line.strip(",;")]
+    lines = [line for line in lines if not line.startswith("# ")]
+    if literal := _LITERAL.fullmatch("\n".join(lines)):
+        return _from_literal(literal["value"], source)
+    numbered = [_NUMBERED.fullmatch(line) for line in lines]
+    if len(lines) > 1 and all(numbered):
+        return _in_order([(int(row[1]), _unquote(row[2])) for row in numbered if row], source)
+    if len(lines) != 1:
+        return [_unquote(line) for line in lines]
+    separator = next((mark for mark in ",;\t" if mark in lines[0]), ",")
+    try:
+        cells = next(
+            csv.reader([lines[0].rstrip(",;")], delimiter=separator, skipinitialspace=True)
+        )
+    except csv.Error as error:
+        raise InputError(f"{source} is not a list of class names: {error}.") from None
+    return [_unquote(cell) for cell in cells]
+
+
+def _unquote(text: str) -> str:
+    text = text.strip().rstrip(",;").strip()
+    return text[1:-1].strip() if len(text) > 1 and text[0] == text[-1] in "'\"" else text
+
+
+def _from_literal(text: str, source: str) -> list[str]:
+    """A JSON or Python list of names, or a mapping between names and numbers."""
+    try:
+        value = ast.literal_eval(parse_quietly(text, "eval"))
+    except (*SYNTAX_ERRORS, TypeError):
+        value = None
+    if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
+        return [name.strip() for name in value]
+    if isinstance(value, dict):
+        for pairs in (list(value.items()), [(number, name) for name, number in value.items()]):
+            if all(_is_number(number) and isinstance(name, str) for number, name in pairs):
+                return _in_order([(int(number), name.strip()) for number, name in pairs], source)
+    raise InputError(f"{source} is not a list of quoted class names. Give one name a line.")
+
+
+def _is_number(value: object) -> bool:
+    if isinstance(value, str):
+        return re.fullmatch(r"\d{1,9}", value) is not None
+    return isinstance(value, int)
+
+
+def _in_order(numbered: list[tuple[int, str]], source: str) -> list[str]:
+    """Matterport numbers classes in the order they were added, whatever ids a dataset gave."""
+    numbers = [number for number, _ in numbered]
+    if numbers != sorted(set(numbers)):
+        raise InputError(
+            f"{source}: the numbers beside the names don't rise, so their order is unclear. "
+            "List the names in the order of your add_class() calls."
+        )
+    return [name for _, name in numbered]

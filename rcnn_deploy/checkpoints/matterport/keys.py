@@ -1,0 +1,135 @@
+"""Every attribute of Matterport's `Config`, sorted by what it does to inference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rcnn_deploy.core.errors import close_match_hint
+
+# These change what `detect()` returns and leave no trace in the weights. Matterport's values.
+DEFAULTS: dict[str, Any] = {
+    "IMAGE_RESIZE_MODE": "square",
+    "IMAGE_MIN_DIM": 800,
+    "IMAGE_MAX_DIM": 1024,
+    "IMAGE_MIN_SCALE": 0,
+    "MEAN_PIXEL": (123.7, 116.8, 103.9),
+    "BACKBONE_STRIDES": (4, 8, 16, 32, 64),
+    "RPN_ANCHOR_SCALES": (32, 64, 128, 256, 512),
+    "RPN_ANCHOR_RATIOS": (0.5, 1, 2),
+    "RPN_ANCHOR_STRIDE": 1,
+    "RPN_BBOX_STD_DEV": (0.1, 0.1, 0.2, 0.2),
+    "PRE_NMS_LIMIT": 6000,
+    "RPN_NMS_THRESHOLD": 0.7,
+    "POST_NMS_ROIS_INFERENCE": 1000,
+    "BBOX_STD_DEV": (0.1, 0.1, 0.2, 0.2),
+    "DETECTION_MIN_CONFIDENCE": 0.7,
+    "DETECTION_NMS_THRESHOLD": 0.3,
+    "DETECTION_MAX_INSTANCES": 100,
+    "MASK_POOL_SIZE": 14,
+    "TRAIN_BN": False,
+}
+# These can only betray a changed network. IMAGE_PADDING is release 2.1's resize mode.
+GUARDS: dict[str, Any] = {"COMPUTE_BACKBONE_SHAPE": None, "IMAGE_PADDING": True, "MASK_SHAPE": None}
+# The shapes of the weights settle these.
+FROM_CHECKPOINT = (
+    "BACKBONE",
+    "NUM_CLASSES",
+    "IMAGE_CHANNEL_COUNT",
+    "TOP_DOWN_PYRAMID_SIZE",
+    "POOL_SIZE",
+    "FPN_CLASSIF_FC_LAYERS_SIZE",
+)
+# For training or batching only, or computed by Config.__init__.
+WITHOUT_EFFECT = (
+    "NAME",
+    "GPU_COUNT",
+    "IMAGES_PER_GPU",
+    "STEPS_PER_EPOCH",
+    "VALIDATION_STEPS",
+    "RPN_TRAIN_ANCHORS_PER_IMAGE",
+    "POST_NMS_ROIS_TRAINING",
+    "USE_MINI_MASK",
+    "MINI_MASK_SHAPE",
+    "TRAIN_ROIS_PER_IMAGE",
+    "ROI_POSITIVE_RATIO",
+    "MAX_GT_INSTANCES",
+    "LEARNING_RATE",
+    "LEARNING_MOMENTUM",
+    "WEIGHT_DECAY",
+    "LOSS_WEIGHTS",
+    "USE_RPN_ROIS",
+    "GRADIENT_CLIP_NORM",
+    "BATCH_SIZE",
+    "IMAGE_SHAPE",
+    "IMAGE_META_SIZE",
+    "BACKBONE_SHAPES",
+)
+INFERENCE_KEYS = (*DEFAULTS, *GUARDS, *FROM_CHECKPOINT)
+ALL_KEYS = (*INFERENCE_KEYS, *WITHOUT_EFFECT)
+
+# Keys that a resize mode never looks at.
+_UNUSED_BY_MODE = {
+    "pad64": ("IMAGE_MAX_DIM",),
+    "none": ("IMAGE_MIN_DIM", "IMAGE_MAX_DIM", "IMAGE_MIN_SCALE"),
+}
+_ABBREVIATIONS = {
+    "THRESH": "THRESHOLD",
+    "CONF": "CONFIDENCE",
+    "DIMENSION": "DIM",
+    "IMG": "IMAGE",
+    "STDDEV": "STD_DEV",
+}
+
+
+def keys_in_use(mode: object) -> list[str]:
+    """The keys of `DEFAULTS` that matter under this IMAGE_RESIZE_MODE."""
+    unused = _UNUSED_BY_MODE.get(mode, ()) if isinstance(mode, str) else ()
+    return [key for key in DEFAULTS if key not in unused]
+
+
+def mistyped_key(name: str) -> str | None:
+    """The key that `name` is a slip for, judged strictly: classes hold users' own names too.
+
+    A slip is another case or word order, an abbreviation, or one or two wrong letters.
+    """
+    if name in ALL_KEYS or name.startswith("_") or len(name) > 40:
+        return None
+    words = "_".join(_ABBREVIATIONS.get(word, word) for word in name.upper().split("_")).split("_")
+    # MIN against MAX is two letters, but another meaning: IMAGE_MAX_SCALE is not a slip.
+    opposite = {"MIN": "MAX", "MAX": "MIN"}
+    mirrored = "_".join(opposite.get(word, word) for word in words)
+    distances = {
+        key: 0
+        if sorted(words) == sorted(key.split("_"))
+        else _edit_distance("".join(words), key.replace("_", ""))
+        for key in ALL_KEYS
+        if abs(len(key) - len("_".join(words))) <= 4
+    }
+    key = min(distances, key=distances.__getitem__, default=None)
+    if key is None or distances[key] > (2 if len(key) > 12 else 1 if len(key) > 4 else 0):
+        return None
+    is_variant = name.startswith(f"{key}_") or name.removeprefix(key).isdigit()
+    return None if is_variant or (distances[key] and mirrored == key) else key
+
+
+def hint(name: str) -> str:
+    key = mistyped_key(name)
+    return f" Did you mean {key}?" if key else close_match_hint(name[:60], ALL_KEYS)
+
+
+def _edit_distance(typed: str, key: str) -> int:
+    """Letters added, dropped, changed or swapped with a neighbour; 3 stands for more."""
+    if abs(len(typed) - len(key)) > 2 or len(set(typed) ^ set(key)) > 4:
+        return 3
+    rows = [list(range(len(key) + 1))]
+    for i, letter in enumerate(typed):
+        row = [i + 1]
+        for j, wanted in enumerate(key):
+            best = min(rows[i][j + 1] + 1, row[j] + 1, rows[i][j] + (letter != wanted))
+            if i and j and (typed[i - 1], letter) == (wanted, key[j - 1]):
+                best = min(best, rows[i - 1][j - 1] + 1)
+            row.append(best)
+        if min(row) > 2:
+            return 3
+        rows.append(row)
+    return rows[-1][-1]

@@ -1,0 +1,95 @@
+"""Config and class files as text, and Python scripts and notebooks as syntax trees."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+from rcnn_deploy.core.errors import InputError
+
+MAX_TEXT_BYTES = 1_000_000
+MAX_NOTEBOOK_BYTES = 200_000_000  # pictures in the outputs count
+# Python's parser gives up on deep nesting with the last two.
+SYNTAX_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
+_NOTEBOOK_COMMAND = re.compile(rb"^([ \t]*)(?:!|%%?)[A-Za-z./].*$", re.MULTILINE)
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = _read(path, MAX_TEXT_BYTES).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.")
+    return text
+
+
+def parse_python(path: Path) -> ast.Module:
+    """Parse a script, or a notebook's code cells. Nothing in it runs."""
+    is_notebook = path.suffix.lower() == ".ipynb"
+    code = _notebook_code(path) if is_notebook else _read(path, MAX_TEXT_BYTES)
+    if b"\0" in code:
+        raise InputError(f"{path} is not UTF-8 text. Give a Python or TOML file, saved as UTF-8.")
+    try:
+        try:
+            return parse_quietly(code, "exec")
+        except SyntaxError:
+            # Code that comes from Jupyter or Colab has lines such as `!pip install`.
+            return parse_quietly(_NOTEBOOK_COMMAND.sub(rb"\1pass", code), "exec")
+    except SYNTAX_ERRORS as error:
+        cause = "it is nested too deeply"
+        if isinstance(error, SyntaxError):
+            cause = f"line {error.lineno or 1}, {error.msg}"
+        raise InputError(
+            f"{path} is not valid Python 3: {cause}. Fix it, or copy the Config class into a "
+            "file of its own. A TOML file's name must end in .toml."
+        ) from None
+
+
+def parse_quietly(code: str | bytes, mode: str) -> Any:
+    with warnings.catch_warnings():
+        # Windows paths such as "C:\data" draw a warning that is no concern of ours.
+        warnings.simplefilter("ignore")
+        return ast.parse(code, mode=mode)
+
+
+def _notebook_code(path: Path) -> bytes:
+    content = _read(path, MAX_NOTEBOOK_BYTES)
+    try:
+        cells = [cell for cell in json.loads(content)["cells"] if cell["cell_type"] == "code"]
+        sources = ["".join(cell["source"]).encode() for cell in cells]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(f"{path} is not a Jupyter notebook. Save it again.") from None
+    _check_size(path, sum(map(len, sources)), MAX_TEXT_BYTES)
+    # Jupyter takes bare `cd x` and `%%bash` cells too. Keep any cell that may hold a setting.
+    return b"\n".join(
+        code for code in sources if re.search(rb"[Cc]onfig|[A-Z]_[A-Z]", code) or _is_python(code)
+    )
+
+
+def _is_python(code: bytes) -> bool:
+    try:
+        parse_quietly(_NOTEBOOK_COMMAND.sub(rb"\1pass", code), "exec")
+    except SYNTAX_ERRORS:
+        return False
+    return True
+
+
+def _read(path: Path, limit: int) -> bytes:
+    try:
+        _check_size(path, path.stat().st_size, limit)
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+
+
+def _check_size(path: Path, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(
+            f"{path} is over the limit of {limit:,} bytes. Give a file with only the Config "
+            "class, or only the class names."
+        )
