@@ -35,6 +35,8 @@ class Detections:
     image_size: tuple[int, int]  # (height, width)
     instance_masks: tuple[InstanceMask, ...] | None = None
     scored: bool = True  # False for labels, whose confidence is 1
+    source: str | None = None  # the file or camera, where there is one
+    frame: int | None = None  # from 0, within a video
     _mask: NDArray[np.bool_] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
