@@ -1,0 +1,115 @@
+"""What the commands that take DATA share: options, the list of problems, and `inspect`'s report.
+
+Besides BoxesOnly and SkipMissing, such a command takes ClassAttribute, DataFormat, PlainBoxes and
+LabelFrame, each defaulting to None, and passes them to the ReadOptions fields of the same names.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from rcnn_deploy.cli.console import progress_bar, say, show_table, warn
+from rcnn_deploy.core.files import refuse_to_overwrite, write_json
+from rcnn_deploy.data.options import BoxRule, FormatName, Frame, ReadOptions
+from rcnn_deploy.data.problems import listing
+
+if TYPE_CHECKING:
+    from rcnn_deploy.data.dataset import Dataset
+
+ClassAttribute = Annotated[
+    str | None,
+    Option("--class-attribute", metavar="NAME|none", help="The VIA attribute that is the class."),
+]
+DataFormat = Annotated[
+    FormatName | None,
+    Option("--data-format", help="The labels to read, where a folder holds several kinds."),
+]
+PlainBoxes = Annotated[
+    BoxRule | None,
+    Option("--plain-boxes", help="For boxes among masks: fill them, or skip their images."),
+]
+LabelFrame = Annotated[
+    Frame | None,
+    Option(
+        "--label-frame",
+        help="What the labels were drawn on: the upright image, the image before its EXIF "
+        "rotation, or an image that was resized since.",
+    ),
+]
+
+
+def report_problems(dataset: Dataset, limit: int = 3) -> None:
+    """Print each kind of problem with its count and its first `limit` files."""
+    for problem in dataset.problems:
+        files = listing(problem.files, len(problem.files), limit)
+        warn(f"{problem.text} ({problem.count:,}): {files}")
+
+
+def inspect_data(path: Path, options: ReadOptions, json_file: Path | None) -> Dataset:
+    """Print a dataset's counts, object sizes and problems. Missing images don't stop it."""
+    from rcnn_deploy.data.loading import survey_dataset
+    from rcnn_deploy.data.summary import summarise
+
+    refuse_to_overwrite(json_file, [path])
+    dataset, splits = survey_dataset(path, options)
+    report = summarise(dataset, splits)
+    crowds = f" ({report['crowds']:,} of them crowds or difficult)" if report["crowds"] else ""
+    say(
+        f"{path}: {report['images']:,} images, {report['instances']:,} objects{crowds}, "
+        f"{len(dataset.class_names):,} classes, {'masks' if dataset.has_masks else 'boxes only'}"
+    )
+    if report["splits"]:
+        say("Splits: " + ", ".join(f"{name} {n:,}" for name, n in report["splits"].items()))
+    show_table(
+        "Classes",
+        ["class", "objects", "images", "small", "medium", "large"],
+        ([name, *counts.values()] for name, counts in report["by_class"].items()),
+    )
+    say("Small is a box under 32x32 pixels in area, and large is from 96x96.\n")
+    show_table(
+        "Sizes",
+        ["", "least", "5%", "median", "95%", "most"],
+        (
+            [name.replace("_", " "), *(f"{value:,.0f}" for value in values.values())]
+            for name, values in report["sizes"].items()
+        ),
+    )
+    report_problems(dataset, limit=20)
+    if any(len(problem.files) > 20 for problem in dataset.problems):
+        say("--json FILE lists every file.")
+    if not dataset.problems:
+        say("No problems found.")
+    if json_file is not None:
+        write_json(json_file, report)
+    return dataset
+
+
+def draw_labels(dataset: Dataset, out_folder: Path, limit: int) -> list[Path]:
+    """Draw the labels of up to `limit` images, spread over the dataset. Returns the new files."""
+    import numpy as np
+
+    from rcnn_deploy.core.detections import Detections
+    from rcnn_deploy.core.images import load_image, save_image
+    from rcnn_deploy.inference.drawing import draw
+
+    count = min(limit, len(dataset))
+    chosen = [dataset.samples[index * len(dataset) // count] for index in range(count)]
+    names = [*dataset.class_names, *(f"{name} (crowd)" for name in dataset.class_names)]
+    written = []
+    with progress_bar() as bar:
+        for number, sample in enumerate(bar.track(chosen, description="Drawing"), start=1):
+            objects, size = sample.instances, (sample.height, sample.width)
+            masks = [rle for instance in objects if (rle := instance.rle(*size))]
+            labels = Detections.from_labels(
+                np.array([instance.box for instance in objects], np.float32).reshape(-1, 4),
+                np.array([i.class_id + i.crowd * len(dataset.class_names) for i in objects], int),
+                names,
+                size,
+                rle=masks if dataset.has_masks else None,
+            )
+            written.append(out_folder / f"labels_{number:03d}_{sample.path.stem[:60]}.jpg")
+            save_image(written[-1], draw(load_image(sample.path), labels))
+    return written

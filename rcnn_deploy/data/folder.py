@@ -1,0 +1,188 @@
+"""The files of a dataset: which split a path belongs to, and which image a label file means."""
+
+from __future__ import annotations
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from urllib.parse import unquote
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.images import find_files, is_image_file
+
+LABEL_FOLDER = re.compile(r"(.*[ _-])?(annotations?|annots?|anns?|labels?|xmls?|jsons?)")
+MASK_FOLDER = re.compile(r"(instance|object|ped|seg|gt)?[ _-]?masks?|instances|segmentationobject")
+IMAGE_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)|photos")
+# Pictures of labels, which share their names with the photos.
+DERIVED_FOLDER = re.compile(r"segmentation(class|object).*|.*visuali[sz]ations?")
+SPLIT_WORD = re.compile(r"(train|val|test)(?:ing|id|idation)?[ _-]?\d*(?:[ _-]?(?:set|data))?")
+
+Key = tuple[str, ...]
+
+
+def fold(name: str) -> str:
+    """A name as a case-blind file system compares it."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def path_parts(name: str) -> list[str]:
+    """Split a path written on any system."""
+    return [part for part in re.split(r"[\\/]", name.strip()) if part not in ("", ".")]
+
+
+@lru_cache(maxsize=4096)
+def split_named(words: Key) -> str | None:
+    """The last of `words` that names a split, as train, val or test."""
+    matches = (SPLIT_WORD.fullmatch(fold(word)) for word in reversed(words))
+    return next((match[1] for match in matches if match), None)
+
+
+@lru_cache(maxsize=4096)
+def _without_roles(folders: Key) -> Key:
+    roles = (LABEL_FOLDER, MASK_FOLDER, IMAGE_FOLDER, DERIVED_FOLDER)
+    return tuple(name for name in folders if not any(role.fullmatch(name) for role in roles))
+
+
+@lru_cache(maxsize=4096)
+def _holds_photos(folder_names: Key) -> bool:
+    roles = (MASK_FOLDER, DERIVED_FOLDER)
+    return not any(role.fullmatch(name) for name in folder_names for role in roles)
+
+
+class Folder:
+    """`given` is the user's file or folder. Images are looked for anywhere under `root`."""
+
+    def __init__(self, given: Path) -> None:
+        self.given = given
+        self.root = given if given.is_dir() else given.parent
+        absolute = Path(os.path.abspath(self.root))  # noqa: PTH100  (links must stay as they are)
+        for levels, name in enumerate((absolute.name, absolute.parent.name), start=1):
+            is_labels = LABEL_FOLDER.fullmatch(fold(name)) or MASK_FOLDER.fullmatch(fold(name))
+            if is_labels and (levels == 1 or split_named((absolute.name,))):
+                self.given = absolute if given.is_dir() else absolute / given.name
+                self.root = absolute.parents[levels - 1]
+                break
+
+    @cached_property
+    def files(self) -> list[Path]:
+        return find_files(self.root)
+
+    @cached_property
+    def _given_files(self) -> list[Path]:
+        if self.given == self.root:
+            return self.files
+        return find_files(self.given) if self.given.is_dir() else [self.given]
+
+    def given_files(self, *suffixes: str) -> list[Path]:
+        """The files with one of `suffixes`, in any case, among those the user pointed at."""
+        return [path for path in self._given_files if path.name.lower().endswith(suffixes)]
+
+    @cached_property
+    def images(self) -> list[Path]:
+        """The photos under the root, without masks and visualisations."""
+        return [f for f in self.files if is_image_file(f) and _holds_photos(self.key(f)[:-1])]
+
+    def key(self, path: Path) -> Key:
+        """The folded parts of a path below the root."""
+        return tuple(fold(part) for part in path.parts[len(self.root.parts) :])
+
+    def split_of(self, path: Path, *, by_name: bool = False) -> str | None:
+        """The split that the folders of `path` name, or with `by_name`, a word of its own name."""
+        words = self.key(path)[:-1]
+        own = split_named(tuple(re.split(r"[\W_]+", path.stem))) if by_name else None
+        return split_named(words) or own
+
+    def image_named(self, name: str, source: Path) -> Path | None:
+        """The image that `source` refers to by a path, which may come from another machine."""
+        parts = path_parts(name)
+        if not parts:
+            return None
+        direct = source.parent.joinpath(*parts)
+        if os.path.isfile(direct):  # noqa: PTH113  (Path.is_file raises for an overlong name)
+            return direct
+        for spelling in dict.fromkeys((name, unquote(name))):
+            key = tuple(fold(part) for part in path_parts(spelling))[-8:]
+            for start in range(len(key)):
+                if start and key[start - 1] in self._folder_names:
+                    break  # The folder it names is here, and the image is not in it.
+                if found := self._by_ending.get(key[start:]):
+                    return self._choose(found, source, name, by_name=True)
+        return Path(name) if Path(name).is_absolute() and os.path.isfile(name) else None  # noqa: PTH113
+
+    def image_for(self, source: Path, stated: str = "", stem: str | None = None) -> Path | None:
+        """The image that shares its stem with `source`, beside it or in a parallel folder."""
+        key = self.stem_key(source, stem)
+        found = self._by_stem.get(key)
+        if not found and key[:-1] not in self._stem_folders:
+            found = self._by_bare_stem.get(key[-1])
+        if not found:
+            return None
+        wanted = fold("".join(path_parts(stated)[-1:]))
+        named = [path for path in found if fold(path.name) == wanted]
+        return self._choose(named or found, source, source.stem, by_name=False)
+
+    def stem_key(self, path: Path, stem: str | None = None) -> Key:
+        """Equal for train/images/a.jpg, train/labels/a.txt and labels/train/a.txt."""
+        return (*_without_roles(self.key(path)[:-1]), fold(stem or path.stem))
+
+    def _choose(
+        self, found: Sequence[Path], source: Path, name: str, *, by_name: bool
+    ) -> Path | None:
+        split = self.split_of(source, by_name=by_name)
+        if split in self._splits and len(path_parts(name)) == 1:
+            found = [path for path in found if self.split_of(path) in (split, None)]
+        if len(found) < 2:
+            return found[0] if found else None
+
+        def nearness(path: Path) -> tuple[int, bool, bool, int]:
+            shared = len(os.path.commonprefix([path.parent.parts, source.parent.parts]))
+            in_name = fold(path.parent.name) in fold(source.stem)
+            return shared, self.split_of(path) == split, in_name, -len(path.parts)
+
+        best, second = sorted(found, key=nearness, reverse=True)[:2]
+        if nearness(best) == nearness(second):
+            raise InputError(
+                f"{source} labels {name}, which could be {best} or {second}. "
+                "Move one of them out of the dataset."
+            )
+        return best
+
+    def _keyed_images(self) -> Iterator[tuple[Key, Path]]:
+        return ((self.key(path), path) for path in self.images)
+
+    @cached_property
+    def _by_ending(self) -> dict[Key, list[Path]]:
+        index: dict[Key, list[Path]] = {}
+        for key, path in self._keyed_images():
+            for start in range(len(key)):
+                index.setdefault(key[start:], []).append(path)
+        return index
+
+    @cached_property
+    def _by_stem(self) -> dict[Key, list[Path]]:
+        index: dict[Key, list[Path]] = {}
+        for path in self.images:
+            index.setdefault(self.stem_key(path), []).append(path)
+        return index
+
+    @cached_property
+    def _by_bare_stem(self) -> dict[str, list[Path]]:
+        index: dict[str, list[Path]] = {}
+        for key, paths in self._by_stem.items():
+            index.setdefault(key[-1], []).extend(paths)
+        return index
+
+    @cached_property
+    def _stem_folders(self) -> set[Key]:
+        return {key[:-1] for key in self._by_stem}
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        return {name for key, _ in self._keyed_images() for name in _without_roles(key[:-1])}
+
+    @cached_property
+    def _splits(self) -> set[str | None]:
+        return {split_named(key[:-1]) for key, _ in self._keyed_images()} - {None}

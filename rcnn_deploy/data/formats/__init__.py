@@ -1,0 +1,1 @@
+"""One reader a format. Each returns labels as its files state them; `assemble` checks them."""

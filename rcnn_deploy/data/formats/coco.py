@@ -1,0 +1,208 @@
+"""COCO JSON, as written by COCO itself, Roboflow, CVAT, Label Studio and LabelMe."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
+from rcnn_deploy.data.folder import Folder
+from rcnn_deploy.data.geometry import Box, Runs, Shape, extent, rectangle, run_lengths
+from rcnn_deploy.data.labels import NO_AREA_SHAPES, Entry, Label, Reading
+from rcnn_deploy.data.parsing import Coordinate, Record, Side, check, stated_size
+
+
+class Category(Record):
+    id: int
+    name: str
+    supercategory: str | None = None
+
+
+class Image(Record):
+    id: str
+    file_name: str
+    height: Side | None = None
+    width: Side | None = None
+
+
+class Annotation(Record):
+    image_id: str
+    category_id: int
+    bbox: list[Coordinate] | None = None
+    segmentation: Any = None
+    iscrowd: bool | None = False
+    attributes: Any = None
+
+
+class Document(Record):
+    images: list[Any]
+    annotations: list[Any]
+    categories: list[Category]
+
+
+class Rle(Record):
+    size: tuple[Side, Side]
+    counts: Any
+
+
+class RleList(Record):
+    counts: list[Annotated[int, Field(ge=0, le=MAX_IMAGE_PIXELS)]]
+
+
+class Polygons(Record):
+    segmentation: list[list[Coordinate]]
+
+
+class CvatAttributes(Record):
+    rotation: Coordinate = 0
+
+
+def recognises(document: dict[str, Any]) -> bool:
+    return "annotations" in document and ("categories" in document or "images" in document)
+
+
+def compact(record: dict[str, Any]) -> dict[str, Any]:
+    """JSON hook: pack polygons while the file is parsed, at a quarter of the memory of lists."""
+    parts = record.get("segmentation")
+    if type(parts) is list:
+        with suppress(TypeError, OverflowError):
+            record["segmentation"] = tuple([array("d", part) for part in parts])
+    return record
+
+
+def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) -> None:
+    document = check(Document, content, path)
+    names: dict[int, str] = {}
+    for category in sorted(document.categories, key=lambda category: category.id):
+        if names.setdefault(category.id, category.name) != category.name:
+            raise InputError(
+                f"{path}: category id {category.id} is both {names[category.id]!r} and "
+                f"{category.name!r}. Give each class its own id."
+            )
+    entries = _read_images(document.images, path, folder)
+    labels, from_cvat = [], False
+    for index, record in enumerate(document.annotations):
+        annotation = check(Annotation, record, path, "annotations", index)
+        record.clear()  # The parsed file shrinks as the labels grow.
+        entry = entries.get(annotation.image_id)
+        if entry is None:
+            reading.problems.add("Objects of images that the file doesn't list were skipped", path)
+            continue
+        if annotation.category_id not in names:
+            raise InputError(
+                f"{entry.title} has an object of the unknown class id {annotation.category_id}. "
+                "Add it to the file's categories."
+            )
+        from_cvat |= isinstance(annotation.attributes, dict) and "occluded" in annotation.attributes
+        label = _read_label(annotation, names[annotation.category_id], entry, index)
+        if label is None:
+            reading.problems.add(NO_AREA_SHAPES, entry.title)
+        else:
+            entry.labels.append(label)
+            labels.append(label)
+
+    # CVAT sets iscrowd to say "stored as a mask".
+    masks = [label for label in labels if isinstance(label.shape, Runs)]
+    if from_cvat and masks and all(label.crowd for label in masks):
+        for label in masks:
+            label.crowd = False
+        text = "CVAT marks every mask as a crowd; they were read as ordinary objects"
+        reading.problems.add(text, path, len(masks))
+
+    # Roboflow adds an unused parent category, whose name a real class may share.
+    used = {label.name for label in labels}
+    parents = {c.supercategory for c in document.categories if c.supercategory != c.name}
+    declared = list(names.values())
+    if names.get(0) in parents and (declared[0] not in used or declared[0] in declared[1:]):
+        del declared[0]
+    reading.class_names += declared
+    reading.entries += entries.values()
+
+
+def _read_images(records: list[Any], path: Path, folder: Folder) -> dict[str, Entry]:
+    split = folder.split_of(path, by_name=True)
+    entries: dict[str, Entry] = {}
+    for index, record in enumerate(records):
+        image = check(Image, record, path, "images", index)
+        if image.id in entries and entries[image.id].name != image.file_name:
+            raise InputError(
+                f"{path}: image id {image.id} is both {entries[image.id].name} and "
+                f"{image.file_name}. Give each image its own id."
+            )
+        found = folder.image_named(image.file_name, path)
+        size = stated_size(image.height, image.width)
+        entries[image.id] = Entry(path, image.file_name, found, [], size, split)
+    return entries
+
+
+def _read_label(annotation: Annotation, name: str, entry: Entry, index: int) -> Label | None:
+    shape = _read_shape(annotation.segmentation, entry, index) if annotation.segmentation else None
+    box: Box | None = None
+    if annotation.bbox:
+        if len(annotation.bbox) != 4:
+            raise InputError(
+                f"{entry.source}: annotations.{index}.bbox has {len(annotation.bbox)} numbers. "
+                "It should be [x, y, width, height]."
+            )
+        x, y, width, height = annotation.bbox
+        box = (x, y, x + width, y + height)
+        if shape is None and isinstance(annotation.attributes, dict):
+            cvat = check(CvatAttributes, annotation.attributes, entry.source, "annotations", index)
+            if cvat.rotation:
+                box = extent((rectangle(box, math.radians(cvat.rotation)),))
+    if box is None and shape is None:
+        return None
+    return Label(name, box, shape, bool(annotation.iscrowd))
+
+
+def _read_shape(value: Any, entry: Entry, index: int) -> Shape | None:
+    place = (entry.source, "annotations", index)
+    if isinstance(value, dict):
+        return _read_runs(check(Rle, value, *place, "segmentation"), entry, index)
+    if not isinstance(value, tuple):
+        flat = isinstance(value, list) and not isinstance(value[0], list)
+        parts = check(Polygons, {"segmentation": [value] if flat else value}, *place).segmentation
+        value = tuple(array("d", part) for part in parts)
+    for part in value:
+        if len(part) % 2:
+            raise InputError(
+                f"{entry.source}: a polygon in annotations.{index} has an odd number of "
+                "coordinates. It should be [x1, y1, x2, y2, ...]."
+            )
+    return value if any(value) else None
+
+
+def _read_runs(rle: Rle, entry: Entry, index: int) -> Runs:
+    place = f"{entry.source}: the mask of annotations.{index}"
+    height, width = rle.size
+    if not 0 < height * width <= MAX_IMAGE_PIXELS:
+        raise InputError(
+            f"{place} is {width}x{height}. It must have 1 to {MAX_IMAGE_PIXELS:,} pixels."
+        )
+    entry.size = entry.size or rle.size
+    if rle.size != entry.size:
+        raise InputError(
+            f"{place} is {width}x{height}, but {entry.name} is stated as "
+            f"{entry.size[1]}x{entry.size[0]}. A mask's size is [height, width]."
+        )
+    if isinstance(rle.counts, str):
+        try:
+            lengths = run_lengths(rle.counts)
+        except ValueError:
+            raise InputError(f"{place} is not COCO run-length text. Export again.") from None
+    else:
+        counts = check(RleList, {"counts": rle.counts}, entry.source, "annotations", index).counts
+        lengths = np.array(counts, np.int64)
+    if lengths.sum() != height * width or lengths.min() < 0:
+        raise InputError(f"{place} has runs that don't add up to {width}x{height}. Export again.")
+    # Runs of no length are legal, but they widen the box that pycocotools finds.
+    edges, repeats = np.unique(np.cumsum(lengths)[:-1], return_counts=True)
+    edges = edges[(repeats % 2 == 1) & (edges < height * width)]
+    return Runs.from_lengths(np.diff(np.r_[0, edges, height * width]), height, width)

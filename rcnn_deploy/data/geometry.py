@@ -1,0 +1,157 @@
+"""Compact object shapes: COCO polygons or run lengths, rasterised by pycocotools."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+Box: TypeAlias = tuple[float, float, float, float]
+# x1, y1, x2, y2, ... in float64: pycocotools rounds at tenths, where float32 would move pixels.
+Polygon: TypeAlias = "array[float]"
+
+
+@dataclass(frozen=True, slots=True)
+class Runs:
+    """A mask as COCO's compressed run lengths, which go down each column in turn."""
+
+    counts: str
+    height: int
+    width: int
+
+    @classmethod
+    def from_coco(cls, rle: Any) -> Runs:
+        return cls(rle["counts"].decode("ascii"), *rle["size"])
+
+    @classmethod
+    def from_mask(cls, mask: np.ndarray) -> Runs:
+        return cls.from_coco(coco_mask.encode(np.asfortranarray(mask, np.uint8)))
+
+    @classmethod
+    def from_lengths(cls, lengths: Sequence[int] | np.ndarray, height: int, width: int) -> Runs:
+        """lengths: alternately background and object, adding up to height x width."""
+        rle = {"counts": lengths, "size": [height, width]}
+        return cls.from_coco(coco_mask.frPyObjects(rle, height, width))
+
+    @classmethod
+    def from_pixels(cls, indices: np.ndarray, height: int, width: int) -> Runs:
+        """indices: int [N], rising, each a pixel's column x height + row. N is at least 1."""
+        gaps = np.flatnonzero(np.diff(indices) > 1)
+        starts, ends = indices[np.r_[0, gaps + 1]], indices[np.r_[gaps, -1]] + 1
+        lengths = np.diff(np.r_[0, np.column_stack([starts, ends]).ravel(), height * width])
+        return cls.from_lengths(lengths if lengths[-1] else lengths[:-1], height, width)
+
+    def coco(self) -> dict[str, Any]:
+        return {"size": [self.height, self.width], "counts": self.counts}
+
+    def box(self) -> Box:
+        """The extent of the mask; all zeros if it is empty."""
+        x, y, width, height = coco_mask.toBbox(self.coco()).tolist()
+        return x, y, x + width, y + height
+
+    def crop(self) -> tuple[np.ndarray, tuple[int, int]]:
+        """bool [rows, columns] of the mask's extent, and its (top, left). 1x1 if empty."""
+        left, top, right, bottom = (int(edge) for edge in self.box())
+        if right <= left:
+            return np.zeros((1, 1), bool), (0, 0)
+        ends = np.cumsum(run_lengths(self.counts)).clip(left * self.height, right * self.height)
+        lengths = np.diff(ends, prepend=left * self.height)
+        columns = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(-1, self.height)
+        return columns[:, top:bottom].T.copy(), (top, left)
+
+    def mask(self) -> np.ndarray:
+        """bool [height, width]."""
+        lengths = run_lengths(self.counts)
+        return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(-1, self.height).T
+
+
+Shape: TypeAlias = "tuple[Polygon, ...] | Runs"
+
+
+def run_lengths(counts: str) -> np.ndarray:
+    """Unpack COCO's string into int64 lengths, which pycocotools does not expose.
+
+    A character holds five bits, lowest first, and a sixth that says more follow. The last
+    one's top bit is the sign. From the fourth on, a value is relative to the one two before.
+    Raises ValueError if the text is not of this form.
+    """
+    codes = np.frombuffer(counts.encode("ascii"), np.uint8).astype(np.int64) - 48
+    if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
+        raise ValueError("not run-length text")
+    lasts = np.flatnonzero(codes & 32 == 0)
+    firsts = np.r_[0, lasts[:-1] + 1]
+    sizes = lasts - firsts + 1
+    if sizes.max() > 7:
+        raise ValueError("a run is too long")
+    places = np.arange(len(codes)) - np.repeat(firsts, sizes)
+    lengths = np.add.reduceat((codes & 31) << 5 * places, firsts)
+    lengths -= (codes[lasts] >> 4 & 1) << 5 * sizes
+    lengths[1::2] = np.cumsum(lengths[1::2])
+    lengths[2::2] = np.cumsum(lengths[2::2])
+    return lengths
+
+
+def rasterise(shape: Shape, height: int, width: int) -> Runs:
+    if isinstance(shape, Runs):
+        if (shape.height, shape.width) != (height, width):
+            raise ValueError(f"the mask is {shape.width}x{shape.height}, not {width}x{height}")
+        return shape
+    parts = coco_mask.frPyObjects([part.tolist() for part in shape], height, width)
+    return Runs.from_coco(coco_mask.merge(parts))
+
+
+def union(masks: Iterable[Runs]) -> Runs:
+    return Runs.from_coco(coco_mask.merge([runs.coco() for runs in masks]))
+
+
+def extent(shape: Shape) -> Box:
+    if isinstance(shape, Runs):
+        return shape.box()
+    values = [value for part in shape for value in part] if len(shape) > 1 else shape[0].tolist()
+    xs, ys = values[0::2], values[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def overlap(first: Box, second: Box) -> float:
+    """Intersection over union."""
+    width = min(first[2], second[2]) - max(first[0], second[0])
+    height = min(first[3], second[3]) - max(first[1], second[1])
+    if width <= 0 or height <= 0:
+        return 0.0
+    areas = sum((box[2] - box[0]) * (box[3] - box[1]) for box in (first, second))
+    return width * height / max(areas - width * height, 1e-12)
+
+
+def polygon(points: Iterable[Sequence[float]]) -> Polygon:
+    return array("d", [value for point in points for value in point])
+
+
+def rectangle(box: Box, angle: float = 0.0) -> Polygon:
+    """The corners of `box`, turned clockwise about its centre by `angle` radians."""
+    x1, y1, x2, y2 = box
+    corners = [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
+    return polygon(_turn(corners, (x1 + x2) / 2, (y1 + y2) / 2, angle) if angle else corners)
+
+
+def ellipse(x: float, y: float, radius_x: float, radius_y: float, angle: float = 0.0) -> Polygon:
+    """A polygon within a tenth of a pixel of the ellipse, with a vertex at each axis's ends."""
+    radius = min(max(abs(radius_x), abs(radius_y), 1), 1e5)
+    count = 4 * math.ceil(math.pi / math.acos(1 - 0.1 / radius) / 4)
+    turns = [math.tau * step / count for step in range(count)]
+    points = [(x + radius_x * math.cos(turn), y + radius_y * math.sin(turn)) for turn in turns]
+    return polygon(_turn(points, x, y, angle) if angle else points)
+
+
+def _turn(
+    points: list[tuple[float, float]], x: float, y: float, angle: float
+) -> list[tuple[float, float]]:
+    cos, sin = math.cos(angle), math.sin(angle)
+    return [
+        (x + (px - x) * cos - (py - y) * sin, y + (px - x) * sin + (py - y) * cos)
+        for px, py in points
+    ]

@@ -1,0 +1,104 @@
+"""Load a dataset from a file or folder in any supported format."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.data.assemble import assemble, merge_repeats
+from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.data.discovery import read_labels
+from rcnn_deploy.data.labels import Entry
+from rcnn_deploy.data.options import ReadOptions
+from rcnn_deploy.data.problems import Problems
+
+__all__ = ["ReadOptions", "load_dataset", "load_splits", "survey_dataset"]
+
+VALIDATION_FRACTION = 0.15
+DEFAULT_OPTIONS = ReadOptions()
+
+
+def load_dataset(
+    path: Path,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    prefer: Literal["all", "train", "val"] = "all",
+) -> Dataset:
+    """Read the preferred part of a dataset that has its own split, and otherwise all of it."""
+    reading = read_labels(path, options, () if prefer == "all" else (prefer,))
+    entries = merge_repeats(reading.entries, reading.problems)
+    if prefer != "all":
+        train, val = _own_split(entries)
+        entries = val if prefer == "val" and val else train
+    return assemble(entries, reading, path, options, survey=False)[0]
+
+
+def survey_dataset(path: Path, options: ReadOptions) -> tuple[Dataset, list[str | None]]:
+    """Read everything, noting missing images and boxes among masks instead of stopping.
+
+    Also returns each sample's split: "train", "val", "test" or None.
+    """
+    reading = read_labels(path, options)
+    entries = merge_repeats(reading.entries, reading.problems)
+    return assemble(entries, reading, path, options, survey=True)
+
+
+def load_splits(
+    path: Path, val_path: Path | None, options: ReadOptions, seed: int
+) -> tuple[Dataset, Dataset]:
+    """Return (train, val) with the same classes: from `val_path`, the data's own split, or `seed`.
+
+    No problem is listed in both parts, so report each.
+    """
+    if val_path is not None:
+        train, val = _load_pair(path, val_path, options)
+    else:
+        reading = read_labels(path, options, ("train", "val"))
+        for_training, held_out = _own_split(merge_repeats(reading.entries, reading.problems))
+        whole, splits = assemble(for_training + held_out, reading, path, options, survey=False)
+        held = held_out[0].split if held_out else ""
+        pairs = list(zip(whole.samples, splits, strict=True))
+        val = replace(whole, samples=tuple(s for s, split in pairs if split == held))
+        if val.samples:
+            train = replace(whole, samples=tuple(s for s, split in pairs if split != held))
+            val = replace(val, problems=Problems())
+        else:
+            train, val = whole.split(VALIDATION_FRACTION, seed)
+    for part, name in ((train, "training"), (val, "validation")):
+        if not part.has_objects:
+            raise InputError(
+                f"The {name} images of {path} have no usable object. "
+                "Label more images, or give other validation images with --val."
+            )
+    return train, val
+
+
+def _own_split(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """(training, validation). A test split validates only if there is no validation split."""
+    train = [entry for entry in entries if entry.split in ("train", None)]
+    for name in ("val", "test"):
+        held_out = [entry for entry in entries if entry.split == name]
+        if any(entry.labels for entry in held_out):
+            return (train, held_out) if train else (held_out, [])
+    return train or entries, []
+
+
+def _load_pair(path: Path, val_path: Path, options: ReadOptions) -> tuple[Dataset, Dataset]:
+    train = load_dataset(path, options, "train")
+    val = load_dataset(val_path, replace(options, boxes_only=not train.has_masks), "val")
+    if train.has_masks and not val.has_masks:
+        raise InputError(
+            f"{path} has masks, but {val_path} has only boxes. "
+            "Give validation images with masks, or pass --boxes-only."
+        )
+    held = {sample.path.resolve() for sample in val.samples}
+    shared = {sample.path for sample in train.samples if sample.path.resolve() in held}
+    if len(shared) == len(train):
+        text = "Every training image is also a validation image, so the AP will flatter"
+        train.problems.add(text, path, len(shared))
+    elif shared:
+        for image in sorted(shared):
+            train.problems.add("Validation images were left out of training", image)
+        train = replace(train, samples=tuple(s for s in train.samples if s.path not in shared))
+    return train, val.with_classes(train.class_names)

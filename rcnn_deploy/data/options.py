@@ -1,0 +1,22 @@
+"""The choices that settle what annotation files leave open."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+FormatName = Literal["coco", "via", "labelme", "yolo", "voc", "masks"]
+BoxRule = Literal["fill", "skip"]
+Frame = Literal["upright", "stored", "resized"]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Each field is the command-line option of the same name. None means: decide or stop."""
+
+    boxes_only: bool = False
+    skip_missing: bool = False
+    class_attribute: str | None = None
+    data_format: FormatName | None = None
+    plain_boxes: BoxRule | None = None
+    label_frame: Frame | None = None

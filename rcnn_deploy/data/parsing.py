@@ -1,0 +1,81 @@
+"""Read annotation files within the size limits, and turn each failure into a short error."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.data.limits import MAX_COORDINATE, MAX_JSON_BYTES, MAX_TEXT_BYTES
+
+Coordinate = Annotated[float, Field(ge=-MAX_COORDINATE, le=MAX_COORDINATE, allow_inf_nan=False)]
+Side = Annotated[int, Field(ge=0, le=MAX_COORDINATE)]
+
+
+class Record(BaseModel):
+    """Base of the readers' schemas. Other keys are ignored, and 7 and "7" are the same."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
+
+
+R = TypeVar("R", bound=Record)
+
+
+def check(schema: type[R], value: object, file: object, *place: object) -> R:
+    """Validate `value`, which stands at `place` in `file`."""
+    try:
+        return schema.model_validate(value)
+    except ValidationError as error:
+        first = error.errors(include_url=False)[0]
+        where = ".".join(str(part) for part in (*place, *first["loc"])) or "the top level"
+        if first["type"] == "missing":
+            cause = "is missing"
+        else:
+            expected = (
+                "Input should be an object" if first["type"] == "model_type" else first["msg"]
+            )
+            cause = f"is {first['input']!r:.60}. {expected}"
+        raise InputError(f"{file}: {where} {cause}. Correct it, or export again.") from None
+
+
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    try:
+        if (size := path.stat().st_size) > limit:
+            raise InputError(
+                f"{path} is {size:,} bytes, over the limit of {limit:,} for its kind. "
+                "Split it, or move it out of the dataset if it holds no labels."
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_json(path: Path, hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    return parse_json(read_text(path, MAX_JSON_BYTES), path, hook)
+
+
+def parse_json(text: str, file: object, hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    try:
+        return json.loads(text, object_hook=hook)
+    except RecursionError:
+        raise InputError(f"{file} is nested too deeply to be an annotation file.") from None
+    except ValueError as error:
+        raise InputError(
+            f"{file} is not valid JSON: {error}. Export it again, or move it out of the dataset."
+        ) from None
+
+
+def stated_size(height: int | None, width: int | None) -> tuple[int, int] | None:
+    """Tools write 0 or nothing for a size they don't know."""
+    return (height, width) if height and width else None

@@ -1,0 +1,59 @@
+"""Counts and sizes of a dataset, as `inspect` reports them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rcnn_deploy.data.dataset import Dataset
+
+# COCO's bounds between small, medium and large, as the side of a square of the same area.
+SIZE_BOUNDS = (32, 96)
+PERCENTILES = {"min": 0, "p5": 5, "median": 50, "p95": 95, "max": 100}
+
+
+def summarise(dataset: Dataset, splits: Sequence[str | None]) -> dict[str, Any]:
+    """A JSON-ready report. `instances` includes crowds; an object's side is √(box area)."""
+    objects = [instance for sample in dataset.samples for instance in sample.instances]
+    boxes = np.array([instance.box for instance in objects])
+    sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
+    by_size = np.zeros((len(dataset.class_names), 3), int)
+    np.add.at(by_size, ([i.class_id for i in objects], np.digitize(sides, SIZE_BOUNDS)), 1)
+    images = Counter(c for s in dataset.samples for c in {i.class_id for i in s.instances})
+    sizes = {
+        "object_side": sides,
+        "objects_per_image": [len(sample.instances) for sample in dataset.samples],
+        "image_width": [sample.width for sample in dataset.samples],
+        "image_height": [sample.height for sample in dataset.samples],
+    }
+    return {
+        "images": len(dataset),
+        "instances": len(objects),
+        "crowds": sum(instance.crowd for instance in objects),
+        "classes": list(dataset.class_names),
+        "has_masks": dataset.has_masks,
+        "splits": dict(Counter(split for split in splits if split)),
+        "by_class": {
+            name: {
+                "instances": sum(counts),
+                "images": images[index],
+                **dict(zip(("small", "medium", "large"), counts, strict=True)),
+            }
+            for index, (name, counts) in enumerate(
+                zip(dataset.class_names, by_size.tolist(), strict=True)
+            )
+        },
+        "sizes": {name: _spread(values) for name, values in sizes.items()},
+        "problems": [
+            {"problem": problem.text, "count": problem.count, "files": dict(problem.files)}
+            for problem in dataset.problems
+        ],
+    }
+
+
+def _spread(values: Any) -> dict[str, float]:
+    found = np.percentile(values, list(PERCENTILES.values())).round(2).tolist()
+    return dict(zip(PERCENTILES, found, strict=True))
