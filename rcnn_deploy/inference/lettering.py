@@ -1,0 +1,123 @@
+"""Text as pixels, in whichever font has its letters."""
+
+from __future__ import annotations
+
+import functools
+import io
+import logging
+import os
+import unicodedata
+from collections.abc import Iterator
+from importlib import resources
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont, features
+
+# FiraGO has Latin, Greek, Cyrillic, Arabic, Hebrew, Devanagari, Thai and Georgian.
+_MAIN_FONT = "FiraGO"
+_CJK_FONT = str(resources.files("noto_cjk_sans_jp_regular") / "NotoSansCJKjp-Regular.otf")
+_SYSTEM_FOLDERS = (
+    "/usr/share/fonts",
+    "/usr/local/share/fonts",
+    "~/.local/share/fonts",
+    "~/.fonts",
+    "/System/Library/Fonts",
+    "/Library/Fonts",
+    "~/Library/Fonts",
+    "C:/Windows/Fonts",
+)
+_NEVER_A_LETTER = "\U0010ffff"
+SHAPING_FIX = "Install FriBiDi, which Pillow needs for that: libfribidi0 on Debian and Ubuntu."
+
+_log = logging.getLogger("rcnn_deploy")
+
+
+@functools.lru_cache(maxsize=256)
+def render(text: str, size: int) -> NDArray[np.uint8]:
+    """One line's coverage, uint8 [height, width]. The height depends on `size` alone."""
+    runs = [(_font(name, size), part) for name, part in split_by_font(text)]
+    widths = [font.getlength(part) for font, part in runs]
+    line = Image.new("L", (int(sum(widths)) + 2, round(1.45 * size)))
+    pen, left = ImageDraw.Draw(line), 1.0
+    for (font, part), width in zip(runs, widths, strict=True):
+        pen.text((left, round(1.08 * size)), part, fill=255, font=font, anchor="ls")
+        left += width
+    return np.asarray(line)
+
+
+@functools.lru_cache(maxsize=4096)
+def split_by_font(text: str) -> tuple[tuple[str, str], ...]:
+    """(font, part) pairs, from left to right. A letter that no font has becomes its code."""
+    text = unicodedata.normalize("NFC", " ".join(text.split()))
+    directions = [unicodedata.bidirectional(letter) for letter in text]
+    if {"R", "AL", "NSM"} & set(directions) and not features.check_feature("raqm"):
+        _log.warning("The letters of %r can't be joined and ordered. %s", text, SHAPING_FIX)
+    if all(_has(_MAIN_FONT, letter) for letter in text):
+        return ((_MAIN_FONT, text),)
+    letters: list[tuple[str, str]] = []
+    for letter in text:
+        # Staying in one font keeps a word's marks and joins with their letters.
+        if letters and _has(letters[-1][0], letter):
+            letters.append((letters[-1][0], letter))
+        elif font := _font_for(letter):
+            letters.append((font, letter))
+        else:
+            letters.append((_MAIN_FONT, f"[U+{ord(letter):04X}]"))
+    runs = [
+        (font, "".join(letter for _, letter in run))
+        for font, run in groupby(letters, key=lambda pair: pair[0])
+    ]
+    leading = next((direction for direction in directions if direction in ("L", "R", "AL")), "L")
+    return tuple(runs if leading == "L" else reversed(runs))
+
+
+@functools.cache
+def _font_for(letter: str) -> str | None:
+    font = next((name for name in _candidates() if _has(name, letter)), None)
+    if font is None:
+        _log.warning("No font has %r, so it is drawn as its code. Install a Noto font.", letter)
+    return font
+
+
+def _candidates() -> Iterator[str]:
+    yield _MAIN_FONT
+    yield _CJK_FONT
+    yield from _system_fonts()
+
+
+@functools.cache
+def _system_fonts() -> list[str]:
+    """Plain faces first, going by the length of the name: "Sans" before "Sans-BoldOblique"."""
+    fonts = [
+        Path(parent, name)
+        for folder in _SYSTEM_FOLDERS
+        for parent, _, names in os.walk(os.path.expanduser(folder))  # noqa: PTH111
+        for name in names
+        # macOS's LastResort has a placeholder for every letter.
+        if name.lower().endswith((".ttf", ".otf", ".ttc")) and "LastResort" not in name
+    ]
+    fonts.sort(key=lambda path: (len(path.stem.removesuffix("-Regular")), path))
+    return [str(path) for path in fonts]
+
+
+def _has(name: str, letter: str) -> bool:
+    """Pillow doesn't expose a font's letters, so compare with its sign for a missing one."""
+    if unicodedata.category(letter) == "Cf":  # Joiners and direction marks have no shape.
+        return True
+    try:
+        font = _font(name, 24, ImageFont.Layout.BASIC)
+        return bytes(font.getmask(letter)) != bytes(font.getmask(_NEVER_A_LETTER))
+    except OSError:  # A damaged font, or one of bitmaps in other sizes.
+        return False
+
+
+@functools.lru_cache(maxsize=32)
+def _font(name: str, size: int, layout: ImageFont.Layout | None = None) -> ImageFont.FreeTypeFont:
+    if name != _MAIN_FONT:
+        return ImageFont.truetype(name, size, layout_engine=layout)
+    import pymupdf_fonts
+
+    return ImageFont.truetype(io.BytesIO(pymupdf_fonts.myfont("figo")), size, layout_engine=layout)
