@@ -33,3 +33,10 @@ BoxesOnly = Annotated[bool, Option("--boxes-only", help="Use the boxes and ignor
 SkipMissing = Annotated[
     bool, Option("--skip-missing", help="Go on without images that are labelled but absent.")
 ]
+Preset = Annotated[
+    str | None,
+    Option("--preset", metavar="tiny|resnet18|resnet50", help="The network. Default: resnet18."),
+]
+SettingsFile = Annotated[
+    Path | None, Option("--settings", metavar="FILE.toml", help="Training and model settings.")
+]

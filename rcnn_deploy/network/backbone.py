@@ -1,0 +1,71 @@
+"""ResNets of basic or bottleneck blocks."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from rcnn_deploy.core.spec import PYRAMID_LEVELS, ModelSpec
+from rcnn_deploy.network.units import Stage, pad_sides
+
+
+class Backbone(Stage):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__("backbone")
+        self.spec = spec
+        self._add("stem", 7, 3, spec.stem_width, stride=2, relu=True)
+        inputs = spec.stem_width
+        widths = []
+        for stage, level in enumerate(PYRAMID_LEVELS):
+            for block in range(spec.stage_blocks[stage]):
+                stride = 2 if stage and not block else 1
+                path = f"stage{level}/block{block}"
+                inputs = self._add_block(path, inputs, spec.stem_width << stage, stride)
+            widths.append(inputs)
+        self.output_widths = tuple(widths)
+
+    def _add(
+        self, path: str, size: int, inputs: int, outputs: int, stride: int = 1, relu: bool = False
+    ) -> None:
+        self.add_unit(
+            path,
+            (size, size, inputs, outputs),
+            stride=stride,
+            bias=self.spec.backbone_bias,
+            norm_epsilon=self.spec.norm_epsilon,
+            relu=relu,
+        )
+
+    def _add_block(self, path: str, inputs: int, width: int, stride: int) -> int:
+        if self.spec.block == "basic":
+            outputs = width
+            self._add(f"{path}/conv1", 3, inputs, width, stride, relu=True)
+            self._add(f"{path}/conv2", 3, width, outputs)
+        else:
+            outputs = 4 * width
+            first, spatial = (stride, 1) if self.spec.stride_on == "first" else (1, stride)
+            self._add(f"{path}/conv1", 1, inputs, width, first, relu=True)
+            self._add(f"{path}/conv2", 3, width, width, spatial, relu=True)
+            self._add(f"{path}/conv3", 1, width, outputs)
+        if stride != 1 or inputs != outputs:
+            self._add(f"{path}/shortcut", 1, inputs, outputs, stride)
+        return outputs
+
+    def call(self, canvases: tf.Tensor) -> list[tf.Tensor]:
+        """canvases: [batch, height, width, 3], normalised. Returns C2 to C5."""
+        x = self.units["stem"](canvases)
+        if self.spec.pool_padding == "end":
+            x = tf.nn.max_pool2d(x, 3, 2, "SAME")
+        else:  # After a ReLU, padding with zeros can't change a maximum.
+            x = tf.nn.max_pool2d(pad_sides(x, 1), 3, 2, "VALID")
+        features = []
+        for level, blocks in zip(PYRAMID_LEVELS, self.spec.stage_blocks, strict=True):
+            for block in range(blocks):
+                x = self._block(f"stage{level}/block{block}", x)
+            features.append(x)
+        return features
+
+    def _block(self, path: str, x: tf.Tensor) -> tf.Tensor:
+        shortcut = self.units[f"{path}/shortcut"](x) if f"{path}/shortcut" in self.units else x
+        for number in (1, 2) if self.spec.block == "basic" else (1, 2, 3):
+            x = self.units[f"{path}/conv{number}"](x)
+        return tf.nn.relu(x + shortcut)

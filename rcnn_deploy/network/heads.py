@@ -1,0 +1,64 @@
+"""The box head and the mask head, on pooled features."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.network.units import Stage
+
+
+class BoxHead(Stage):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__("box_head")
+        self.spec = spec
+        epsilon = spec.norm_epsilon if spec.head_norm else None
+        inputs, width = spec.box_pool**2 * spec.pyramid_width, spec.box_width
+        self.add_unit("fc1", (inputs, width), norm_epsilon=epsilon, relu=True)
+        self.add_unit("fc2", (width, width), norm_epsilon=epsilon, relu=True)
+        self.add_unit("logits", (width, 1 + spec.num_classes))
+        self.add_unit("deltas", (width, 4 * spec.num_classes))
+
+    def call(self, pooled: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """pooled: [N, pool, pool, channels].
+
+        Returns float32 logits [N, background + classes] and deltas [N, classes, 4].
+        """
+        x = tf.reshape(pooled, [-1, self.units["fc1"].kernel.shape[0]])
+        x = self.units["fc2"](self.units["fc1"](x))
+        logits, deltas = (tf.cast(self.units[name](x), tf.float32) for name in ("logits", "deltas"))
+        return logits, tf.reshape(deltas, [-1, self.spec.num_classes, 4])
+
+
+class MaskHead(Stage):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__("mask_head")
+        self.spec = spec
+        epsilon = spec.norm_epsilon if spec.head_norm else None
+        inputs, width = spec.pyramid_width, spec.mask_width
+        for number in range(1, spec.mask_convs + 1):
+            self.add_unit(f"conv{number}", (3, 3, inputs, width), norm_epsilon=epsilon, relu=True)
+            inputs = width
+        # A 2×2 transposed convolution of stride 2 is a dense layer from a pixel to its four parts.
+        self.add_unit("upsample", (width, 4 * width), outputs=width)
+        self.add_unit("logits", (width, spec.num_classes))
+
+    def call(self, pooled: tf.Tensor, class_ids: tf.Tensor) -> tf.Tensor:
+        """pooled: [N, pool, pool, channels]. class_ids: int32 [N].
+
+        Returns float32 logits [N, 2 × pool, 2 × pool], each for its own class alone.
+        """
+        pool, width = self.spec.mask_pool, self.spec.mask_width
+        x = pooled
+        for number in range(1, self.spec.mask_convs + 1):
+            x = self.units[f"conv{number}"](x)
+        kernel, bias = (tf.cast(weight, x.dtype) for weight in self.units["upsample"].folded())
+        x = tf.matmul(tf.reshape(x, [-1, width]), kernel)
+        x = tf.nn.relu(tf.nn.bias_add(x, tf.tile(bias, [4])))
+
+        kernel, bias = self.units["logits"].folded()
+        own_kernel = tf.cast(tf.gather(tf.transpose(kernel), class_ids), x.dtype)
+        logits = tf.matmul(tf.reshape(x, [-1, 4 * pool * pool, width]), own_kernel[:, :, None])
+        logits = tf.cast(logits, tf.float32) + tf.gather(bias, class_ids)[:, None, None]
+        logits = tf.transpose(tf.reshape(logits, [-1, pool, pool, 2, 2]), [0, 1, 3, 2, 4])
+        return tf.reshape(logits, [-1, 2 * pool, 2 * pool])

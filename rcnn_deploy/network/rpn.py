@@ -1,0 +1,60 @@
+"""The region proposal network's head: a score and a box for every anchor."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.network.units import Stage
+
+
+class RpnHead(Stage):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__("rpn")
+        self.spec = spec
+        ratios = len(spec.anchor_ratios)
+        self.add_unit(
+            "hidden",
+            (3, 3, spec.pyramid_width, spec.rpn_width),
+            stride=spec.anchor_stride,
+            relu=True,
+            symmetric=False,
+        )
+        self.add_unit("logits", (1, 1, spec.rpn_width, ratios))
+        self.add_unit("deltas", (1, 1, spec.rpn_width, 4 * ratios))
+
+    def call(self, maps: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        """maps: the pyramid, ending with P5.
+
+        Returns float32 logits [batch, anchors] and deltas [batch, anchors, (dx, dy, dw, dh)],
+        with anchors ordered by level, row, column and ratio.
+        """
+        # One convolution gives each anchor's five numbers, so the wide hidden map is read once.
+        ratios = len(self.spec.anchor_ratios)
+        kernel, bias = (
+            tf.cast(_interleave(logit, delta, ratios), maps[0].dtype)
+            for logit, delta in zip(
+                self.units["logits"].folded(), self.units["deltas"].folded(), strict=True
+            )
+        )
+        batch = tf.shape(maps[0])[0]
+        by_level = []
+        for level in self.spec.rpn_levels:
+            features = maps[-1][:, ::2, ::2] if level == 6 else maps[level - 6]
+            hidden = self.units["hidden"](features)
+            numbers = tf.nn.bias_add(tf.nn.conv2d(hidden, kernel, 1, "VALID"), bias)
+            by_level.append(tf.reshape(numbers, [batch, -1, 5]))
+        predicted = tf.cast(tf.concat(by_level, 1), tf.float32)
+        return predicted[..., 0], predicted[..., 1:]
+
+
+def _interleave(logit: tf.Tensor, delta: tf.Tensor, ratios: int) -> tf.Tensor:
+    """[..., ratios] and [..., ratios × 4] to [..., ratios × (logit, dx, dy, dw, dh)]."""
+    leading = list(logit.shape[:-1])
+    joined = tf.concat([logit[..., None], tf.reshape(delta, [*leading, ratios, 4])], -1)
+    return tf.reshape(joined, [*leading, 5 * ratios])
+
+
+def objectness(logits: tf.Tensor) -> tf.Tensor:
+    """The sigmoid, spelt out: runtimes approximate theirs, which reorders scores near 1."""
+    return 1.0 / (1.0 + tf.exp(-logits))

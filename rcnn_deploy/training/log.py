@@ -1,0 +1,34 @@
+"""A run's history as a CSV file and a picture."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from rcnn_deploy.core.files import atomic_path
+from rcnn_deploy.training.state import CURVES, LOG
+
+
+def write_log(run: Path, history: Sequence[Mapping[str, float]]) -> None:
+    columns = list(history[0])
+    with atomic_path(run / LOG) as partial, partial.open("w", newline="") as file:
+        csv.writer(file).writerows(
+            [columns, *([f"{row[c]:.6g}" for c in columns] for row in history)]
+        )
+
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    panels = {"Training loss": "_loss", "Validation AP": "_ap"}
+    for axes, (title, kind) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        for column in (column for column in columns if kind in column):
+            values = [row[column] for row in history]
+            axes.plot([row["epoch"] for row in history], values, ".-", label=column)
+        axes.set(title=title, xlabel="epoch", ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.grid(alpha=0.3)
+        axes.legend()
+    with atomic_path(run / CURVES) as partial:
+        figure.savefig(partial, dpi=100)

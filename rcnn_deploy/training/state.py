@@ -1,0 +1,98 @@
+"""A run's folder, and the one file in it from which the run resumes."""
+
+from __future__ import annotations
+
+import hashlib
+import zipfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from rcnn_deploy.core.contract import read_versioned_json
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.files import atomic_path
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.training.settings import TrainSettings
+
+BEST, LAST, STATE = "best.keras", "last.keras", "state.npz"
+LOG, CURVES = "log.csv", "curves.png"
+STATE_VERSION = 1
+
+
+class Record(BaseModel):
+    """Everything about a run but its arrays."""
+
+    format_version: int = STATE_VERSION
+    spec: ModelSpec
+    settings: TrainSettings
+    data_digest: str
+    replicas: int
+    dtype: str
+    step: int = 0
+    # One row for each finished epoch, as in the log; then sums for the epoch under way.
+    history: list[dict[str, float]] = []
+    loss_sums: list[float] = [0.0] * 5
+    seconds: float = 0.0
+
+
+@dataclass
+class RunState:
+    record: Record
+    weights: dict[str, np.ndarray]
+    optimizer: list[np.ndarray] = field(default_factory=list)
+
+    def save(self, run: Path) -> None:
+        """One file, so that a kill can't part the weights from their optimiser and step."""
+        arrays = {f"weight/{name}": values for name, values in self.weights.items()}
+        arrays |= {f"optimizer/{index}": values for index, values in enumerate(self.optimizer)}
+        arrays["record"] = np.frombuffer(self.record.model_dump_json().encode(), np.uint8)
+        with atomic_path(run / STATE) as partial:
+            np.savez(partial, allow_pickle=False, **arrays)
+
+    @classmethod
+    def load(cls, run: Path) -> RunState:
+        path = run / STATE
+        if not path.is_file():
+            raise InputError(f"{run} holds no run to resume. Leave out --resume to start one.")
+        try:
+            with np.load(path, allow_pickle=False) as archive:
+                arrays = dict(archive)
+            fields = read_versioned_json(arrays.pop("record").tobytes(), STATE_VERSION, str(path))
+            weights = {
+                name.removeprefix("weight/"): arrays.pop(name)
+                for name in list(arrays)
+                if name.startswith("weight/")
+            }
+            optimizer = [arrays[f"optimizer/{index}"] for index in range(len(arrays))]
+            return cls(Record.model_validate(fields), weights, optimizer)
+        except InputError:
+            raise
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            raise InputError(
+                f"{path} is damaged. Start a new run with --from {run / LAST}."
+            ) from None
+
+
+def refuse_existing_run(run: Path) -> None:
+    if run.exists() and not run.is_dir():
+        raise InputError(f"{run} is a file. --out takes a folder.")
+    for name in (STATE, BEST, LAST, LOG, CURVES):
+        if (run / name).exists():
+            raise InputError(
+                f"{run} already holds a run ({name}). Add --resume to go on with it, or choose "
+                "another --out."
+            )
+
+
+def data_digest(*datasets: Dataset) -> str:
+    """Tells whether a resumed run has the same images and labels, wherever they now lie."""
+    digest = hashlib.sha256()
+    for dataset in datasets:
+        digest.update(repr(dataset.class_names).encode())
+        for sample in dataset.samples:
+            labels = [(i.class_id, *(round(side) for side in i.box)) for i in sample.instances]
+            digest.update(repr((sample.path.name, labels)).encode())
+    return digest.hexdigest()

@@ -1,0 +1,119 @@
+"""One optimisation step, on one device or many."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.network.model import MaskRCNN
+from rcnn_deploy.network.pyramid import used_levels
+from rcnn_deploy.training.batches import BATCH_SIGNATURE, Batch
+from rcnn_deploy.training.forward import compute_losses
+from rcnn_deploy.training.settings import TrainSettings
+
+
+class FusedAdam(keras.optimizers.Adam):
+    """Adam as one kernel a weight. Keras's own makes a dozen passes over each."""
+
+    def update_step(
+        self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor
+    ) -> None:
+        index = self._get_variable_index(variable)
+        step = tf.cast(self.iterations + 1, tf.float32)
+        tf.raw_ops.ResourceApplyAdam(
+            var=variable.handle,
+            m=self._momentums[index].value.handle,
+            v=self._velocities[index].value.handle,
+            beta1_power=self.beta_1**step,
+            beta2_power=self.beta_2**step,
+            lr=learning_rate,
+            beta1=self.beta_1,
+            beta2=self.beta_2,
+            epsilon=self.epsilon,
+            grad=tf.convert_to_tensor(gradient),
+        )
+
+
+class Stepper:
+    """Holds the network and its optimiser on `strategy`'s devices."""
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        arrays: Mapping[str, np.ndarray],
+        settings: TrainSettings,
+        total_steps: int,
+        strategy: tf.distribute.Strategy,
+        dtype: tf.DType,
+    ) -> None:
+        self.settings, self.strategy, self.dtype = settings, strategy, dtype
+        warmup = int(settings.warmup * total_steps)
+        self.schedule = keras.optimizers.schedules.CosineDecay(
+            settings.learning_rate / (warmup + 1),
+            total_steps - warmup,
+            warmup_target=settings.learning_rate,
+            warmup_steps=warmup,
+        )
+        with strategy.scope():
+            self.network = MaskRCNN.from_arrays(spec, arrays)
+            self.trained = _trained_weights(self.network, settings.frozen_stages)
+            self.optimizer = FusedAdam(self.schedule, beta_2=0.99)
+            if dtype == tf.float16:
+                self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
+            self.optimizer.build(self.trained)
+        ids = strategy.experimental_distribute_values_from_function(
+            lambda context: context.replica_id_in_sync_group
+        )
+        self.local_replicas = [int(i) for i in strategy.experimental_local_results(ids)]
+        signature = [[BATCH_SIGNATURE] * len(self.local_replicas)]
+        self._step = tf.function(self._step_everywhere, input_signature=signature, autograph=False)
+
+    def step(self, batches: Mapping[int, Batch]) -> np.ndarray:
+        """Train on one batch for each local replica. Returns the losses, averaged over all."""
+        return self._step([batches[replica] for replica in self.local_replicas]).numpy()
+
+    def _step_everywhere(self, batches: list[Batch]) -> tf.Tensor:
+        spread = self.strategy.experimental_distribute_values_from_function(
+            lambda context: batches[self.local_replicas.index(context.replica_id_in_sync_group)]
+        )
+        return self.strategy.reduce("MEAN", self.strategy.run(self._step_here, (spread,)), None)
+
+    def _step_here(self, batch: Batch) -> tf.Tensor:
+        variables = [weight.value for weight in self.trained]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(variables)
+            losses = compute_losses(self.network, self.settings, batch, self.dtype)
+            total = tf.reduce_sum(losses) / self.strategy.num_replicas_in_sync
+            total = self.optimizer.scale_loss(total)
+        gradients = [tf.convert_to_tensor(each) for each in tape.gradient(total, variables)]
+        self.optimizer.apply(gradients, self.trained)
+        return losses
+
+    def wait_for_all(self) -> None:
+        """Keep a worker alive until the chief is done, since its exit would read as a crash."""
+        self.strategy.reduce("SUM", self.strategy.run(tf.function(lambda: tf.ones(()))), None)
+
+    def optimizer_arrays(self) -> list[np.ndarray]:
+        return [variable.numpy() for variable in self.optimizer.variables]
+
+    def restore_optimizer(self, arrays: list[np.ndarray]) -> None:
+        for variable, values in zip(self.optimizer.variables, arrays, strict=True):
+            variable.assign(values)
+
+
+def _trained_weights(network: MaskRCNN, frozen_stages: int) -> list[keras.Variable]:
+    stages = ["stem", "stage2", "stage3", "stage4", "stage5"][:frozen_stages]
+    unused = range(2, used_levels(network.spec)[0])
+    fixed = tuple(
+        [f"backbone/{stage}/" for stage in stages]
+        + [f"pyramid/{unit}{level}/" for unit in ("lateral", "output") for level in unused]
+    )
+    return [
+        weight
+        for name, weight in network.named_weights().items()
+        if weight.trainable and not name.startswith(fixed)
+    ]
