@@ -6,18 +6,21 @@ LabelFrame, each defaulting to None, and passes them to the ReadOptions fields o
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from rcnn_deploy.cli.console import progress_bar, say, show_table, warn
 from rcnn_deploy.core.files import refuse_to_overwrite, write_json
 from rcnn_deploy.data.options import BoxRule, FormatName, Frame, ReadOptions
-from rcnn_deploy.data.problems import listing
 
 if TYPE_CHECKING:
     from rcnn_deploy.data.dataset import Dataset
+
+LISTED_FILES = 20
 
 ClassAttribute = Annotated[
     str | None,
@@ -43,25 +46,52 @@ LabelFrame = Annotated[
 
 def report_problems(dataset: Dataset, limit: int = 3) -> None:
     """Print each kind of problem with its count and its first `limit` files."""
-    for problem in dataset.problems:
-        files = listing(problem.files, len(problem.files), limit)
-        warn(f"{problem.text} ({problem.count:,}): {files}")
+    for line in _problem_lines(dataset, limit):
+        warn(line)
 
 
 def inspect_data(path: Path, options: ReadOptions, json_file: Path | None) -> Dataset:
-    """Print a dataset's counts, object sizes and problems. Missing images don't stop it."""
+    """Print a dataset's counts, object sizes and problems. Missing images don't stop it.
+
+    If no object is usable, raises after the problems are printed and the JSON is written.
+    """
+    from rcnn_deploy.data.assemble import require_objects
     from rcnn_deploy.data.loading import survey_dataset
     from rcnn_deploy.data.summary import summarise
 
-    refuse_to_overwrite(json_file, [path])
-    dataset, splits = survey_dataset(path, options)
+    dataset, splits, files = survey_dataset(path, options)
+    refuse_to_overwrite(json_file, [path, *files, *(sample.path for sample in dataset.samples)])
     report = summarise(dataset, splits)
+    if dataset.has_objects:
+        _show_counts(path, dataset, report)
+    for line in _problem_lines(dataset, LISTED_FILES):
+        say(line)
+    if not dataset.problems:
+        say("No problems found.")
+    if json_file is not None:
+        write_json(json_file, report)
+    elif any(len(problem.files) > LISTED_FILES for problem in dataset.problems):
+        say("--json FILE lists every file.")
+    require_objects(dataset, path)
+    return dataset
+
+
+def _problem_lines(dataset: Dataset, limit: int) -> Iterator[str]:
+    for problem in dataset.problems:
+        yield f"{problem.text} ({problem.count:,}):"
+        for file, count in islice(problem.files.items(), limit):
+            yield f"  {file}" + (f" ({count:,})" if count > 1 else "")
+        if len(problem.files) > limit:
+            yield f"  and {len(problem.files) - limit:,} more"
+
+
+def _show_counts(path: Path, dataset: Dataset, report: dict[str, Any]) -> None:
     crowds = f" ({report['crowds']:,} of them crowds or difficult)" if report["crowds"] else ""
     say(
         f"{path}: {report['images']:,} images, {report['instances']:,} objects{crowds}, "
         f"{len(dataset.class_names):,} classes, {'masks' if dataset.has_masks else 'boxes only'}"
     )
-    if report["splits"]:
+    if len(report["splits"]) > 1:
         say("Splits: " + ", ".join(f"{name} {n:,}" for name, n in report["splits"].items()))
     show_table(
         "Classes",
@@ -77,14 +107,6 @@ def inspect_data(path: Path, options: ReadOptions, json_file: Path | None) -> Da
             for name, values in report["sizes"].items()
         ),
     )
-    report_problems(dataset, limit=20)
-    if any(len(problem.files) > 20 for problem in dataset.problems):
-        say("--json FILE lists every file.")
-    if not dataset.problems:
-        say("No problems found.")
-    if json_file is not None:
-        write_json(json_file, report)
-    return dataset
 
 
 def draw_labels(dataset: Dataset, out_folder: Path, limit: int) -> list[Path]:

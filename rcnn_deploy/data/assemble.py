@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -56,7 +58,7 @@ def assemble(
     """Return the dataset and each sample's split. A `survey` notes what would stop training."""
     problems = reading.problems
     found = _find_images(entries, path, options.skip_missing or survey, problems)
-    if reading.unsettled:
+    if found and reading.unsettled:
         raise InputError(reading.unsettled)
     make_upright(found, options.label_frame, problems)
     for entry, image, size in found:
@@ -65,16 +67,21 @@ def assemble(
     if has_masks:
         found, has_masks = _settle_plain_boxes(found, options, problems, survey=survey)
     labels = [label for entry, _, _ in found for label in entry.labels]
-    if not labels:
-        causes = "".join(f" {p.text}: {listing(p.files, len(p.files), 3)}." for p in problems)
-        raise InputError(f"{path} has no usable object.{causes} Label some, and export again.")
-    if all(label.crowd for label in labels):
+    if labels and all(max(_box(label)) <= 1 for label in labels):
+        raise InputError(
+            f"Every object in {path} lies within one pixel of its image's corner, so the "
+            "coordinates seem to be fractions. This format needs pixels; export it again."
+        )
+    if labels and all(label.crowd for label in labels):
         text = "Every object is marked as a crowd or difficult; they were read as ordinary objects"
         problems.add(text, path, len(labels))
         for label in labels:
             label.crowd = False
 
     names = _class_names(reading.class_names, labels, path)
+    spellings = Counter(name.casefold() for name in names)
+    for name in (name for name in names if spellings[name.casefold()] > 1):
+        problems.add("Class names differ only in case, and were kept apart", name)
     ids = {name: index for index, name in enumerate(names)}
     samples = []
     for entry, image, (height, width) in found:
@@ -86,7 +93,26 @@ def assemble(
         )
         samples.append(Sample(image, height, width, instances))
     dataset = Dataset(tuple(samples), names, has_masks, problems)
+    if not survey:
+        require_objects(dataset, path)
     return dataset, [entry.split for entry, _, _ in found]
+
+
+def require_objects(dataset: Dataset, path: Path) -> None:
+    if dataset.has_objects:
+        return
+    causes = {problem.text: problem for problem in dataset.problems}
+    if not dataset.samples and MISSING in causes:
+        raise _all_missing(path, list(causes[MISSING].files))
+    told = "".join(f" {p.text}: {listing(p.files, len(p.files), 3)}." for p in causes.values())
+    raise InputError(f"{path} has no usable object.{told} Correct the labels, and export again.")
+
+
+def _all_missing(path: Path, names: Sequence[str]) -> InputError:
+    return InputError(
+        f"All the images labelled in {path} are missing: {listing(names, len(names), 3)}. "
+        "Put them beside the annotations, or in an images folder there."
+    )
 
 
 def _box(label: Label) -> Box:
@@ -95,7 +121,7 @@ def _box(label: Label) -> Box:
 
 
 def _labels_have_shapes(entry: Entry) -> bool:
-    return any(label.shape for label in entry.labels)
+    return any(label.shape and not label.drawn for label in entry.labels)
 
 
 def _find_images(
@@ -103,17 +129,14 @@ def _find_images(
 ) -> list[Found]:
     missing = [entry for entry in entries if entry.image is None]
     names = listing((entry.name for entry in missing), len(missing))
-    if missing and len(missing) == len(entries):
-        raise InputError(
-            f"All {len(missing):,} images labelled in {path} are missing: {names}. "
-            "Put them beside the annotations, or in an images folder there."
-        )
+    if len(missing) == len(entries) and not skip_missing:
+        raise _all_missing(path, [entry.name for entry in missing])
     if missing and not skip_missing:
         raise InputError(
             f"{len(missing):,} of the {len(entries):,} images labelled in {path} are missing: "
             f"{names}. Add them, or pass --skip-missing to go on without them."
         )
-    found, failure = [], ""
+    found = []
     for entry in entries:
         if entry.image is None:
             problems.add(MISSING, entry.title)
@@ -129,9 +152,6 @@ def _find_images(
             if not skip_missing:
                 raise InputError(f"{error} To go on without it, pass --skip-missing.") from None
             problems.add(UNREADABLE, entry.image)
-            failure = str(error)
-    if failure and not found:
-        raise InputError(f"No image labelled in {path} can be read. {failure}")
     return found
 
 
@@ -201,6 +221,8 @@ def _class_names(declared: Sequence[str], labels: Sequence[Label], path: Path) -
             f"{path} has {len(unique):,} classes, over the limit of {MAX_CLASSES:,}. Merge some."
         )
     for name in unique:
+        if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+            raise InputError(f"{path} has control codes in the class {name[:40]!r}. Rename it.")
         if len(name) > MAX_NAME_LENGTH:
             raise InputError(
                 f"{path} has a class name of over {MAX_NAME_LENGTH} characters, {name[:40]!r}... "

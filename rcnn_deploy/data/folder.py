@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import unquote
@@ -16,8 +16,9 @@ from rcnn_deploy.core.images import find_files, is_image_file
 LABEL_FOLDER = re.compile(r"(.*[ _-])?(annotations?|annots?|anns?|labels?|xmls?|jsons?)")
 MASK_FOLDER = re.compile(r"(instance|object|ped|seg|gt)?[ _-]?masks?|instances|segmentationobject")
 IMAGE_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)|photos")
+CLASS_FOLDER = re.compile(r"segmentationclass|class[ _-]?masks?")
 # Pictures of labels, which share their names with the photos.
-DERIVED_FOLDER = re.compile(r"segmentation(class|object).*|.*visuali[sz]ations?")
+DERIVED_FOLDER = re.compile(rf"{CLASS_FOLDER.pattern}|segmentation.+(npy|aug)|.*visuali[sz]ations?")
 SPLIT_WORD = re.compile(r"(train|val|test)(?:ing|id|idation)?[ _-]?\d*(?:[ _-]?(?:set|data))?")
 
 Key = tuple[str, ...]
@@ -47,9 +48,8 @@ def _without_roles(folders: Key) -> Key:
 
 
 @lru_cache(maxsize=4096)
-def _holds_photos(folder_names: Key) -> bool:
-    roles = (MASK_FOLDER, DERIVED_FOLDER)
-    return not any(role.fullmatch(name) for name in folder_names for role in roles)
+def _is_under(role: re.Pattern[str], folders: Key) -> bool:
+    return any(role.fullmatch(name) for name in folders)
 
 
 class Folder:
@@ -83,7 +83,40 @@ class Folder:
     @cached_property
     def images(self) -> list[Path]:
         """The photos under the root, without masks and visualisations."""
-        return [f for f in self.files if is_image_file(f) and _holds_photos(self.key(f)[:-1])]
+        return [
+            path
+            for path in filter(is_image_file, self.files)
+            if not self.is_mask(path) and not _is_under(DERIVED_FOLDER, self.key(path)[:-1])
+        ]
+
+    @cached_property
+    def masks(self) -> dict[Key, Path]:
+        """The pictures in mask folders, by `stem_key`."""
+        return {self.stem_key(f): f for f in self.files if is_image_file(f) and self.is_mask(f)}
+
+    def is_mask(self, path: Path) -> bool:
+        # A folder called "mask" that has label files in it holds photos of masks.
+        return (
+            _is_under(MASK_FOLDER, self.key(path)[:-1]) and path.parent not in self._label_folders
+        )
+
+    @cached_property
+    def nearby(self) -> list[Path]:
+        """Where a class list may be: under the root, and beside a root that is one split."""
+        root = self.root.absolute()
+        beside = root.parent.glob("[!.]*.*") if split_named((root.name,)) else ()
+        return [*self.files, *sorted(path for path in beside if path.is_file())]
+
+    def images_beside(self, used: Set[Path | None]) -> list[Path]:
+        """The other photos in the folders that `used` are in."""
+        paths = {Path(os.path.normpath(path)) for path in used if path}
+        parents = {path.parent for path in paths}
+        plain = ((Path(os.path.normpath(image)), image) for image in self.images)
+        return [image for path, image in plain if path not in paths and path.parent in parents]
+
+    def image_at(self, key: Key) -> Path | None:
+        """An image with exactly this `stem_key`."""
+        return self._by_stem.get(key, [None])[0]
 
     def key(self, path: Path) -> Key:
         """The folded parts of a path below the root."""
@@ -105,12 +138,22 @@ class Folder:
             return direct
         for spelling in dict.fromkeys((name, unquote(name))):
             key = tuple(fold(part) for part in path_parts(spelling))[-8:]
-            for start in range(len(key)):
-                if start and key[start - 1] in self._folder_names:
-                    break  # The folder it names is here, and the image is not in it.
-                if found := self._by_ending.get(key[start:]):
-                    return self._choose(found, source, name, by_name=True)
+            if key and (found := self._ending_in(key, source)):
+                return self._choose(found, source, name, by_name=True)
         return Path(name) if Path(name).is_absolute() and os.path.isfile(name) else None  # noqa: PTH113
+
+    def _ending_in(self, key: Key, source: Path) -> list[Path]:
+        """The images in a folder parallel to `source`, or else with the longest such ending."""
+        stem = key[-1].rpartition(".")[0]
+        parallel = (*self.stem_key(source)[:-1], *_without_roles(key[:-1]), stem)
+        if found := [p for p in self._by_stem.get(parallel, ()) if fold(p.name) == key[-1]]:
+            return found
+        for start in range(len(key)):
+            if found := self._by_ending.get(key[start:], []):
+                # If the folder it names is here, a namesake in another folder won't do.
+                named = [name for name in key[:start] if name in self._folder_names][-1:]
+                return [path for path in found if set(named) <= set(self.key(path))]
+        return []
 
     def image_for(self, source: Path, stated: str = "", stem: str | None = None) -> Path | None:
         """The image that shares its stem with `source`, beside it or in a parallel folder."""
@@ -138,7 +181,7 @@ class Folder:
             return found[0] if found else None
 
         def nearness(path: Path) -> tuple[int, bool, bool, int]:
-            shared = len(os.path.commonprefix([path.parent.parts, source.parent.parts]))
+            shared = len(set(source.parents) & set(path.parents))
             in_name = fold(path.parent.name) in fold(source.stem)
             return shared, self.split_of(path) == split, in_name, -len(path.parts)
 
@@ -174,6 +217,10 @@ class Folder:
         for key, paths in self._by_stem.items():
             index.setdefault(key[-1], []).extend(paths)
         return index
+
+    @cached_property
+    def _label_folders(self) -> set[Path]:
+        return {f.parent for f in self.files if f.suffix.lower() in (".json", ".xml")}
 
     @cached_property
     def _stem_folders(self) -> set[Key]:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image
 
+from rcnn_deploy.core import images
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.geometry import Box, Polygon, Runs, extent
 from rcnn_deploy.data.labels import Entry
@@ -100,9 +100,8 @@ def make_upright(
 
 
 def _orientation(path: Path) -> int:
-    with Image.open(path) as image:
-        value = image.getexif().get(ExifTags.Base.Orientation)
-    return value if value in TURNS else 1
+    with images._opened(path, str(path)) as image:
+        return images._orientation(image)
 
 
 def _drawn_on_stored(entry: Entry, path: Path, upright: Size) -> bool | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -56,16 +57,18 @@ class Reading:
     """Everything read in one format.
 
     class_names: those that the files declare, in their order.
+    masks: image files that were read as labels.
     unsettled: an ambiguity to stop for, once it is known that there are images at all.
     """
 
     entries: list[Entry] = field(default_factory=list)
     class_names: list[str] = field(default_factory=list)
     problems: Problems = field(default_factory=Problems)
+    masks: set[Path] = field(default_factory=set)
     unsettled: str | None = None
 
 
 @lru_cache(maxsize=8192)
 def clean_name(name: str) -> str:
-    """Drop outer spaces, and compose accents, which macOS and Windows store differently."""
-    return unicodedata.normalize("NFC", name.strip())
+    """Drop outer spaces and line breaks, and compose accents, which systems store differently."""
+    return unicodedata.normalize("NFC", re.sub(r"[\t\r\n]+", " ", name.strip()))

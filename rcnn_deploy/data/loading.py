@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.assemble import assemble, merge_repeats
@@ -34,14 +34,23 @@ def load_dataset(
     return assemble(entries, reading, path, options, survey=False)[0]
 
 
-def survey_dataset(path: Path, options: ReadOptions) -> tuple[Dataset, list[str | None]]:
+class Survey(NamedTuple):
+    """splits: "train", "val", "test" or None for each sample. files: the label files read."""
+
+    dataset: Dataset
+    splits: list[str | None]
+    files: set[Path]
+
+
+def survey_dataset(path: Path, options: ReadOptions) -> Survey:
     """Read everything, noting missing images and boxes among masks instead of stopping.
 
-    Also returns each sample's split: "train", "val", "test" or None.
+    The dataset may be empty.
     """
     reading = read_labels(path, options)
+    files = {entry.source for entry in reading.entries} | reading.masks
     entries = merge_repeats(reading.entries, reading.problems)
-    return assemble(entries, reading, path, options, survey=True)
+    return Survey(*assemble(entries, reading, path, options, survey=True), files)
 
 
 def load_splits(
@@ -55,7 +64,11 @@ def load_splits(
         train, val = _load_pair(path, val_path, options)
     else:
         reading = read_labels(path, options, ("train", "val"))
-        for_training, held_out = _own_split(merge_repeats(reading.entries, reading.problems))
+        entries = merge_repeats(reading.entries, reading.problems)
+        for_training, held_out = _own_split(entries)
+        used = {entry.split for entry in for_training + held_out}
+        for entry in (entry for entry in entries if entry.split not in used):
+            reading.problems.add(f"Images of the {entry.split} split were not used", entry.title)
         whole, splits = assemble(for_training + held_out, reading, path, options, survey=False)
         held = held_out[0].split if held_out else ""
         pairs = list(zip(whole.samples, splits, strict=True))
@@ -71,7 +84,14 @@ def load_splits(
                 f"The {name} images of {path} have no usable object. "
                 "Label more images, or give other validation images with --val."
             )
+    for class_id in sorted(_class_ids(val) - _class_ids(train)):
+        text = "Classes have validation objects but none to train on"
+        train.problems.add(text, train.class_names[class_id])
     return train, val
+
+
+def _class_ids(dataset: Dataset) -> set[int]:
+    return {i.class_id for sample in dataset.samples for i in sample.instances if not i.crowd}
 
 
 def _own_split(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import reprlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -38,12 +39,14 @@ def check(schema: type[R], value: object, file: object, *place: object) -> R:
             expected = (
                 "Input should be an object" if first["type"] == "model_type" else first["msg"]
             )
-            cause = f"is {first['input']!r:.60}. {expected}"
+            cause = f"is {reprlib.repr(first['input']):.80}. {expected}"
         raise InputError(f"{file}: {where} {cause}. Correct it, or export again.") from None
 
 
 def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
     try:
+        if not path.is_file():
+            raise InputError(f"{path} is a broken link, or not a file. Remove it.")
         if (size := path.stat().st_size) > limit:
             raise InputError(
                 f"{path} is {size:,} bytes, over the limit of {limit:,} for its kind. "
@@ -59,6 +62,23 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         return read_bytes(path, limit).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines that aren't blank, without outer spaces."""
+    return [text for line in read_text(path).splitlines() if (text := line.strip())]
+
+
+def read_start(path: Path) -> str:
+    """The first lines of a file that may be anything, to recognise it by."""
+    try:
+        if not path.is_file():
+            return ""
+        with path.open("rb") as file:
+            # Without the zero bytes UTF-16 is recognised too, and then refused by name.
+            return file.read(1024).replace(b"\0", b"").decode("ascii", "ignore")
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from None
 
 
 def read_json(path: Path, hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:

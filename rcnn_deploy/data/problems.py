@@ -21,16 +21,14 @@ class Problem:
 
 
 class Problems:
-    def __init__(self, *others: Problems) -> None:
+    def __init__(self) -> None:
         self._files: dict[str, Counter[str]] = {}
-        for other in others:
-            for problem in other:
-                self._files.setdefault(problem.text, Counter()).update(problem.files)
 
     def add(self, text: str, file: object, count: int = 1) -> None:
         if text not in self._files:
             self._files[text] = Counter()
-        self._files[text][str(file)] += count
+        # A file's name need not be valid text, and reports must be.
+        self._files[text][str(file).encode(errors="backslashreplace").decode()] += count
 
     def __iter__(self) -> Iterator[Problem]:
         return (Problem(text, files) for text, files in self._files.items())

@@ -18,10 +18,11 @@ PERCENTILES = {"min": 0, "p5": 5, "median": 50, "p95": 95, "max": 100}
 def summarise(dataset: Dataset, splits: Sequence[str | None]) -> dict[str, Any]:
     """A JSON-ready report. `instances` includes crowds; an object's side is √(box area)."""
     objects = [instance for sample in dataset.samples for instance in sample.instances]
-    boxes = np.array([instance.box for instance in objects])
+    boxes = np.array([instance.box for instance in objects]).reshape(-1, 4)
     sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
     by_size = np.zeros((len(dataset.class_names), 3), int)
-    np.add.at(by_size, ([i.class_id for i in objects], np.digitize(sides, SIZE_BOUNDS)), 1)
+    class_ids = np.array([instance.class_id for instance in objects], int)
+    np.add.at(by_size, (class_ids, np.digitize(sides, SIZE_BOUNDS)), 1)
     images = Counter(c for s in dataset.samples for c in {i.class_id for i in s.instances})
     sizes = {
         "object_side": sides,
@@ -46,7 +47,7 @@ def summarise(dataset: Dataset, splits: Sequence[str | None]) -> dict[str, Any]:
                 zip(dataset.class_names, by_size.tolist(), strict=True)
             )
         },
-        "sizes": {name: _spread(values) for name, values in sizes.items()},
+        "sizes": {name: _spread(values) for name, values in sizes.items() if len(values)},
         "problems": [
             {"problem": problem.text, "count": problem.count, "files": dict(problem.files)}
             for problem in dataset.problems

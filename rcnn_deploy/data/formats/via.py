@@ -1,0 +1,228 @@
+"""VGG Image Annotator 1 and 2: JSON exports, project files and CSV exports."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from rcnn_deploy.core.errors import InputError, close_match_hint
+from rcnn_deploy.data import embedded
+from rcnn_deploy.data.folder import Folder
+from rcnn_deploy.data.geometry import ellipse, polygon
+from rcnn_deploy.data.labels import DEFAULT_CLASS, NO_AREA_SHAPES, Entry, Label, Reading
+from rcnn_deploy.data.limits import MAX_JSON_BYTES
+from rcnn_deploy.data.parsing import Coordinate, Record, check, parse_json, read_start, read_text
+from rcnn_deploy.data.problems import listing
+
+CSV_HEADER = re.compile(r'^"?#?filename"?([,;\t]).*region_shape_attributes', re.MULTILINE)
+FLAG_VALUES = frozenset({"true", "false", "yes", "no"})
+
+# An object, and the values of its attributes. A checkbox may have several.
+Pending = tuple[Entry, Label, dict[str, tuple[str, ...]]]
+
+
+class Image(Record):
+    filename: str
+    regions: Any = None
+    base64_img_data: str | None = None
+
+
+class Region(Record):
+    shape_attributes: dict[str, Any]
+    region_attributes: dict[str, Any] | None = None
+
+
+class Outline(Record):
+    all_points_x: list[Coordinate]
+    all_points_y: list[Coordinate]
+
+
+class Rect(Record):
+    x: Coordinate
+    y: Coordinate
+    width: Coordinate
+    height: Coordinate
+
+
+class Circle(Record):
+    cx: Coordinate
+    cy: Coordinate
+    r: Coordinate
+
+
+class Ellipse(Record):
+    cx: Coordinate
+    cy: Coordinate
+    rx: Coordinate
+    ry: Coordinate
+    theta: Coordinate = 0  # radians
+
+
+def recognises(document: dict[str, Any]) -> bool:
+    return "_via_img_metadata" in document or any(
+        isinstance(image, dict) and "regions" in image for image in document.values()
+    )
+
+
+def recognises_csv(path: Path) -> bool:
+    return CSV_HEADER.search(read_start(path)) is not None
+
+
+def parse_csv(path: Path) -> dict[str, Any]:
+    """Rebuild the JSON export from a CSV one, which has a row for each region."""
+    text = read_text(path, MAX_JSON_BYTES)
+    header = CSV_HEADER.search(text)
+    if header is None:
+        raise InputError(f"{path} has stray characters in its header row. Export it again.")
+    csv.field_size_limit(2**31 - 1)
+    images: dict[str, Any] = {}
+    try:
+        rows = csv.DictReader(io.StringIO(text[header.start() :], ""), delimiter=header[1])
+        for row in rows:
+            place = f"{path}, row {rows.line_num},"
+            name = row.get("filename") or row.get("#filename") or ""
+            shape, attributes = (
+                parse_json(row.get(column) or "{}", place)
+                for column in ("region_shape_attributes", "region_attributes")
+            )
+            if name.strip() or shape:
+                image = images.setdefault(name, {"filename": name, "regions": []})
+                image["regions"].append(
+                    {"shape_attributes": shape, "region_attributes": attributes}
+                )
+    except csv.Error as error:
+        raise InputError(f"{path} is not valid CSV: {error}. Export it again.") from None
+    return images
+
+
+def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) -> list[Pending]:
+    """Add the file's images. Their objects wait for `name_classes`, which sees every file."""
+    images = content.get("_via_img_metadata", content)
+    if not isinstance(images, dict):
+        raise InputError(f"{path}: _via_img_metadata should be an object. Save the project again.")
+    split = folder.split_of(path, by_name=True)
+    pending: list[Pending] = []
+    for key, record in images.items():
+        image = check(Image, record, path, key)
+        found = folder.image_named(image.filename, path)
+        if found is None and image.base64_img_data:
+            found = embedded.extract(image.base64_img_data, path)
+        entry = Entry(path, image.filename, found, [], split=split)
+        reading.entries.append(entry)
+        regions = image.regions or []
+        if not isinstance(regions, dict | list):
+            raise InputError(f"{path}: {key}.regions should be a list. Export again.")
+        for index, item in regions.items() if isinstance(regions, dict) else enumerate(regions):
+            place = (path, key, "regions", index)
+            region = check(Region, item, *place) if item else None
+            if region is None or not region.shape_attributes:
+                continue
+            label = _read_shape(region.shape_attributes, place)
+            if label is None:
+                reading.problems.add(NO_AREA_SHAPES, entry.title)
+                continue
+            entry.labels.append(label)
+            attributes = (region.region_attributes or {}).items()
+            pending.append((entry, label, {k: vs for k, v in attributes if (vs := _values(v))}))
+    return pending
+
+
+def _read_shape(shape: dict[str, Any], place: tuple[Any, ...]) -> Label | None:
+    match shape.get("name"):
+        case "polygon" | "polyline" as kind:
+            outline = check(Outline, shape, *place)
+            xs, ys = outline.all_points_x, outline.all_points_y
+            if len(xs) != len(ys):
+                raise InputError(
+                    f"{place[0]}: region {place[3]} of {place[1]} has {len(xs)} x and {len(ys)} y "
+                    "coordinates. Draw it again."
+                )
+            if kind == "polyline" and len(xs) < 3:
+                return None
+            return Label(DEFAULT_CLASS, shape=(polygon(zip(xs, ys, strict=True)),))
+        case "rect":
+            rect = check(Rect, shape, *place)
+            x1, x2 = sorted((rect.x, rect.x + rect.width))
+            y1, y2 = sorted((rect.y, rect.y + rect.height))
+            return Label(DEFAULT_CLASS, (x1, y1, x2, y2), drawn=True)
+        case "circle":
+            circle = check(Circle, shape, *place)
+            return Label(DEFAULT_CLASS, shape=(ellipse(circle.cx, circle.cy, circle.r, circle.r),))
+        case "ellipse":
+            oval = check(Ellipse, shape, *place)
+            points = ellipse(oval.cx, oval.cy, oval.rx, oval.ry, oval.theta)
+            return Label(DEFAULT_CLASS, shape=(points,))
+        case "point":
+            return None
+        case other:
+            raise InputError(
+                f"{place[0]}: region {place[3]} of {place[1]} has the unknown shape {other!r:.40}. "
+                "Draw it as a polygon, rect, circle or ellipse."
+            )
+
+
+def _values(value: Any) -> tuple[str, ...]:
+    if isinstance(value, dict):
+        value = [option for option, ticked in value.items() if ticked]
+    items = value if isinstance(value, list) else [value]
+    texts = (str(item).strip() for item in items if item is not None)
+    return tuple(text for text in texts if text)
+
+
+def name_classes(pending: list[Pending], chosen: str | None, reading: Reading) -> None:
+    """Name each object from the attribute `chosen`, or else from the only one that can be meant."""
+    columns: dict[str, Counter[tuple[str, ...]]] = {}
+    for _, _, attributes in pending:
+        for key, values in attributes.items():
+            columns.setdefault(key, Counter())[values] += 1
+    if chosen == "none" or not columns:
+        return
+    chosen = chosen or _class_attribute(pending, columns)
+    if chosen not in columns:
+        choices = (
+            f"{key!r} ({listing((' + '.join(v) for v in counts), len(counts), 4)})"
+            for key, counts in columns.items()
+        )
+        cause = (
+            f"no object has the attribute {chosen!r}.{close_match_hint(chosen, columns)}"
+            if chosen
+            else "it is not clear which attribute is the class."
+        )
+        reading.unsettled = (
+            f"In {pending[0][0].source}, {cause} There are {listing(choices, len(columns), 8)}. "
+            "Pass --class-attribute NAME, or --class-attribute none for a single class."
+        )
+        return
+    for entry, label, attributes in pending:
+        values = attributes.get(chosen, ("",))
+        label.name = values[0]
+        if len(values) > 1:
+            reading.unsettled = (
+                f"{entry.title} has an object that is both {values[0]!r} and {values[1]!r}. "
+                f"Tick one value of {chosen!r}, or pass another --class-attribute."
+            )
+
+
+def _class_attribute(
+    pending: list[Pending], columns: dict[str, Counter[tuple[str, ...]]]
+) -> str | None:
+    """The attribute that most objects have, with one value each, if there is just one such."""
+    likely = [
+        key
+        for key, counts in columns.items()
+        if 2 * counts.total() > len(pending)
+        and all(len(values) == 1 for values in counts)
+        and not all(values[0].casefold() in FLAG_VALUES for values in counts)
+        and not 20 < len(counts) == counts.total()  # a serial number or a caption
+    ]
+    if not likely:
+        return None
+    for _, _, attributes in pending:
+        named_by_another = attributes and likely[0] not in attributes
+        if named_by_another or len({attributes.get(key) for key in likely}) > 1:
+            return None
+    return likely[0]

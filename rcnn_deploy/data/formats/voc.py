@@ -1,0 +1,160 @@
+"""Pascal VOC and LabelImg XML, with the instance masks in SegmentationObject where present."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.data.folder import Folder, Key, fold, path_parts
+from rcnn_deploy.data.geometry import Box, Runs, overlap, polygon
+from rcnn_deploy.data.labels import Entry, Label, Reading
+from rcnn_deploy.data.limits import MAX_OBJECTS
+from rcnn_deploy.data.mask_images import read_values, split_objects
+from rcnn_deploy.data.parsing import Coordinate, Record, check, read_bytes, read_text, stated_size
+
+# The least box IoU at which a mask is taken to be an object's.
+MIN_OVERLAP = 0.3
+
+
+class Size(Record):
+    height: Coordinate = 0
+    width: Coordinate = 0
+
+
+class Corners(Record):
+    xmin: Coordinate
+    ymin: Coordinate
+    xmax: Coordinate
+    ymax: Coordinate
+
+
+class Object(Record):
+    name: str = ""
+    difficult: str = "0"
+    bndbox: Corners
+    polygon: dict[str, Coordinate]
+
+
+def read(folder: Folder, reading: Reading, *, boxes_only: bool) -> list[Path]:
+    """Read each VOC file, and return the XML files of other kinds."""
+    others = []
+    for path in folder.given_files(".xml"):
+        root = _parse(path)
+        if root.tag == "annotation":
+            reading.entries.append(_read_entry(root, path, folder))
+        else:
+            others.append(path)
+    if not reading.entries:
+        return others
+    masks = {} if boxes_only else folder.masks
+    splits = _listed_splits(folder, ("segmentation", "main") if masks else ("main", "segmentation"))
+    for entry in reading.entries:
+        key = folder.stem_key(entry.source)
+        entry.split = splits.get(key, entry.split)
+        if key in masks:
+            _attach_masks(entry, masks[key], reading)
+    return others
+
+
+def _parse(path: Path) -> ElementTree.Element:
+    content = read_bytes(path)
+    try:
+        return ElementTree.fromstring(content.lstrip())
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(
+            f"{path} is not valid XML: {error}. Save it again, as UTF-8, or move it out of the "
+            "dataset."
+        ) from None
+
+
+def _fields(element: ElementTree.Element | None) -> dict[str, Any]:
+    """The text of the direct children, which leaves out the boxes of an object's parts."""
+    children = () if element is None else element
+    return {child.tag: text for child in children if (text := (child.text or "").strip())}
+
+
+def _read_entry(root: ElementTree.Element, path: Path, folder: Folder) -> Entry:
+    stated = _fields(root).get("filename", "")
+    image = folder.image_for(path, stated) or folder.image_named(stated, path)
+    size = check(Size, _fields(root.find("size")), path, "size")
+    labels = []
+    for index, element in enumerate(root.findall("object")):
+        nested = {tag: _fields(element.find(tag)) for tag in ("bndbox", "polygon")}
+        found = check(Object, _fields(element) | nested, path, "object", index)
+        # Coordinates count pixels from 1, and a box includes its last row and column.
+        box = (found.bndbox.xmin - 1, found.bndbox.ymin - 1, found.bndbox.xmax, found.bndbox.ymax)
+        label = Label(found.name, box, crowd=found.difficult.lower() in ("1", "true"))
+        if found.polygon:
+            numbers = range(1, (len(found.polygon) + 1) // 2 + 1)
+            try:
+                points = [(found.polygon[f"x{n}"] - 1, found.polygon[f"y{n}"] - 1) for n in numbers]
+            except KeyError as tag:
+                raise InputError(f"{path}: a polygon has no {tag}. Export again.") from None
+            label.shape = (polygon(points),)
+        labels.append(label)
+    claimed = stated_size(round(max(size.height, 0)), round(max(size.width, 0)))
+    return Entry(path, stated or path.stem, image, labels, claimed, folder.split_of(path))
+
+
+def _listed_splits(folder: Folder, tasks: tuple[str, str]) -> dict[Key, str]:
+    """Each image's split by ImageSets/TASK/*.txt, for the first of `tasks` that has lists."""
+    for task in tasks:
+        lists = [
+            path
+            for path in folder.files
+            if path.suffix.lower() == ".txt" and folder.key(path)[-3:-1] == ("imagesets", task)
+        ]
+        splits = {}
+        for name, split in (("test", "test"), ("train", "train"), ("val", "val")):
+            for path in (path for path in lists if fold(path.stem) == name):
+                base = folder.stem_key(path.parents[1])[:-1]
+                for line in read_text(path).splitlines():
+                    splits[(*base, *map(fold, path_parts(line)))] = split
+        if splits:
+            return splits
+    return {}
+
+
+def _attach_masks(entry: Entry, path: Path, reading: Reading) -> None:
+    """Value N is the Nth object's mask. Where the boxes deny that, go by their overlap."""
+    values = read_values(path, path)
+    height, width = values.shape
+    if entry.size not in (None, (height, width)):
+        raise InputError(
+            f"{path} is {width}x{height}, which is not the size stated in {entry.source}. "
+            "Export both again, or pass --boxes-only."
+        )
+    entry.size = (height, width)
+    masks = split_objects(values, path)
+    boxes = {value: runs.box() for value, runs in masks.items()}
+    pairs = [
+        (label, label.box, number)
+        for number, label in enumerate(entry.labels[:MAX_OBJECTS], start=1)
+        if label.box
+    ]
+    if all(overlap(box, boxes[n]) >= 0.5 for _, box, n in pairs if n in boxes):
+        for label, _, number in pairs:
+            label.shape = masks.pop(number, label.shape)
+    _match_by_overlap([(label, box) for label, box, _ in pairs if not label.shape], masks)
+    if masks:
+        reading.problems.add("Masks that match no object in the XML were skipped", path, len(masks))
+
+
+def _match_by_overlap(labels: list[tuple[Label, Box]], masks: dict[int, Runs]) -> None:
+    """Give labels their masks, the surest pair first, and remove those from `masks`."""
+    if not masks:
+        return
+    values = list(masks)
+    boxes = coco_mask.toBbox([runs.coco() for runs in masks.values()])
+    best = []
+    for index, (_, (x1, y1, x2, y2)) in enumerate(labels):
+        overlaps = coco_mask.iou(boxes, np.array([[x1, y1, x2 - x1, y2 - y1]]), [0])[:, 0]
+        best.append((-overlaps.max(), index, values[overlaps.argmax()]))
+    for negated, index, value in sorted(best):
+        if -negated >= MIN_OVERLAP and value in masks:
+            labels[index][0].shape = masks.pop(value)
