@@ -1,0 +1,201 @@
+"""`bench`: models, batch sizes and thread counts, timed side by side."""
+
+from __future__ import annotations
+
+import itertools
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from rcnn_deploy.benchmark.footprint import Footprint, measure_footprint
+from rcnn_deploy.benchmark.machine import Machine
+from rcnn_deploy.benchmark.peak import measure_peak
+from rcnn_deploy.benchmark.pipeline import Pass, run_pass
+from rcnn_deploy.benchmark.profile import Profile, profile_model
+from rcnn_deploy.benchmark.results import Report, Result
+from rcnn_deploy.benchmark.timing import Latency, interleave, speedup
+from rcnn_deploy.benchmark.workload import (
+    choose_images,
+    generate_images,
+    list_images,
+    resized_copies,
+)
+from rcnn_deploy.core.errors import InputError, require_extra
+from rcnn_deploy.inference.predictor import MAX_BATCH
+from rcnn_deploy.inference.session import Session
+
+MAX_ROUNDS = 100_000
+MAX_SETUPS = 64
+PROFILED_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class BenchOptions:
+    device: str = "auto"
+    batches: tuple[int, ...] = ()  # by default 1, or a fixed-shape model's own
+    threads: tuple[int, ...] = ()  # by default onnxruntime's choice
+    rounds: int = 30
+    warmup: int = 3
+    profile: bool = False
+
+    def __post_init__(self) -> None:
+        ranges = [
+            ("--rounds", self.rounds, 1, MAX_ROUNDS),
+            ("--warmup", self.warmup, 0, MAX_ROUNDS),
+        ]
+        ranges += [("--batch", batch, 1, MAX_BATCH) for batch in self.batches]
+        for option, value, least, most in ranges:
+            if not least <= value <= most:
+                raise InputError(f"{option} is from {least} to {most:,}, not {value}.")
+
+
+@dataclass
+class _Setup:
+    """One row of the report in the making."""
+
+    model: Path
+    session: Session
+    threads: int | None
+    batch: int
+    images: Sequence[Path] = ()
+    passes: list[Pass] = field(default_factory=list)
+
+
+def bench(
+    models: Sequence[Path],
+    images: Path | None = None,
+    options: BenchOptions = BenchOptions(),
+    on_progress: Callable[[int, int], object] = lambda done, total: None,
+) -> Report:
+    """Time `models` on a folder of images, or on generated ones."""
+    paths = None if images is None else list_images(images)
+    if options.profile:
+        require_extra("train", "--profile", "onnx")
+    setups = _load(models, options)
+    on_gpu = any(setup.session.on_gpu for setup in setups)
+    if options.profile and on_gpu:
+        raise InputError(
+            "--profile needs --device cpu: on a GPU, onnxruntime's profiler times the launch of "
+            "each kernel, not its work."
+        )
+    with tempfile.TemporaryDirectory(prefix="rcnn-deploy-") as temporary:
+        scratch = Path(temporary)
+        sessions = [setup.session for setup in setups]
+        workload = choose_images(paths or generate_images(scratch), options.rounds, sessions)
+        for setup in setups:
+            fixed = setup.session.fixed_shape
+            setup.images = (
+                resized_copies(workload.paths, *fixed[1:], scratch) if fixed else workload.paths
+            )
+        # A GPU plans its kernels anew for each size of image, so it must have seen them all.
+        warmup = max(options.warmup, len(workload.paths)) if on_gpu else options.warmup
+        total = len(setups) * (1 + warmup + options.rounds + options.profile)
+        steps = itertools.count(1)
+
+        def advance() -> None:
+            on_progress(next(steps), total)
+
+        footprints = []
+        for setup in setups:
+            # onnxruntime's memory pool is still growing after one run.
+            sample = [setup.images[index] for index in (0, workload.largest, -1)]
+            footprints.append(
+                measure_footprint(setup.model, options.device, setup.threads, setup.batch, sample)
+            )
+            advance()
+        _time(setups, options.rounds, warmup, advance)
+        profiles: list[Profile | None] = [None] * len(setups)
+        if options.profile:
+            peaks = {threads: measure_peak(threads) for threads in {s.threads for s in setups}}
+            for index, setup in enumerate(setups):
+                sample = list(setup.images[:PROFILED_ROUNDS])
+                peak = peaks[setup.threads]
+                profiles[index] = profile_model(
+                    setup.model, setup.threads, setup.batch, sample, peak
+                )
+                advance()
+    distinct_names = len({model.name for model in models}) == len(set(models))
+    results = [
+        _result(s.model.name if distinct_names else str(s.model), s, setups[0], footprint, profile)
+        for s, footprint, profile in zip(setups, footprints, profiles, strict=True)
+    ]
+    return Report(
+        machine=Machine.describe(),
+        images=len(workload.paths),
+        generated_images=images is None,
+        skipped_images=workload.skipped,
+        rounds=options.rounds,
+        warmup=warmup,
+        results=tuple(results),
+    )
+
+
+def _load(models: Sequence[Path], options: BenchOptions) -> list[_Setup]:
+    count = len(models) * (len(options.threads) or 1) * (len(options.batches) or 1)
+    if not 1 <= count <= MAX_SETUPS:
+        raise InputError(
+            f"These models, batch sizes and thread counts make {count} combinations; one run "
+            f"takes 1 to {MAX_SETUPS}."
+        )
+    setups = []
+    for model, threads in itertools.product(models, options.threads or (None,)):
+        session = Session(model, options.device, threads)
+        own = session.fixed_shape[0] if session.fixed_shape else 1
+        for batch in options.batches or (own,):
+            if session.fixed_shape and batch != own:
+                raise InputError(
+                    f"{model} was exported with --fixed-shape for batches of {own}, not {batch}. "
+                    "Leave out --batch, or export without --fixed-shape."
+                )
+            setups.append(_Setup(model, session, threads, batch))
+    return setups
+
+
+def _time(setups: Sequence[_Setup], rounds: int, warmup: int, advance: Callable[[], None]) -> None:
+    def job(setup: _Setup) -> Callable[[int], None]:
+        def run(index: int) -> None:
+            image = setup.images[index % len(setup.images)]
+            setup.passes.append(run_pass(setup.session, image, setup.batch))
+            advance()
+
+        return run
+
+    # Each pass times its own phases, which leaves the progress bar out.
+    interleave({str(index): job(setup) for index, setup in enumerate(setups)}, rounds, warmup)
+    for setup in setups:
+        del setup.passes[:warmup]
+
+
+def _result(
+    name: str, setup: _Setup, baseline: _Setup, footprint: Footprint, profile: Profile | None
+) -> Result:
+    def per_image(of: _Setup) -> list[float]:
+        return [each.total / of.batch for each in of.passes]
+
+    decode, graph, paste, detections = zip(*setup.passes, strict=True)
+    session = setup.session
+    return Result(
+        model=name,
+        precision=session.info.precision,
+        target=session.info.target,
+        fixed_shape=session.fixed_shape,
+        provider=session.provider,
+        cpu_nodes=tuple(str(node) for node in session.cpu_nodes()),
+        batch=setup.batch,
+        threads=setup.threads,
+        batch_ms=Latency.of([each.total for each in setup.passes]),
+        image_ms=Latency.of(per_image(setup)),
+        decode_ms=Latency.of(decode).median / setup.batch,
+        graph_ms=Latency.of(graph).median / setup.batch,
+        paste_ms=Latency.of(paste).median / setup.batch,
+        images_per_second=1 / float(np.mean(per_image(setup))),
+        speedup=speedup(per_image(baseline), per_image(setup)),
+        detections_per_image=float(np.mean(detections)),
+        load_ms=footprint.load_ms,
+        first_run_ms=footprint.first_run_ms,
+        peak_memory_mb=footprint.peak_memory_mb,
+        profile=profile,
+    )
