@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from rcnn_deploy.checkpoints.accounting import some_of
-from rcnn_deploy.checkpoints.matterport.source import SYNTAX_ERRORS, parse_quietly, read_text
+from rcnn_deploy.checkpoints.source import SYNTAX_ERRORS, parse_quietly, read_text
 from rcnn_deploy.core.errors import InputError
 
 # COCO's categories in the order of their ids, which is the order of mask_rcnn_coco.h5.

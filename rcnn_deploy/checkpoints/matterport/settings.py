@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import ValidationError
 
 from rcnn_deploy.checkpoints.matterport.anchors import TrainingAnchors
@@ -48,7 +49,6 @@ _BEHAVIOUR = {
     "pool_padding": "end",
     "backbone_bias": True,
     "norm_epsilon": 1e-3,
-    "rpn_levels": (2, 3, 4, 5, 6),
     "anchor_position": "corner",
     "corner_offset": 1,
     "max_size_delta": 20,
@@ -77,6 +77,7 @@ _KEY_OF_FIELD = {
     "max_detections": "DETECTION_MAX_INSTANCES",
     "mask_pool": "MASK_POOL_SIZE",
 }
+_LONGEST = {"RPN_ANCHOR_SCALES": 5, "BACKBONE_STRIDES": 5, "RPN_ANCHOR_RATIOS": 16}
 _MODES = ("square", "pad64", "none")
 
 
@@ -144,8 +145,12 @@ def build_spec(
     for name in ("rpn_delta_scale", "box_delta_scale"):
         dy, dx, dh, dw = fields[name]
         fields[name] = (dx, dy, dw, dh)
+    # Matterport gives the levels past its last scale no anchors; their sizes here go unused.
+    levels = len(fields["anchor_sizes"])
+    fields["anchor_sizes"] += fields["anchor_sizes"][-1:] * (5 - levels)
     mode = values["IMAGE_RESIZE_MODE"]
     fields |= _BEHAVIOUR | {
+        "rpn_levels": tuple(range(2, 2 + levels)),
         "class_names": class_names,
         "canvas": "square" if mode == "square" else "fit",
         "canvas_multiple": 32 if mode == "none" else 64,
@@ -172,6 +177,11 @@ def build_spec(
 
 def normalise(key: str, value: Any) -> Any:
     """One spelling for the values that Matterport's code treats alike."""
+    if isinstance(value, np.ndarray | list | tuple):
+        items = value.tolist() if isinstance(value, np.ndarray) else value
+        value = tuple(normalise("", item) for item in items)
+    elif isinstance(value, dict):
+        value = {name: normalise("", item) for name, item in value.items()}
     if key in ("IMAGE_MIN_DIM", "IMAGE_MIN_SCALE", "DETECTION_MIN_CONFIDENCE"):
         value = 0 if value is None or value is False else value
     if key == "TRAIN_BN" and value in (None, 0, 1):
@@ -197,9 +207,10 @@ def _is_close(stated: Any, trained: Any) -> bool:
 def _check_type(key: str, value: Any, source: str) -> None:
     default = DEFAULTS[key]
     if isinstance(default, tuple):
-        fits = isinstance(value, tuple) and all(map(_is_number, value))
-        fits = fits and (len(value) == len(default) or key == "RPN_ANCHOR_RATIOS")
-        wanted = "a list of numbers" if key == "RPN_ANCHOR_RATIOS" else f"{len(default)} numbers"
+        least, most = (1, _LONGEST[key]) if key in _LONGEST else (len(default), len(default))
+        fits = isinstance(value, tuple) and least <= len(value) <= most
+        fits = fits and all(map(_is_number, value))
+        wanted = f"a list of {'1 to ' * (least < most)}{most} numbers"
     elif isinstance(default, str | bool):
         fits, wanted = type(value) is type(default), f"a {type(default).__name__}"
     else:
@@ -233,7 +244,8 @@ def _refuse_unsupported(values: dict[str, Any], config: UserConfig, net: Archite
     if not values.get("IMAGE_PADDING", True):
         raise refuse("IMAGE_PADDING", 'Remove it, and set IMAGE_RESIZE_MODE, such as "pad64".')
     only_resnets = "Only Matterport's own ResNet backbones can be imported."
-    if values["BACKBONE_STRIDES"] != DEFAULTS["BACKBONE_STRIDES"]:
+    levels = len(values["RPN_ANCHOR_SCALES"])
+    if values["BACKBONE_STRIDES"][:levels] != DEFAULTS["BACKBONE_STRIDES"][:levels]:
         raise refuse("BACKBONE_STRIDES", f"{only_resnets} Theirs are 4, 8, 16, 32 and 64.")
     if values.get("COMPUTE_BACKBONE_SHAPE") is not None:
         raise refuse("COMPUTE_BACKBONE_SHAPE", only_resnets)

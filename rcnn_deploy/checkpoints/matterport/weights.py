@@ -22,7 +22,7 @@ _LAYER = re.compile(
 _PART = re.compile(r"(kernel|bias|gamma|beta|moving_mean|moving_variance)(?:_\d+)?(?::0)?")
 _ANCHORS = re.compile(r"(.*/)?(anchors(_\d+)?/.*|(anchors|Variable)(_\d+)?(:0)?)")
 _NORM = {"gamma": "gamma", "beta": "beta", "moving_mean": "mean", "moving_variance": "variance"}
-_BACKBONES = {(3, 4, 6, 3): "resnet50", (3, 4, 23, 3): "resnet101"}
+_BACKBONES: dict[Shape, str] = {(3, 4, 6, 3): "resnet50", (3, 4, 23, 3): "resnet101"}
 
 Convert = Callable[[np.ndarray], np.ndarray]
 

@@ -1,0 +1,235 @@
+"""Which class in a user's Python file is the config, and what it sets."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rcnn_deploy.checkpoints.accounting import some_of
+from rcnn_deploy.checkpoints.matterport import keys
+from rcnn_deploy.checkpoints.matterport.settings import UserConfig, normalise
+from rcnn_deploy.checkpoints.script.reader import Script
+from rcnn_deploy.checkpoints.script.values import (
+    MAX_STEPS,
+    UNKNOWN,
+    Class,
+    Doubt,
+    Function,
+    Instance,
+    TooComplexError,
+    is_plain,
+)
+from rcnn_deploy.core.errors import InputError, close_match_hint
+
+_ARRAYS = ("MEAN_PIXEL", "RPN_BBOX_STD_DEV", "BBOX_STD_DEV")
+_UNSET = keys.DEFAULTS | keys.GUARDS
+_BASE = _UNSET | {key: np.array(keys.DEFAULTS[key]) for key in _ARRAYS}
+_PRESUMED = {"Config": _BASE, "CocoConfig": _BASE | {"NUM_CLASSES": 81}}
+
+
+@dataclass(eq=False)
+class _Reading:
+    """One class's inference settings. A value may be `UNKNOWN`."""
+
+    kind: Class
+    instances: list[Instance]
+    values: dict[str, Any] = field(default_factory=dict)
+    places: dict[str, str] = field(default_factory=dict)
+
+    def get(self, key: str) -> Any:
+        return self.values.get(key, _UNSET[key])
+
+    @property
+    def keys_that_matter(self) -> list[str]:
+        return [*keys.keys_in_use(self.get("IMAGE_RESIZE_MODE")), *keys.GUARDS]
+
+    @property
+    def is_for_training(self) -> bool:
+        return bool(self.get("IMAGE_RESIZE_MODE") == "crop" or self.get("TRAIN_BN") is True)
+
+
+def read_python_config(path: Path, class_name: str | None) -> UserConfig:
+    try:
+        return _Chooser(Script(path, _PRESUMED), class_name).choose()
+    except (TooComplexError, RecursionError):
+        raise InputError(
+            f"{path} is too intricate to read without running it (the limit is {MAX_STEPS:,} "
+            "steps). Copy the Config class into a file of its own."
+        ) from None
+
+
+class _Chooser:
+    def __init__(self, script: Script, class_name: str | None) -> None:
+        self._script, self._path, self._class_name = script, script.path, class_name
+        classes = list(dict.fromkeys(script.classes))
+        configs = [kind for kind in classes if _is_config(kind)]
+        # A pasted copy of Matterport's own Config is only the base of the user's.
+        bases = {base for kind in configs for base in kind.ancestors if not base.ancestors}
+        self._configs = [kind for kind in configs if kind not in bases]
+        self._wanted = [k for k in classes if k.name == class_name] if class_name else self._configs
+        self._notes: list[str] = []
+
+    def choose(self) -> UserConfig:
+        if not self._wanted:
+            raise self._no_class()
+        readings = [self._read(kind) for kind in self._wanted]
+        usable = [reading for reading in readings if not reading.is_for_training] or readings
+        for reading in usable:
+            self._check_bases(reading.kind)
+            self._check_spelling(reading)
+            self._check_readable(reading)
+        self._check_agreement(usable)
+        for reading in usable:
+            self._check_doubts(reading)
+        chosen = usable[-1]
+        if skipped := [reading.kind.name for reading in readings if reading not in usable]:
+            self._notes.append(
+                f"Read {chosen.kind.name}, as the settings of {some_of(skipped)} are for training."
+            )
+        others = (kind.path for kind in chosen.kind.layers() if kind.path not in (None, self._path))
+        self._notes += [f"Inherited settings were read from {p}." for p in dict.fromkeys(others)]
+        # Whatever is still unknown doesn't matter, or the checkpoint gives it.
+        values = {key: value for key, value in chosen.values.items() if value is not UNKNOWN}
+        is_coco = any(kind.name == "CocoConfig" for kind in chosen.kind.layers())
+        source = f"{self._path}:{chosen.kind.name}"
+        return UserConfig(source, values, is_coco, list(dict.fromkeys(self._notes)))
+
+    def _read(self, kind: Class) -> _Reading:
+        reading = _Reading(kind, kind.instances or [self._script.instantiate(kind, (), {})])
+        for key in keys.INFERENCE_KEYS:
+            self._script.budget.spend(len(reading.instances) * (1 + len(kind.ancestors)))
+            holders = [instance.holder(key) for instance in reading.instances]
+            found = [self._plain(key, each.attributes[key]) for each in holders if each]
+            if not found:
+                continue
+            found += [_UNSET.get(key)] * (None in holders)
+            agree = all(value == found[0] for value in found)
+            reading.values[key] = found[0] if agree else UNKNOWN
+            places = (each.places[key] for each in holders if each and key in each.places)
+            reading.places[key] = some_of(dict.fromkeys(places), 3) or self._path.name
+        return reading
+
+    def _plain(self, key: str, value: Any) -> Any:
+        if isinstance(value, Function) and key in ("BACKBONE", "COMPUTE_BACKBONE_SHAPE"):
+            return f"the function {value.node.name}"
+        value = self._script.resolve(value)
+        is_usable = self._script.budget.admit(value) and is_plain(value)
+        return normalise(key, value) if is_usable else UNKNOWN
+
+    def _option(self, kind: Class) -> str:
+        return "--config " + shlex.quote(f"{self._path}:{kind.name}")
+
+    def _no_class(self) -> InputError:
+        names = list(dict.fromkeys(kind.name for kind in self._configs))
+        if self._class_name:
+            hint = close_match_hint(self._class_name[:60], names)
+            return InputError(
+                f"{self._path} has no class {self._class_name}.{hint} "
+                f"Its configs: {some_of(names) or 'none'}."
+            )
+        return InputError(
+            f"{self._path} has no subclass of Matterport's Config. Give the file that defines "
+            "yours, name it with --config FILE:CLASS, or put KEY = value lines in a .toml file."
+        )
+
+    def _check_bases(self, kind: Class) -> None:
+        for base in kind.ancestors:
+            if base.path is None and base.presumed is None:
+                raise InputError(
+                    f"{self._path}: {kind.name} inherits from {base.name}, whose settings can't "
+                    "be found. Put that class's file beside this one, or give that file instead, "
+                    "as --config FILE:CLASS."
+                )
+
+    def _check_spelling(self, reading: _Reading) -> None:
+        layers = [*reading.instances, *reading.kind.layers()]
+        # A fork's own Config declares the keys that the fork has added.
+        forks = [k for k in reading.kind.ancestors if k.name == "Config" and not k.ancestors]
+        declared = {name for fork in forks for name in fork.attributes}
+        ignored: dict[str, None] = {}
+        for layer in layers:
+            for name, value in layer.attributes.items():
+                self._script.budget.spend(100)
+                if name in keys.ALL_KEYS or isinstance(value, Function | Class):
+                    continue
+                key = keys.mistyped_key(name)
+                is_own = name in declared or name in self._script.names_read
+                is_own = is_own or (key in keys.FROM_CHECKPOINT and name.islower())
+                if key in keys.INFERENCE_KEYS and not is_own and key not in layer.attributes:
+                    raise InputError(
+                        f"{layer.places.get(name, self._path)}: Matterport's Config has no setting "
+                        f"called {name}. Did you mean {key}? Correct it to apply it, or delete it "
+                        "to keep what Matterport's code did, which was to ignore it."
+                    )
+                if name.isupper():
+                    ignored[f"{name} (did you mean {key}?)" if key and not is_own else name] = None
+        if ignored:
+            self._notes.append(f"Not Matterport's settings, so not used: {some_of(ignored, 12)}.")
+
+    def _check_readable(self, reading: _Reading) -> None:
+        for key in reading.keys_that_matter:
+            if reading.get(key) is not UNKNOWN:
+                continue
+            others = [self._option(kind) for kind in self._configs if kind is not reading.kind]
+            raise InputError(
+                f"{reading.kind.name}.{key} ({reading.places[key]}) can't be read without running "
+                "the file, which is never done. Write its value there, give a TOML file with the "
+                "same keys, or choose another class with --config FILE:CLASS"
+                + (f", such as {others[-1]}" if others else ".")
+            )
+
+    def _check_agreement(self, readings: list[_Reading]) -> None:
+        matter = dict.fromkeys(key for reading in readings for key in reading.keys_that_matter)
+        disputed = [
+            key
+            for key in matter
+            if key != "MASK_SHAPE" and any(r.get(key) != readings[0].get(key) for r in readings)
+        ]
+        if not disputed:
+            return
+        lines = [f"The classes in {self._path} disagree on {some_of(disputed)}."]
+        if len({reading.kind.name for reading in readings}) == 1:
+            lines[0] += f" All are called {readings[0].kind.name}, so rename the one to use."
+        lines[0] += " Choose one with --config FILE:CLASS:"
+        for reading in readings[:8]:
+            values = some_of(f"{key} = {reading.get(key)!r}" for key in disputed)
+            lines.append(f"  {self._option(reading.kind)}    ({values})")
+        raise InputError("\n".join(lines))
+
+    def _check_doubts(self, reading: _Reading) -> None:
+        self._script.budget.spend(len(self._script.doubts))
+        for doubt in list(self._script.doubts):
+            if not self._bears_on(doubt, reading):
+                continue
+            change = f"{doubt.place} may change {doubt.name or 'any setting'} when the script runs"
+            if not self._class_name:
+                raise InputError(
+                    f"{change}. Write the value in the class, or take the class as it is written "
+                    f"with --config FILE:CLASS: {self._option(reading.kind)}"
+                )
+            self._notes.append(f"{change}; {reading.kind.name} is taken as it is written.")
+
+    def _bears_on(self, doubt: Doubt, reading: _Reading) -> bool:
+        if doubt.target is not None and doubt.target not in reading.kind.layers():
+            return False
+        if doubt.name is None:
+            return True
+        if doubt.name not in reading.keys_that_matter:
+            return False
+        return bool(self._plain(doubt.name, doubt.value) != reading.get(doubt.name))
+
+
+def _is_config(kind: Class) -> bool:
+    layers = list(kind.layers())
+    if any(layer.presumed is not None for layer in layers):
+        return True
+    if not any("config" in layer.name.lower() for layer in layers):
+        return False
+    # A helper class of the user's may well have a NUM_CLASSES too.
+    known = {name for layer in layers for name in keys.ALL_KEYS if name in layer.attributes}
+    has_unseen_base = any(layer.path is None for layer in layers)
+    return bool(known) if has_unseen_base else not known.isdisjoint(keys.DEFAULTS)
