@@ -116,7 +116,9 @@ def outline(patch: Patch) -> list[NDArray[np.int32]]:
 class PredictedMask:
     """The network's probabilities, pasted on first use and then kept at one bit a pixel."""
 
-    def __init__(self, probabilities: np.ndarray, box: np.ndarray, image_size: tuple[int, int]):
+    def __init__(
+        self, probabilities: np.ndarray, box: np.ndarray, image_size: tuple[int, int]
+    ) -> None:
         self._probabilities, self._box, self._image_size = probabilities, box, image_size
         self._pasted: tuple[int, int, tuple[int, ...], np.ndarray] | None = None
 
@@ -136,7 +138,7 @@ class PredictedMask:
 class EncodedMask:
     """A mask given as COCO RLE, whose counts may be text, bytes or a list."""
 
-    def __init__(self, rle: Mapping[str, Any]):
+    def __init__(self, rle: Mapping[str, Any]) -> None:
         self._rle = _as_text(rle)
 
     def patch(self) -> Patch:

@@ -33,25 +33,28 @@ class Device:
     index: int = 0
 
 
-def choose_device(name: str) -> Device:
-    """Resolve `auto`, `cpu`, `cuda[:N]` or `tensorrt[:N]`. Only `auto` settles for the CPU."""
+def parse_device(name: str) -> Device | None:
+    """Read `cpu`, `cuda[:N]` or `tensorrt[:N]`; `None` for `auto`."""
     text = str(name).strip().lower()
-    if text == "cpu":
-        return Device(CPU)
-    if text == "auto":
-        fault = cuda.cuda_fault(0)
-        if fault is None:
-            return Device(CUDA)
-        if CUDA in load_runtime().get_available_providers() or cuda.runtime_clash():
-            _say_once(f"Running on the CPU. {fault}")
-        return Device(CPU)
+    if text in ("auto", "cpu"):
+        return Device(CPU) if text == "cpu" else None
     match = re.fullmatch(r"(cuda|tensorrt)(?::([0-9]{1,4}))?", text)
     if match is None:
         hint = close_match_hint(text, ("auto", "cpu", "cuda", "tensorrt"))
         raise InputError(f"The device is auto, cpu, cuda, cuda:N or tensorrt, not {name!r}.{hint}")
-    device = Device(CUDA if match[1] == "cuda" else TENSORRT, int(match[2] or 0))
-    if fault := cuda.cuda_fault(device.index):
-        raise SetupError(f"{text} can't be used. {fault}")
+    return Device(CUDA if match[1] == "cuda" else TENSORRT, int(match[2] or 0))
+
+
+def choose_device(name: str) -> Device:
+    """The device called `name`, if it works here. Only `auto` settles for the CPU."""
+    device = parse_device(name)
+    if device is None:
+        fault = cuda.cuda_fault(0)
+        if fault and (CUDA in load_runtime().get_available_providers() or cuda.runtime_clash()):
+            _say_once(f"Running on the CPU. {fault}")
+        return Device(CPU if fault else CUDA)
+    if device.provider != CPU and (fault := cuda.cuda_fault(device.index)):
+        raise SetupError(f"The device {name} can't be used. {fault}")
     if device.provider == TENSORRT and TENSORRT not in load_runtime().get_available_providers():
         raise provider_error(device)
     return device

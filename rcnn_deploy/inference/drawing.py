@@ -110,4 +110,4 @@ def _stamp(picture: Pixels, text: np.ndarray, spot: np.ndarray, colour: Colour) 
     left, top, right, bottom = spot
     ink = 0 if np.dot(colour, (0.299, 0.587, 0.114)) > 130 else 255
     cover = text[: bottom - top, : right - left, None] / np.float32(255)
-    picture[top:bottom, left:right] = np.rint(np.float32(colour) * (1 - cover) + ink * cover)
+    picture[top:bottom, left:right] = np.rint(np.multiply(colour, 1 - cover) + ink * cover)

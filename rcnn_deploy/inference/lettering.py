@@ -66,6 +66,8 @@ def split_by_font(text: str) -> tuple[tuple[str, str], ...]:
             letters.append((font, letter))
         else:
             letters.append((_MAIN_FONT, f"[U+{ord(letter):04X}]"))
+    if any(len(part) > 1 for _, part in letters):
+        _log.warning("No font has every letter of %r. Install its script's Noto font.", text)
     runs = [
         (font, "".join(letter for _, letter in run))
         for font, run in groupby(letters, key=lambda pair: pair[0])
@@ -76,10 +78,7 @@ def split_by_font(text: str) -> tuple[tuple[str, str], ...]:
 
 @functools.cache
 def _font_for(letter: str) -> str | None:
-    font = next((name for name in _candidates() if _has(name, letter)), None)
-    if font is None:
-        _log.warning("No font has %r, so it is drawn as its code. Install a Noto font.", letter)
-    return font
+    return next((name for name in _candidates() if _has(name, letter)), None)
 
 
 def _candidates() -> Iterator[str]:

@@ -42,7 +42,7 @@ class Predictor:
         device: str = "auto",
         threads: int | None = None,
         score_threshold: float | None = None,
-    ):
+    ) -> None:
         if score_threshold is not None:
             check_threshold(score_threshold)
         self.score_threshold = score_threshold

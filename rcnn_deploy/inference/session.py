@@ -50,15 +50,16 @@ class Session:
         *,
         exact: bool = False,
         profile_prefix: str | None = None,
-    ):
+    ) -> None:
         source = model if isinstance(model, bytes) else Path(model)
         self.name = "The model" if isinstance(source, bytes) else str(source)
         _check_file(source, self.name)
         self._device = choose_device(device)
         options = _options(self._device, threads, profile_prefix)
         providers = prepare_providers(self._device, source, exact)
+        runtime = load_runtime()
         try:
-            self._session = load_runtime().InferenceSession(
+            self._session = runtime.InferenceSession(
                 source, options, providers=providers, enable_fallback=0
             )
         except Exception as error:  # onnxruntime's errors share no narrower base.
@@ -148,7 +149,8 @@ class Session:
         """One copy to the GPU and one back. A binding for each call keeps threads apart."""
         binding = self._session.io_binding()
         for name, value in feeds.items():
-            binding.bind_cpu_input(name, value)
+            # Not bind_cpu_input, which doesn't know an input that has a default.
+            binding.bind_ortvalue_input(name, load_runtime().OrtValue.ortvalue_from_numpy(value))
         for name in self._outputs:
             binding.bind_output(name, "cuda", self._device.index)
         binding.synchronize_inputs()

@@ -99,7 +99,7 @@ def read_frames(
     for source in _each(sources):
         try:
             named = isinstance(source, str | os.PathLike | int)
-            items = expand(source) if named else [source]  # type: ignore[arg-type, list-item]
+            items = expand(source) if named else [source]  # type: ignore[arg-type]
         except InputError as error:
             report(error)
             continue

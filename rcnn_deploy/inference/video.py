@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import cv2
 
@@ -36,10 +37,10 @@ def read_video(source: Path | int) -> Generator[tuple[Pixels, float], None, None
         promised = int(capture.get(cv2.CAP_PROP_FRAME_COUNT))
         count, reached = 0, 0.0
         while (read := capture.read())[0]:
-            check_image_size(*read[1].shape[:2], name)
+            check_image_size(read[1].shape[0], read[1].shape[1], name)
             count += 1
             reached = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 * fps + 1
-            yield cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB), fps
+            yield cast(Pixels, cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB)), fps
         if count == 0:
             raise InputError(f"{name} gave no frames. {fix}")
         if isinstance(source, int):
@@ -65,7 +66,7 @@ def count_frames(path: Path) -> int:
 def write_video(
     path: Path, size: tuple[int, int], fps: float
 ) -> Iterator[Callable[[Pixels], None]]:
-    """Yield a function that appends an RGB frame of `size` to an MPEG-4 file, written atomically."""
+    """Yield a function that appends an RGB frame of `size` to an atomically written MP4."""
     # The codec needs even sides, and OpenCV would cut a row off to get them.
     height, width = (side + side % 2 for side in size)
     written = 0

@@ -1,0 +1,63 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from pycocotools import mask as coco_mask
+
+from rcnn_deploy.core.masks import EncodedMask, Patch, encode, outline, paste
+
+
+def whole(patch, size):
+    plane = np.zeros(size, bool)
+    plane[patch.window] = patch.pixels
+    return plane
+
+
+def tent_weights(low, high, cells, pixels):
+    centres = np.arange(pixels) + 0.5
+    position = (centres - low) / (high - low) * cells - 0.5
+    weights = np.maximum(1 - abs(position[:, None] - np.arange(cells)), 0)
+    return weights * ((centres >= low) & (centres < high))[:, None]
+
+
+def test_a_paste_worked_by_hand():
+    # The lit cell's weight is 0.75, 0.75, 0.25, 0 along each axis, and only 0.75² passes 0.5.
+    patch = paste(np.float32([[1, 0], [0, 0]]), np.float32([10, 20, 14, 24]), (30, 30))
+    assert np.argwhere(whole(patch, (30, 30))).tolist() == [[20, 10], [20, 11], [21, 10], [21, 11]]
+
+
+@given(st.integers(0, 99), *[st.floats(-40, 400, width=32)] * 2, *[st.floats(0.25, 500)] * 2)
+def test_paste_equals_a_dense_bilinear_reference(seed, x, y, width, height):
+    grid = np.random.default_rng(seed).random((28, 28), np.float32)
+    box = np.array([x, y, x + width, y + height])
+    values = tent_weights(*box[1::2], 28, 390) @ grid @ tent_weights(*box[::2], 28, 420).T
+    decided = abs(values - 0.5) > 1e-6
+    pasted = whole(paste(grid, box, (390, 420)), (390, 420))
+    np.testing.assert_array_equal(pasted[decided], values[decided] >= 0.5)
+
+
+def test_a_solid_mask_fills_its_box_and_an_empty_box_holds_nothing():
+    solid = np.full((28, 28), 0.6, np.float32)
+    assert paste(solid, np.float32([5, 5, 305, 205]), (400, 400)).pixels.sum() == 300 * 200
+    empty = paste(solid, np.float32([5, 5, 5, 9]), (10, 10))
+    assert coco_mask.area(encode(empty, (10, 10))) == 0
+    assert outline(empty) == []
+
+
+@given(arrays(bool, st.tuples(*[st.integers(1, 5)] * 2)), st.tuples(*[st.integers(0, 1)] * 4))
+def test_rle_from_a_patch_equals_pycocotools_on_the_whole_image(pixels, margins):
+    top, left, bottom, right = margins
+    plane = np.pad(pixels, ((top, bottom), (left, right)))
+    rle = encode(Patch(top, left, pixels), plane.shape)
+    assert rle["counts"] == coco_mask.encode(np.asfortranarray(plane))["counts"].decode()
+    np.testing.assert_array_equal(whole(EncodedMask(rle).patch(), plane.shape), plane)
+
+
+def test_outline_gives_each_part_in_image_pixels():
+    pixels = np.zeros((3, 7), bool)
+    pixels[:, :2] = pixels[:2, 4:] = True
+    parts = sorted(sorted(part.tolist()) for part in outline(Patch(10, 20, pixels)))
+    assert parts == [
+        [[20, 10], [20, 12], [21, 10], [21, 12]],
+        [[24, 10], [24, 11], [26, 10], [26, 11]],
+    ]

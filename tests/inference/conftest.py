@@ -1,0 +1,31 @@
+import pytest
+
+from rcnn_deploy import Predictor
+from tests.inference import toy_model
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    return toy_model.write(tmp_path_factory.mktemp("toy") / "toy.onnx")
+
+
+@pytest.fixture
+def predictor(toy):
+    return Predictor(toy, device="cpu")
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """Call it on a predictor to get a list that grows by the size of each batch it runs."""
+
+    def watch(predictor):
+        sizes, run = [], predictor.session.run
+
+        def counted(images, threshold):
+            sizes.append(len(images))
+            return run(images, threshold)
+
+        monkeypatch.setattr(predictor.session, "run", counted)
+        return sizes
+
+    return watch

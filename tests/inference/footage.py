@@ -1,0 +1,46 @@
+"""A video, and a stand-in for a camera, in which a red square moves right 2 pixels a frame."""
+
+import cv2
+
+from rcnn_deploy.inference.video import write_video
+from tests.inference.toy_model import scene
+
+
+def moving_square(index, size=(48, 64)):
+    left = 2 * (index % 20)
+    return scene(*size, red=(left, 8, left + 16, 32))
+
+
+def write_clip(path, frames, size=(48, 64)):
+    with write_video(path, size, 12.5) as append:
+        for index in range(frames):
+            append(moving_square(index, size))
+    return path
+
+
+class Camera:
+    def __init__(self, monkeypatch, on_read=lambda count: None):
+        self.reads, self.released, self._on_read = 0, False, on_read
+        real = cv2.VideoCapture
+        monkeypatch.setattr(
+            cv2,
+            "VideoCapture",
+            lambda name, *api: self if isinstance(name, int) else real(name, *api),
+        )
+
+    def isOpened(self):
+        return True
+
+    def set(self, *_):
+        return True
+
+    def get(self, _):
+        return 0
+
+    def read(self):
+        self.reads += 1
+        self._on_read(self.reads)
+        return True, moving_square(self.reads - 1)[..., ::-1].copy()
+
+    def release(self):
+        self.released = True
