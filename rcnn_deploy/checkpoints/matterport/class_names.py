@@ -24,7 +24,9 @@ _COCO = """person bicycle car motorcycle airplane bus train truck boat traffic_l
     refrigerator book clock vase scissors teddy_bear hair_drier toothbrush"""
 COCO_NAMES = tuple(name.replace("_", " ") for name in _COCO.split())
 
-_FILE_NAME = re.compile(r"[^,]*[/\\][^,]*|.*\.(txt|names|labels|csv|json|ya?ml|py)", re.IGNORECASE)
+_FILE_NAME = re.compile(
+    r"[^,/\\]*[/\\][^,]*|.*\.(txt|names|labels|csv|json|ya?ml|py)", re.IGNORECASE
+)
 _LITERAL = re.compile(r"(\w+\s*=\s*)?(?P<value>[\[{].*[\]}]|\(\s*['\"].*\))", re.DOTALL)
 _NUMBERED = re.compile(r"(\d{1,9})(?: *[:,;\t]|[.)] )\s*(\S.*)")
 

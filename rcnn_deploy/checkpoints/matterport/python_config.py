@@ -67,6 +67,7 @@ class _Chooser:
         self._script, self._path, self._class_name = script, script.path, class_name
         classes = list(dict.fromkeys(script.classes))
         configs = [kind for kind in classes if _is_config(kind)]
+        configs = configs or [kind for kind in classes if _has_unseen_config_base(kind)]
         # A pasted copy of Matterport's own Config is only the base of the user's.
         bases = {base for kind in configs for base in kind.ancestors if not base.ancestors}
         self._configs = [kind for kind in configs if kind not in bases]
@@ -227,9 +228,14 @@ def _is_config(kind: Class) -> bool:
     layers = list(kind.layers())
     if any(layer.presumed is not None for layer in layers):
         return True
-    if not any("config" in layer.name.lower() for layer in layers):
+    if all(layer.path and "config" not in layer.name.lower() for layer in layers):
         return False
     # A helper class of the user's may well have a NUM_CLASSES too.
     known = {name for layer in layers for name in keys.ALL_KEYS if name in layer.attributes}
-    has_unseen_base = any(layer.path is None for layer in layers)
-    return bool(known) if has_unseen_base else not known.isdisjoint(keys.DEFAULTS)
+    if known & {*keys.DEFAULTS, "IMAGES_PER_GPU", "GPU_COUNT"}:
+        return True
+    return bool(known) and _has_unseen_config_base(kind)
+
+
+def _has_unseen_config_base(kind: Class) -> bool:
+    return any(base.path is None and "config" in base.name.lower() for base in kind.ancestors)

@@ -45,14 +45,14 @@ class Evaluator(ABC):
 
     @abstractmethod
     def resolve(self, value: Any) -> Any:
-        """What an `Imported` name stands for. Any other value is returned as it is."""
+        """What an `Imported` name stands for, and `UNKNOWN` for data changed in place."""
 
     @abstractmethod
     def call_for_effect(self, node: ast.Call, callee: Any, frame: Frame) -> Any:
         """A call that is not arithmetic: it may make an instance or change an object."""
 
     def evaluate(self, node: ast.expr, frame: Frame) -> Any:
-        self.budget.spend(1 + len(frame.names.maps) // 8)
+        self.budget.spend(8 + len(frame.names.maps) // 2)
         value = self._evaluate(node, frame)
         return value if self.budget.admit(value) else UNKNOWN
 
@@ -69,9 +69,10 @@ class Evaluator(ABC):
             case ast.Constant(value) if value is None or isinstance(value, int | float | str):
                 return value
             case ast.Name(name):
+                if name in frame.names:
+                    return frame.names[name]
                 # Builtins, and classes pasted without their imports, count as imported.
-                unbound = Imported(("numpy" if name == "np" else name,), frame.path.parent)
-                return frame.names.get(name, unbound)
+                return Imported(("numpy" if name == "np" else name,), frame.path.parent)
             case ast.Attribute(owner, name):
                 return attribute_of(self.evaluate(owner, frame), name)
             case ast.Tuple(items) | ast.List(items):
@@ -122,6 +123,7 @@ class Evaluator(ABC):
             elif (more := apply(items_of, self.data(node.value, frame))) is UNKNOWN:
                 return UNKNOWN
             else:
+                self.budget.spend(len(more))
                 items.extend(more)
         return tuple(items)
 
@@ -141,6 +143,7 @@ class Evaluator(ABC):
             return UNKNOWN
         results = []
         for value in values:
+            self.budget.spend(8)
             inner = replace(frame, names=frame.names.new_child({loop.target.id: value}))
             tests = [self.truth(test, inner) for test in loop.ifs]
             if UNKNOWN in tests:

@@ -32,7 +32,7 @@ def apply(operation: Operation, *arguments: Any, **keywords: Any) -> Any:
 
 
 def items_of(value: Any) -> tuple[Any, ...]:
-    return tuple(value.tolist() if isinstance(value, np.ndarray) else value)
+    return (*(value.tolist() if isinstance(value, np.ndarray) else value),)
 
 
 def _numeric(operation: Operation) -> Operation:
@@ -150,7 +150,7 @@ FUNCTIONS: dict[str, Operation] = {
 }
 METHODS: dict[str, Operation] = {
     "astype": _array,
-    "copy": lambda value: value,
+    "copy": lambda value: value.copy() if isinstance(value, dict | np.ndarray) else items_of(value),
     "get": dict.get,
     "keys": lambda mapping: tuple(dict.keys(mapping)),
     "lower": str.lower,

@@ -66,7 +66,7 @@ class Script(Walker):
     def resolve(self, value: Any) -> Any:
         for _ in range(MAX_MODULES):
             if not isinstance(value, Imported):
-                return value
+                return UNKNOWN if id(value) in self.changed else value
             parts = value.parts
             if found := self._find(value):
                 value, rest = self._module(found[0]), parts[found[1] :]

@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from rcnn_deploy.checkpoints.script.expressions import Evaluator
 from rcnn_deploy.checkpoints.script.operations import apply, items_of
 from rcnn_deploy.checkpoints.script.values import (
@@ -30,6 +32,8 @@ class Walker(Evaluator):
     def __init__(self) -> None:
         super().__init__()
         self.doubts: list[Doubt] = []
+        # Lists and arrays changed in place, by id: their other names are out of date too.
+        self.changed: dict[int, Any] = {}
         # Statements share a stretch if one running means that the other does.
         self.stretch = 0
         self._stretches = itertools.count(1)
@@ -62,7 +66,9 @@ class Walker(Evaluator):
             case ast.AnnAssign(target, _, ast.expr() as expression):
                 self.assign(target, self.evaluate(expression, frame), frame)
             case ast.AugAssign(target, op, expression):
-                value = self.operate(op, self.data(target, frame), self.data(expression, frame))
+                before = self.data(target, frame)
+                value = self.operate(op, before, self.data(expression, frame))
+                self._mark_changed(before)
                 self.assign(target, value if self.budget.admit(value) else UNKNOWN, frame)
             case ast.Expr(expression):
                 self.evaluate(expression, frame)
@@ -148,18 +154,22 @@ class Walker(Evaluator):
 
     def mutate(self, node: ast.expr, frame: Frame) -> None:
         """The object that `node` names is changed in place."""
+        self._mark_changed(self.data(node, frame))
         match node:
             case ast.Attribute(owner, "__dict__") | ast.Call(ast.Name("vars"), [owner]):
                 self.set_any_attribute(owner, frame)
             case ast.Name(name):
                 if isinstance(frame.names.get(name), Namespace):
                     self.set_any_attribute(node, frame)
-                elif name in frame.names:
-                    frame.names[name] = UNKNOWN
             case _:
                 self.assign(node, UNKNOWN, frame)
 
+    def _mark_changed(self, value: Any) -> None:
+        if isinstance(value, tuple | dict | np.ndarray):
+            self.changed[id(value)] = value
+
     def set_attribute(self, owner: Any, name: str, value: Any, place: str) -> None:
+        value = self.resolve(value)
         is_sure = isinstance(owner, Namespace) and owner.stretch == self.stretch
         # What a finished object is given at run time, such as an option's value, is an override.
         is_override = value is UNKNOWN and not (isinstance(owner, Instance) and not owner.is_built)
