@@ -145,13 +145,15 @@ class Folder:
     def _ending_in(self, key: Key, source: Path) -> list[Path]:
         """The images in a folder parallel to `source`, or else with the longest such ending."""
         stem = key[-1].rpartition(".")[0]
-        parallel = (*self.stem_key(source)[:-1], *_without_roles(key[:-1]), stem)
+        own = self.stem_key(source)[:-1]
+        parallel = (*own, *_without_roles(key[:-1]), stem)
         if found := [p for p in self._by_stem.get(parallel, ()) if fold(p.name) == key[-1]]:
             return found
         for start in range(len(key)):
             if found := self._by_ending.get(key[start:], []):
-                # If the folder it names is here, a namesake in another folder won't do.
+                # If its own folder of images is here, a namesake in another folder won't do.
                 named = [name for name in key[:start] if name in self._folder_names][-1:]
+                named = named or (list(own) if own in self._stem_folders else [])
                 return [path for path in found if set(named) <= set(self.key(path))]
         return []
 

@@ -52,7 +52,8 @@ class Placement:
         if transpose:
             points, sides = points[:, ::-1], sides[::-1]
         points = np.where([flip_x, flip_y], sides - points, points)
-        return array("d", (points * (self.upright[::-1] / sides)).tobytes())
+        # Rounded, so that 0.5 / 49 * 49 rasterises as 0.5 does.
+        return array("d", (points * (self.upright[::-1] / sides)).round(9).tobytes())
 
     def move_box(self, box: Box) -> Box:
         if box[2] < box[0] or box[3] < box[1]:

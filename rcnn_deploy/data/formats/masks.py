@@ -132,6 +132,8 @@ def _classify(labels: list[Label], path: Path | None, names: dict[int, str], mas
         under = classes[top : top + pixels.shape[0], left : left + pixels.shape[1]][pixels]
         values, counts = np.unique(under[under > 0], return_counts=True)
         value = int(values[counts.argmax()]) if len(values) else 0
+        if 0 < value <= WHITE and min(names, default=0) > COLOUR:
+            value = COLOUR | value * 0x010101  # A mask with only greys in it, in a list of colours.
         if value and names and value not in names:
             raise InputError(
                 f"{path} has the unknown class value {value & ~COLOUR}. Add it to the class list."

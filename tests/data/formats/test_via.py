@@ -1,0 +1,92 @@
+import base64
+import math
+
+import pytest
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.data.loading import ReadOptions, load_dataset
+from tests.data.writers import noted, objects, put, put_image
+
+RECT = {"name": "rect", "x": 2, "y": 3, "width": 10, "height": 5}
+
+
+@pytest.fixture
+def load(tmp_path):
+    def run(attributes, shapes=None, **options):
+        put_image(tmp_path / "a.jpg")
+        regions = [
+            {"shape_attributes": shape, "region_attributes": values}
+            for shape, values in zip(shapes or [RECT] * len(attributes), attributes, strict=True)
+        ]
+        put(tmp_path / "via_project.json", {"a": {"filename": "a.jpg", "regions": regions}})
+        return load_dataset(tmp_path, ReadOptions(**options))
+
+    return run
+
+
+def names(dataset):
+    return [name for name, _ in objects(dataset)]
+
+
+def test_every_shape(load):
+    shapes = [
+        RECT,
+        {"name": "circle", "cx": 20, "cy": 15, "r": 6},
+        {"name": "ellipse", "cx": 20, "cy": 15, "rx": 9, "ry": 3, "theta": math.pi / 2},
+        {"name": "polyline", "all_points_x": [30, 48, 48], "all_points_y": [1, 1, 32]},
+        {"name": "polyline", "all_points_x": [1, 9], "all_points_y": [1, 9]},
+        {"name": "point", "cx": 5, "cy": 5},
+    ]
+    dataset = load([{}] * 6, shapes)
+    expected = [(2, 3, 12, 8), (14, 9, 26, 21), (17, 6, 23, 24), (30, 1, 48, 32)]
+    assert [box for _, box in objects(dataset)] == [pytest.approx(box) for box in expected]
+    assert dataset.has_masks and noted(dataset, "Points") == 2 and noted(dataset, "filled") == 1
+
+
+@pytest.mark.parametrize(
+    ("attributes", "expected"),
+    [
+        ([{}, {"name": ""}], ["object", "object"]),
+        ([{"Tier": " cat\n"}, {"Tier": 7}], ["cat", "7"]),
+        ([{"k": {"cat": True, "dog": False}}, {"k": {"dog": True}}], ["cat", "dog"]),
+        ([{"k": "cat", "blurred": "yes"}, {"k": "dog", "blurred": "no"}], ["cat", "dog"]),
+        ([{"k": "cat", "copy": "cat"}, {"k": "dog", "copy": "dog"}], ["cat", "dog"]),
+        ([{"k": "cat", "note": "asleep"}, {"k": "dog"}, {"k": "dog"}, {}], ["cat", "dog", "dog"]),
+        ([{"k": "cat", "id": n} for n in range(21)], ["cat"] * 21),
+    ],
+)
+def test_the_class_attribute_is_found(load, attributes, expected):
+    dataset = load(attributes)
+    assert names(dataset) == expected
+    assert noted(dataset, "no class") == len(attributes) - len(expected)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        [{"k": "cat", "colour": "red"}],
+        [{"k": "cat"}, {"k": "cat"}, {"human": "face"}],
+        [{"k": "cat"}, {}, {}],
+        [{"k": {"cat": True, "dog": True}}],
+    ],
+)
+def test_an_unclear_class_attribute_stops(load, attributes):
+    with pytest.raises(InputError, match="--class-attribute"):
+        load(attributes)
+    assert set(names(load(attributes, class_attribute="none"))) == {"object"}
+
+
+def test_a_chosen_attribute_is_checked(load):
+    attributes = [{"kind": "cat", "colour": {"red": True, "white": True}}]
+    assert names(load(attributes, class_attribute="kind")) == ["cat"]
+    with pytest.raises(InputError, match="Did you mean kind"):
+        load(attributes, class_attribute="Kind")
+    with pytest.raises(InputError, match="both 'red' and 'white'"):
+        load(attributes, class_attribute="colour")
+
+
+def test_an_embedded_image(tmp_path):
+    text = base64.b64encode(put_image(tmp_path / ".a.jpg").read_bytes()).decode()
+    image = {"filename": "a.jpg", "base64_img_data": f"data:image/jpeg;base64,{text}"}
+    put(tmp_path / "via.json", {"a": image | {"regions": [{"shape_attributes": RECT}]}})
+    assert load_dataset(tmp_path).samples[0].width == 48

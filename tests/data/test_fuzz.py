@@ -1,0 +1,98 @@
+"""Damaged files end in a sound dataset or an InputError. FUZZ_ROUNDS=5000 runs it for longer."""
+
+import base64
+import json
+import os
+import random
+import re
+
+import numpy as np
+import pytest
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.data.loading import ReadOptions, load_dataset
+from tests.data import writers
+from tests.data.writers import PHOTOS, WRITERS, put, put_mask
+
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "120"))
+VALUES = [
+    *(None, True, "", " ", "x", "\0", "\ud800", "../..", "a" * 600, [], {}, [[]], [None], {"": {}}),
+    *(0, -1, 1, 0.5, 999_999, -999_999, 2**31, 10**400, 1e308, float("nan"), float("inf")),
+    *([1, 2], [[1, 2]], [[1, 2, 3, 4, 5, 6]], "circle", "mask", "rect", "rectangle", "ellipse"),
+]
+WORDS = [b"", b"nan", b"-1", b"1e999", b"999999", b"0", b"1.5", b"9" * 5000, b"\xff", b"\0", b"["]
+
+
+def extras(folder, photos):
+    """The less usual parts of LabelMe."""
+    writers.labelme(folder, photos)
+    put_mask(folder / ".patch.png", np.ones((5, 5), np.uint8))
+    patch = base64.b64encode((folder / ".patch.png").read_bytes()).decode()
+    document = json.loads((folder / "a.json").read_text())
+    document["imageData"] = base64.b64encode((folder / "a.jpg").read_bytes()).decode()
+    (folder / "a.jpg").unlink()
+    common = {"label": "cat", "points": [[9, 9], [13, 13]], "group_id": 0, "mask": patch}
+    document["shapes"] += [common | {"shape_type": k} for k in ("mask", "circle", "rectangle")]
+    put(folder / "a.json", document)
+
+
+def yolo_with_splits(folder, photos):
+    writers.yolo(folder, photos)
+    put(folder / "data.yaml", "path: .\ntrain: [images]\nval: v.txt\nnames:\n  0: cat\n  1: dog\n")
+    put(folder / "v.txt", "./images/b.jpg\n")
+
+
+def change_a_value(document, rng):
+    places, pending = [], [document]
+    while pending:
+        node = pending.pop()
+        for key in node if isinstance(node, dict) else range(len(node)):
+            places.append((node, key))
+            pending += [node[key]] if isinstance(node[key], dict | list) else []
+    node, key = rng.choice(places)
+    if rng.random() < 0.2:
+        del node[key]
+    else:
+        node[key] = rng.choice(VALUES)
+    return json.dumps(document).encode()
+
+
+def damage(path, content, rng):
+    if path.suffix == ".json" and rng.random() < 0.8:
+        return change_a_value(json.loads(content), rng)
+    if rng.random() < 0.6:
+        start, end = rng.choice([word.span() for word in re.finditer(rb"[\w.]+", content)])
+        return content[:start] + rng.choice(WORDS) + content[end:]
+    at = rng.randrange(len(content))
+    tail = rng.choice([b"", content[at + 1 :], content[at + 9 :], content[at // 2 :]])
+    return content[:at] + rng.randbytes(1) + tail
+
+
+@pytest.mark.parametrize("write", [*WRITERS, extras, yolo_with_splits])
+def test_damage_gives_a_sound_dataset_or_a_clean_error(tmp_path, write):
+    write(tmp_path, PHOTOS)
+    files = sorted(path for path in tmp_path.rglob("[!.]*.*") if path.suffix != ".jpg")
+    rng = random.Random(write.__name__)
+    refused = 0
+    for _ in range(ROUNDS):
+        path = rng.choice(files)
+        content = path.read_bytes()
+        path.write_bytes(damage(path, content, rng))
+        frame = rng.choice([None, None, "upright", "resized"])
+        options = ReadOptions(skip_missing=True, plain_boxes="fill", label_frame=frame)
+        try:
+            dataset = load_dataset(tmp_path, options)
+        except InputError as error:
+            assert len(str(error)) < 2500
+            refused += 1
+        else:
+            assert all(name.encode() for name in dataset.class_names)
+            for sample in dataset.samples:
+                for instance in sample.instances:
+                    x1, y1, x2, y2 = instance.box
+                    assert 0 <= x1 < x2 <= sample.width and 0 <= y1 < y2 <= sample.height
+                    assert (instance.shape is not None) == dataset.has_masks
+                    if dataset.has_masks:
+                        assert instance.mask_crop(sample.height, sample.width)[0].any()
+        path.write_bytes(content)
+    assert 0 < refused < ROUNDS
