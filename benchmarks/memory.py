@@ -75,7 +75,9 @@ def video(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
 
 def photos(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     def resized() -> Iterator[np.ndarray]:
-        sizes = np.random.default_rng(0).integers(200, 2001, (options.photos, 2))
+        sizes = np.random.default_rng(0).integers(
+            options.longest_side // 10, options.longest_side, (options.photos, 2)
+        )
         for path, size in zip(itertools.cycle(options.images), sizes.tolist()):
             yield cv2.resize(load_image(path), size)
 
@@ -120,6 +122,7 @@ def main() -> int:
     parser.add_argument("--only", default=",".join(measurements))
     parser.add_argument("--frames", type=int, default=5000)
     parser.add_argument("--photos", type=int, default=500)
+    parser.add_argument("--longest-side", type=int, default=2000, help="of the mixed photos")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
