@@ -1,0 +1,78 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.images import save_image
+from tests.inference import toy_model
+
+RED, BLUE = (4, 6, 24, 30), (30, 10, 60, 40)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """The toy model finds both boxes exactly, but blue under its threshold, and masks as discs."""
+    monkeypatch.chdir(tmp_path)
+    toy_model.write("m.onnx", score_threshold=0.9)
+    save_image("data/a.png", toy_model.scene(red=RED, blue=BLUE))
+    annotations = [
+        {"id": index, "image_id": 1, "category_id": index, "bbox": [x1, y1, x2 - x1, y2 - y1]}
+        | {"segmentation": [[x1, y1, x2, y1, x2, y2, x1, y2]]}
+        for index, (x1, y1, x2, y2) in enumerate([BLUE, RED, RED], start=1)
+    ]
+    labels = {
+        "images": [{"id": 1, "file_name": "a.png", "height": 48, "width": 64}],
+        "categories": [{"id": i, "name": n} for i, n in enumerate(["blue", "red", "[b]ox"], 1)],
+        "annotations": annotations,
+    }
+    write_json(tmp_path / "data" / "labels.json", labels)
+    return tmp_path
+
+
+def test_it_matches_by_name_at_a_low_threshold_with_no_package_of_the_train_extra(folder):
+    code = (
+        "import sys; sys.modules.update(dict.fromkeys(['onnx', 'tensorflow', 'matplotlib']))\n"
+        "from rcnn_deploy.cli.app import main; main()"
+    )
+    arguments = ["evaluate", "m.onnx", "data", "--json", "r.json"]
+    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True)
+    assert done.returncode == 0, done.stderr
+    report = json.loads((folder / "r.json").read_bytes())
+    assert list(report["by_class"]) == ["blue", "red"]
+    # A disc covers 58% of its box, which passes 2 of the 10 overlaps.
+    assert (report["box_ap"], report["mask_ap"]) == pytest.approx((1, 0.2))
+    assert b"box AP 100.0" in done.stdout
+    assert b"[b]ox. Counting each as 0 would give box AP 66.7" in done.stderr
+
+
+@pytest.mark.parametrize(("masks", "options"), [(False, []), (True, ["--boxes-only"])])
+def test_boxes_alone_are_scored_without_masks(cli, folder, masks, options):
+    toy_model.write("m.onnx", masks=masks)
+    outcome = cli("evaluate", "m.onnx", "data", "--json", "r.json", *options)
+    report = json.loads((folder / "r.json").read_bytes())
+    assert (report["box_ap"], report["mask_ap"]) == (pytest.approx(1), None)
+    assert "No mask AP" in outcome.out
+
+
+def test_a_report_among_the_data_can_be_written_again(cli):
+    for _ in range(2):
+        assert cli("evaluate", "m.onnx", "data", "--json", "data/report.json").status == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["gone.onnx", "data"], "Can't read the model"),
+        (["m.onnx", "gone"], "gone"),
+        (["m.onnx", "data", "--classes", "a"], "are for checkpoints"),
+        (["m.onnx", "data", "--json", "data/labels.json"], "not an earlier report"),
+        (["m.keras", "data", "--device", "tensorrt"], "needs an exported file"),
+    ],
+)
+def test_bad_input_is_refused_and_the_labels_are_kept(cli, folder, arguments, message):
+    before = (folder / "data" / "labels.json").read_bytes()
+    outcome = cli("evaluate", *arguments)
+    assert outcome.status == 2 and message in outcome.err
+    assert (folder / "data" / "labels.json").read_bytes() == before
