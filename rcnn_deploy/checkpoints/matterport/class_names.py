@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import csv
+import json
 import os
 import re
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from rcnn_deploy.checkpoints.accounting import some_of
@@ -43,7 +45,11 @@ def read_class_names(argument: str, count: int) -> tuple[str, ...]:
     else:
         source, names = "--classes", _split(argument, "--classes")
 
-    names = [unicodedata.normalize("NFC", name) for name in names if name != "__ignore__"]
+    names = [
+        unicodedata.normalize("NFC", name.replace("\xa0", " "))
+        for name in names
+        if name != "__ignore__"
+    ]
     has_background = bool(names) and names[0].strip("_").lower() in ("bg", "background")
     names = names[has_background:]
     if len(names) != count:
@@ -66,7 +72,7 @@ def read_class_names(argument: str, count: int) -> tuple[str, ...]:
 
 def _split(text: str, source: str) -> list[str]:
     lines = [line for line in map(str.strip, text.splitlines()) if line.strip(",;")]
-    lines = [line for line in lines if not line.startswith("# ")]
+    lines = [line for line in lines if not line.startswith(("# ", "// ", "```"))]
     if literal := _LITERAL.fullmatch("\n".join(lines)):
         return _from_literal(literal["value"], source)
     numbered = [_NUMBERED.fullmatch(line) for line in lines]
@@ -91,10 +97,11 @@ def _unquote(text: str) -> str:
 
 def _from_literal(text: str, source: str) -> list[str]:
     """A JSON or Python list of names, or a mapping between names and numbers."""
-    try:
+    value = None
+    with suppress(*SYNTAX_ERRORS, TypeError):
         value = ast.literal_eval(parse_quietly(text, "eval"))
-    except (*SYNTAX_ERRORS, TypeError):
-        value = None
+        # Python would leave the two halves of an escaped emoji apart.
+        value = json.loads(text)
     if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
         return [name.strip() for name in value]
     if isinstance(value, dict):

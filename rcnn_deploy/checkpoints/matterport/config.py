@@ -55,6 +55,8 @@ def _read_toml(path: Path) -> UserConfig:
             f'{path} is not valid TOML: {error}. Write lines such as BACKBONE = "resnet50", '
             "TRAIN_BN = false and RPN_ANCHOR_RATIOS = [0.5, 1, 2]."
         ) from None
+    if not table:
+        raise InputError(f"{path} is empty. For Matterport's own settings, give --config default.")
     values: dict[str, Any] = {}
     for name, value in table.items():
         key = name.upper()

@@ -40,11 +40,11 @@ class Budget:
             item = pending.pop()
             if isinstance(item, tuple | dict | str | np.ndarray):
                 size += len(item)
+                self.spend(len(item) // 16 if isinstance(item, str) else len(item))
                 if isinstance(item, tuple | dict):
                     pending.extend(item.values() if isinstance(item, dict) else item)
             elif isinstance(item, int) and abs(item) >= 2**63:
                 return False
-        self.spend(size // 8)
         return size <= MAX_ITEMS
 
 

@@ -16,7 +16,8 @@ NAMES = ("stop sign", "café", "猫")
         "stop sign,café,猫",
         " stop sign , cafe\u0301, 猫, ",
         "BG,stop sign,café,猫",
-        "stop sign;café;猫",
+        "stop\xa0sign;café;猫",
+        '```json\n["stop sign", "café", "猫"]\n```',
         "stop sign\ncafé\n猫\n",
         "# Classes\r\n\r\nstop sign \r\ncafé\r\n猫\r\n\r\n",
         "__ignore__\n_background_\nstop sign\ncafé\n猫",
@@ -35,6 +36,7 @@ def test_lists_as_people_write_them(write, text):
 
 def test_names_that_look_like_something_else(write, tmp_path, monkeypatch):
     assert read_class_names("tench, a fish\n1 euro", 2) == ("tench, a fish", "1 euro")
+    assert read_class_names(write(json.dumps(["🎈"]), "names.json"), 1) == ("🎈",)
     assert read_class_names("BG,background,a/b", 2) == ("background", "a/b")
     assert read_class_names(",".join(COCO_NAMES), 80) == read_class_names("coco", 80)
     monkeypatch.chdir(tmp_path)

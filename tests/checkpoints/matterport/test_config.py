@@ -47,6 +47,7 @@ def test_a_notebook_and_a_script_saved_from_one(write):
         ("IMAGE_MAX_DIMM = 512", "c.toml", "Did you mean IMAGE_MAX_DIM"),
         ("[config]\nIMAGE_MAX_DIM = 512", "c.toml", r"no \[heading\]"),
         ("TRAIN_BN = False", "c.toml", "not valid TOML.*line 1.*TRAIN_BN = false"),
+        ("", "c.toml", "is empty"),
         ("pool_size = 7\nPOOL_SIZE = 7", "c.toml", "twice"),
         ("a." * 5000 + "b = 1", "c.toml", "far longer"),
         ("NAME = " + "[" * 5000, "c.toml", "not valid TOML"),
