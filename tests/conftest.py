@@ -43,3 +43,29 @@ def cli(capsys):
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def small_network():
+    from tests.networks import SMALL, random_network
+
+    return random_network(SMALL)
+
+
+@pytest.fixture(scope="session")
+def small_graph(small_network):
+    """Converted but not rewritten. Rewrites work on a copy."""
+    from rcnn_deploy.export.convert import convert
+
+    return convert(small_network)
+
+
+@pytest.fixture(scope="session")
+def small_onnx(small_network, small_graph, tmp_path_factory):
+    """The path of a real export, with small random weights that detect something in any image."""
+    from rcnn_deploy.core.contract import ModelInfo
+    from rcnn_deploy.export.graphs import checked_bytes, rewritten
+
+    path = tmp_path_factory.mktemp("small") / "small.onnx"
+    path.write_bytes(checked_bytes(rewritten(small_graph, ModelInfo(spec=small_network.spec))))
+    return path

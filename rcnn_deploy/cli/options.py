@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 Config = Annotated[
     str | None,
@@ -39,4 +39,8 @@ Preset = Annotated[
 ]
 SettingsFile = Annotated[
     Path | None, Option("--settings", metavar="FILE.toml", help="Training and model settings.")
+]
+Checkpoint = Annotated[Path, Argument(help="A .keras from `train`, or a Matterport .h5.")]
+OutputModel = Annotated[
+    Path, Option("--output", "-o", metavar="MODEL.onnx", help="The ONNX file to write.")
 ]

@@ -69,6 +69,11 @@ def to_canvas(spec: ModelSpec, images: tf.Tensor, layout: Layout) -> tf.Tensor:
     lines = tf.transpose(tall, [0, 2, 1])
     left, right = (tf.gather(lines, index, axis=1) for index in columns)
     pixels = left * across[0][:, None] + right * across[1][:, None]
+    if spec.resize_border == "zero":
+        # The zeros may darken the rim of an enlarged image, but not past its darkest value.
+        darkest = tf.minimum(tf.reduce_min(above, [1, 2]), tf.reduce_min(below, [1, 2]))
+        on_row, on_column = (tf.cast(a + b > 0, tf.float32) for a, b in (down, across))
+        pixels = tf.maximum(pixels, darkest[:, None, None] * on_column[:, None] * on_row)
     # The margin keeps a flat area, whose weights sum to just under 1, at its own grey level.
     pixels = tf.floor(pixels + (0.5 if spec.resize_rounding == "nearest" else 1e-4))
     pixels = tf.transpose(pixels, [0, 2, 1])

@@ -32,7 +32,8 @@ class FeatureTable:
         """
         levels = self._level_indices(boxes)
         heights, widths = tf.gather(self.heights, levels), tf.gather(self.widths, levels)
-        x1, y1, x2, y2 = tf.split(boxes, 4, 1)
+        # With sizes: onnxruntime takes two plain Splits of one tensor to be the same node.
+        x1, y1, x2, y2 = tf.split(boxes, [1, 1, 1, 1], 1)
         columns, across = self._samples(x1, x2, self.canvas[0], widths, size)
         rows, down = self._samples(y1, y2, self.canvas[1], heights, size)
 

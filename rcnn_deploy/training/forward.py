@@ -51,7 +51,7 @@ def _mask_loss(
     network: MaskRCNN, table: FeatureTable, batch: Batch, rois: Rois, limit: int
 ) -> tf.Tensor:
     spec = network.spec
-    # Each image's first ROI comes along even if it is no object, so the head's input is never empty.
+    # Each image's first ROI comes along even if it is no object, so the head always has input.
     leading = rois.labels[:, :limit]
     slots = tf.cast(tf.where((leading > 0) | (tf.range(tf.shape(leading)[1]) == 0)), tf.int32)
     boxes, labels, objects = (tf.gather_nd(field, slots) for field in rois)

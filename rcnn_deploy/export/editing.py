@@ -1,0 +1,103 @@
+"""Reading and extending an ONNX graph: what every rewrite needs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+CHANNELS_LAST, CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
+
+_numbers = itertools.count()
+
+
+class Builder:
+    """Adds nodes just before `anchor`, named after it: `build("Add", x, np.float32(1))`.
+
+    An input that isn't a graph value becomes a constant; Python's integers become int64.
+    """
+
+    def __init__(self, anchor: ir.Node) -> None:
+        assert anchor.graph is not None
+        self.anchor, self.graph = anchor, anchor.graph
+
+    def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:
+        values = [x if x is None or isinstance(x, ir.Value) else self.constant(x) for x in inputs]
+        node = ir.node(op_type, values, attributes, name=self._name(op_type))
+        node.outputs[0].name = f"{node.name}:0"
+        self.graph.insert_before(self.anchor, node)
+        return node.outputs[0]
+
+    def again(self, node: ir.Node, *inputs: ir.Value) -> ir.Value:
+        """`node`'s operation once more, with its leading inputs swapped for these."""
+        return self(node.op_type, *inputs, *node.inputs[len(inputs) :], **node.attributes)
+
+    def constant(self, values: Any) -> ir.Value:
+        return add_constant(self.graph, self._name("constant"), np.asarray(values))
+
+    def _name(self, kind: str) -> str:
+        return f"{str(self.anchor.name).partition('~')[0]}~{kind}{next(_numbers)}"
+
+
+def add_constant(graph: ir.Graph, name: str, values: np.ndarray) -> ir.Value:
+    tensor = ir.tensor(values, name=name)
+    value = ir.val(name, tensor.dtype, values.shape, const_value=tensor)
+    graph.register_initializer(value)
+    return value
+
+
+def is_constant(value: ir.Value | None) -> bool:
+    """An initializer that is also an input is only a default."""
+    return value is not None and value.const_value is not None and not value.is_graph_input()
+
+
+def constant_of(value: ir.Value | None) -> np.ndarray:
+    assert value is not None and value.const_value is not None
+    return value.const_value.numpy()
+
+
+def input_of(node: ir.Node, index: int = 0) -> ir.Value:
+    value = node.inputs[index]
+    assert value is not None
+    return value
+
+
+def only_consumer(value: ir.Value, op_type: str) -> ir.Node | None:
+    """The node that uses `value`, if it is the only one and of this type."""
+    users = value.consumers()
+    alone = len(users) == 1 and not value.is_graph_output()
+    return users[0] if alone and users[0].op_type == op_type else None
+
+
+def stage_of(item: ir.Node | ir.Value) -> str:
+    return str(item.name).partition("/")[0]
+
+
+def is_named(value: ir.Value) -> bool:
+    """Whether this is an output, or a stage's result that `verify` looks up by name."""
+    return value.producer() is not None and ":" not in str(value.name)
+
+
+def replace(old: ir.Value, new: ir.Value) -> None:
+    """Make every user of `old` read `new`, which takes over any name that matters."""
+    if is_named(old):
+        new.name, old.name = old.name, new.name
+        new.type, new.shape = old.type, old.shape
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
+def expose(graph: ir.Graph, values: Iterable[ir.Value]) -> None:
+    """Make `values` outputs of the graph too."""
+    graph.outputs.extend(value for value in values if not value.is_graph_output())
+
+
+def serialise(model: ir.Model) -> bytes:
+    return ir.to_proto(model).SerializeToString()
+
+
+def drop_unused(model: ir.Model) -> None:
+    common.RemoveUnusedNodesPass()(model)

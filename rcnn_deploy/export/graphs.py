@@ -1,0 +1,55 @@
+"""From the converted graph to the bytes of a file, for a target and a precision."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from rcnn_deploy.core.canvas import place
+from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.export.calibration import Statistics
+from rcnn_deploy.export.fp16 import Fp16
+from rcnn_deploy.export.int8 import Int8
+from rcnn_deploy.export.mask_counts import RoundMaskCount
+from rcnn_deploy.export.operators import check_graph
+from rcnn_deploy.export.roi_parts import AlignInParts
+from rcnn_deploy.export.winograd import Winograd
+
+# The photo that rewrites are sized for, unless the shape is fixed.
+USUAL_PHOTO = (768, 1024)
+
+
+def rewritten(
+    plain: ir.Model, info: ModelInfo, statistics: Mapping[str, Statistics] | None = None
+) -> ir.Model:
+    """A copy of `plain` as `info` describes it. Only float32 needs no `statistics`."""
+    passes: list[ir.passes.PassBase] = []
+    if info.target == "cpu":
+        passes.append(AlignInParts(info.spec))
+    elif info.spec.masks:
+        passes.append(RoundMaskCount())
+    if info.precision != "fp32":
+        assert statistics is not None
+        passes.append((Int8 if info.precision == "int8" else Fp16)(statistics))
+    elif info.target == "cpu":
+        height, width = (plain.graph.inputs[0].shape or ())[1:3]
+        photo = (
+            (height, width) if isinstance(height, int) and isinstance(width, int) else USUAL_PHOTO
+        )
+        passes.append(Winograd(place(info.spec, *photo).canvas))
+    model = plain.clone()
+    for rewrite in passes:
+        rewrite(model)
+    return labelled(model, info)
+
+
+def labelled(model: ir.Model, info: ModelInfo) -> ir.Model:
+    model.metadata_props.update(info.to_metadata())
+    return model
+
+
+def checked_bytes(model: ir.Model) -> bytes:
+    proto = ir.to_proto(model)
+    check_graph(proto)
+    return proto.SerializeToString()

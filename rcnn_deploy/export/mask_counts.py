@@ -1,0 +1,29 @@
+"""Few distinct shapes in the mask head, for GPUs."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from rcnn_deploy.export.editing import Builder, input_of, stage_of
+
+LEAST_COUNT = 4
+
+
+class RoundMaskCount(ir.passes.InPlacePass):
+    """Round the number of masks up to a power of two, since cuDNN plans each shape afresh.
+
+    The extra masks are those of padding, which no output reads.
+    """
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        (top,) = (n for n in model.graph if n.op_type == "TopK" and stage_of(n) == "mask_align")
+        build = Builder(top)
+        sizes = np.float32(LEAST_COUNT << np.arange(20))
+        count = build("Cast", input_of(top, 1), to=ir.DataType.FLOAT)
+        passed = build("Cast", build("Greater", count, sizes), to=ir.DataType.FLOAT)
+        # Each size that the count is past doubles it: 4 + 4 + 8 + 16 + ...
+        rounded = build("Add", build("ReduceSum", build("Mul", passed, sizes)), sizes[0])
+        rounded = build("Cast", rounded, to=ir.DataType.INT64)
+        top.replace_input_with(1, build("Min", rounded, build("Shape", input_of(top))))
+        return ir.passes.PassResult(model, True)

@@ -1,0 +1,35 @@
+"""The checks that a graph is valid, standard ONNX."""
+
+from __future__ import annotations
+
+import onnx
+
+from rcnn_deploy.core.errors import CheckFailedError
+
+# No control flow, no sequences, and nothing but NMS whose output size depends on the data.
+ALLOWED_OPERATORS = frozenset(
+    """
+    Add And ArgMax Cast Concat Conv CumSum DequantizeLinear Div Exp Floor Gather GatherND Gemm
+    Greater GreaterOrEqual Identity Less MatMul MatMulInteger Max MaxPool Min Mul Neg
+    NonMaxSuppression Not Pad QLinearConv QuantizeLinear Range ReduceMax ReduceMin ReduceSum Relu
+    Reshape Resize Round ScatterND Shape Sigmoid Slice Softmax Split Squeeze Sub Tile TopK
+    Transpose Unsqueeze Where
+    """.split()  # noqa: SIM905
+)
+
+
+def check_graph(model: onnx.ModelProto) -> None:
+    strangers = {
+        f"{node.domain}.{node.op_type}".lstrip(".")
+        for node in model.graph.node
+        if node.domain or node.op_type not in ALLOWED_OPERATORS
+    }
+    advice = "Nothing was written. Install the versions in constraints.txt and export again."
+    if strangers:
+        raise CheckFailedError(
+            f"The graph holds operators that aren't allowed: {', '.join(sorted(strangers))}. {advice}"
+        )
+    try:
+        onnx.checker.check_model(model)
+    except onnx.checker.ValidationError as error:
+        raise CheckFailedError(f"The graph is not valid ONNX: {error}. {advice}") from None

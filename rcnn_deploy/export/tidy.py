@@ -1,0 +1,86 @@
+"""Removing the copies and layout changes that conversion and rewriting leave behind."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from rcnn_deploy.export.editing import (
+    Builder,
+    constant_of,
+    drop_unused,
+    input_of,
+    is_constant,
+    is_named,
+    replace,
+)
+
+# tf2onnx's stand-in for "to the end" in a Slice.
+_WHOLE_AXIS = 1_000_000_000
+
+
+class Tidy(ir.passes.InPlacePass):
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        for node in model.graph:
+            if node.op_type == "Slice" and _takes_everything(node):
+                _bypass(node, input_of(node))
+            elif node.op_type == "Transpose":
+                _cancel_transposes(node)
+            elif node.op_type == "Resize" and len(node.inputs) == 4:
+                _resize_by_scale(node)
+            elif node.op_type == "MaxPool":
+                _absorb_padding(node)
+            elif node.op_type == "Shape":
+                _measure_before_transposing(node)
+        drop_unused(model)
+        return ir.passes.PassResult(model, True)
+
+
+def _bypass(node: ir.Node, source: ir.Value) -> None:
+    output = node.outputs[0]
+    replace(output, Builder(node)("Identity", source) if is_named(output) else source)
+
+
+def _takes_everything(node: ir.Node) -> bool:
+    if not all(map(is_constant, node.inputs[1:])):
+        return False
+    starts, ends, *rest = (constant_of(value) for value in node.inputs[1:])
+    unit_steps = len(rest) < 2 or (rest[1] == 1).all()
+    return bool(unit_steps and (starts == 0).all() and (ends >= _WHOLE_AXIS).all())
+
+
+def _permutation(node: ir.Node | None) -> np.ndarray | None:
+    is_transpose = node is not None and node.op_type == "Transpose"
+    return np.array(node.attributes["perm"].as_ints()) if node and is_transpose else None
+
+
+def _cancel_transposes(node: ir.Node) -> None:
+    before = input_of(node).producer()
+    first, second = _permutation(before), _permutation(node)
+    if before and first is not None and (first[second] == np.arange(len(first))).all():
+        _bypass(node, input_of(before))
+
+
+def _measure_before_transposing(node: ir.Node) -> None:
+    """So that a Transpose isn't kept alive just for its shape."""
+    before = input_of(node).producer()
+    order = _permutation(before)
+    if before and order is not None and not node.attributes:
+        build = Builder(node)
+        replace(node.outputs[0], build("Gather", build("Shape", input_of(before)), order))
+
+
+def _resize_by_scale(node: ir.Node) -> None:
+    """The pyramid always doubles. Runtimes have a fast path for a constant scale."""
+    node.resize_inputs(3)
+    node.replace_input_with(1, None)
+    node.replace_input_with(2, Builder(node).constant(np.float32([1, 1, 2, 2])))
+
+
+def _absorb_padding(node: ir.Node) -> None:
+    """The stem's pool follows a ReLU, so its own padding does what the zeros did."""
+    before = input_of(node).producer()
+    if before and before.op_type == "Pad":
+        pads = constant_of(before.inputs[1])[[2, 3, 6, 7]]
+        node.attributes["pads"] = ir.AttrInt64s("pads", pads.tolist())
+        node.replace_input_with(0, input_of(before))

@@ -1,0 +1,75 @@
+"""Small networks with seeded random weights, which find something in any image."""
+
+import numpy as np
+
+from rcnn_deploy.core.spec import ModelSpec
+
+SMALL = ModelSpec(
+    class_names=("cat", "dog"),
+    short_side=96,
+    long_side=128,
+    stem_width=8,
+    stage_blocks=(1, 1, 1, 1),
+    pyramid_width=16,
+    rpn_width=16,
+    anchor_sizes=(8, 16, 32, 64, 128),
+    pre_nms_proposals=200,
+    proposals=30,
+    roi_level_size=56,
+    box_width=32,
+    score_threshold=0.3,
+    max_detections=10,
+    mask_width=16,
+    mask_convs=1,
+)
+# Every choice the other way, as an imported checkpoint has them; wide enough for Winograd.
+IMPORTED = SMALL.replace(
+    shrink=False,
+    resize_border="zero",
+    resize_rounding="down",
+    canvas="square",
+    placement="centre",
+    pixel_std=(1, 1, 1),
+    block="bottleneck",
+    stride_on="first",
+    pool_padding="end",
+    backbone_bias=True,
+    pyramid_width=64,
+    rpn_width=64,
+    mask_width=64,
+    anchor_position="corner",
+    corner_offset=1,
+    rpn_delta_scale=(0.1, 0.1, 0.2, 0.2),
+    roi_grid="corners",
+    head_norm=True,
+    class_choice="best",
+    mask_paste="rounded",
+)
+
+
+def random_network(spec, seed=0, background=-1.0):
+    """`background` is that class's bias: a large one makes a network that finds nothing."""
+    from rcnn_deploy.network.model import MaskRCNN
+
+    random = np.random.default_rng(seed)
+    arrays = MaskRCNN(spec).arrays()
+    for name, values in arrays.items():
+        if name.endswith("kernel"):
+            gain = 0.3 if "deltas" in name else 1.0
+            drawn = random.normal(0, gain * values[..., 0].size ** -0.5, values.shape)
+        elif name.endswith(("gamma", "variance")):
+            drawn = random.uniform(0.8, 1.25, values.shape)
+        else:
+            drawn = random.normal(0, 0.05, values.shape)
+        arrays[name] = drawn.astype(np.float32)
+    arrays["backbone/stem/kernel"] *= spec.pixel_std[0] / 30
+    arrays["box_head/logits/bias"][0] = background
+    return MaskRCNN.from_arrays(spec, arrays)
+
+
+def scene(height, width, seed=0):
+    """Coloured blocks under noise."""
+    random = np.random.default_rng(seed)
+    blocks = random.integers(0, 230, (height // 16 + 1, width // 16 + 1, 3))
+    image = blocks.repeat(16, 0).repeat(16, 1)[:height, :width]
+    return (image + random.integers(0, 25, image.shape)).astype(np.uint8)
