@@ -9,7 +9,7 @@ from PIL import Image
 
 from rcnn_deploy import Detections, Predictor
 from tests.inference import toy_model
-from tests.inference.photos import assert_same_objects, photo
+from tests.inference.photos import assert_same_objects, photo, with_fuller_masks
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "node"
 
@@ -41,12 +41,13 @@ def node(tmp_path_factory):
 
 
 def test_node_equals_the_predictor_on_a_rotated_photo(node, small_onnx, tmp_path):
+    model = with_fuller_masks(small_onnx, tmp_path / "model.onnx")
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(photo(0, 101, 150)).save(tmp_path / "photo.png", exif=exif)
-    expected = Predictor(small_onnx, "cpu")(tmp_path / "photo.png")
+    expected = Predictor(model, "cpu")(tmp_path / "photo.png")
     assert expected.mask.any()
-    assert_same_objects(node(small_onnx, tmp_path / "photo.png", expected.class_names), expected)
+    assert_same_objects(node(model, tmp_path / "photo.png", expected.class_names), expected)
 
 
 @pytest.mark.parametrize("mask_paste", ["continuous", "rounded"])

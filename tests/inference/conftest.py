@@ -2,11 +2,17 @@ import pytest
 
 from rcnn_deploy import Predictor
 from tests.inference import toy_model
+from tests.inference.photos import with_fuller_masks
 
 
 @pytest.fixture(scope="session")
 def toy(tmp_path_factory):
     return toy_model.write(tmp_path_factory.mktemp("toy") / "toy.onnx")
+
+
+@pytest.fixture(scope="session")
+def exported(small_onnx, tmp_path_factory):
+    return with_fuller_masks(small_onnx, tmp_path_factory.mktemp("exported") / "model.onnx")
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from tests.inference.photos import assert_same_objects, photo
 
 
 @pytest.fixture(scope="module")
-def predictor(small_onnx):
-    return Predictor(small_onnx, device="cpu", score_threshold=0)
+def predictor(exported):
+    return Predictor(exported, device="cpu", score_threshold=0)
 
 
 @pytest.fixture(scope="module")
@@ -24,9 +24,9 @@ def one_of_three_empty(predictor):
     return images, float(np.mean([predictor(image).confidence[0] for image in images[1:]]))
 
 
-def test_busy_empty_busy_singly_and_in_batches(small_onnx, one_of_three_empty):
+def test_busy_empty_busy_singly_and_in_batches(exported, one_of_three_empty):
     images, threshold = one_of_three_empty
-    predictor = Predictor(small_onnx, device="cpu", score_threshold=threshold)
+    predictor = Predictor(exported, device="cpu", score_threshold=threshold)
     singly = [predictor(image) for image in images]
     assert [len(found) > 0 for found in singly] == [True, False, True]
     assert singly[1].mask.shape == (0, 96, 128)
@@ -70,10 +70,10 @@ def test_eight_threads_give_the_single_thread_results(predictor):
     assert results == expected * 4
 
 
-def test_openvino_runs_the_file(predictor, small_onnx, monkeypatch):
+def test_openvino_runs_the_file(predictor, exported, monkeypatch):
     monkeypatch.setenv("OPENVINO_TELEMETRY_OPTOUT", "1")  # Its import reports usage otherwise.
     openvino = pytest.importorskip("openvino")
-    model = openvino.Core().compile_model(small_onnx, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    model = openvino.Core().compile_model(exported, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     for image in (photo(0), photo(1, 150, 101)):
         outputs = model({"images": image[None]})
         found = Detections.from_outputs(outputs, 0, predictor.spec, image.shape[:2])

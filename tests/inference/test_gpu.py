@@ -36,21 +36,21 @@ def assert_equals_the_cpu(session, model, images, threshold=None):
 
 
 @pytest.mark.parametrize("batch", [1, 3])
-def test_cuda_equals_the_cpu(small_onnx, batch):
-    session = Session(small_onnx, "cuda", exact=True)
+def test_cuda_equals_the_cpu(exported, batch):
+    session = Session(exported, "cuda", exact=True)
     for size, threshold in (((96, 128), None), ((151, 90), 0.0)):
         images = np.stack([photo(seed, *size) for seed in range(batch)])
-        assert_equals_the_cpu(session, small_onnx, images, threshold)
+        assert_equals_the_cpu(session, exported, images, threshold)
 
 
-def test_no_heavy_node_runs_on_the_cpu(small_onnx):
-    session = Session(small_onnx)
+def test_no_heavy_node_runs_on_the_cpu(exported):
+    session = Session(exported)
     assert session.provider == "CUDAExecutionProvider"
     assert [node for node in session.cpu_nodes() if node.op_type in HEAVY] == []
 
 
-def test_threads_and_empty_results_leave_no_trace(small_onnx):
-    predictor = Predictor(small_onnx, "cuda")
+def test_threads_and_empty_results_leave_no_trace(exported):
+    predictor = Predictor(exported, "cuda")
     images = [photo(seed) for seed in range(8)]
     expected = [predictor(image) for image in images]
     assert len(predictor(images[0], score_threshold=1)) == 0
@@ -60,11 +60,9 @@ def test_threads_and_empty_results_leave_no_trace(small_onnx):
 
 
 @pytest.mark.skipif(not find_spec("tensorrt"), reason="TensorRT is not installed")
-def test_tensorrt_equals_the_cpu_and_reuses_its_engines(small_onnx, tmp_path, monkeypatch):
+def test_tensorrt_equals_the_cpu_and_reuses_its_engines(exported, tmp_path, monkeypatch):
     def engines_after_a_run():
-        assert_equals_the_cpu(
-            Session(small_onnx, "tensorrt", exact=True), small_onnx, photo(0)[None]
-        )
+        assert_equals_the_cpu(Session(exported, "tensorrt", exact=True), exported, photo(0)[None])
         return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.engine")}
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
