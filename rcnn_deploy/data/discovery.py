@@ -54,7 +54,8 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
     for file in unknown:
         reading.problems.add("Files in no known label format were passed over", file)
     if complete and path.is_dir():
-        for image in folder.images_beside({entry.image for entry in reading.entries}):
+        used = {entry.image for entry in reading.entries}
+        for image in folder.other_images(used, anywhere=folder.given == folder.root):
             if image not in reading.masks:
                 reading.problems.add("Images that no label file mentions were skipped", image)
     return reading

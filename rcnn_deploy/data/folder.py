@@ -24,6 +24,7 @@ SPLIT_WORD = re.compile(r"(train|val|test)(?:ing|id|idation)?[ _-]?\d*(?:[ _-]?(
 Key = tuple[str, ...]
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """A name as a case-blind file system compares it."""
     return unicodedata.normalize("NFC", name).casefold()
@@ -107,12 +108,12 @@ class Folder:
         beside = root.parent.glob("[!.]*.*") if split_named((root.name,)) else ()
         return [*self.files, *sorted(path for path in beside if path.is_file())]
 
-    def images_beside(self, used: Set[Path | None]) -> list[Path]:
-        """The other photos in the folders that `used` are in."""
-        paths = {Path(os.path.normpath(path)) for path in used if path}
-        parents = {path.parent for path in paths}
-        plain = ((Path(os.path.normpath(image)), image) for image in self.images)
-        return [image for path, image in plain if path not in paths and path.parent in parents]
+    def other_images(self, used: Set[Path | None], *, anywhere: bool = False) -> list[Path]:
+        """The photos besides `used`, in the same folders or `anywhere` under the root."""
+        paths = {os.path.normpath(path) for path in used if path}
+        parents = {path.parent for path in used if path}
+        unused = (image for image in self.images if os.path.normpath(image) not in paths)
+        return [image for image in unused if anywhere or image.parent in parents]
 
     def image_at(self, key: Key) -> Path | None:
         """An image with exactly this `stem_key`."""
@@ -120,7 +121,7 @@ class Folder:
 
     def key(self, path: Path) -> Key:
         """The folded parts of a path below the root."""
-        return tuple(fold(part) for part in path.parts[len(self.root.parts) :])
+        return tuple(map(fold, path.parts[len(self.root.parts) :]))
 
     def split_of(self, path: Path, *, by_name: bool = False) -> str | None:
         """The split that the folders of `path` name, or with `by_name`, a word of its own name."""

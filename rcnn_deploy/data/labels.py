@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -70,5 +69,5 @@ class Reading:
 
 @lru_cache(maxsize=8192)
 def clean_name(name: str) -> str:
-    """Drop outer spaces and line breaks, and compose accents, which systems store differently."""
-    return unicodedata.normalize("NFC", re.sub(r"[\t\r\n]+", " ", name.strip()))
+    """Make spacing plain, and compose accents, which systems store differently."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))

@@ -71,6 +71,10 @@ def test_fractions_are_not_taken_for_pixels(load):
         load({"bbox": [0.1, 0.2, 0.5, 0.5]})
 
 
+def test_a_no_break_space_makes_no_new_class(load):
+    assert load(GOOD, names=["sea\xa0lion", "sea  lion"]).class_names == ("sea lion",)
+
+
 def test_class_names_are_tidied_and_near_twins_noted(load):
     dataset = load(GOOD, names=[" caf\u00e9", "cafe\u0301 ", "Café", "_background_"])
     assert dataset.class_names == ("café", "Café") and noted(dataset, "only in case") == 2

@@ -158,10 +158,10 @@ def test_paths_from_another_machine(tmp_path, name):
 
 def test_what_is_passed_over_is_named(tmp_path):
     writers.labelme(tmp_path, PHOTOS)
-    put_image(tmp_path / "forgotten.jpg")
+    put_image(tmp_path / "new/forgotten.jpg")
     put(tmp_path / "other.json", "[]")
     files = {name for problem in load_dataset(tmp_path).problems for name in problem.files}
-    assert files == {str(tmp_path / "forgotten.jpg"), str(tmp_path / "other.json")}
+    assert files == {str(tmp_path / "new/forgotten.jpg"), str(tmp_path / "other.json")}
 
 
 def test_a_damaged_image_stops_unless_skipped(tmp_path):

@@ -18,7 +18,7 @@ from rcnn_deploy.data.limits import MAX_JSON_BYTES
 from rcnn_deploy.data.parsing import Coordinate, Record, check, parse_json, read_start, read_text
 from rcnn_deploy.data.problems import listing
 
-CSV_HEADER = re.compile(r'^"?#?filename"?([,;\t]).*region_shape_attributes', re.MULTILINE)
+CSV_HEADER = re.compile(r"^.*region_shape_attributes.*", re.MULTILINE | re.IGNORECASE)
 FLAG_VALUES = frozenset({"true", "false", "yes", "no"})
 
 # An object, and the values of its attributes. A checkbox may have several.
@@ -76,15 +76,20 @@ def parse_csv(path: Path) -> dict[str, Any]:
     """Rebuild the JSON export from a CSV one, which has a row for each region."""
     text = read_text(path, MAX_JSON_BYTES)
     header = CSV_HEADER.search(text)
-    if header is None:
-        raise InputError(f"{path} has stray characters in its header row. Export it again.")
+    if header is None or "filename" not in header[0].lower():
+        raise InputError(f"{path} has no filename column in its header row. Export it again.")
     csv.field_size_limit(2**31 - 1)
     images: dict[str, Any] = {}
     try:
-        rows = csv.DictReader(io.StringIO(text[header.start() :], ""), delimiter=header[1])
+        rows = csv.DictReader(
+            io.StringIO(text[header.start() :], ""),
+            delimiter=max(",;\t", key=header[0].count),
+            skipinitialspace=True,
+        )
+        rows.fieldnames = [name.strip("# ").lower() for name in rows.fieldnames or ()]
         for row in rows:
             place = f"{path}, row {rows.line_num},"
-            name = row.get("filename") or row.get("#filename") or ""
+            name = row.get("filename") or ""
             shape, attributes = (
                 parse_json(row.get(column) or "{}", place)
                 for column in ("region_shape_attributes", "region_attributes")
@@ -106,7 +111,7 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
         raise InputError(f"{path}: _via_img_metadata should be an object. Save the project again.")
     split = folder.split_of(path, by_name=True)
     pending: list[Pending] = []
-    for key, record in images.items():
+    for key, record in sorted(images.items()):
         image = check(Image, record, path, key)
         found = folder.image_named(image.filename, path)
         if found is None and image.base64_img_data:
@@ -179,12 +184,12 @@ def name_classes(pending: list[Pending], chosen: str | None, reading: Reading) -
     for _, _, attributes in pending:
         for key, values in attributes.items():
             columns.setdefault(key, Counter())[values] += 1
-    if chosen == "none" or not columns:
+    if chosen == "none" or not pending or not (columns or chosen):
         return
     chosen = chosen or _class_attribute(pending, columns)
     if chosen not in columns:
         choices = (
-            f"{key!r} ({listing((' + '.join(v) for v in counts), len(counts), 4)})"
+            f"{key[:60]!r} ({listing((' + '.join(v)[:30] for v in counts), len(counts), 4)})"
             for key, counts in columns.items()
         )
         cause = (
@@ -193,7 +198,8 @@ def name_classes(pending: list[Pending], chosen: str | None, reading: Reading) -
             else "it is not clear which attribute is the class."
         )
         reading.unsettled = (
-            f"In {pending[0][0].source}, {cause} There are {listing(choices, len(columns), 8)}. "
+            f"In {pending[0][0].source}, {cause} "
+            f"There are {listing(choices, len(columns), 8) or 'none'}. "
             "Pass --class-attribute NAME, or --class-attribute none for a single class."
         )
         return

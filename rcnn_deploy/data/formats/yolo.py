@@ -71,7 +71,7 @@ def read(folder: Folder, reading: Reading, config_file: Path | None) -> None:
 
     # In this format an image with no label file is a background image.
     if folder.given.is_dir():
-        for image in folder.images_beside({entry.image for entry in reading.entries}):
+        for image in folder.other_images({entry.image for entry in reading.entries}):
             reading.entries.append(
                 Entry(image, image.name, image, [], split=folder.split_of(image))
             )

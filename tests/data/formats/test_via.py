@@ -1,4 +1,5 @@
 import base64
+import json
 import math
 
 import pytest
@@ -90,3 +91,23 @@ def test_an_embedded_image(tmp_path):
     image = {"filename": "a.jpg", "base64_img_data": f"data:image/jpeg;base64,{text}"}
     put(tmp_path / "via.json", {"a": image | {"regions": [{"shape_attributes": RECT}]}})
     assert load_dataset(tmp_path).samples[0].width == 48
+
+
+def test_an_attribute_that_no_object_has(load):
+    with pytest.raises(InputError, match="no object has the attribute 'kind'"):
+        load([{}], class_attribute="kind")
+
+
+def test_csv_as_a_spreadsheet_saves_it(tmp_path):
+    put_image(tmp_path / "a.jpg")
+    shape = json.dumps(RECT).replace('"', '""')
+    header = "Region_Attributes ; #filename ; REGION_SHAPE_ATTRIBUTES"
+    put(tmp_path / "a.csv", f'Cats\n{header}\n"{{""k"": ""cat""}}"; a.jpg; "{shape}"\n;;\n')
+    assert objects(load_dataset(tmp_path)) == [("cat", (2, 3, 12, 8))]
+
+
+def test_the_order_of_keys_changes_nothing(tmp_path):
+    regions = [{"shape_attributes": RECT}]
+    names = [put_image(tmp_path / f"{stem}.jpg").name for stem in "ba"]
+    put(tmp_path / "via.json", {name: {"filename": name, "regions": regions} for name in names})
+    assert [sample.path.stem for sample in load_dataset(tmp_path).samples] == ["a", "b"]
