@@ -38,9 +38,9 @@ def draw_chart(report: Report, path: Path) -> None:
     times.plot(slow, rows, "|", color="black", markersize=12, label="p90")
     for row, result, end in zip(rows, results, np.maximum(ends, slow), strict=True):
         ratio = f", {result.speedup:.2f}×" if len(results) > 1 else ""
-        times.text(end, row, f"  {result.image_ms.median:,.1f} ms{ratio}", va="center")
+        times.text(end, row, f"  median {result.image_ms.median:,.1f}{ratio}", va="center")
     times.set_yticks(rows, [report.label(result) for result in results], parse_math=False)
-    times.set(xlabel="median ms for each image", xlim=(0, 1.35 * max(*ends, *slow)))
+    times.set(xlabel="median ms for each image", xlim=(0, 1.45 * max(*ends, *slow)))
     times.invert_yaxis()
 
     peaks = [result.peak_memory_mb for result in results]

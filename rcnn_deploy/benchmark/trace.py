@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from rcnn_deploy.core.contract import STAGES
 
 # For nodes that onnxruntime adds and names itself, which are nearly all changes of layout.
 RUNTIME_STAGE = "runtime"
+# Not always at the start: some fusions put a word first, as in "fused box_head/fc1".
+_STAGE = re.compile(f"({'|'.join(STAGES)})/")
 
 Shape = tuple[int, ...]
 
@@ -47,8 +50,8 @@ class Kernel:
 
     @property
     def stage(self) -> str:
-        prefix = self.name.partition("/")[0]
-        return prefix if prefix in STAGES else RUNTIME_STAGE
+        found = _STAGE.search(self.name)
+        return found[1] if found else RUNTIME_STAGE
 
     @property
     def is_int8(self) -> bool:

@@ -24,7 +24,8 @@ layers (float[n,8,8,3] pixels) => (float[] flipped, float[] up, float[] dense, f
     ["selection/product"] flipped = MatMul(turned, deep)
     ["mask_head/up"] up = ConvTranspose<strides=[2, 2]>(deep, spread)
     ["box_head/flat"] flat = Flatten(deep)
-    ["box_head/dense"] dense = Gemm<transB=1>(flat, rows)
+    ["box_head/dense"] linear = Gemm<transB=1>(flat, rows)
+    ["box_head/relu"] dense = Relu(linear)
     ["rpn/q"] q = QuantizeLinear(deep, scale, zero)
     ["rpn/dq"] dq = DequantizeLinear(q, scale, zero)
     ["rpn/w"] w = DequantizeLinear(low_weights, scale, weight_zero)
@@ -106,3 +107,11 @@ def test_the_peak_is_the_best_run_of_the_best_shape(monkeypatch):
     monkeypatch.setattr(peak, "interleave", fake_interleave)
     measured = peak.measure_peak(1)
     assert (measured.fp32, measured.int8) == pytest.approx((2, 8))
+
+
+def test_all_the_arithmetic_of_a_real_export_is_put_down_to_a_stage(small_onnx, tmp_path):
+    save_image(tmp_path / "a.png", toy_model.scene())
+    stages = profile_model(small_onnx, 1, 1, [tmp_path / "a.png"], Peak(1, 1)).by_stage
+    working = {stage for stage, cost in stages.items() if cost.fp32_gmac}
+    assert {"backbone", "pyramid", "rpn", "box_head", "mask_head"} <= working
+    assert "runtime" not in working

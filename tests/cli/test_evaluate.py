@@ -4,8 +4,10 @@ import sys
 
 import pytest
 
+from rcnn_deploy import Predictor
 from rcnn_deploy.core.files import write_json
 from rcnn_deploy.core.images import save_image
+from rcnn_deploy.data.shapes import write_shapes
 from tests.inference import toy_model
 
 RED, BLUE = (4, 6, 24, 30), (30, 10, 60, 40)
@@ -76,3 +78,24 @@ def test_bad_input_is_refused_and_the_labels_are_kept(cli, folder, arguments, me
     outcome = cli("evaluate", *arguments)
     assert outcome.status == 2 and message in outcome.err
     assert (folder / "data" / "labels.json").read_bytes() == before
+
+
+def test_a_checkpoint_scores_as_its_export_does(cli, folder, small_network, small_onnx):
+    from rcnn_deploy.network.checkpoint import save_checkpoint
+
+    save_checkpoint(small_network, folder / "m.keras")
+    # Every other detection becomes a label, which puts the AP between 0 and 1.
+    write_shapes(folder / "shapes", 1, seed=0)
+    labels = json.loads((folder / "shapes" / "annotations.json").read_bytes())
+    found = Predictor(small_onnx, "cpu")(folder / "shapes" / labels["images"][0]["file_name"])
+    kept = found[found.area > 0][1::2]
+    labels["annotations"] = [each | {"id": i} for i, each in enumerate(kept.to_coco(1), start=1)]
+    labels["categories"] = [{"id": i, "name": n} for i, n in enumerate(found.class_names, start=1)]
+    write_json(folder / "shapes" / "annotations.json", labels)
+    figures = []
+    for model in ("m.keras", small_onnx):
+        assert cli("evaluate", model, "shapes", "--device", "cpu", "--json", "r.json").status == 0
+        report = json.loads((folder / "r.json").read_bytes())
+        figures.append((report["box_ap"], report["mask_ap"]))
+    assert 0 < figures[0][1] < 1
+    assert figures[0] == pytest.approx(figures[1], abs=0.001)
