@@ -8,8 +8,8 @@ import keras
 import numpy as np
 import onnx_ir as ir
 import tensorflow as tf
-from tf2onnx import optimizer, tfonnx, utils
 from onnx import TensorProto
+from tf2onnx import optimizer, tfonnx, utils
 
 from rcnn_deploy.core import contract
 from rcnn_deploy.export.folding import FoldConstants
@@ -17,7 +17,6 @@ from rcnn_deploy.export.naming import NameByStage
 from rcnn_deploy.export.pictures import Shape
 from rcnn_deploy.export.tidy import Tidy
 from rcnn_deploy.network.model import MaskRCNN
-
 
 # The rest of tf2onnx's look for things that this network doesn't have.
 _OPTIMIZERS = {

@@ -51,7 +51,10 @@ class Export:
         plain = convert(self.network, self.fixed_shape)
         content = self.proven_float32(plain)
         if self.info.precision != "fp32":
-            content = self._gated(plain, content)
+            calibration, held_out = split_photos(self.photos, self.info.precision)
+            self.listener.on_step(f"Calibrating on {len(calibration)} photos")
+            model = lowered(plain, self.info, calibration, self.fixed_shape)
+            content = self.gated(model, content, held_out)
         write_bytes(path, content)
 
     def proven_float32(self, plain: ir.Model) -> bytes:
@@ -66,11 +69,8 @@ class Export:
         report.require_passed("Nothing was written.")
         return content
 
-    def _gated(self, plain: ir.Model, float32: bytes) -> bytes:
-        calibration, held_out = split_photos(self.photos, self.info.precision)
-        self.listener.on_step(f"Calibrating on {len(calibration)} photos")
-        model = lowered(plain, self.info, calibration, self.fixed_shape)
-
+    def gated(self, model: ir.Model, float32: bytes, held_out: Sequence[Path]) -> bytes:
+        """The lower-precision `model` with its agreement written in, if that is good enough."""
         self.listener.on_step(f"Comparing with float32 on {len(held_out)} other photos")
         reference, candidate = (
             detect_all(

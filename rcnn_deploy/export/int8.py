@@ -82,7 +82,9 @@ class Int8(ir.passes.InPlacePass):
         shared = fit_grid([seen[node][1] for node in levels])
 
         for node in list(model.graph):
-            if node not in seen:
+            if node.op_type == "MatMul" and stage_of(node).endswith("_align"):
+                self._blend(node)
+            elif node not in seen:
                 self._move(node)
             elif node.op_type == "Add":
                 self._merge(node, fit_grid([seen[node][1]]))
@@ -101,7 +103,7 @@ class Int8(ir.passes.InPlacePass):
     def _integers(self, build: Builder, value: ir.Value, seen: Statistics) -> tuple[ir.Value, Grid]:
         if value not in self._twins:
             grid = fit_grid([seen])
-            self._twins[value] = (_quantise_early(build, value, grid), grid)
+            self._twins[value] = (build("QuantizeLinear", value, *grid), grid)
         return self._twins[value]
 
     def _move(self, node: ir.Node) -> None:
@@ -112,8 +114,19 @@ class Int8(ir.passes.InPlacePass):
             node.replace_input_with(0, twins[0][0])
         elif node.op_type in MOVERS:
             build = Builder(node)
-            result = build.again(node, *(integers for integers, _ in twins))
+            if node.op_type == "Resize":
+                result = _doubled(build, twins[0][0])
+            else:
+                result = build.again(node, *(integers for integers, _ in twins))
             self._adopt(build, node.outputs[0], result, twins[0][1])
+
+    def _blend(self, node: ir.Node) -> None:
+        """ROIAlign's weights sum to 1, so it can blend the integers and stay on their grid."""
+        build = Builder(node)
+        neighbours, grid = self._twins[input_of(node, 1)]
+        blend = build.again(node, input_of(node), build("Cast", neighbours, to=ir.DataType.FLOAT))
+        rounded = build("QuantizeLinear", blend, np.float32(1), np.uint8(0))
+        self._adopt(build, node.outputs[0], rounded, grid)
 
     def _merge(self, node: ir.Node, grid: Grid) -> None:
         """Runtimes fuse this pattern into one integer operator. The grid does any ReLU."""
@@ -154,12 +167,13 @@ class Int8(ir.passes.InPlacePass):
         replace(result_of(node), y)
 
 
-def _quantise_early(build: Builder, value: ir.Value, grid: Grid) -> ir.Value:
-    """Quantise before any copies that lead to `value`, so that they move a quarter as much."""
-    node = value.producer()
-    if node is None or node.op_type not in ("Concat", "Reshape", "Transpose"):
-        return build("QuantizeLinear", value, *grid)
-    return build.again(node, *(_quantise_early(build, source, grid) for source in moved(node)))
+def _doubled(build: Builder, x: ir.Value) -> ir.Value:
+    """Nearest-neighbour doubling by Gather. Resize is slow on channels-last integers."""
+    x = build("Transpose", x, perm=CHANNELS_LAST)
+    for axis in (2, 1):
+        size = build("Mul", build("Gather", build("Shape", x), axis), 2)
+        x = build("Gather", x, build("Div", build("Range", 0, size, 1), 2), axis=axis)
+    return build("Transpose", x, perm=CHANNELS_FIRST)
 
 
 def _round_weights(

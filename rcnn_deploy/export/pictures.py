@@ -9,10 +9,12 @@ import cv2
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import find_images, is_image_file, load_image
+from rcnn_deploy.core.images import find_images, image_size, is_image_file, load_image
 from rcnn_deploy.core.spec import ModelSpec
 
 Shape = tuple[int, int, int]  # batch, height, width
+# Their headers are read at once, so that a bad file doesn't end an export minutes in.
+PHOTOS_CHECKED_EARLY = 2000
 
 
 def list_photos(source: Path) -> list[Path]:
@@ -22,6 +24,8 @@ def list_photos(source: Path) -> list[Path]:
     photos += find_images(source) if source.is_dir() else []
     if not photos:
         raise InputError(f"{source} holds no images. --images takes a folder of photos.")
+    for path in spread(photos, PHOTOS_CHECKED_EARLY):
+        image_size(path)
     return photos
 
 

@@ -12,6 +12,7 @@ from rcnn_deploy.export.editing import (
     input_of,
     is_constant,
     is_named,
+    only_consumer,
     replace,
 )
 
@@ -30,6 +31,8 @@ class Tidy(ir.passes.InPlacePass):
                 _resize_by_scale(node)
             elif node.op_type == "MaxPool":
                 _absorb_padding(node)
+            elif node.op_type == "Conv" and len(node.inputs) == 2:
+                _absorb_bias(node)
             elif node.op_type == "Shape":
                 _measure_before_transposing(node)
         drop_unused(model)
@@ -84,3 +87,12 @@ def _absorb_padding(node: ir.Node) -> None:
         pads = constant_of(before.inputs[1])[[2, 3, 6, 7]]
         node.attributes["pads"] = ir.AttrInt64s("pads", pads.tolist())
         node.replace_input_with(0, input_of(before))
+
+
+def _absorb_bias(conv: ir.Node) -> None:
+    """tf2onnx leaves it as an Add after a convolution that has absorbed a Pad."""
+    add = only_consumer(conv.outputs[0], "Add")
+    if add and is_constant(add.inputs[1]):
+        conv.resize_inputs(3)
+        conv.replace_input_with(2, Builder(conv).constant(constant_of(add.inputs[1]).ravel()))
+        _bypass(add, conv.outputs[0])

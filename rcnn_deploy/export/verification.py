@@ -49,7 +49,12 @@ def spec_to_compare(checkpoint: ModelSpec, file: ModelSpec) -> ModelSpec:
         raise CheckFailedError(
             f"The ONNX file was not exported from this checkpoint: they differ in {min(misfits)}."
         )
-    return checkpoint.replace(**{key: getattr(file, key) for key in DEPLOYMENT_FIELDS})
+    deployed = {key: getattr(file, key) for key in DEPLOYMENT_FIELDS}
+    # Classes may be renamed, but one name in two places means that they were mixed up.
+    names = zip(checkpoint.class_names, file.class_names, strict=True)
+    if all(old == new or new not in checkpoint.class_names for old, new in names):
+        deployed["class_names"] = file.class_names
+    return checkpoint.replace(**deployed)
 
 
 def agreement_with_keras(network: MaskRCNN, session: Session, photos: Sequence[Path]) -> Agreement:

@@ -39,7 +39,7 @@ def random_arrays(spec: ModelSpec, seed: int) -> Arrays:
 def fresh_start(
     settings: TrainSettings, class_names: Sequence[str], masks: bool
 ) -> tuple[ModelSpec, Arrays]:
-    spec = _spec_for(settings, {}, class_names, masks)
+    spec = spec_for(settings, {}, class_names, masks)
     arrays = random_arrays(spec, settings.seed)
     if settings.backbone_weights:
         pretrained = read_timm_resnet(settings.backbone_weights)
@@ -65,7 +65,7 @@ def fine_tuning_start(
     """Keep all of `source` but the outputs for classes it lacks, and say which those are."""
     # Predict on the canvas that training uses.
     inherited = source.spec.model_dump() | {"canvas": "fit", "placement": "top_left"}
-    spec = _spec_for(settings, inherited, class_names, masks)
+    spec = spec_for(settings, inherited, class_names, masks)
     for key in sorted(STRUCTURAL_FIELDS):
         if getattr(spec, key) != getattr(source.spec, key):
             raise InputError(f"[model] can't change {key} with --from: the weights fix it.")
@@ -92,7 +92,7 @@ def fine_tuning_start(
     return spec, arrays, note
 
 
-def _spec_for(
+def spec_for(
     settings: TrainSettings, base: dict[str, object], class_names: Sequence[str], masks: bool
 ) -> ModelSpec:
     masks = masks and settings.model.get("masks", True)

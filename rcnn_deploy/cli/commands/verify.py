@@ -45,19 +45,18 @@ def command(
     from rcnn_deploy.export.verification import agreement_with_keras, spec_to_compare
 
     spec = spec_to_compare(network.spec, info.spec)
+    differing = [key for key, value in info.spec if value != getattr(spec, key)]
     for key, value in info.spec:
-        if value != getattr(spec, key):
+        if key in differing:
             warn(f"The file has {key} = {value}, and the checkpoint {getattr(spec, key)}.")
         elif value != getattr(network.spec, key):
             say(f"Using the file's {key} = {value}.")
-    if spec.class_names != info.spec.class_names and sorted(spec.class_names) == sorted(
-        info.spec.class_names
-    ):
-        raise CheckFailedError("The file has the checkpoint's class names in another order.")
     network = network.with_spec(spec)
 
     narrator = Narrator()
-    consequence = "Export it again, or give verify the --config and --set that export had."
+    consequence = (
+        "Export it again, or give verify the --config, --classes and --set that export had."
+    )
     try:
         if info.precision == "fp32":
             del session
@@ -69,6 +68,9 @@ def command(
             found = agreement_with_keras(network, session, photos)
             narrator.on_agreement(found, len(photos))
             require_agreement(found, info.precision, consequence)
+        if differing:  # These images may not have reached, say, the one anchor that differs.
+            narrator.report["passed"] = False
+            raise CheckFailedError(f"They differ in {', '.join(differing)}. {consequence}")
     finally:
         if json_file and narrator.report:
             write_json(json_file, narrator.report)

@@ -1,0 +1,118 @@
+"""The ways to make a model faster, and what each gives up."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rcnn_deploy.core.canvas import place
+from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.data.dataset import Dataset
+
+PROPOSAL_COUNTS = (300, 100, 50)
+# Proposals overlap, so a crowded image needs several for each of its objects.
+PROPOSALS_PER_OBJECT = 4
+SIZE_SHARES = (0.875, 0.75, 0.625, 0.5, 0.375, 0.25)
+LEAST_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Move:
+    name: str
+    changes: dict[str, Any]  # Of the spec; "precision" is the file's.
+
+    def applied_to(self, info: ModelInfo) -> ModelInfo:
+        changes = dict(self.changes)
+        precision = changes.pop("precision", info.precision)
+        return info.model_copy(
+            update={"precision": precision, "spec": info.spec.replace(**changes)}
+        )
+
+
+def ladders(original: ModelInfo, data: Dataset) -> list[list[Move]]:
+    """Each list goes ever further along one setting. Those that usually cost least come first."""
+    spec = original.spec
+    precision = "int8" if original.target == "cpu" else "fp16"
+    fitted = Move("fitted canvas", {"canvas": "fit", "canvas_multiple": 32})
+    return [
+        [Move(precision, {"precision": precision})],
+        list(_fewer_proposals(spec, data)),
+        list(_fewer_levels(spec)),
+        [fitted] if fitted.applied_to(original) != original else [],
+        list(_smaller_images(spec, data)),
+    ]
+
+
+def _fewer_proposals(spec: ModelSpec, data: Dataset) -> Iterator[Move]:
+    least = PROPOSALS_PER_OBJECT * max(len(sample.instances) for sample in data.samples)
+    for count in PROPOSAL_COUNTS:
+        if least <= count < spec.proposals:
+            before_nms = min(spec.pre_nms_proposals, max(1000, 6 * count))
+            yield Move(f"{count} proposals", {"proposals": count, "pre_nms_proposals": before_nms})
+
+
+def _fewer_levels(spec: ModelSpec) -> Iterator[Move]:
+    """The finest levels cost the most. A level goes only once neither stage reads it."""
+    for level in (2, 3):
+        coarser = tuple(kept for kept in spec.rpn_levels if kept > level)
+        if level in spec.rpn_levels and coarser:
+            yield Move(f"no proposals from P{level}", {"rpn_levels": coarser})
+        if spec.roi_first_level <= level and coarser:
+            yield Move(f"no P{level}", {"roi_first_level": level + 1})
+
+
+def _smaller_images(spec: ModelSpec, data: Dataset) -> Iterator[Move]:
+    longest = spec.long_side or max(
+        max(place(spec, sample.height, sample.width).resized) for sample in data.samples
+    )
+    for side in dict.fromkeys(32 * round(share * longest / 32) for share in SIZE_SHARES):
+        if LEAST_SIDE <= side < longest:
+            changes = {
+                "long_side": side,
+                "short_side": round(spec.short_side * side / longest),
+                "min_scale": spec.min_scale * side / longest,
+            }
+            yield Move(f"long side {side}", changes)
+
+
+def sacrifices(original: ModelInfo, tuned: ModelInfo, data: Dataset) -> list[str]:
+    """What `tuned` can no longer do, in sentences."""
+    before, after = original.spec, tuned.spec
+    notes = []
+    if tuned.precision != original.precision:
+        notes.append(f"It computes in {tuned.precision}, calibrated for photos like these.")
+    if after.proposals != before.proposals:
+        notes.append(
+            f"It weighs {after.proposals} proposals an image, not {before.proposals}, so it may "
+            f"miss objects in an image of more than about {after.proposals // PROPOSALS_PER_OBJECT}."
+        )
+    if after.canvas != before.canvas:
+        notes.append(
+            "Its canvas fits the image, so objects at the rim have less black beside them."
+        )
+    if after.long_side != before.long_side:
+        notes.append(f"It sees at most {after.long_side} pixels of the long side, so less detail.")
+    if after.roi_first_level != before.roi_first_level:
+        notes.append(f"Small objects get coarser masks and boxes, from P{after.roi_first_level}.")
+    if after.rpn_levels != before.rpn_levels or after.long_side != before.long_side:
+        notes.append(_smallest_objects(after, data))
+    return notes
+
+
+def _smallest_objects(spec: ModelSpec, data: Dataset) -> str:
+    # Halfway, in scale, between the smallest anchor left and the next size down.
+    on_canvas = spec.anchor_sizes[spec.rpn_levels[0] - 2] / math.sqrt(2)
+    limits, smaller, total = [], 0, 0
+    for sample in data.samples:
+        limits.append(
+            on_canvas * sample.height / place(spec, sample.height, sample.width).resized[0]
+        )
+        for x1, y1, x2, y2 in (instance.box for instance in sample.instances):
+            smaller, total = smaller + ((x2 - x1) * (y2 - y1) < limits[-1] ** 2), total + 1
+    return (
+        f"It is likely to miss objects under about {sorted(limits)[len(limits) // 2]:.0f} pixels "
+        f"across in photos of this size; {smaller} of the {total} labelled objects are that small."
+    )

@@ -1,0 +1,37 @@
+"""Speed against AP, for every model that the search tried."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from rcnn_deploy.core.files import atomic_path
+from rcnn_deploy.tuning.result import Result
+
+STYLES = {
+    "chosen": {"marker": "*", "color": "tab:green", "s": 220},
+    "kept": {"marker": "o", "color": "tab:blue"},
+    "not kept": {"marker": "x", "color": "tab:red"},
+}
+
+
+def plot_trials(result: Result, path: Path) -> None:
+    figure = Figure(figsize=(8, 5), layout="constrained")
+    axes = figure.subplots()
+    original = result.trials[0].verdict
+    axes.axhline(original.ap - result.budget, color="grey", linestyle="--", label="budget")
+    unlabelled = set(STYLES)
+    for trial in result.trials:
+        kind = trial.outcome if trial.outcome in STYLES else "not kept"
+        point = (trial.speedup, trial.verdict.ap)
+        axes.scatter(*point, label=kind if kind in unlabelled else None, **STYLES[kind])  # type: ignore[arg-type]
+        axes.annotate(trial.name, point, (6, 6), textcoords="offset points", fontsize=8)
+        unlabelled.discard(kind)
+    kind = "Box" if original.mask_ap is None else "Mask"
+    axes.set(xlabel="Times as fast as the original", ylabel=f"{kind} AP on the search's images")
+    axes.margins(0.15)
+    axes.grid(alpha=0.3)
+    axes.legend()
+    with atomic_path(path) as partial:
+        figure.savefig(partial, dpi=110)

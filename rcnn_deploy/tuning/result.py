@@ -1,0 +1,90 @@
+"""Turning a finished search into a proven file and a report."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from rcnn_deploy.core.files import write_bytes
+from rcnn_deploy.evaluation.average_precision import average_precision
+from rcnn_deploy.export.exporter import Export
+from rcnn_deploy.export.gate import GATE_PHOTOS
+from rcnn_deploy.export.pictures import spread
+from rcnn_deploy.tuning.moves import sacrifices
+from rcnn_deploy.tuning.search import Search, Trial, paths
+
+# Fewer labelled objects than this say little of a class.
+LEAST_OBJECTS_A_CLASS = 10
+
+
+@dataclass(frozen=True)
+class Result:
+    trials: list[Trial]
+    chosen: Trial
+    budget: float
+    uncertainty: float
+    gave_up: list[str]
+    caveats: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        def row(trial: Trial) -> dict[str, Any]:
+            return {
+                "name": trial.name,
+                "outcome": trial.outcome,
+                "speedup": trial.speedup,
+                "search": asdict(trial.verdict),
+                "confirmation": trial.confirmation and asdict(trial.confirmation),
+            }
+
+        return {
+            "max_ap_loss": self.budget,
+            "chosen": row(self.chosen) | self.chosen.info.model_dump(include={"precision", "spec"}),
+            "ap_loss_uncertainty": self.uncertainty if math.isfinite(self.uncertainty) else None,
+            "gave_up": self.gave_up,
+            "caveats": self.caveats,
+            "trials": [row(trial) for trial in self.trials],
+        }
+
+
+def conclude(search: Search, output: Path) -> Result:
+    """Confirm the search's best model, put it through `export`'s checks, and write it."""
+    chosen, model, uncertainty = search.confirm()
+    gave_up = sacrifices(search.trials[0].info, chosen.info, search.data)
+    caveats = _caveats(search, uncertainty)
+    info = chosen.info.model_copy(update={"notes": (*gave_up, *caveats)})
+
+    network, plain = search.plain(info)
+    photos = spread(paths(search.confirming.data), GATE_PHOTOS)
+    export = Export(network, info, search.watcher, photos, device=search.device)
+    content = export.proven_float32(plain)
+    if model is not None and info.precision != "fp32":
+        content = export.gated(model, content, photos)
+    write_bytes(output, content)
+    return Result(search.trials, chosen, search.confirming.budget, uncertainty, gave_up, caveats)
+
+
+def _caveats(search: Search, uncertainty: float) -> list[str]:
+    caveats = []
+    judges = (search.searching, search.confirming)
+    scores = [average_precision(judge.data, judge.original) for judge in judges]
+    if absent := [c for c in scores[0].unlabelled_classes if c in scores[1].unlabelled_classes]:
+        caveats.append(
+            f"The data has no {', '.join(absent)}. The tuned model may be much worse at those."
+        )
+    counts = {
+        name: sum(each.by_class[name].objects for each in scores if name in each.by_class)
+        for name in scores[0].by_class | scores[1].by_class
+    }
+    if rare := [name for name, count in counts.items() if count < LEAST_OBJECTS_A_CLASS]:
+        caveats.append(f"The data has under {LEAST_OBJECTS_A_CLASS} each of {', '.join(rare)}.")
+    if uncertainty > search.confirming.budget:
+        caveats.append(
+            f"The data is too small to tell a loss of {search.confirming.budget:g} AP: on "
+            f"{len(search.confirming.data)} confirming images, the loss is uncertain by "
+            f"±{uncertainty:.1f}."
+        )
+    if search.timed_out:
+        caveats.append("The time limit ended the search, so a faster model may exist.")
+    return caveats

@@ -1,0 +1,184 @@
+"""The search: keep each move that is faster and within the budget, then confirm on other images."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+import onnx_ir as ir
+
+from rcnn_deploy.benchmark.timing import interleave, speedup
+from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.images import load_image
+from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
+from rcnn_deploy.export.convert import convert
+from rcnn_deploy.export.exporter import Listener, lowered
+from rcnn_deploy.export.gate import LEAST_OBJECTS, LEAST_PHOTOS, shortfalls
+from rcnn_deploy.export.graphs import checked_bytes, rewritten
+from rcnn_deploy.export.pictures import spread
+from rcnn_deploy.inference.predictor import Predictor
+from rcnn_deploy.network.model import MaskRCNN
+from rcnn_deploy.tuning.judging import Judge, Verdict
+from rcnn_deploy.tuning.moves import Move, ladders
+
+CONFIRMING_SHARE = 0.4
+MOST_IMAGES = 300  # On each side of the split.
+CALIBRATION_PHOTOS = 16
+TIMING_ROUNDS = 12
+# A move must be this much faster to be worth any risk.
+LEAST_GAIN = 1.02
+
+
+@dataclass
+class Trial:
+    name: str
+    info: ModelInfo
+    verdict: Verdict
+    speedup: float = 1.0  # Over the original.
+    outcome: str = "kept"
+    confirmation: Verdict | None = None
+
+
+class Watcher(Listener, Protocol):
+    def on_trial(self, trial: Trial) -> None: ...
+
+
+class Search:
+    """`seconds` bounds the search; confirming and writing the result come on top."""
+
+    def __init__(
+        self,
+        network: MaskRCNN,
+        original: ModelInfo,
+        data: Dataset,
+        budget: float,
+        seconds: float,
+        device: str,
+        watcher: Watcher,
+    ) -> None:
+        if len(data) < LEAST_PHOTOS:
+            raise InputError(
+                f"Tuning takes at least {LEAST_PHOTOS} images; the data has {len(data)}."
+            )
+        self._deadline = time.monotonic() + seconds
+        self.network, self.data, self.device, self.watcher = network, data, device, watcher
+        self.timed_out = False
+        searched, confirming = data.split(CONFIRMING_SHARE, seed=0)
+        self._calibration = spread(paths(searched), CALIBRATION_PHOTOS)
+        self._timing_images = [load_image(p) for p in spread(paths(searched), TIMING_ROUNDS)]
+        self._plain: tuple[MaskRCNN, ir.Model] | None = None
+
+        watcher.on_step("Measuring the original")
+        self._original = self._load(self.build(original))
+        # Leave time for a dozen trials or so, however slow the model or large the data.
+        (each,) = interleave({"": self._job(self._original)}, 1, 1).values()
+        count = min(max(int(seconds / 12 / each[0]), 2 * LEAST_PHOTOS), MOST_IMAGES)
+        self.searching, self.confirming = (
+            self._judge(_thinned(part, count), budget) for part in (searched, confirming)
+        )
+        self.trials = [Trial("original", original, self.searching.verdict(self.searching.original))]
+        self._kept: list[tuple[Trial, ir.Model | None]] = [(self.trials[0], None)]
+        self._fastest = self._original
+
+    def run(self) -> None:
+        self.watcher.on_trial(self.trials[0])
+        longest_trial = 0.0
+        for ladder in ladders(self.trials[0].info, self.data):
+            for move in ladder:
+                started = time.monotonic()
+                if started + longest_trial > self._deadline:
+                    self.timed_out = True
+                    return
+                trial = self._try(move)
+                longest_trial = max(longest_trial, time.monotonic() - started)
+                self.trials.append(trial)
+                self.watcher.on_trial(trial)
+                if trial.verdict.objection:
+                    break
+
+    def confirm(self) -> tuple[Trial, ir.Model | None, float]:
+        """The fastest kept model that holds on unseen images, and the uncertainty of its loss.
+
+        The original has no graph here, and always holds.
+        """
+        for trial, model in reversed(self._kept):
+            self.watcher.on_step(f"Confirming '{trial.name}' on {len(self.confirming.data)} images")
+            predictor = self._original if model is None else self._load(model)
+            found = _detect(predictor, self.confirming.data)
+            trial.confirmation = self.confirming.verdict(found)
+            if model is None or not trial.confirmation.objection:
+                break
+            trial.outcome = f"unconfirmed: {trial.confirmation.objection}"
+        trial.outcome = "chosen"
+        if model is not None:
+            trial.speedup = self._speedup(self._original, predictor)
+        return trial, model, self.confirming.uncertainty(found)
+
+    def plain(self, info: ModelInfo) -> tuple[MaskRCNN, ir.Model]:
+        if self._plain is None or self._plain[0].spec != info.spec:
+            network = self.network.with_spec(info.spec)
+            self._plain = network, convert(network)
+        return self._plain
+
+    def build(self, info: ModelInfo) -> ir.Model:
+        plain = self.plain(info)[1]
+        if info.precision == "fp32":
+            return rewritten(plain, info)
+        return lowered(plain, info, self._calibration)
+
+    def _try(self, move: Move) -> Trial:
+        self.watcher.on_step(f"Trying {move.name}")
+        best = self._kept[-1][0]
+        info = move.applied_to(best.info)
+        model = self.build(info)
+        predictor = self._load(model)
+        verdict = self.searching.verdict(_detect(predictor, self.searching.data))
+        if "precision" in move.changes and (lacking := shortfalls(verdict.agreement)):
+            verdict = replace(verdict, objection=verdict.objection or lacking[0])
+        gain = self._speedup(self._fastest, predictor)
+        trial = Trial(move.name, info, verdict, best.speedup * gain)
+        if verdict.objection or gain < LEAST_GAIN:
+            trial.outcome = verdict.objection or "no faster"
+        else:
+            self._kept.append((trial, model))
+            self._fastest = predictor
+        return trial
+
+    def _judge(self, data: Dataset, budget: float) -> Judge:
+        threshold = self._original.spec.score_threshold
+        found = _detect(self._original, data)
+        objects = sum(int((each.confidence >= threshold).sum()) for each in found)
+        if objects < LEAST_OBJECTS or not data.has_objects:
+            raise InputError(
+                f"The model finds {objects} objects in {len(data)} of these images, too few to "
+                "judge by. Give more labelled photos of its classes."
+            )
+        return Judge(data, found, threshold, budget)
+
+    def _load(self, model: ir.Model) -> Predictor:
+        return Predictor(checked_bytes(model), self.device)
+
+    def _job(self, predictor: Predictor) -> Callable[[int], object]:
+        return lambda index: predictor(self._timing_images[index % len(self._timing_images)]).mask
+
+    def _speedup(self, slower: Predictor, faster: Predictor) -> float:
+        jobs = {"slower": self._job(slower), "faster": self._job(faster)}
+        return speedup(*interleave(jobs, TIMING_ROUNDS, warmup=1).values())
+
+
+def paths(data: Dataset) -> list[Path]:
+    return [sample.path for sample in data.samples]
+
+
+def _thinned(data: Dataset, count: int) -> Dataset:
+    return data if len(data) <= count else data.split(count / len(data), seed=0)[1]
+
+
+def _detect(predictor: Predictor, data: Dataset) -> Sequence[Detections]:
+    return [predictor(path, score_threshold=LOW_SCORE_THRESHOLD) for path in paths(data)]

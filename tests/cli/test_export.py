@@ -1,0 +1,100 @@
+import json
+
+import onnx
+import pytest
+
+from rcnn_deploy import Predictor
+from rcnn_deploy.core.images import save_image
+from rcnn_deploy.export import exporter
+from rcnn_deploy.network.checkpoint import save_checkpoint
+from tests.networks import SMALL, random_network, scene
+
+
+@pytest.fixture(scope="module")
+def checkpoint(small_network, tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "small.keras"
+    save_checkpoint(small_network, path)
+    return path
+
+
+def test_a_fixed_shape_boxes_only_file_exports_verifies_and_shows(cli, checkpoint, tmp_path):
+    model, report = tmp_path / "new/m.onnx", tmp_path / "report.json"
+    sets = ["--set", "max_detections=7", "--set", "masks=false", "--set", "rpn_levels=3,4"]
+    done = cli("export", checkpoint, "-o", model, "--fixed-shape", "2x64x80", *sets)
+    assert done.status == 0, done.err
+    graph = onnx.load(model).graph
+    assert [side.dim_value for side in graph.input[0].type.tensor_type.shape.dim] == [2, 64, 80, 3]
+    assert [output.name for output in graph.output] == [
+        "boxes",
+        "scores",
+        "class_ids",
+        "num_detections",
+    ]
+    found = Predictor(model, "cpu")(scene(64, 80))
+    assert len(found) == 7 and found.mask is None
+
+    checked = cli("verify", checkpoint, model, "--json", report)
+    assert checked.status == 0 and "max_detections = 7" in checked.out
+    assert json.loads(report.read_text())["passed"]
+    assert cli("inspect", model, "--json", report).status == 0
+    assert json.loads(report.read_text())["spec"]["rpn_levels"] == [3, 4]
+
+
+def test_verify_fails_on_other_weights_anchors_or_class_order(
+    cli, checkpoint, small_onnx, tmp_path
+):
+    save_checkpoint(random_network(SMALL, seed=1), tmp_path / "other.keras")
+    for arguments, cause in [
+        ([tmp_path / "other.keras", small_onnx], "first at: pyramid"),
+        ([checkpoint, small_onnx, "--set", "anchor_position=corner"], "first at: proposals"),
+        # No proposal on these images comes from this anchor.
+        ([checkpoint, small_onnx, "--set", "anchor_ratios=0.4,1,2"], "anchor_ratios"),
+        ([checkpoint, small_onnx, "--set", "class_names=dog,cat"], "differ in class_names"),
+    ]:
+        done = cli("verify", *arguments)
+        assert (done.status, cause in done.err) == (1, True)
+
+
+@pytest.mark.parametrize("fault", ["operator", "weight"])
+def test_a_wrong_conversion_writes_nothing(
+    cli, checkpoint, small_graph, tmp_path, monkeypatch, fault
+):
+    wrong = small_graph.clone()
+    relu = next(node for node in wrong.graph if node.op_type == "Relu")
+    relu.op_type = "CropAndResize" if fault == "operator" else "Identity"
+    monkeypatch.setattr(exporter, "convert", lambda *_: wrong)
+    (tmp_path / "m.onnx").write_text("earlier")
+    done = cli("export", checkpoint, "-o", tmp_path / "m.onnx")
+    assert done.status == 1 and "Nothing was written" in done.err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--set", "max_detection=5"], "Did you mean max_detections"),
+        (["--set", "box_width=5"], "weights fix it"),
+        (["--fixed-shape", "640x480"], "BATCHxHEIGHTxWIDTH"),
+        (["--precision", "int8"], "real photos"),
+        (["--precision", "fp16", "--target", "cpu"], "--target cuda"),
+        (["--images", "nowhere"], "nothing at"),
+        (["--config", "coco"], "holds its own"),
+        (["-o", "model.keras"], "must end in .onnx"),
+    ],
+)
+def test_bad_options_are_named(cli, checkpoint, tmp_path, options, cause):
+    done = cli("export", checkpoint, "-o", tmp_path / "m.onnx", *options)
+    assert done.status == 2 and cause in done.err
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_unreadable_photo_stops_the_export_before_it_starts(cli, checkpoint, tmp_path):
+    save_image(tmp_path / "photos/good.png", scene(40, 40))
+    (tmp_path / "photos/bad.jpg").write_text("no image")
+    done = cli("export", checkpoint, "-o", tmp_path / "m.onnx", "--images", tmp_path / "photos")
+    assert done.status == 2 and "bad.jpg" in done.err and "Converting" not in done.out
+
+
+def test_inspect_shows_checkpoints(cli, checkpoint, shared):
+    assert "cat,dog" in cli("inspect", checkpoint).out
+    assert "resnet50" in cli("inspect", shared / "reference/person_balloon.h5").out

@@ -1,0 +1,150 @@
+"""Whole runs on generated shapes, with a network small enough to take seconds."""
+
+import csv
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from rcnn_deploy.cli.training import ProgressWatcher
+from rcnn_deploy.data.shapes import write_shapes
+from rcnn_deploy.training.state import RunState
+from rcnn_deploy.training.stepper import Stepper
+
+SETTINGS = """
+preset = "tiny"
+epochs = 3
+batch_size = 2
+mixed_precision = false
+[model]
+short_side = 64
+stem_width = 4
+mask_convs = 1
+"""
+TWO_DEVICES = """
+import sys, tensorflow as tf
+(cpu,) = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+from rcnn_deploy.cli.app import main
+main(sys.argv[1:])
+"""
+
+
+@pytest.fixture(scope="module")
+def arguments(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("train")
+    write_shapes(folder / "data", 10, seed=0, size=64)
+    (folder / "settings.toml").write_text(SETTINGS)
+    return ["train", str(folder / "data"), "--settings", str(folder / "settings.toml")]
+
+
+def start(*arguments, program=("-m", "rcnn_deploy"), **environment):
+    return subprocess.Popen(
+        [sys.executable, "-u", *program, *map(str, arguments)],
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def log(run):
+    with (run / "log.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    return np.array(
+        [[float(value) for key, value in row.items() if key != "seconds"] for row in rows]
+    )
+
+
+def test_kill_and_ctrl_c_resume_to_the_same_result(cli, arguments, tmp_path, monkeypatch):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    with start(*arguments, "--out", broken) as process:
+        assert any(line.startswith("Epoch 1/3") for line in process.stdout)
+        process.kill()
+    assert cli(*arguments, "--out", whole).status == 0
+    names = {"best.keras", "last.keras", "log.csv", "curves.png", "state.npz"}
+    assert {path.name for path in whole.iterdir()} == names
+
+    step = RunState.load(broken).record.step
+    with monkeypatch.context() as patch:
+        patch.setattr(ProgressWatcher, "on_step", lambda *_: signal.raise_signal(signal.SIGINT))
+        stopped = cli(*arguments, "--out", broken, "--resume")
+    assert stopped.status == 130 and RunState.load(broken).record.step == step + 1
+
+    for options, cause in [
+        ([], "already holds a run"),
+        (["--resume", "--epochs", 4], "epochs = 3"),
+        (["--resume", "--boxes-only"], "other data"),
+    ]:
+        refused = cli(*arguments, "--out", broken, *options)
+        assert refused.status == 2 and cause in refused.err
+    assert cli(*arguments[:2], "--out", broken, "--resume").status == 0
+    np.testing.assert_allclose(log(broken), log(whole), atol=1e-4)
+    for ours, theirs in zip(
+        *(RunState.load(run).optimizer for run in (broken, whole)), strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_a_nan_loss_stops_at_once_and_keeps_the_last_checkpoint(
+    cli, arguments, tmp_path, monkeypatch
+):
+    real_step, steps = Stepper.step, []
+
+    def poisoned(self, batches):
+        steps.append(None)
+        if len(steps) == 6:
+            self.trained[0].assign(self.trained[0] * np.nan)
+            self.network.rpn.units["logits"].bias.assign([np.nan] * 3)
+        return real_step(self, batches)
+
+    monkeypatch.setattr(Stepper, "step", poisoned)
+    done = cli(*arguments, "--out", tmp_path, "--boxes-only")
+    assert (done.status, len(steps)) == (1, 6) and "NaN at step 6" in done.err
+    assert "Faster R-CNN" in done.out
+    assert cli("inspect", tmp_path / "last.keras").status == 0
+
+
+def test_two_devices_and_two_workers_train_alike(arguments, tmp_path):
+    arguments = [*arguments, "--epochs", "1", "--out"]
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (a, b)]}
+    processes = [start(*arguments, tmp_path / "devices", program=("-c", TWO_DEVICES))]
+    for index in range(2):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        processes.append(start(*arguments, tmp_path / f"worker{index}", TF_CONFIG=config))
+    try:
+        outputs = [process.communicate(timeout=400)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0, 0, 0]
+    assert all("on 2 device(s)" in output for output in outputs)
+    assert not (tmp_path / "worker1").exists()
+    devices, workers = (RunState.load(tmp_path / name) for name in ("devices", "worker0"))
+    assert devices.record.step == workers.record.step == 2
+    # Adam's moments are the summed gradients, so they show that both replicas took part.
+    for ours, theirs in zip(devices.optimizer, workers.optimizer, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=0.01 * np.abs(ours).max())
+
+
+def test_a_missing_image_is_named_before_the_first_step(cli, tmp_path):
+    write_shapes(tmp_path / "data", 4, seed=0, size=64)
+    (tmp_path / "data/shapes_00002.png").unlink()
+    done = cli("train", tmp_path / "data", "--out", tmp_path / "run")
+    assert done.status == 2 and "shapes_00002.png" in done.err and "--skip-missing" in done.err
+    assert not (tmp_path / "run").exists()
+
+
+def test_inspect_draws_labels_and_batches(cli, arguments, tmp_path):
+    assert cli("inspect", *arguments[1:], "--out", tmp_path, "--count", 2).status == 0
+    assert sorted(path.name[:9] for path in tmp_path.iterdir()) == [
+        "batch_001",
+        "batch_002",
+        "labels_00",
+        "labels_00",
+    ]

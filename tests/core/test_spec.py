@@ -1,0 +1,47 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rcnn_deploy.core.canvas import place
+from rcnn_deploy.core.contract import METADATA_KEY, ModelInfo
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.spec import ModelSpec
+from tests.networks import IMPORTED, SMALL
+
+
+def test_set_reads_numbers_lists_and_words():
+    spec = SMALL.with_overrides(
+        ["proposals = 5", "rpn_levels=[3, 4]", "canvas=square", "shrink=False", "class_names=1,猫"]
+    )
+    assert (spec.proposals, spec.rpn_levels, spec.canvas) == (5, (3, 4), "square")
+    assert (spec.shrink, spec.class_names) == (False, ("1", "猫"))
+
+
+@given(
+    st.sampled_from(sorted(ModelSpec.model_fields)),
+    st.text("0123456789.,-eE[]naNtrue ", max_size=8),
+)
+def test_any_set_gives_a_spec_that_survives_the_metadata_or_a_clean_error(key, value):
+    try:
+        info = ModelInfo(spec=IMPORTED.with_overrides([f"{key}={value}"]))
+    except InputError as error:
+        assert str(error).startswith("--set")
+    else:
+        assert ModelInfo.from_metadata(info.to_metadata(), "m.onnx") == info
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("{", "damaged"), ("[" * 100_000, "damaged"), ('{"format_version": 2}', "Upgrade")],
+    ids=["cut", "nested", "newer"],
+)
+def test_bad_metadata_is_refused(text, message):
+    with pytest.raises(InputError, match=message):
+        ModelInfo.from_metadata({METADATA_KEY: text}, "m.onnx")
+
+
+def test_sizes_that_would_exhaust_memory_are_refused():
+    with pytest.raises(InputError, match="8 GB"):
+        SMALL.replace(proposals=20_000, pyramid_width=4096)
+    with pytest.raises(InputError, match="limit is"):
+        place(SMALL.replace(long_side=0), 1, 100_000)

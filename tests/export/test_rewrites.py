@@ -1,0 +1,83 @@
+import functools
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rcnn_deploy.core.contract import OPSET, ModelInfo
+from rcnn_deploy.export import roi_parts
+from rcnn_deploy.export.editing import add_constant, serialise
+from rcnn_deploy.export.graphs import checked_bytes, rewritten
+from rcnn_deploy.export.probing import probe
+from rcnn_deploy.export.winograd import LEAST_CHANNELS, Winograd
+from rcnn_deploy.inference.session import Session
+from tests.networks import IMPORTED, SMALL, scene
+
+
+def convolutions(narrowing, stride=1):
+    """A 3×3 convolution and a ReLU, and perhaps a 1×1 down to five channels."""
+    random, width = np.random.default_rng(0), LEAST_CHANNELS
+    x = ir.val("x", ir.DataType.FLOAT, ["n", width, "h", "w"])
+    graph = ir.Graph([x], [], nodes=[], opset_imports={"": OPSET}, name="test")
+
+    def add(op_type, *inputs, **attributes):
+        name = f"rpn/{len(graph)}"
+        constants = [
+            add_constant(graph, f"{name}/{i}", random.standard_normal(shape, np.float32))
+            for i, shape in enumerate(inputs[1:])
+        ]
+        graph.append(ir.node(op_type, [inputs[0], *constants], attributes, name=name))
+        graph[-1].outputs[0].name = f"{name}:0"
+        return graph[-1].outputs[0]
+
+    y = add("Conv", x, (width + 8, width, 3, 3), width + 8, pads=[1] * 4, strides=[stride] * 2)
+    y = add("Relu", y)
+    y = add("Conv", y, (5, width + 8, 1, 1), 5) if narrowing else y
+    y.name, y.dtype = "y", ir.DataType.FLOAT
+    graph.outputs.append(y)
+    return ir.Model(graph, ir_version=8)
+
+
+@functools.cache
+def before_and_after(narrowing, canvas):
+    model = convolutions(narrowing)
+    before = serialise(model)
+    Winograd((canvas, canvas))(model)
+    assert "Conv" not in {node.op_type for node in model.graph}
+    return [onnxruntime.InferenceSession(content) for content in (before, serialise(model))]
+
+
+@given(st.booleans(), st.sampled_from([32, 128]), st.integers(1, 3), *[st.integers(1, 19)] * 2)
+def test_winograd_equals_the_convolution_at_any_size(narrowing, canvas, batch, height, width):
+    x = np.random.default_rng(1).standard_normal((batch, LEAST_CHANNELS, height, width), np.float32)
+    direct, fast = (s.run(None, {"x": x})[0] for s in before_and_after(narrowing, canvas))
+    np.testing.assert_allclose(fast, direct, atol=1e-5 * np.abs(direct).max())
+
+
+@pytest.mark.parametrize(("stride", "canvas"), [(2, 128), (1, 8)])
+def test_winograd_leaves_strided_and_small_convolutions(stride, canvas):
+    model = convolutions(False, stride)
+    Winograd((canvas, canvas))(model)
+    assert [node.op_type for node in model.graph] == ["Conv", "Relu"]
+
+
+def test_roi_align_in_parts_changes_nothing(small_graph, small_onnx, monkeypatch):
+    monkeypatch.setattr(roi_parts, "PART_BYTES", 33_000)
+    model = rewritten(small_graph, ModelInfo(spec=SMALL))
+    assert sum(n.op_type == "MatMul" and "box_align" in n.name for n in model.graph) == 11
+    images = np.stack([scene(60, 90, seed) for seed in range(2)])
+    whole, parts = (Session(m, "cpu").run(images) for m in (small_onnx, checked_bytes(model)))
+    np.testing.assert_equal(parts, whole)
+
+
+def test_a_gpu_file_runs_the_mask_head_in_few_sizes_and_a_cpu_file_on_real_objects(imported_graph):
+    image = scene(90, 120)[None]
+    for target, expected in (("cpu", [1, 1, 4, 5, 9]), ("cuda", [4, 4, 4, 8, 10])):
+        content = checked_bytes(rewritten(imported_graph, ModelInfo(spec=IMPORTED, target=target)))
+        session = probe(content, IMPORTED, "cpu")
+        scores = [1.0, *session.run(image)["scores"][0].tolist()]
+        runs = [session.run(image, scores[count]) for count in (0, 1, 4, 5, 9)]
+        assert [len(outputs["mask_head/masks"]) for outputs in runs] == expected

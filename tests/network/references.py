@@ -1,0 +1,51 @@
+"""Slow and plain NumPy versions of the network's geometry."""
+
+import math
+
+import numpy as np
+
+
+def iou(a, b):
+    sides = np.clip(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0, None)
+    union = np.prod(a[2:] - a[:2]) + np.prod(b[2:] - b[:2]) - np.prod(sides)
+    return np.prod(sides) / union if union > 0 else 0.0
+
+
+def greedy_nms(boxes, threshold, limit):
+    kept = []
+    for index, box in enumerate(boxes):
+        if all(iou(box, boxes[other]) <= threshold for other in kept):
+            kept.append(index)
+    return kept[:limit]
+
+
+def level_of(spec, box, canvas):
+    height, width = canvas
+    area = (box[2] - box[0]) * (box[3] - box[1])
+    area *= height * width / ((height - spec.corner_offset) * (width - spec.corner_offset))
+    level = 4 + round(math.log2(math.sqrt(area) / spec.roi_level_size)) if area > 0 else 0
+    return min(max(level, spec.roi_first_level), 5)
+
+
+def roi_align(spec, maps, box, image, size, canvas):
+    """maps: P2 to P5."""
+    level = level_of(spec, box, canvas)
+    features = maps[level - 2][image]
+
+    def position(start, end, step, axis):
+        last = features.shape[axis] - 1
+        if spec.roi_grid == "corners":
+            at = (start + (end - start) * step / (size - 1)) / (canvas[axis] - 1) * last
+        else:
+            at = (start + (end - start) * (step + 0.5) / size) / 2**level - 0.5
+        at = min(max(at, 0), last)
+        return int(at), min(int(at) + 1, last), at - int(at)
+
+    pooled = np.zeros((size, size, features.shape[-1]))
+    for row, column in np.ndindex(size, size):
+        top, bottom, down = position(box[1], box[3], row, 0)
+        left, right, across = position(box[0], box[2], column, 1)
+        upper = features[top, left] * (1 - across) + features[top, right] * across
+        lower = features[bottom, left] * (1 - across) + features[bottom, right] * across
+        pooled[row, column] = upper * (1 - down) + lower * down
+    return pooled

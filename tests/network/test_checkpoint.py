@@ -1,0 +1,69 @@
+import json
+import zipfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
+from rcnn_deploy.network.model import MaskRCNN
+from tests.networks import SMALL, random_network
+
+# Written by format version 1 from `random_network`. Every later version must open it.
+VERSION_1 = Path(__file__).with_name("version_1.keras")
+
+
+@pytest.fixture(scope="module")
+def saved(small_network, tmp_path_factory):
+    path = tmp_path_factory.mktemp("checkpoint") / "naïve [1].keras"
+    save_checkpoint(small_network, path)
+    return path
+
+
+def with_config(source, target, change):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        config = json.loads(old.read("config.json"))
+        change(config)
+        new.writestr("config.json", json.dumps(config))
+        new.writestr("model.weights.h5", old.read("model.weights.h5"))
+    return target
+
+
+@pytest.mark.parametrize("load", [load_checkpoint, keras.saving.load_model])
+def test_spec_and_weights_come_back(small_network, saved, load):
+    loaded = load(saved)
+    assert loaded.spec == small_network.spec
+    np.testing.assert_equal(loaded.arrays(), small_network.arrays())
+
+
+def test_a_version_1_checkpoint_opens_whole():
+    loaded = load_checkpoint(VERSION_1)
+    np.testing.assert_equal(loaded.arrays(), random_network(loaded.spec).arrays())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda c: c.update(class_name="Lambda"), "not a checkpoint"),
+        (lambda c: c["config"].update(format_version=99), "Upgrade"),
+        (lambda c: c["config"]["spec"].update(box_width=33), "don't fit"),
+        (lambda c: c["config"]["spec"].update(stage_blocks=[1, 1, 1, 2]), "don't fit"),
+        (lambda c: c["config"]["spec"].update(stem_width=256, stage_blocks=[64] * 4), "weights"),
+    ],
+)
+def test_foreign_newer_and_oversized_checkpoints_are_refused(saved, tmp_path, change, message):
+    with pytest.raises(InputError, match=message):
+        load_checkpoint(with_config(saved, tmp_path / "x.keras", change))
+
+
+def test_a_truncated_checkpoint_is_refused(saved, tmp_path):
+    (tmp_path / "x.keras").write_bytes(saved.read_bytes()[:50_000])
+    with pytest.raises(InputError, match="cut short"):
+        load_checkpoint(tmp_path / "x.keras")
+
+
+def test_every_array_must_find_its_weight(small_network):
+    with pytest.raises(InputError, match="rpn/stray"):
+        MaskRCNN.from_arrays(SMALL, small_network.arrays() | {"rpn/stray": np.zeros(1)})

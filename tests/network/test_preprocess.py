@@ -1,0 +1,56 @@
+import cv2
+import numpy as np
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rcnn_deploy.core.canvas import place
+from rcnn_deploy.network.preprocess import lay_out, to_canvas, to_image
+from tests.networks import IMPORTED, SMALL, scene
+
+SIDES = st.integers(1, 300)
+SPECS = st.sampled_from(
+    [
+        SMALL,
+        IMPORTED,
+        IMPORTED.replace(
+            canvas="fit", canvas_multiple=64, long_side=0, short_side=0, min_scale=1.5
+        ),
+    ]
+)
+
+
+def grey_levels(spec, image):
+    images = tf.constant(image[None])
+    canvas = to_canvas(spec, images, lay_out(spec, images))[0].numpy()
+    return np.rint(canvas * spec.pixel_std + spec.pixel_mean)
+
+
+@given(SPECS, SIDES, SIDES)
+def test_the_graph_lays_out_as_python_does(spec, height, width):
+    layout, expected = lay_out(spec, tf.zeros([1, height, width, 3])), place(spec, height, width)
+    assert [tuple(field.numpy()) for field in layout[1:]] == list(vars(expected).values())
+
+
+@given(SIDES, SIDES)
+def test_the_canvas_is_a_bilinear_resize_on_black(height, width):
+    image, placement = scene(height, width), place(SMALL, height, width)
+    rows, columns = placement.resized
+    expected = np.zeros((*placement.canvas, 3))
+    expected[:rows, :columns] = cv2.resize(np.float32(image), (columns, rows))
+    assert np.abs(grey_levels(SMALL, image) - expected).max() < 0.52
+
+
+def test_a_zero_border_darkens_the_rim_down_to_the_darkest_value():
+    image = np.full((48, 48, 3), 240, np.uint8)
+    # Doubled and centred, the first row lies at 16 and is a quarter border: 180.
+    for darkest, rim in ((0, 180), (200, 200)):
+        image[24, 24] = darkest
+        assert list(grey_levels(IMPORTED, image)[15:18, 30, 0]) == [0, rim, 240]
+
+
+@given(SPECS, st.integers(20, 300), st.integers(20, 300))
+def test_the_window_maps_back_to_the_whole_image(spec, height, width):
+    layout = lay_out(spec, tf.zeros([1, height, width, 3]))
+    window = tf.concat([layout.near, layout.far - spec.corner_offset], 0)
+    np.testing.assert_allclose(to_image(spec, window, layout), [0, 0, width, height], atol=1e-3)
