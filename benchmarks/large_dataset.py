@@ -30,7 +30,7 @@ from rcnn_deploy.data.loading import load_dataset
 IMAGES, OBJECTS, CLASSES = 118_000, 860_000, 80
 HEIGHT, WIDTH = 480, 640
 CROWD_EVERY = 100
-# Enough to give the file train2017's size, about 450 MB.
+# Points in a polygon: enough to make the file as large as train2017's.
 POINTS = (6, 46)
 
 
