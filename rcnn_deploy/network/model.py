@@ -97,7 +97,10 @@ class MaskRCNN(keras.Model):
             real = tf.reshape(tf.cast(found.real, tf.int32), [-1])
             # Never none, because runtimes stumble on empty tensors.
             count = tf.maximum(tf.reduce_sum(real), 1)
-            slots = tf.math.top_k(tf.cast(real, tf.float32), count).indices
+            # Real slots first, in order, with no ties: CUDA's TopK reorders those past 256 values.
+            total = tf.shape(real)[0]
+            ranks = tf.cast(real * total - tf.range(total), tf.float32)
+            slots = tf.math.top_k(ranks, count).indices
             boxes = tf.gather(tf.reshape(found.boxes, [-1, 4]), slots)
             class_ids = tf.gather(tf.reshape(found.class_ids, [-1]), slots)
             pooled = table.align(boxes, slots // limit, self.spec.mask_pool)
