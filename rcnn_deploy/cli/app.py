@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import pkgutil
 import sys
@@ -33,6 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Exits with 0, 1 for a failed check, or 2 for bad input."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class name may not fit the console's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build_app()(arguments, prog_name="rcnn-deploy")
     except RcnnDeployError as error:

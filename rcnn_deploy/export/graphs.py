@@ -14,6 +14,7 @@ from rcnn_deploy.export.int8 import Int8
 from rcnn_deploy.export.mask_counts import RoundMaskCount
 from rcnn_deploy.export.operators import check_graph
 from rcnn_deploy.export.roi_parts import AlignInParts
+from rcnn_deploy.export.tie_order import BreakTies
 from rcnn_deploy.export.winograd import Winograd
 
 # The photo that rewrites are sized for, unless the shape is fixed.
@@ -27,8 +28,8 @@ def rewritten(
     passes: list[ir.passes.PassBase] = []
     if info.target == "cpu":
         passes.append(AlignInParts(info.spec))
-    elif info.spec.masks:
-        passes.append(RoundMaskCount())
+    else:
+        passes += [BreakTies(), RoundMaskCount()] if info.spec.masks else [BreakTies()]
     if info.precision != "fp32":
         assert statistics is not None
         passes.append((Int8 if info.precision == "int8" else Fp16)(statistics))

@@ -27,7 +27,7 @@ def check_graph(model: onnx.ModelProto) -> None:
     advice = "Nothing was written. Install the versions in constraints.txt and export again."
     if strangers:
         raise CheckFailedError(
-            f"The graph holds operators that aren't allowed: {', '.join(sorted(strangers))}. {advice}"
+            f"The graph holds unknown operators: {', '.join(sorted(strangers))}. {advice}"
         )
     try:
         onnx.checker.check_model(model)

@@ -96,7 +96,7 @@ class ParityReport:
     def require_passed(self, consequence: str) -> None:
         if self.first_departure:
             raise CheckFailedError(
-                f"The ONNX graph departs from Keras, first at: {self.first_departure}. {consequence}"
+                f"The graph departs from Keras, first at: {self.first_departure}. {consequence}"
             )
         if not self.passed:
             raise CheckFailedError(

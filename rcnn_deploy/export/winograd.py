@@ -28,7 +28,7 @@ TILE, PATCH = 4, 6
 # Where the polynomials are evaluated, besides infinity. Near-reciprocal pairs round several times
 # less than the usual 0, ±1, ±2, and a MatMul gains nothing from simple numbers.
 POINTS = (0.0, 0.625, -0.625, 1.5, -1.5)
-# Below these, the transforms or the reading of a kernel four times the size cost more than is saved.
+# Below these, the transforms or reading a kernel four times the size cost more than is saved.
 LEAST_CHANNELS = int(os.environ.get("WC", 64))
 LEAST_TILES = int(os.environ.get("WT", 32))
 # A large map is done in parts of about this many tiles, which stay in the processor's cache.
@@ -37,7 +37,7 @@ MOST_PARTS = 32
 
 
 def transforms() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Toom-Cook's matrices for flattened squares: input [36, 36], kernel [36, 9], output [16, 36]."""
+    """Toom-Cook's matrices, on flat squares: input [36, 36], kernel [36, 9], output [16, 36]."""
 
     def evaluation(terms: int) -> np.ndarray:
         return np.vstack([np.vander(POINTS, terms, increasing=True), np.eye(terms)[-1]])

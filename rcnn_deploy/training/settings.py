@@ -80,7 +80,9 @@ def resolve_settings(requested: Mapping[str, Any], fine_tuning: bool = False) ->
     if "class_names" in settings.model:
         raise InputError("Training settings: remove class_names; they come from the data.")
     model = ({} if fine_tuning else preset.get("model", {})) | requested.get("model", {})
-    return settings.model_copy(update={"model": model})
+    # Random weights are never worth freezing.
+    frozen = settings.frozen_stages if fine_tuning or settings.backbone_weights else 0
+    return settings.model_copy(update={"model": model, "frozen_stages": frozen})
 
 
 def _read_toml(file: Path) -> dict[str, Any]:

@@ -87,7 +87,7 @@ def sacrifices(original: ModelInfo, tuned: ModelInfo, data: Dataset) -> list[str
     if after.proposals != before.proposals:
         notes.append(
             f"It weighs {after.proposals} proposals an image, not {before.proposals}, so it may "
-            f"miss objects in an image of more than about {after.proposals // PROPOSALS_PER_OBJECT}."
+            f"miss objects in an image of over about {after.proposals // PROPOSALS_PER_OBJECT}."
         )
     if after.canvas != before.canvas:
         notes.append(

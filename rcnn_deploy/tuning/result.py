@@ -52,8 +52,8 @@ def conclude(search: Search, output: Path) -> Result:
     """Confirm the search's best model, put it through `export`'s checks, and write it."""
     chosen, model, uncertainty = search.confirm()
     gave_up = sacrifices(search.trials[0].info, chosen.info, search.data)
-    caveats = _caveats(search, uncertainty)
-    info = chosen.info.model_copy(update={"notes": (*gave_up, *caveats)})
+    doubts = caveats(search, uncertainty)
+    info = chosen.info.model_copy(update={"notes": (*gave_up, *doubts)})
 
     network, plain = search.plain(info)
     photos = spread(paths(search.confirming.data), GATE_PHOTOS)
@@ -62,15 +62,15 @@ def conclude(search: Search, output: Path) -> Result:
     if model is not None and info.precision != "fp32":
         content = export.gated(model, content, photos)
     write_bytes(output, content)
-    return Result(search.trials, chosen, search.confirming.budget, uncertainty, gave_up, caveats)
+    return Result(search.trials, chosen, search.confirming.budget, uncertainty, gave_up, doubts)
 
 
-def _caveats(search: Search, uncertainty: float) -> list[str]:
-    caveats = []
+def caveats(search: Search, uncertainty: float) -> list[str]:
+    found = []
     judges = (search.searching, search.confirming)
     scores = [average_precision(judge.data, judge.original) for judge in judges]
     if absent := [c for c in scores[0].unlabelled_classes if c in scores[1].unlabelled_classes]:
-        caveats.append(
+        found.append(
             f"The data has no {', '.join(absent)}. The tuned model may be much worse at those."
         )
     counts = {
@@ -78,13 +78,13 @@ def _caveats(search: Search, uncertainty: float) -> list[str]:
         for name in scores[0].by_class | scores[1].by_class
     }
     if rare := [name for name, count in counts.items() if count < LEAST_OBJECTS_A_CLASS]:
-        caveats.append(f"The data has under {LEAST_OBJECTS_A_CLASS} each of {', '.join(rare)}.")
+        found.append(f"The data has under {LEAST_OBJECTS_A_CLASS} each of {', '.join(rare)}.")
     if uncertainty > search.confirming.budget:
-        caveats.append(
+        found.append(
             f"The data is too small to tell a loss of {search.confirming.budget:g} AP: on "
             f"{len(search.confirming.data)} confirming images, the loss is uncertain by "
             f"±{uncertainty:.1f}."
         )
     if search.timed_out:
-        caveats.append("The time limit ended the search, so a faster model may exist.")
-    return caveats
+        found.append("The time limit ended the search, so a faster model may exist.")
+    return found

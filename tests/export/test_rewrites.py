@@ -81,3 +81,16 @@ def test_a_gpu_file_runs_the_mask_head_in_few_sizes_and_a_cpu_file_on_real_objec
         scores = [1.0, *session.run(image)["scores"][0].tolist()]
         runs = [session.run(image, scores[count]) for count in (0, 1, 4, 5, 9)]
         assert [len(outputs["mask_head/masks"]) for outputs in runs] == expected
+
+
+def test_a_gpu_file_ranks_without_ties_and_chooses_the_same(small_graph, small_onnx):
+    model = rewritten(small_graph, ModelInfo(spec=SMALL, target="cuda"))
+    keys = next(n for n in model.graph if n.op_type == "TopK").inputs[0]
+    keys.name = "proposals/keys"
+    flat = np.full((1, 96, 128, 3), 90, np.uint8)
+    files = (small_onnx.read_bytes(), checked_bytes(model))
+    cpu, gpu = (probe(content, SMALL, "cpu").run(flat) for content in files)
+    assert len(np.unique(gpu["rpn/objectness"])) < gpu["proposals/keys"].size
+    assert len(np.unique(gpu["proposals/keys"])) == gpu["proposals/keys"].size
+    for name in ("proposals/choices", "selection/choices"):
+        np.testing.assert_array_equal(gpu[name], cpu[name])
