@@ -21,11 +21,12 @@ demo: $(VENV)/.installed
 # onnxruntime and onnxruntime-gpu overwrite each other, so this has its own environment.
 test-gpu:
 	$(MAKE) .venv-gpu/.installed VENV=.venv-gpu RUNTIME=gpu
+	.venv-gpu/bin/rcnn-deploy doctor
 	.venv-gpu/bin/pytest -m gpu
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt uv
 	$(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python \
-		--constraint constraints.txt --editable ".[$(RUNTIME),train]" --group dev
+		--constraint constraints.txt --editable ".[$(RUNTIME),ray,train]" --group dev
 	touch $@

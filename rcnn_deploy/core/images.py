@@ -60,10 +60,10 @@ def load_image(source: ImageSource) -> Pixels:
         with _explained("The PIL image"):
             return _from_pillow(source, "The PIL image")
     if isinstance(source, bytes | bytearray | memoryview):
-        with _opened(io.BytesIO(source), "The encoded image") as image:
+        with open_image(io.BytesIO(source), "The encoded image") as image:
             return _from_pillow(image, "The encoded image")
     if isinstance(source, str | os.PathLike):
-        with _opened(Path(source), str(source)) as image:
+        with open_image(Path(source), str(source)) as image:
             return _from_pillow(image, str(source))
     raise InputError(
         "An image is a path, encoded bytes, a PIL image or an RGB uint8 NumPy array, not "
@@ -73,9 +73,9 @@ def load_image(source: ImageSource) -> Pixels:
 
 def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
     """The (height, width) that `load_image` would give, from the file's header alone."""
-    with _opened(Path(path), str(path)) as image:
+    with open_image(Path(path), str(path)) as image:
         check_image_size(image.height, image.width, str(path))
-        turned = _orientation(image) >= 5
+        turned = exif_orientation(image) >= 5
         return (image.width, image.height) if turned else (image.height, image.width)
 
 
@@ -156,12 +156,12 @@ def _explained(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _opened(file: Path | io.BytesIO, name: str) -> Iterator[Image.Image]:
+def open_image(file: Path | io.BytesIO, name: str) -> Iterator[Image.Image]:
     with _explained(name), Image.open(file, formats=tuple(_SUFFIXES_BY_FORMAT)) as image:
         yield image
 
 
-def _orientation(image: Image.Image) -> int:
+def exif_orientation(image: Image.Image) -> int:
     if image.format == "TIFF":  # Pillow turns these itself.
         return 1
     try:
@@ -174,7 +174,7 @@ def _orientation(image: Image.Image) -> int:
 
 def _from_pillow(image: Image.Image, name: str) -> Pixels:
     check_image_size(image.height, image.width, name)
-    orientation = _orientation(image)
+    orientation = exif_orientation(image)
     if image.mode == "F" or image.mode.startswith("I"):
         image = _to_eight_bits(np.asarray(image), name)
     elif image.mode == "P":  # By way of RGBA, or Pillow warns about a transparent palette.

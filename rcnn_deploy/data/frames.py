@@ -101,8 +101,8 @@ def make_upright(
 
 
 def _orientation(path: Path) -> int:
-    with images._opened(path, str(path)) as image:
-        return images._orientation(image)
+    with images.open_image(path, str(path)) as image:
+        return images.exif_orientation(image)
 
 
 def _drawn_on_stored(entry: Entry, path: Path, upright: Size) -> bool | None:

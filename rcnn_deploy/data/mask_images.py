@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import _opened, check_image_size
+from rcnn_deploy.core.images import open_image, check_image_size
 from rcnn_deploy.data.geometry import Runs
 from rcnn_deploy.data.limits import MAX_OBJECTS
 
@@ -24,7 +24,7 @@ def read_values(file: Path | bytes, name: object) -> np.ndarray:
     Pascal VOC's void, the 255 that borders its objects, becomes 0. A 255 that stands alone, or
     at the top of spread-out grey levels, is an object.
     """
-    with _opened(io.BytesIO(file) if isinstance(file, bytes) else file, str(name)) as image:
+    with open_image(io.BytesIO(file) if isinstance(file, bytes) else file, str(name)) as image:
         check_image_size(image.height, image.width, str(name))
         if image.format == "JPEG":
             raise InputError(f"{name} is a JPEG, which blurs a mask's values. Export masks as PNG.")

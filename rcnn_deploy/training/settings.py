@@ -31,7 +31,7 @@ class TrainSettings(BaseModel):
 
     epochs: int = Field(16, ge=1, le=100_000)
     batch_size: int = Field(1, ge=1, le=256)  # On each device.
-    learning_rate: float = Field(3e-4, gt=0)
+    learning_rate: float = Field(6e-4, gt=0)
     warmup: float = Field(0.05, ge=0, lt=1)  # A share of all steps.
     mixed_precision: bool = True
     seed: int = Field(0, ge=0, lt=2**31)
