@@ -6,7 +6,6 @@ redone on the twins of its inputs, which leaves most of those DequantizeLinear n
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -37,6 +36,8 @@ from rcnn_deploy.export.tidy import Tidy
 
 # Without VNNI, x86 adds two u8 × s8 products in 16 bits, and saturates. 2 × 255 × 64 fits.
 LARGEST_WEIGHT = 64
+# A grid covers at least this much of the values seen.
+LEAST_RANGE_SHARE = 0.3
 
 
 class Grid(NamedTuple):
@@ -61,7 +62,7 @@ def fit_grid(tensors: Sequence[Statistics]) -> Grid:
         steps = np.clip(np.rint(samples / candidate.scale), -zero, 255 - zero)
         return float(np.square(steps * candidate.scale - samples).sum())
 
-    return min(map(grid, np.linspace(1, float(os.environ.get("QL", 0.3)), 15)), key=error)
+    return min(map(grid, np.linspace(1, LEAST_RANGE_SHARE, 15)), key=error)
 
 
 class Int8(ir.passes.InPlacePass):

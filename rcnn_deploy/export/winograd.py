@@ -1,13 +1,13 @@
-"""3×3 convolutions as Winograd's F(4×4, 3×3), in standard operators, for CPUs.
+"""3×3 convolutions by Winograd's method, in standard operators, for CPUs.
 
-Each 6×6 patch of the input gives a 4×4 tile of the output with 36 multiplications for each pair of
-channels, where the direct way takes 144. Channels-last, that is a Gather and three MatMuls.
+An 8×8 patch of the input gives a 6×6 tile of the output with 64 multiplications for each pair of
+channels, where the direct way takes 324; smaller maps use 4×4 tiles. Channels-last, that is a
+Gather and three MatMuls.
 """
 
 from __future__ import annotations
 
 import math
-import os
 
 import numpy as np
 import onnx_ir as ir
@@ -22,29 +22,30 @@ from rcnn_deploy.export.editing import (
     replace,
     stage_of,
 )
+from rcnn_deploy.export.layers import is_merge
 from rcnn_deploy.export.tidy import Tidy
 
-TILE, PATCH = 4, 6
-# Where the polynomials are evaluated, besides infinity. Near-reciprocal pairs round several times
-# less than the usual 0, ±1, ±2, and a MatMul gains nothing from simple numbers.
-POINTS = (0.0, 0.625, -0.625, 1.5, -1.5)
-# Below these, the transforms or reading a kernel four times the size cost more than is saved.
-LEAST_CHANNELS = int(os.environ.get("WC", 64))
-LEAST_TILES = int(os.environ.get("WT", 32))
-# A large map is done in parts of about this many tiles, which stay in the processor's cache.
-TILES_PER_PART = int(os.environ.get("WP", 256))
+# For each tile size, where the polynomials are evaluated, besides infinity. Near-reciprocal pairs
+# round least, and a MatMul gains nothing from simple numbers.
+POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 6: (0, 0.5, -0.5, 1, -1, 2, -2)}
+# The least (channels, tiles) from which each tile size pays, as measured. Below them, the
+# transforms and reading the larger kernel cost more than is saved.
+PAYS_FROM = {6: (256, 400), 4: (128, 32)}
+# A large map is done in parts of about this many tiles, which bounds the memory that it takes.
+TILES_PER_PART = 1000
 MOST_PARTS = 32
+USUAL_MASK_TILES = 64  # Four objects.
 
 
-def transforms() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Toom-Cook's matrices, on flat squares: input [36, 36], kernel [36, 9], output [16, 36]."""
+def transforms(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Toom-Cook's matrices on flat squares: for patches, for kernels, and back to tiles."""
 
     def evaluation(terms: int) -> np.ndarray:
-        return np.vstack([np.vander(POINTS, terms, increasing=True), np.eye(terms)[-1]])
+        return np.vstack([np.vander(POINTS[tile], terms, increasing=True), np.eye(terms)[-1]])
 
-    one_axis = (np.linalg.inv(evaluation(PATCH)).T, evaluation(3), evaluation(TILE).T)
-    inputs, kernels, outputs = (np.kron(matrix, matrix).astype(np.float32) for matrix in one_axis)
-    return inputs, kernels, outputs
+    one_axis = (np.linalg.inv(evaluation(tile + 2)).T, evaluation(3), evaluation(tile).T)
+    patches, kernels, tiles = (np.kron(matrix, matrix).astype(np.float32) for matrix in one_axis)
+    return patches, kernels, tiles
 
 
 class Winograd(ir.passes.InPlacePass):
@@ -55,14 +56,34 @@ class Winograd(ir.passes.InPlacePass):
         self.canvas = canvas
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        kernels: dict[ir.Value, ir.Value] = {}
+        merges = [node for node in model.graph if is_merge(node)]
+        kernels: dict[tuple[ir.Value, int], ir.Value] = {}
         for conv, stride in _convolution_strides(model.graph).items():
-            tiles = math.prod(math.ceil(side / stride / TILE) for side in self.canvas)
-            if stage_of(conv) == "mask_head":
-                tiles = LEAST_TILES
-            if _is_plain_3x3(conv) and tiles >= LEAST_TILES:
-                _rewrite(conv, min(max(tiles // TILES_PER_PART, 1), MOST_PARTS), kernels)
+            channels = min(constant_of(conv.inputs[1]).shape[:2]) if _is_plain_3x3(conv) else 0
+            for tile, (least_channels, least_tiles) in PAYS_FROM.items():
+                tiles = math.prod(math.ceil(side / stride / tile) for side in self.canvas)
+                if stage_of(conv) == "mask_head":
+                    tiles = USUAL_MASK_TILES
+                if channels >= least_channels and tiles >= least_tiles:
+                    parts = min(max(round(tiles / TILES_PER_PART), 1), MOST_PARTS)
+                    _rewrite(conv, tile, parts, kernels)
+                    break
+        _declare_equal_shapes(merges)
         return Tidy()(model)
+
+
+def _declare_equal_shapes(merges: list[ir.Node]) -> None:
+    """onnxruntime fuses a sum into a convolution only if it can tell that nothing broadcasts.
+
+    It can't see through the index arithmetic here, so each sum's two terms get one symbolic shape.
+    """
+    for number, merge in enumerate(merges):
+        source = input_of(merge, 1).producer()
+        # A residual stage keeps its shape from one sum to the next.
+        if source is None or source.op_type != "Relu" or not number:
+            shape = ir.Shape([f"sum{number}_{axis}" for axis in "nchw"])
+        for value in (input_of(merge, 0), input_of(merge, 1), merge.outputs[0]):
+            value.dtype, value.shape = ir.DataType.FLOAT, shape
 
 
 def _convolution_strides(graph: ir.Graph) -> dict[ir.Node, float]:
@@ -81,40 +102,40 @@ def _convolution_strides(graph: ir.Graph) -> dict[ir.Node, float]:
 
 
 def _is_plain_3x3(conv: ir.Node) -> bool:
-    outputs, inputs, *size = constant_of(conv.inputs[1]).shape
     return (
-        size == [3, 3]
-        and min(inputs, outputs) >= LEAST_CHANNELS
+        constant_of(conv.inputs[1]).shape[2:] == (3, 3)
         and list(conv.attributes.get_ints("strides", [1, 1])) == [1, 1]
         and list(conv.attributes.get_ints("pads", [])) == [1, 1, 1, 1]
     )
 
 
-def _rewrite(conv: ir.Node, parts: int, kernels: dict[ir.Value, ir.Value]) -> None:
-    build = Builder(conv)
+def _rewrite(
+    conv: ir.Node, tile: int, parts: int, kernels: dict[tuple[ir.Value, int], ir.Value]
+) -> None:
+    build, patch, key = Builder(conv), (tile + 2) ** 2, (input_of(conv, 1), tile)
     outputs, inputs = constant_of(conv.inputs[1]).shape[:2]
-    to_patches, to_kernels, to_tiles = transforms()
-    if input_of(conv, 1) not in kernels:
-        # Left for the runtime to fold as it loads, so the file holds 9 numbers and not 36.
+    to_patches, to_kernels, to_tiles = transforms(tile)
+    if key not in kernels:
+        # Left for the runtime to fold as it loads, so the file holds 9 numbers and not 64.
         flat = constant_of(conv.inputs[1]).transpose(2, 3, 1, 0).reshape(9, -1)
         wide = build("MatMul", to_kernels, flat)
-        kernels[input_of(conv, 1)] = build("Reshape", wide, [PATCH**2, inputs, outputs])
+        kernels[key] = build("Reshape", wide, [patch, inputs, outputs])
     relu = only_consumer(conv.outputs[0], "Relu")
     narrowing = _narrowing_after(relu)
     last = narrowing or relu or conv
 
     x = build("Transpose", input_of(conv), perm=CHANNELS_LAST)
-    pixels, patch_rows, output_rows = _tiling(build, x, inputs, parts)
+    pixels, patch_rows, output_rows = _tiling(build, x, inputs, tile, parts)
     to_patches, to_tiles = build.constant(to_patches), build.constant(to_tiles)
     if narrowing:
         matrix = build.constant(constant_of(narrowing.inputs[1])[:, :, 0, 0].T.copy())
     results = []
     for part in range(parts):
         y = build("Gather", pixels, build("Gather", patch_rows, part))
-        y = build("MatMul", to_patches, build("Reshape", y, [PATCH**2, -1]))
-        y = build("Reshape", y, [PATCH**2, -1, inputs])
-        y = build("MatMul", y, kernels[input_of(conv, 1)])
-        y = build("MatMul", to_tiles, build("Reshape", y, [PATCH**2, -1]))
+        y = build("MatMul", to_patches, build("Reshape", y, [patch, -1]))
+        y = build("Reshape", y, [patch, -1, inputs])
+        y = build("MatMul", y, kernels[key])
+        y = build("MatMul", to_tiles, build("Reshape", y, [patch, -1]))
         y = build("Add", build("Reshape", y, [-1, outputs]), input_of(conv, 2))
         if relu:
             y = build("Relu", y)
@@ -136,19 +157,21 @@ def _narrowing_after(relu: ir.Node | None) -> ir.Node | None:
 
 
 def _tiling(
-    build: Builder, x: ir.Value, channels: int, parts: int
+    build: Builder, x: ir.Value, channels: int, size: int, parts: int
 ) -> tuple[ir.Value, ir.Value, ir.Value]:
     """Index arithmetic for x [batch, height, width, channels], cut into equal runs of T tiles.
 
     Returns x's pixels as rows, followed by a row of zeros for the border; the row of each patch's
-    pixels [parts, 36, T]; and where each output pixel [batch, height, width] is found in the joined
-    results [parts × 16 × T].
+    pixels [parts, (size + 2)², T]; and where each output pixel [batch, height, width] is found in the joined
+    results [parts × size² × T].
     """
     shape = build("Shape", x)
     batch, height, width = (build("Gather", shape, axis) for axis in range(3))
-    down, across = (build("Div", build("Add", side, TILE - 1), TILE) for side in (height, width))
+    down, across = (build("Div", build("Add", side, size - 1), size) for side in (height, width))
     per_image = build("Mul", down, across)
     run = build("Div", build("Add", build("Mul", batch, per_image), parts - 1), parts)
+    # Odd, or the transforms' rows lie a power of two apart and evict each other from the cache.
+    run = build("Add", build("Mul", build("Div", run, 2), 2), 1)
 
     def count(end: ir.Value, *shape: int) -> ir.Value:
         return build("Reshape", build("Range", 0, end, 1), shape)
@@ -162,24 +185,24 @@ def _tiling(
 
     image, tile = divide(count(build("Mul", run, parts), parts, 1, 1, -1), per_image)
     border = build("Mul", batch, build("Mul", height, width))
-    reach = np.arange(PATCH) - 1
+    reach = np.arange(size + 2) - 1
     row, column = divide(tile, across)
     # A position off the map is sent past the last pixel, and so lands on the row of zeros.
     row, column = (
         build("Where", build("And", build("Less", -1, at), build("Less", at, side)), at, border)
         for at, side in (
-            (multiply_add(row, TILE, reach[:, None, None]), height),
-            (multiply_add(column, TILE, reach[:, None]), width),
+            (multiply_add(row, size, reach[:, None, None]), height),
+            (multiply_add(column, size, reach[:, None]), width),
         )
     )
     patch_rows = multiply_add(multiply_add(image, height, row), width, column)
-    patch_rows = build("Reshape", build("Min", patch_rows, border), [parts, PATCH**2, -1])
+    patch_rows = build("Reshape", build("Min", patch_rows, border), [parts, (size + 2) ** 2, -1])
 
-    row, y = divide(count(height, 1, -1, 1), TILE)
-    column, x_in_tile = divide(count(width, 1, 1, -1), TILE)
+    row, y = divide(count(height, 1, -1, 1), size)
+    column, x_in_tile = divide(count(width, 1, 1, -1), size)
     tile = multiply_add(multiply_add(count(batch, -1, 1, 1), down, row), across, column)
     part, place = divide(tile, run)
-    slot = multiply_add(part, TILE**2, multiply_add(y, TILE, x_in_tile))
+    slot = multiply_add(part, size**2, multiply_add(y, size, x_in_tile))
 
     zeros = np.zeros((1, channels), np.float32)
     pixels = build("Concat", build("Reshape", x, [-1, channels]), zeros, axis=0)

@@ -12,14 +12,16 @@ from rcnn_deploy.export import roi_parts
 from rcnn_deploy.export.editing import add_constant, serialise
 from rcnn_deploy.export.graphs import checked_bytes, rewritten
 from rcnn_deploy.export.probing import probe
-from rcnn_deploy.export.winograd import LEAST_CHANNELS, Winograd
+from rcnn_deploy.export.winograd import Winograd
 from rcnn_deploy.inference.session import Session
 from tests.networks import IMPORTED, SMALL, scene
+
+CHANNELS = 256
 
 
 def convolutions(narrowing, stride=1):
     """A 3×3 convolution and a ReLU, and perhaps a 1×1 down to five channels."""
-    random, width = np.random.default_rng(0), LEAST_CHANNELS
+    random, width = np.random.default_rng(0), CHANNELS
     x = ir.val("x", ir.DataType.FLOAT, ["n", width, "h", "w"])
     graph = ir.Graph([x], [], nodes=[], opset_imports={"": OPSET}, name="test")
 
@@ -50,9 +52,10 @@ def before_and_after(narrowing, canvas):
     return [onnxruntime.InferenceSession(content) for content in (before, serialise(model))]
 
 
-@given(st.booleans(), st.sampled_from([32, 128]), st.integers(1, 3), *[st.integers(1, 19)] * 2)
+# These canvases give 4×4 tiles in one part, and 6×6 tiles in three.
+@given(st.booleans(), st.sampled_from([32, 320]), st.integers(1, 3), *[st.integers(1, 19)] * 2)
 def test_winograd_equals_the_convolution_at_any_size(narrowing, canvas, batch, height, width):
-    x = np.random.default_rng(1).standard_normal((batch, LEAST_CHANNELS, height, width), np.float32)
+    x = np.random.default_rng(1).standard_normal((batch, CHANNELS, height, width), np.float32)
     direct, fast = (s.run(None, {"x": x})[0] for s in before_and_after(narrowing, canvas))
     np.testing.assert_allclose(fast, direct, atol=1e-5 * np.abs(direct).max())
 
