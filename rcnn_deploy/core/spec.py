@@ -127,8 +127,7 @@ class ModelSpec(BaseModel):
             )
         if list(self.rpn_levels) != sorted(set(self.rpn_levels)):
             raise ValueError(f"rpn_levels must rise without repeats, not {self.rpn_levels}")
-        samples = max(self.proposals * self.box_pool**2, self.max_detections * self.mask_pool**2)
-        if 4 * samples * self.pyramid_width > MAX_POOLED_VALUES:
+        if self.gathered_values >= MAX_POOLED_VALUES:
             raise ValueError(
                 "ROIAlign would need over 8 GB for one image; lower proposals or max_detections"
             )
@@ -150,6 +149,12 @@ class ModelSpec(BaseModel):
     def num_classes(self) -> int:
         """Not counting the background."""
         return len(self.class_names)
+
+    @property
+    def gathered_values(self) -> int:
+        """The most numbers that ROIAlign gathers at once for one image."""
+        samples = max(self.proposals * self.box_pool**2, self.max_detections * self.mask_pool**2)
+        return 4 * samples * self.pyramid_width
 
     @property
     def mask_size(self) -> int:

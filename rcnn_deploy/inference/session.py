@@ -12,6 +12,7 @@ import numpy as np
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.errors import InputError, SetupError
+from rcnn_deploy.core.spec import MAX_POOLED_VALUES
 from rcnn_deploy.inference.cuda import cuda_usable
 from rcnn_deploy.inference.devices import (
     CPU,
@@ -131,6 +132,10 @@ class Session:
                 f"{self.name} was exported with --fixed-shape for batches of "
                 f"{self.fixed_shape[0]}, not {len(images)}."
             )
+        # CUDA's Gather counts its elements in 32 bits, and would wrap without an error.
+        most = (MAX_POOLED_VALUES - 1) // self.info.spec.gathered_values
+        if self.on_gpu and len(images) > most:
+            raise InputError(f"On a GPU, this model takes batches up to {most}, not {len(images)}.")
         feeds = {contract.IMAGES: np.ascontiguousarray(images)}
         if score_threshold is not None:
             check_threshold(score_threshold)

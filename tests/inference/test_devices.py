@@ -1,8 +1,9 @@
 import os
 
+import numpy as np
 import pytest
 
-from rcnn_deploy import Predictor, SetupError
+from rcnn_deploy import InputError, Predictor, SetupError
 from rcnn_deploy.inference.cuda import Driver
 from rcnn_deploy.inference.devices import CPU, CUDA, TENSORRT
 from rcnn_deploy.inference.session import Session, cuda_usable
@@ -100,3 +101,10 @@ def test_tensorrt_that_does_not_load_is_not_a_quiet_cuda_run(machine, toy):
     machine.loadable = [CUDA, CPU]
     with pytest.raises(SetupError, match="could not load TensorRT"):
         Session(toy, "tensorrt")
+
+
+def test_a_batch_that_would_overflow_cudas_gather_is_refused(machine):
+    session = Session(toy_model.build(proposals=1000, pyramid_width=256).SerializeToString(), "cuda")
+    assert len(session.run(np.zeros((42, 8, 8, 3), np.uint8))["scores"]) == 42
+    with pytest.raises(InputError, match="up to 42"):
+        session.run(np.zeros((43, 8, 8, 3), np.uint8))
