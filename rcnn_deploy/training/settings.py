@@ -14,6 +14,8 @@ from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.spec import ModelSpec, describe_invalid
 
 DEFAULT_PRESET = "resnet18"
+# A trained detector has more to lose than a backbone, and a Matterport one has smaller kernels.
+FINE_TUNING_RATE = 1e-4
 MAX_SETTINGS_BYTES = 1_000_000
 
 Scale = Annotated[float, Field(ge=0.1, le=4)]
@@ -70,6 +72,8 @@ def resolve_settings(requested: Mapping[str, Any], fine_tuning: bool = False) ->
             + close_match_hint(name, preset_names())
         )
     preset = tomllib.loads((files(__package__) / "presets" / f"{name}.toml").read_text("utf-8"))
+    if fine_tuning:
+        preset |= {"learning_rate": FINE_TUNING_RATE, "model": {}}
     for key in requested.keys() & ModelSpec.model_fields.keys():
         raise InputError(f"Training settings: {key} belongs under a [model] heading.")
     try:
@@ -79,7 +83,7 @@ def resolve_settings(requested: Mapping[str, Any], fine_tuning: bool = False) ->
         raise InputError(f"Training settings: {reason}") from None
     if "class_names" in settings.model:
         raise InputError("Training settings: remove class_names; they come from the data.")
-    model = ({} if fine_tuning else preset.get("model", {})) | requested.get("model", {})
+    model = preset.get("model", {}) | requested.get("model", {})
     # Random weights are never worth freezing.
     frozen = settings.frozen_stages if fine_tuning or settings.backbone_weights else 0
     return settings.model_copy(update={"model": model, "frozen_stages": frozen})
