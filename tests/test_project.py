@@ -47,7 +47,9 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_wheel_and_the_sdist_carry_every_file_of_the_package(tmp_path):
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-d", tmp_path], cwd=ROOT, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-d", tmp_path], cwd=ROOT, check=True
+    )
     wanted = {
         path.relative_to(ROOT).as_posix()
         for path in (ROOT / "rcnn_deploy").rglob("*")

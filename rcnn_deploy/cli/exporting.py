@@ -42,9 +42,7 @@ class Narrator:
         if report.forced:
             say("No image had an object, so these were forced by muting the background class.")
         if report.near_ties:
-            say(
-                f"Rounding tipped a near tie in {report.near_ties} batches; Keras followed the file."
-            )
+            say(f"Rounding tipped a near tie in {report.near_ties} batches; Keras followed suit.")
 
     def on_agreement(self, found: Agreement, photos: int) -> None:
         from rcnn_deploy.export.gate import LEAST, shortfalls

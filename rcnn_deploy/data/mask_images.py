@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import open_image, check_image_size
+from rcnn_deploy.core.images import check_image_size, open_image
 from rcnn_deploy.data.geometry import Runs
 from rcnn_deploy.data.limits import MAX_OBJECTS
 

@@ -20,7 +20,7 @@ class FoldConstants(ir.passes.InPlacePass):
             if not all(map(is_constant, inputs)) or any(v.is_graph_output() for v in node.outputs):
                 continue
             evaluator = ReferenceEvaluator(ir.to_proto(node), opsets={"": OPSET})
-            results = evaluator.run(None, {value.name: constant_of(value) for value in inputs})
+            results = evaluator.run(None, {str(v.name): constant_of(v) for v in inputs})
             for output, values in zip(node.outputs, results, strict=True):
                 constant = add_constant(model.graph, f"{output.name}~", np.asarray(values))
                 output.replace_all_uses_with(constant)

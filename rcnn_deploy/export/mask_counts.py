@@ -19,7 +19,7 @@ class RoundMaskCount(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         (top,) = (n for n in model.graph if n.op_type == "TopK" and stage_of(n) == "mask_align")
         build = Builder(top)
-        sizes = np.float32(LEAST_COUNT << np.arange(20))
+        sizes = (LEAST_COUNT << np.arange(20)).astype(np.float32)
         count = build("Cast", input_of(top, 1), to=ir.DataType.FLOAT)
         passed = build("Cast", build("Greater", count, sizes), to=ir.DataType.FLOAT)
         # Each size that the count is past doubles it: 4 + 4 + 8 + 16 + ...

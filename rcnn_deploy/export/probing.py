@@ -15,7 +15,7 @@ PROBABILITIES = "box_head/probabilities"
 
 def background_muted(spec: ModelSpec) -> np.ndarray:
     """A factor for the class probabilities under which every proposal is some object."""
-    return np.float32([0] + [1] * spec.num_classes)
+    return np.array([0] + [1] * spec.num_classes, np.float32)
 
 
 def probe(content: bytes, spec: ModelSpec, device: str, mute_background: bool = False) -> Session:
@@ -23,7 +23,7 @@ def probe(content: bytes, spec: ModelSpec, device: str, mute_background: bool = 
     named = {v.name: v for node in model.graph for v in node.outputs if is_named(v)}
     expose(model.graph, named.values())
     if mute_background and PROBABILITIES in named:
-        uses = named[PROBABILITIES].uses()
+        uses = list(named[PROBABILITIES].uses())
         muted = Builder(uses[0].node)("Mul", named[PROBABILITIES], background_muted(spec))
         for node, index in uses:
             node.replace_input_with(index, muted)

@@ -77,7 +77,7 @@ def _resize_by_scale(node: ir.Node) -> None:
     """The pyramid always doubles. Runtimes have a fast path for a constant scale."""
     node.resize_inputs(3)
     node.replace_input_with(1, None)
-    node.replace_input_with(2, Builder(node).constant(np.float32([1, 1, 2, 2])))
+    node.replace_input_with(2, Builder(node).constant(np.array([1, 1, 2, 2], np.float32)))
 
 
 def _absorb_padding(node: ir.Node) -> None:

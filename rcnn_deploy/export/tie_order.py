@@ -27,7 +27,7 @@ class BreakTies(ir.passes.InPlacePass):
             nudges = build("Mul", build("Cast", indices, to=ir.DataType.DOUBLE), np.float64(NUDGE))
             wide = build("Cast", scores, to=ir.DataType.DOUBLE)
             node.replace_input_with(0, build("Mul", wide, build("Sub", np.float64(1), nudges)))
-            if uses := node.outputs[0].uses():
+            if uses := list(node.outputs[0].uses()):
                 narrow = Builder(uses[0].node)("Cast", node.outputs[0], to=ir.DataType.FLOAT)
                 for user, index in uses:
                     user.replace_input_with(index, narrow)

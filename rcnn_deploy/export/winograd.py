@@ -126,16 +126,16 @@ def _rewrite(
 
     x = build("Transpose", input_of(conv), perm=CHANNELS_LAST)
     pixels, patch_rows, output_rows = _tiling(build, x, inputs, tile, parts)
-    to_patches, to_tiles = build.constant(to_patches), build.constant(to_tiles)
+    spread, collect = build.constant(to_patches), build.constant(to_tiles)
     if narrowing:
         matrix = build.constant(constant_of(narrowing.inputs[1])[:, :, 0, 0].T.copy())
     results = []
     for part in range(parts):
         y = build("Gather", pixels, build("Gather", patch_rows, part))
-        y = build("MatMul", to_patches, build("Reshape", y, [patch, -1]))
+        y = build("MatMul", spread, build("Reshape", y, [patch, -1]))
         y = build("Reshape", y, [patch, -1, inputs])
         y = build("MatMul", y, kernels[key])
-        y = build("MatMul", to_tiles, build("Reshape", y, [patch, -1]))
+        y = build("MatMul", collect, build("Reshape", y, [patch, -1]))
         y = build("Add", build("Reshape", y, [-1, outputs]), input_of(conv, 2))
         if relu:
             y = build("Relu", y)
@@ -162,8 +162,8 @@ def _tiling(
     """Index arithmetic for x [batch, height, width, channels], cut into equal runs of T tiles.
 
     Returns x's pixels as rows, followed by a row of zeros for the border; the row of each patch's
-    pixels [parts, (size + 2)², T]; and where each output pixel [batch, height, width] is found in the joined
-    results [parts × size² × T].
+    pixels [parts, (size + 2)², T]; and where each output pixel [batch, height, width] is found in
+    the joined results [parts × size² × T].
     """
     shape = build("Shape", x)
     batch, height, width = (build("Gather", shape, axis) for axis in range(3))

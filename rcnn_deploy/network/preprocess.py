@@ -79,7 +79,7 @@ def to_canvas(spec: ModelSpec, images: tf.Tensor, layout: Layout) -> tf.Tensor:
     pixels = tf.transpose(pixels, [0, 2, 1])
 
     mean, std = (
-        tf.tile(np.float32(values), layout.canvas[1:])
+        tf.tile(np.array(values, np.float32), layout.canvas[1:])
         for values in (spec.pixel_mean, spec.pixel_std)
     )
     pixels = pixels - mean if spec.pixel_std == (1, 1, 1) else (pixels - mean) / std

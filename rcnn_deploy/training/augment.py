@@ -46,7 +46,7 @@ def learnable(spec: ModelSpec, sample: Sample) -> list[Instance]:
 def make_example(
     spec: ModelSpec, settings: TrainSettings, sample: Sample, random: np.random.Generator
 ) -> Example:
-    jitter = random.uniform(*sorted(settings.scale_jitter))
+    jitter = random.uniform(min(settings.scale_jitter), max(settings.scale_jitter))
     height, width = (
         max(round(side * jitter), 1) for side in place(spec, sample.height, sample.width).resized
     )

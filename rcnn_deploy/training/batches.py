@@ -44,7 +44,9 @@ BATCH_SIGNATURE = Batch(
     tf.TensorSpec([None, None, COMPACT_MASK, COMPACT_MASK], tf.uint8),
     tf.TensorSpec([None, None, 4], tf.float32),
     tf.TensorSpec([None, None, 4], tf.float32),
-    *[tf.TensorSpec([None, None], tf.int32)] * 3,
+    tf.TensorSpec([None, None], tf.int32),
+    tf.TensorSpec([None, None], tf.int32),
+    tf.TensorSpec([None, None], tf.int32),
     tf.TensorSpec([2], tf.int32),
 )
 
@@ -91,7 +93,7 @@ def collate(
 ) -> Batch:
     canvases = _stack([example.image for example in examples], multiple=spec.canvas_multiple)
     anchors = all_anchors(spec, canvases.shape[1], canvases.shape[2])
-    offset = np.float32([0, 0, spec.corner_offset, spec.corner_offset])
+    offset = np.array([0, 0, spec.corner_offset, spec.corner_offset], np.float32)
     boxes = [example.boxes - offset for example in examples]
 
     sampled = np.zeros((3, len(examples), rpn_samples), np.int32)

@@ -104,7 +104,9 @@ def test_tensorrt_that_does_not_load_is_not_a_quiet_cuda_run(machine, toy):
 
 
 def test_a_batch_that_would_overflow_cudas_gather_is_refused(machine):
-    session = Session(toy_model.build(proposals=1000, pyramid_width=256).SerializeToString(), "cuda")
+    session = Session(
+        toy_model.build(proposals=1000, pyramid_width=256).SerializeToString(), "cuda"
+    )
     assert len(session.run(np.zeros((42, 8, 8, 3), np.uint8))["scores"]) == 42
     with pytest.raises(InputError, match="up to 42"):
         session.run(np.zeros((43, 8, 8, 3), np.uint8))
