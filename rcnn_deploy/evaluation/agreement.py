@@ -48,7 +48,9 @@ def agreement(
     mask_ious: list[float] = []
     score_errors: list[float] = []
     masks = bool(reference) and all(d.instance_masks is not None for d in (*reference, *candidate))
-    for expected, got in zip(reference, candidate, strict=True):
+    for pair in zip(reference, candidate, strict=True):
+        # Best first, so that among equal boxes the like scores pair up.
+        expected, got = (found[np.argsort(-found.confidence, kind="stable")] for found in pair)
         wanted, claimed = (
             expected[expected.confidence >= threshold],
             got[got.confidence >= threshold],

@@ -1,7 +1,7 @@
 """3×3 convolutions by Winograd's method, in standard operators, for CPUs.
 
-An 8×8 patch of the input gives a 6×6 tile of the output with 64 multiplications for each pair of
-channels, where the direct way takes 324; smaller maps use 4×4 tiles. Channels-last, that is a
+A 7×7 patch of the input gives a 5×5 tile of the output with 49 multiplications for each pair of
+channels, where the direct way takes 225; smaller maps use 4×4 tiles. Channels-last, that is a
 Gather and three MatMuls.
 """
 
@@ -25,12 +25,12 @@ from rcnn_deploy.export.editing import (
 from rcnn_deploy.export.layers import is_merge
 from rcnn_deploy.export.tidy import Tidy
 
-# For each tile size, where the polynomials are evaluated, besides infinity. Near-reciprocal pairs
-# round least, and a MatMul gains nothing from simple numbers.
-POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 6: (0, 0.5, -0.5, 1, -1, 2, -2)}
+# For each tile size, where the polynomials are evaluated, besides infinity. These round least,
+# and a MatMul gains nothing from simple numbers. A 6×6 tile would err by over 1e-5 of the range.
+POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 5: (0.316, -0.316, 0.871, -0.871, 1.634, -1.634)}
 # The least (channels, tiles) from which each tile size pays, as measured. Below them, the
 # transforms and reading the larger kernel cost more than is saved.
-PAYS_FROM = {6: (256, 400), 4: (128, 32)}
+PAYS_FROM = {5: (256, 400), 4: (128, 32)}
 # A large map is done in parts of about this many tiles, which bounds the memory that it takes.
 TILES_PER_PART = 1000
 MOST_PARTS = 32
@@ -116,7 +116,7 @@ def _rewrite(
     outputs, inputs = constant_of(conv.inputs[1]).shape[:2]
     to_patches, to_kernels, to_tiles = transforms(tile)
     if key not in kernels:
-        # Left for the runtime to fold as it loads, so the file holds 9 numbers and not 64.
+        # Left for the runtime to fold as it loads, so the file holds 9 numbers and not 49.
         flat = constant_of(conv.inputs[1]).transpose(2, 3, 1, 0).reshape(9, -1)
         wide = build("MatMul", to_kernels, flat)
         kernels[key] = build("Reshape", wide, [patch, inputs, outputs])

@@ -45,7 +45,7 @@ def test_the_model_learns_and_its_export_scores_the_same(cli, demo, tmp_path):
     keras = json.loads((tmp_path / "k.json").read_text())
     for figure in ("box_ap", "mask_ap"):
         assert exported[figure] == pytest.approx(keras[figure], abs=0.001)
-    assert len(list((demo / "predictions/annotated").iterdir())) == 30
+    assert len(list((demo / "predictions/annotated").glob("*.png"))) == 30
     assert cli("demo", "--out", demo).status == 2
 
 

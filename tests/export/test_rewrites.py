@@ -52,7 +52,7 @@ def before_and_after(narrowing, canvas):
     return [onnxruntime.InferenceSession(content) for content in (before, serialise(model))]
 
 
-# These canvases give 4×4 tiles in one part, and 6×6 tiles in three.
+# These canvases give 4×4 tiles in one part, and 5×5 tiles in four.
 @given(st.booleans(), st.sampled_from([32, 320]), st.integers(1, 3), *[st.integers(1, 19)] * 2)
 def test_winograd_equals_the_convolution_at_any_size(narrowing, canvas, batch, height, width):
     x = np.random.default_rng(1).standard_normal((batch, CHANNELS, height, width), np.float32)
