@@ -8,12 +8,15 @@ import onnx_ir as ir
 
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.export.bands import Bands
 from rcnn_deploy.export.calibration import Statistics
 from rcnn_deploy.export.fp16 import Fp16
 from rcnn_deploy.export.int8 import Int8
 from rcnn_deploy.export.mask_counts import RoundMaskCount
 from rcnn_deploy.export.operators import check_graph
 from rcnn_deploy.export.roi_parts import AlignInParts
+from rcnn_deploy.export.sums import DeclareSums
 from rcnn_deploy.export.tie_order import BreakTies
 from rcnn_deploy.export.winograd import Winograd
 
@@ -34,15 +37,21 @@ def rewritten(
         assert statistics is not None
         passes.append((Int8 if info.precision == "int8" else Fp16)(statistics))
     elif info.target == "cpu":
-        height, width = (plain.graph.inputs[0].shape or ())[1:3]
-        photo = (
-            (height, width) if isinstance(height, int) and isinstance(width, int) else USUAL_PHOTO
-        )
-        passes.append(Winograd(place(info.spec, *photo).canvas))
+        passes += _float32_cpu_passes(plain, info.spec)
     model = plain.clone()
     for rewrite in passes:
         rewrite(model)
     return labelled(model, info)
+
+
+def _float32_cpu_passes(plain: ir.Model, spec: ModelSpec) -> list[ir.passes.PassBase]:
+    height, width = (plain.graph.inputs[0].shape or ())[1:3]
+    fixed = (height, width) if isinstance(height, int) and isinstance(width, int) else None
+    canvas = place(spec, *(fixed or USUAL_PHOTO)).canvas
+    one_canvas = fixed is not None or spec.canvas == "square"
+    # Basic blocks have too few 1×1 convolutions to pay for the changes of layout.
+    banded = one_canvas and spec.block == "bottleneck"
+    return [Bands(canvas[1]) if banded else DeclareSums(), Winograd(canvas)]
 
 
 def labelled(model: ir.Model, info: ModelInfo) -> ir.Model:

@@ -1,10 +1,10 @@
-"""What lowering the precision needs to know of a graph's nodes."""
+"""What the rewrites need to know of a graph's nodes."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
-from rcnn_deploy.export.editing import input_of, is_constant, only_consumer, stage_of
+from rcnn_deploy.export.editing import constant_of, input_of, is_constant, only_consumer, stage_of
 
 # These move or pick values without arithmetic, so they work in any precision.
 MOVERS = frozenset(
@@ -55,3 +55,20 @@ def has_relu(node: ir.Node) -> bool:
 def gives_answers(layer: ir.Node) -> bool:
     """Whether the layer's outputs are scores and box deltas, which stay in float32."""
     return stage_of(layer) in ("rpn", "box_head") and not has_relu(layer)
+
+
+def stride_of(node: ir.Node) -> float:
+    """How many times coarser a node's output map is than its input."""
+    if "strides" in node.attributes:
+        return node.attributes["strides"].as_ints()[0]
+    if node.op_type == "Slice" and len(node.inputs) == 5:
+        return constant_of(node.inputs[4]).max()
+    return 0.5 if node.op_type == "Resize" else 1
+
+
+def input_strides(graph: ir.Graph) -> dict[ir.Node, float]:
+    """How many canvas pixels lie between neighbouring pixels of each node's first input."""
+    strides: dict[ir.Value | None, float] = {}
+    for node in graph:
+        strides[node.outputs[0]] = strides.get(node.inputs[0], 1.0) * stride_of(node)
+    return {node: strides.get(node.inputs[0], 1.0) for node in graph}

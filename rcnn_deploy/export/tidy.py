@@ -31,7 +31,8 @@ class Tidy(ir.passes.InPlacePass):
                 _resize_by_scale(node)
             elif node.op_type == "MaxPool":
                 _absorb_padding(node)
-            elif node.op_type == "Conv" and len(node.inputs) == 2:
+            elif node.op_type == "Conv":
+                _spell_out_padding(node)
                 _absorb_bias(node)
             elif node.op_type == "Shape":
                 _measure_before_transposing(node)
@@ -68,7 +69,8 @@ def _measure_before_transposing(node: ir.Node) -> None:
     """So that a Transpose isn't kept alive just for its shape."""
     before = input_of(node).producer()
     order = _permutation(before)
-    if before and order is not None and not node.attributes:
+    measured_only = all(user.op_type == "Shape" for user in input_of(node).consumers())
+    if before and order is not None and measured_only and not node.attributes:
         build = Builder(node)
         replace(node.outputs[0], build("Gather", build("Shape", input_of(before)), order))
 
@@ -89,10 +91,19 @@ def _absorb_padding(node: ir.Node) -> None:
         node.replace_input_with(0, input_of(before))
 
 
+def _spell_out_padding(conv: ir.Node) -> None:
+    """At a stride of 1, "SAME" doesn't depend on the map's size. The rewrites read `pads` alone."""
+    same = conv.attributes.get_string("auto_pad", "") == "SAME_UPPER"
+    if same and tuple(conv.attributes.get_ints("strides", (1, 1))) == (1, 1):
+        margins = [side // 2 for side in conv.attributes["kernel_shape"].as_ints()]
+        del conv.attributes["auto_pad"]
+        conv.attributes["pads"] = ir.AttrInt64s("pads", margins * 2)
+
+
 def _absorb_bias(conv: ir.Node) -> None:
     """tf2onnx leaves it as an Add after a convolution that has absorbed a Pad."""
     add = only_consumer(conv.outputs[0], "Add")
-    if add and is_constant(add.inputs[1]):
+    if add and len(conv.inputs) == 2 and is_constant(add.inputs[1]):
         conv.resize_inputs(3)
         conv.replace_input_with(2, Builder(conv).constant(constant_of(add.inputs[1]).ravel()))
         _bypass(add, conv.outputs[0])

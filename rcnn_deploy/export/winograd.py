@@ -22,7 +22,7 @@ from rcnn_deploy.export.editing import (
     replace,
     stage_of,
 )
-from rcnn_deploy.export.layers import is_merge
+from rcnn_deploy.export.layers import input_strides
 from rcnn_deploy.export.tidy import Tidy
 
 # For each tile size, where the polynomials are evaluated, besides infinity. These round least,
@@ -30,9 +30,9 @@ from rcnn_deploy.export.tidy import Tidy
 POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 5: (0.316, -0.316, 0.871, -0.871, 1.634, -1.634)}
 # The least (channels, tiles) from which each tile size pays, as measured. Below them, the
 # transforms and reading the larger kernel cost more than is saved.
-PAYS_FROM = {5: (256, 400), 4: (128, 32)}
+PAYS_FROM = {5: (128, 64), 4: (128, 32)}
 # A large map is done in parts of about this many tiles, which bounds the memory that it takes.
-TILES_PER_PART = 1000
+TILES_PER_PART = 500
 MOST_PARTS = 32
 USUAL_MASK_TILES = 64  # Four objects.
 
@@ -56,9 +56,8 @@ class Winograd(ir.passes.InPlacePass):
         self.canvas = canvas
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        merges = [node for node in model.graph if is_merge(node)]
         kernels: dict[tuple[ir.Value, int], ir.Value] = {}
-        for conv, stride in _convolution_strides(model.graph).items():
+        for conv, stride in input_strides(model.graph).items():
             channels = min(constant_of(conv.inputs[1]).shape[:2]) if _is_plain_3x3(conv) else 0
             for tile, (least_channels, least_tiles) in PAYS_FROM.items():
                 tiles = math.prod(math.ceil(side / stride / tile) for side in self.canvas)
@@ -68,42 +67,13 @@ class Winograd(ir.passes.InPlacePass):
                     parts = min(max(round(tiles / TILES_PER_PART), 1), MOST_PARTS)
                     _rewrite(conv, tile, parts, kernels)
                     break
-        _declare_equal_shapes(merges)
         return Tidy()(model)
-
-
-def _declare_equal_shapes(merges: list[ir.Node]) -> None:
-    """onnxruntime fuses a sum into a convolution only if it can tell that nothing broadcasts.
-
-    It can't see through the index arithmetic here, so each sum's two terms get one symbolic shape.
-    """
-    for number, merge in enumerate(merges):
-        source = input_of(merge, 1).producer()
-        # A residual stage keeps its shape from one sum to the next.
-        if source is None or source.op_type != "Relu" or not number:
-            shape = ir.Shape([f"sum{number}_{axis}" for axis in "nchw"])
-        for value in (input_of(merge, 0), input_of(merge, 1), merge.outputs[0]):
-            value.dtype, value.shape = ir.DataType.FLOAT, shape
-
-
-def _convolution_strides(graph: ir.Graph) -> dict[ir.Node, float]:
-    """How many canvas pixels lie between neighbouring pixels of each convolution's input."""
-    strides: dict[ir.Value | None, float] = {}
-    for node in graph:
-        stride = strides.get(node.inputs[0], 1.0)
-        if "strides" in node.attributes:
-            stride *= node.attributes["strides"].as_ints()[0]
-        elif node.op_type == "Resize":
-            stride /= 2
-        elif node.op_type == "Slice" and len(node.inputs) == 5:
-            stride *= constant_of(node.inputs[4]).max()
-        strides[node.outputs[0]] = stride
-    return {node: strides.get(node.inputs[0], 1.0) for node in graph if node.op_type == "Conv"}
 
 
 def _is_plain_3x3(conv: ir.Node) -> bool:
     return (
-        constant_of(conv.inputs[1]).shape[2:] == (3, 3)
+        conv.op_type == "Conv"
+        and constant_of(conv.inputs[1]).shape[2:] == (3, 3)
         and list(conv.attributes.get_ints("strides", [1, 1])) == [1, 1]
         and list(conv.attributes.get_ints("pads", [])) == [1, 1, 1, 1]
     )

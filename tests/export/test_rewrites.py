@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 
 from rcnn_deploy.core.contract import OPSET, ModelInfo
 from rcnn_deploy.export import roi_parts
+from rcnn_deploy.export.convert import convert
 from rcnn_deploy.export.editing import add_constant, serialise
-from rcnn_deploy.export.graphs import checked_bytes, rewritten
+from rcnn_deploy.export.graphs import checked_bytes, labelled, rewritten
+from rcnn_deploy.export.layers import is_merge
 from rcnn_deploy.export.probing import probe
 from rcnn_deploy.export.winograd import Winograd
 from rcnn_deploy.inference.session import Session
-from tests.networks import IMPORTED, SMALL, scene
+from tests.networks import IMPORTED, SMALL, random_network, scene
 
 CHANNELS = 256
 
@@ -52,7 +54,7 @@ def before_and_after(narrowing, canvas):
     return [onnxruntime.InferenceSession(content) for content in (before, serialise(model))]
 
 
-# These canvases give 4×4 tiles in one part, and 5×5 tiles in four.
+# These canvases give 4×4 tiles in one part, and 5×5 tiles in eight.
 @given(st.booleans(), st.sampled_from([32, 320]), st.integers(1, 3), *[st.integers(1, 19)] * 2)
 def test_winograd_equals_the_convolution_at_any_size(narrowing, canvas, batch, height, width):
     x = np.random.default_rng(1).standard_normal((batch, CHANNELS, height, width), np.float32)
@@ -65,6 +67,36 @@ def test_winograd_leaves_strided_and_small_convolutions(stride, canvas):
     model = convolutions(False, stride)
     Winograd((canvas, canvas))(model)
     assert [node.op_type for node in model.graph] == ["Conv", "Relu"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "fixed_shape"),
+    [({}, None), ({"stride_on": "spatial", "canvas": "fit", "rpn_levels": (3, 4)}, (2, 60, 90))],
+)
+def test_bands_change_nothing(changes, fixed_shape):
+    spec = IMPORTED.replace(stage_blocks=(2, 1, 1, 1), **changes)
+    plain = convert(random_network(spec), fixed_shape)
+    whole = checked_bytes(labelled(plain, ModelInfo(spec=spec)))
+    banded = rewritten(plain, ModelInfo(spec=spec))
+    assert {node.outputs[0].shape[0] for node in banded.graph if is_merge(node)} == {"bands"}
+    images = np.stack([scene(60, 90, seed) for seed in range(2)])
+    expected, got = (probe(m, spec, "cpu").run(images) for m in (whole, checked_bytes(banded)))
+    for name in ("pyramid/p2", "pyramid/p3", "pyramid/p5", "scores"):
+        np.testing.assert_allclose(got[name], expected[name], atol=1e-5 * expected[name].max())
+
+
+@pytest.mark.parametrize("canvas", ["square", "fit"])
+def test_onnxruntime_fuses_every_sum_into_a_convolution(canvas, tmp_path):
+    spec = IMPORTED.replace(stem_width=32, stage_blocks=(1, 1, 2, 1), canvas=canvas)
+    spec = spec.replace(short_side=384, long_side=512)
+    model = rewritten(convert(random_network(spec)), ModelInfo(spec=spec))
+    assert any(n.op_type == "MatMul" and n.name.startswith("backbone/") for n in model.graph)
+    sums = {node.name for node in model.graph if is_merge(node)}
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(serialise(model), options)
+    left = {n.name for n in ir.load(tmp_path / "optimised.onnx").graph if n.op_type == "Add"}
+    assert len(sums) == 8 and not sums & left
 
 
 def test_roi_align_in_parts_changes_nothing(small_graph, small_onnx, monkeypatch):
