@@ -34,7 +34,7 @@ def run_pass(session: Session, path: Path, batch: int) -> Pass:
     start = time.perf_counter()
     images = np.stack([load_image(path) for _ in range(batch)])
     decoded = time.perf_counter()
-    outputs = session.run(images)
+    outputs = session.run_in_parts(images)
     inferred = time.perf_counter()
     for index in range(batch):
         found = Detections.from_outputs(outputs, index, session.info.spec, images[0].shape[:2])

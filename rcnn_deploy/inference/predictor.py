@@ -164,7 +164,7 @@ class Predictor:
         spare = self.session.fixed_shape[0] - len(images) if self.session.fixed_shape else 0
         filled = images + [np.zeros_like(images[0])] * spare if spare else images
         batch = filled[0][None] if len(filled) == 1 else np.stack(filled)
-        outputs = self.session.run(batch, threshold)
+        outputs = self.session.run_in_parts(batch, threshold)
         return [
             Detections.from_outputs(outputs, index, self.spec, (height, width))
             for index in range(len(images))

@@ -26,6 +26,8 @@ from rcnn_deploy.inference.runtime import brief, load_runtime
 __all__ = ["Node", "Session", "check_threshold", "cuda_usable"]
 
 MAX_THREADS = 1024
+# On a CPU, batching pays up to this many canvas pixels a run. More only spills out of the cache.
+CPU_RUN_PIXELS = 256 * 512
 _CHECKPOINT_SIGNATURES = (b"\x89HDF", b"PK\x03\x04")
 
 
@@ -149,6 +151,18 @@ class Session:
                 f"{width}×{height}: {brief(error)}. If memory ran out, lower the batch size."
             ) from error
         return dict(zip(self._outputs, values, strict=True))
+
+    def run_in_parts(
+        self, images: np.ndarray, score_threshold: float | None = None
+    ) -> dict[str, np.ndarray]:
+        """`run`'s results, with the batch cut up where that is faster."""
+        rows, columns = place(self.info.spec, *images.shape[1:3]).canvas
+        size = max(CPU_RUN_PIXELS // (rows * columns), 1)
+        if self.on_gpu or self.fixed_shape or len(images) <= size:
+            return self.run(images, score_threshold)
+        starts = range(0, len(images), size)
+        parts = [self.run(images[start : start + size], score_threshold) for start in starts]
+        return {name: np.concatenate([part[name] for part in parts]) for name in self._outputs}
 
     def _run_bound(self, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
         """One copy to the GPU and one back. A binding for each call keeps threads apart."""

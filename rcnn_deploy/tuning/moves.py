@@ -40,8 +40,8 @@ def ladders(original: ModelInfo, data: Dataset) -> list[list[Move]]:
     return [
         [Move(precision, {"precision": precision})],
         list(_fewer_proposals(spec, data)),
-        list(_fewer_levels(spec)),
         [fitted] if fitted.applied_to(original) != original else [],
+        list(_fewer_levels(spec)),
         list(_smaller_images(spec, data)),
     ]
 

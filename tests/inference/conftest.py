@@ -25,13 +25,13 @@ def batches(monkeypatch):
     """Call it on a predictor to get a list that grows by the size of each batch it runs."""
 
     def watch(predictor):
-        sizes, run = [], predictor.session.run
+        sizes, run = [], predictor.session.run_in_parts
 
         def counted(images, threshold):
             sizes.append(len(images))
             return run(images, threshold)
 
-        monkeypatch.setattr(predictor.session, "run", counted)
+        monkeypatch.setattr(predictor.session, "run_in_parts", counted)
         return sizes
 
     return watch

@@ -33,6 +33,16 @@ def test_run_gives_every_output_even_extra_ones():
     assert session.cpu_nodes() == []
 
 
+@pytest.mark.parametrize(("side", "expected"), [(128, [7]), (256, [2, 2, 2, 1]), (512, [1] * 7)])
+def test_a_cpu_cuts_up_a_batch_of_large_canvases(side, expected, monkeypatch):
+    session = Session(toy_model.build(canvas="square", long_side=side).SerializeToString(), "cpu")
+    images = np.stack([np.roll(IMAGES[0], shift, 1) for shift in range(7)])
+    whole, sizes, run = session.run(images), [], session.run
+    monkeypatch.setattr(session, "run", lambda part, _: sizes.append(len(part)) or run(part))
+    np.testing.assert_equal(session.run_in_parts(images), whole)
+    assert sizes == expected
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
