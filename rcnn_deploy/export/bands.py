@@ -52,10 +52,10 @@ class Bands(ir.passes.InPlacePass):
         return ir.passes.PassResult(model, bool(banded))
 
     def _declare(self, node: ir.Node, stride: float) -> None:
-        if node.op_type == "Conv":
-            channels = len(constant_of(node.inputs[1]))
-        else:
-            channels = (input_of(node).shape or ())[1]
+        is_conv = node.op_type == "Conv"
+        source = input_of(node, 1 if is_conv else 0).shape
+        assert source is not None
+        channels = source[0 if is_conv else 1]
         stride *= stride_of(node)
         sides = [round(side / stride) for side in (BAND, self.width)]
         result = node.outputs[0]

@@ -26,11 +26,12 @@ def plot_trials(result: Result, path: Path) -> None:
         kind = trial.outcome if trial.outcome in STYLES else "not kept"
         point = (trial.speedup, trial.verdict.ap)
         axes.scatter(*point, label=kind if kind in unlabelled else None, **STYLES[kind])  # type: ignore[arg-type]
-        axes.annotate(trial.name, point, (6, 6), textcoords="offset points", fontsize=8)
+        # Steeply, since the steps that lose nothing crowd along one level line.
+        axes.annotate(trial.name, point, (2, 7), textcoords="offset points", size=8, rotation=65)
         unlabelled.discard(kind)
     kind = "Box" if original.mask_ap is None else "Mask"
     axes.set(xlabel="Times as fast as the original", ylabel=f"{kind} AP on the search's images")
-    axes.margins(0.15)
+    axes.margins(0.1, 0.3)
     axes.grid(alpha=0.3)
     axes.legend()
     with atomic_path(path) as partial:
