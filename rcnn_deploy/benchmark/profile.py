@@ -45,13 +45,14 @@ class Profile:
 def profile_model(
     model: Path, threads: int | None, batch: int, images: Sequence[Path], peak: Peak
 ) -> Profile:
-    """Profile one run on each of `images`, after one that warms up."""
+    """Profile one batch of each of `images`, after a run that warms up."""
     with tempfile.TemporaryDirectory(prefix="rcnn-deploy-") as folder:
         session = Session(model, "cpu", threads, profile_prefix=str(Path(folder, "timed")))
-        for path in (images[0], *images):
+        sample = np.stack([load_image(images[0])] * (batch if session.fixed_shape else 1))
+        session.run(sample)
+        for path in images:
             run_pass(session, path, batch)
         kernels = [kernel for run in read_trace(session.end_profiling())[1:] for kernel in run]
-        sample = np.stack([load_image(images[0])] * (batch if session.fixed_shape else 1))
         del session
         unpacked = _with_weights(model, sample, Path(folder, "shapes"))
     return summarise(kernels, unpacked, batch * len(images), peak)
