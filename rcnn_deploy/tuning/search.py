@@ -109,8 +109,11 @@ class Search:
         """
         for trial, model in reversed(self._kept):
             self.watcher.on_step(f"Confirming '{trial.name}' on {len(self.confirming.data)} images")
-            predictor = self._original if model is None else self._load(model)
-            found = _detect(predictor, self.confirming.data)
+            if model is None:
+                found = self.confirming.original
+            else:
+                predictor = self._load(model)
+                found = _detect(predictor, self.confirming.data)
             trial.confirmation = self.confirming.verdict(found)
             if model is None or not trial.confirmation.objection:
                 break
