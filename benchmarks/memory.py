@@ -24,7 +24,7 @@ import psutil
 
 from rcnn_deploy import Predictor, draw, load_image, save_image
 from rcnn_deploy.core.files import write_bytes, write_json
-from rcnn_deploy.core.images import find_images
+from rcnn_deploy.core.folders import find_images
 from rcnn_deploy.inference.video import write_video
 
 MB = 1e6

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import find_images, load_image, save_image
+from rcnn_deploy.core.folders import find_images
+from rcnn_deploy.core.images import load_image, save_image
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.inference.session import Session
 

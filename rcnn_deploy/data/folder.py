@@ -11,7 +11,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import find_files, is_image_file
+from rcnn_deploy.core.folders import find_files
+from rcnn_deploy.core.images import is_image_file
 
 LABEL_FOLDER = re.compile(r"(.*[ _-])?(annotations?|annots?|anns?|labels?|xmls?|jsons?)")
 MASK_FOLDER = re.compile(r"(instance|object|ped|seg|gt)?[ _-]?masks?|instances|segmentationobject")

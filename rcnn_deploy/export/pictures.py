@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import find_images, image_size, is_image_file, load_image
+from rcnn_deploy.core.folders import find_images
+from rcnn_deploy.core.images import image_size, is_image_file, load_image
 from rcnn_deploy.core.spec import ModelSpec
 
 Shape = tuple[int, int, int]  # batch, height, width

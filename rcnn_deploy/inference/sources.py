@@ -15,14 +15,8 @@ import numpy as np
 from PIL import Image
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import (
-    ImageSource,
-    Pixels,
-    find_files,
-    is_image_file,
-    is_stray,
-    load_image,
-)
+from rcnn_deploy.core.folders import find_files, is_stray
+from rcnn_deploy.core.images import ImageSource, Pixels, is_image_file, load_image
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".mts"}

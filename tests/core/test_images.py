@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import find_images, image_size, load_image, save_image
+from rcnn_deploy.core.folders import find_images
+from rcnn_deploy.core.images import image_size, load_image, save_image
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 GREY = np.repeat(RGB[..., :1], 3, axis=2)
