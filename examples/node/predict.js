@@ -95,4 +95,5 @@ for (let i = 0; i < outputs.num_detections.data[0]; i++) {
     rle: grid && paste(grid, size, box, width, height),
   });
 }
-console.log(JSON.stringify({ height, width, detections }));
+const truncated = outputs.num_detections.data[0] >= spec.max_detections;
+console.log(JSON.stringify({ height, width, truncated, detections }));

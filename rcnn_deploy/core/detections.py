@@ -37,6 +37,7 @@ class Detections:
     scored: bool = True  # False for labels, whose confidence is 1
     source: str | None = None  # the file or camera, where there is one
     frame: int | None = None  # from 0, within a video
+    truncated: bool = False  # the model reached its max_detections, so there may be more objects
     _mask: NDArray[np.bool_] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -64,8 +65,9 @@ class Detections:
     ) -> Self:
         """Copy image `index` out of a batch of the ONNX contract's outputs."""
         size = (int(image_size[0]), int(image_size[1]))
-        kept = np.arange(int(outputs[contract.NUM_DETECTIONS][index]))
-        frames = np.array(outputs[contract.BOXES][index][: len(kept)], np.float32)
+        count = int(outputs[contract.NUM_DETECTIONS][index])
+        kept = np.arange(count)
+        frames = np.array(outputs[contract.BOXES][index][:count], np.float32)
         if spec.mask_paste == "rounded":
             frames = np.rint(frames)
             kept = kept[(frames[:, 2:] > frames[:, :2]).all(axis=1)]
@@ -78,7 +80,8 @@ class Detections:
             grids = zip(take(contract.MASKS, np.float32), frames[kept], strict=True)
             masks = tuple(PredictedMask(grid, frame, size) for grid, frame in grids)
         boxes, scores = take(contract.BOXES, np.float32), take(contract.SCORES, np.float32)
-        return cls(boxes, scores, take(contract.CLASS_IDS, np.int32), spec.class_names, size, masks)
+        ids, truncated = take(contract.CLASS_IDS, np.int32), count >= spec.max_detections
+        return cls(boxes, scores, ids, spec.class_names, size, masks, truncated=truncated)
 
     @classmethod
     def from_labels(
@@ -123,7 +126,8 @@ class Detections:
     def __repr__(self) -> str:
         height, width = self.image_size
         noun = "object" if len(self) == 1 else "objects"
-        lines = [f"Detections: {len(self)} {noun} in a {width}×{height} image"]
+        cap = ", truncated at the model's max_detections" if self.truncated else ""
+        lines = [f"Detections: {len(self)} {noun} in a {width}×{height} image{cap}"]
         names = self.class_name[:_ROWS_SHOWN].tolist()
         for i, name in enumerate(names):
             score = f"  {self.confidence[i]:.2f}" if self.scored else ""
@@ -210,7 +214,7 @@ class Detections:
         return numbers
 
     def to_dict(self) -> dict[str, Any]:
-        """The image's size and a list of objects, in plain Python types."""
+        """The image's size, `truncated` and a list of objects, in plain Python types."""
         columns: dict[str, Any] = {
             "class_id": self.class_id.tolist(),
             "class_name": self.class_name.tolist(),
@@ -219,7 +223,8 @@ class Detections:
             "rle": self.rle,
         }
         height, width = self.image_size
-        return {"height": height, "width": width, "detections": _rows(columns)}
+        rows = _rows(columns)
+        return {"height": height, "width": width, "truncated": self.truncated, "detections": rows}
 
     def to_json(self) -> str:
         """`to_dict` as one line of JSON."""

@@ -46,7 +46,7 @@ def test_every_output_matches_the_predictor(predict):
     found = Predictor("toy.onnx")(BUSY)
     assert lines() == [
         {"source": "in/a.png", **found.to_dict()},
-        {"source": "in/пусто.png", "height": 48, "width": 64, "detections": []},
+        {"source": "in/пусто.png", "height": 48, "width": 64, "truncated": False, "detections": []},
     ]
     np.testing.assert_array_equal(load_image(OUT / "annotated/a.png"), draw(BUSY, found))
     with Image.open(OUT / "masks/a.png") as numbers:

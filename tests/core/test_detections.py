@@ -67,6 +67,20 @@ def test_rounded_paste_rounds_half_to_even_and_drops_empty_boxes():
     assert len(detections(boxes)) == 2
 
 
+def test_a_result_that_reached_the_cap_says_so_everywhere():
+    below, capped = detections(max_detections=3), detections(max_detections=2)
+    assert below.truncated is False and "truncated" not in repr(below)
+    assert json.loads(below.to_json())["truncated"] is False
+    for found in (capped, capped[0], capped[[]], pickle.loads(pickle.dumps(capped))):
+        assert found.truncated is True and json.loads(found.to_json())["truncated"] is True
+        assert "truncated at the model's max_detections" in repr(found)
+
+
+def test_the_cap_counts_boxes_that_rounding_empties():
+    found = detections([[1.5, 1, 2.5, 5], [1, 1, 5, 5]], mask_paste="rounded", max_detections=2)
+    assert len(found) == 1 and found.truncated
+
+
 def test_a_boxes_only_model_has_no_masks():
     found = detections(masks=False)
     assert found.mask is found.rle is found.polygons is None
