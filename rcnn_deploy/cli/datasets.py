@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from rcnn_deploy.cli.console import progress_bar, say, show_table, warn
-from rcnn_deploy.core.files import refuse_to_overwrite, write_json
+from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.outputs import check_outputs
 from rcnn_deploy.data.options import BoxRule, FormatName, Frame, ReadOptions
 
 if TYPE_CHECKING:
@@ -59,8 +60,8 @@ def inspect_data(path: Path, options: ReadOptions, json_file: Path | None) -> Da
     from rcnn_deploy.data.loading import survey_dataset
     from rcnn_deploy.data.summary import summarise
 
-    dataset, splits, files = survey_dataset(path, options)
-    refuse_to_overwrite(json_file, [path, *files, *(sample.path for sample in dataset.samples)])
+    check_outputs(report=json_file, inputs=[path])
+    dataset, splits, *_ = survey_dataset(path, options)
     report = summarise(dataset, splits)
     if dataset.has_objects:
         _show_counts(path, dataset, report)

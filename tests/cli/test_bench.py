@@ -101,3 +101,14 @@ def test_bad_input_is_refused_before_any_timing(cli, arguments, message):
     outcome = cli("bench", "m.onnx", *arguments)
     assert (outcome.status, outcome.out) == (2, "")
     assert message in outcome.err
+
+
+@pytest.mark.parametrize("chart", ["c.png", "c.svg", "c.pdf"])
+def test_a_second_run_replaces_its_own_report_and_chart(cli, folder, chart):
+    for rounds in (1, 2):
+        outcome = cli(
+            "bench", "m.onnx", *QUICK, "--rounds", rounds, "--json", "r", "--chart", chart
+        )
+        assert outcome.status == 0, outcome.err
+        assert read(folder / "r")["rounds"] == rounds
+    assert "not an earlier chart" in cli("bench", "m.onnx", "--chart", "photos/one.png").err

@@ -38,7 +38,7 @@ def test_inspect_reports_before_it_fails_when_every_image_is_missing(tmp_path, c
 
 def test_the_report_never_replaces_the_labels(tmp_path):
     writers.coco(tmp_path, PHOTOS)
-    with pytest.raises(InputError, match="also an input"):
+    with pytest.raises(InputError, match="not an earlier report"):
         inspect_data(tmp_path, ReadOptions(), tmp_path / "annotations/instances.json")
     assert len(load_dataset(tmp_path)) == 2
 

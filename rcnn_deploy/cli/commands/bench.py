@@ -10,7 +10,8 @@ from typer import Argument, Option
 
 from rcnn_deploy.cli.options import Device, JsonFile
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files import refuse_to_overwrite, write_json
+from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.outputs import check_outputs
 
 
 def command(
@@ -48,12 +49,9 @@ def command(
     batches, thread_counts = _numbers("--batch", batch), _numbers("--threads", threads)
     options = BenchOptions(device, batches, thread_counts, rounds, warmup, profile)
     inputs = [*models, *(list_images(images) if images else ())]
-    refuse_to_overwrite(json_file, inputs)
     if chart:
         check_chart(chart)
-        refuse_to_overwrite(chart, inputs)
-        if json_file and chart.resolve() == json_file.resolve():
-            raise InputError(f"--chart and --json both name {chart}. Give each its own file.")
+    check_outputs(report=json_file, chart=chart, inputs=inputs)
     report = bench_with_progress(models, images, options)
     show_bench(report)
     if json_file:

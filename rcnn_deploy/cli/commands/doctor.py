@@ -7,14 +7,15 @@ from dataclasses import asdict
 from rcnn_deploy.cli.console import say, show_table
 from rcnn_deploy.cli.options import JsonFile
 from rcnn_deploy.core.errors import CheckFailedError
-from rcnn_deploy.core.files import refuse_to_overwrite, write_json
+from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.outputs import check_outputs
 
 
 def command(json_file: JsonFile = None) -> None:
     """Check the installation, try CUDA, and give the fix for each fault."""
     from rcnn_deploy.inference.diagnosis import examine, versions
 
-    refuse_to_overwrite(json_file, [])
+    check_outputs(report=json_file)
     installed, findings = versions(), examine()
     show_table("Versions", ["Part", "Version"], installed.items())
     rows = [(finding.topic, finding.status, finding.detail) for finding in findings]

@@ -22,6 +22,7 @@ from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.contract import ModelInfo, Precision, Target
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.outputs import check_outputs
 
 MAX_FIXED_BATCH = 256
 
@@ -47,11 +48,10 @@ def command(
 ) -> None:
     """Convert a checkpoint to one ONNX file, and write it only if it agrees with Keras."""
     require_export_packages("Exporting")
-    from rcnn_deploy.cli.outputs import check_model_output
     from rcnn_deploy.export.gate import split_photos
     from rcnn_deploy.export.pictures import list_photos
 
-    check_model_output(output, json_file, checkpoint, config, classes)
+    check_outputs(model=output, report=json_file, inputs=[checkpoint, config, classes])
     shape = _read_shape(fixed_shape) if fixed_shape else None
     target = _choose_target(target, precision, device)
     photos = list_photos(images) if images else []

@@ -26,7 +26,8 @@ from rcnn_deploy.cli.options import (
 )
 from rcnn_deploy.cli.tensorflow_start import start_tensorflow
 from rcnn_deploy.core.errors import InputError, require_extra
-from rcnn_deploy.core.files import refuse_to_overwrite, write_json
+from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.outputs import check_outputs
 from rcnn_deploy.data.options import ReadOptions
 
 
@@ -52,7 +53,7 @@ def command(
     if path.suffix.lower() in (".onnx", ".keras", *H5_SUFFIXES):
         if out:
             raise InputError("--out draws a dataset. To draw a model's results, use `predict`.")
-        refuse_to_overwrite(json_file, [path, *(Path(name) for name in (config, classes) if name)])
+        check_outputs(report=json_file, inputs=[path, config, classes])
         report = _describe_model(path, config, classes)
         _show_model(path, report)
         if json_file:

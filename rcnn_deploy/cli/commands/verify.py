@@ -11,7 +11,8 @@ from rcnn_deploy.cli.console import say, warn
 from rcnn_deploy.cli.exporting import Narrator, require_export_packages
 from rcnn_deploy.cli.options import Checkpoint, Classes, Config, Device, JsonFile, Overrides
 from rcnn_deploy.core.errors import CheckFailedError, InputError
-from rcnn_deploy.core.files import refuse_to_overwrite, write_json
+from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.outputs import check_outputs
 
 
 def command(
@@ -33,7 +34,7 @@ def command(
     from rcnn_deploy.export.pictures import list_photos, parity_batches, spread
     from rcnn_deploy.inference.session import Session
 
-    refuse_to_overwrite(json_file, [checkpoint, model])
+    check_outputs(report=json_file, inputs=[checkpoint, model, config, classes])
     session = Session(model, device, exact=True)
     info, shape = session.info, session.fixed_shape
     photos = spread(list_photos(images), count) if images else []
