@@ -4,12 +4,23 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.folder import Folder, fold
-from rcnn_deploy.data.formats import coco, labelme, masks, via, voc, yolo
+from rcnn_deploy.data.formats import (
+    coco,
+    cvat,
+    label_studio,
+    labelme,
+    masks,
+    run_length,
+    supervisely,
+    via,
+    voc,
+    yolo,
+)
 from rcnn_deploy.data.labels import Reading
 from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.parsing import read_json
@@ -30,13 +41,25 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
     chosen = "yolo" if config else options.data_format
     readings: dict[str, Reading] = defaultdict(Reading)
     unknown: list[Path] = []
+    # A tool's own files often lie beside an export of them. They are read if there is none.
+    native: dict[str, list[Path]] = defaultdict(list)
     json_files, complete = _json_files(folder, splits)
-    if chosen in (None, "coco", "via", "labelme"):
-        unknown += _read_json(json_files, folder, chosen, options, readings)
+    if chosen in (None, "coco", "via", "labelme", "label-studio", "supervisely"):
+        unknown += _read_json(json_files, folder, chosen, options, readings, native)
     if chosen in (None, "voc"):
         unknown += voc.read(folder, readings["voc"], boxes_only=options.boxes_only)
     if chosen in (None, "yolo"):
         yolo.read(folder, readings["yolo"], config)
+    if chosen in (None, "cvat"):
+        native["cvat"] = list(filter(cvat.recognises, folder.given_files(".xml")))
+        unknown = sorted(set(unknown) - set(native["cvat"]))
+    if chosen in (None, "run-length"):
+        tables = folder.given_files(".csv", ".tsv")
+        native["run-length"] = [file for file in tables if run_length.recognises(file, folder)]
+    if not any(reading.entries for reading in readings.values()):
+        for name, files in native.items():
+            if files and chosen in (None, name):
+                _read_native(name, files, folder, options, readings[name])
     # Masks often lie beside the labels they were made from, which say more.
     if chosen in (None, "masks") and not any(reading.entries for reading in readings.values()):
         masks.read(folder, readings["masks"])
@@ -49,8 +72,14 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
             f"Give the one file or folder to use, or pass --data-format {'|'.join(found)}."
         )
     if not found:
-        raise InputError(_nothing_found(path, chosen, unknown))
-    (reading,) = found.values()
+        raise InputError(_nothing_found(path, chosen, unknown, readings.values()))
+    ((used_format, reading),) = found.items()
+    for name, files in native.items():
+        if chosen is None and name != used_format:
+            for file in files:
+                reading.problems.add(
+                    f"Files were passed over; --data-format {name} reads them", file
+                )
     for file in unknown:
         reading.problems.add("Files in no known label format were passed over", file)
     if complete and path.is_dir():
@@ -87,13 +116,14 @@ def _read_json(
     chosen: str | None,
     options: ReadOptions,
     readings: dict[str, Reading],
+    native: dict[str, list[Path]],
 ) -> list[Path]:
-    """Read the formats that share .json, and return the files that are in none of them."""
+    """Read the formats that share .json, or list them in `native`. Return the other files."""
     unknown = []
     regions: list[via.Pending] = []
     for file in files:
-        content = read_json(file, coco.compact)
-        content = content if isinstance(content, dict) else {}
+        parsed = read_json(file, coco.compact)
+        content = parsed if isinstance(parsed, dict) else {}
         if labelme.recognises(content):
             if chosen in (None, "labelme"):
                 labelme.read(content, file, folder, readings["labelme"])
@@ -103,8 +133,14 @@ def _read_json(
         elif via.recognises(content):
             if chosen in (None, "via"):
                 regions += via.read(content, file, folder, readings["via"])
+        elif label_studio.recognises(parsed):
+            native["label-studio"].append(file)
+        elif supervisely.recognises(content):
+            native["supervisely"].append(file)
         elif fold(file.name) != "notes.json":
             unknown.append(file)
+    if "supervisely" in native:
+        unknown = [file for file in unknown if not supervisely.is_companion(file)]
     if chosen in (None, "via"):
         for file in filter(via.recognises_csv, folder.given_files(".csv")):
             regions += via.read(via.parse_csv(file), file, folder, readings["via"])
@@ -112,12 +148,32 @@ def _read_json(
     return unknown
 
 
-def _nothing_found(path: Path, chosen: str | None, unknown: list[Path]) -> str:
+def _read_native(
+    name: str, files: list[Path], folder: Folder, options: ReadOptions, reading: Reading
+) -> None:
+    if name == "label-studio":
+        label_studio.read(files, folder, reading)
+    elif name == "supervisely":
+        supervisely.read(files, folder, reading)
+    elif name == "cvat":
+        for file in files:
+            cvat.read(file, folder, reading)
+    else:
+        for file in files:
+            run_length.read(file, folder, reading, options.label_frame)
+
+
+def _nothing_found(
+    path: Path, chosen: str | None, unknown: list[Path], readings: Iterable[Reading]
+) -> str:
     seen = f" Not in a known format: {listing(unknown, len(unknown), 3)}." if unknown else ""
+    for problem in (problem for reading in readings for problem in reading.problems):
+        seen += f" {problem.text}: {listing(problem.files, len(problem.files), 3)}."
     if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
         return f"{path} is an archive. Unpack it, and give the folder."
     return (
         f"Found no {chosen + ' ' if chosen else ''}labelled images in {path}.{seen} Give a folder "
-        "that holds both the images and their labels, as COCO, VIA, LabelMe, YOLO or Pascal VOC "
-        "files, or as PNGs in a masks folder."
+        "that holds both the images and their labels, as COCO, VIA, LabelMe, YOLO, Pascal VOC, "
+        "CVAT, Label Studio or Supervisely files, as a CSV of run lengths, or as PNGs in a "
+        "masks folder."
     )

@@ -39,12 +39,17 @@ class Runs:
         return cls.from_coco(coco_mask.frPyObjects(rle, height, width))
 
     @classmethod
+    def from_edges(cls, edges: np.ndarray, height: int, width: int) -> Runs:
+        """edges: int [N], in any order, each a column x height + row where a run starts or ends."""
+        inner = uncancelled(edges[edges < height * width])
+        return cls.from_lengths(np.diff(np.r_[0, inner, height * width]), height, width)
+
+    @classmethod
     def from_pixels(cls, indices: np.ndarray, height: int, width: int) -> Runs:
         """indices: int [N], rising, each a pixel's column x height + row. N is at least 1."""
         gaps = np.flatnonzero(np.diff(indices) > 1)
         starts, ends = indices[np.r_[0, gaps + 1]], indices[np.r_[gaps, -1]] + 1
-        lengths = np.diff(np.r_[0, np.column_stack([starts, ends]).ravel(), height * width])
-        return cls.from_lengths(lengths if lengths[-1] else lengths[:-1], height, width)
+        return cls.from_edges(np.r_[starts, ends], height, width)
 
     def coco(self) -> dict[str, Any]:
         return {"size": [self.height, self.width], "counts": self.counts}
@@ -71,6 +76,12 @@ class Runs:
 
 
 Shape: TypeAlias = "tuple[Polygon, ...] | Runs"
+
+
+def uncancelled(edges: np.ndarray) -> np.ndarray:
+    """Sort the edges of runs, and drop each two that coincide: they bound nothing."""
+    values, repeats = np.unique(edges, return_counts=True)
+    return values[repeats % 2 == 1]
 
 
 def run_lengths(counts: str) -> np.ndarray:
@@ -109,6 +120,12 @@ def union(masks: Iterable[Runs]) -> Runs:
     return Runs.from_coco(coco_mask.merge([runs.coco() for runs in masks]))
 
 
+def without(mask: Runs, holes: Runs) -> Runs:
+    shared = Runs.from_coco(coco_mask.merge([mask.coco(), holes.coco()], intersect=True))
+    edges = [np.cumsum(run_lengths(runs.counts)) for runs in (mask, shared)]
+    return Runs.from_edges(np.concatenate(edges), mask.height, mask.width)
+
+
 def extent(shape: Shape) -> Box:
     if isinstance(shape, Runs):
         return shape.box()
@@ -135,21 +152,22 @@ def rectangle(box: Box, angle: float = 0.0) -> Polygon:
     """The corners of `box`, turned clockwise about its centre by `angle` radians."""
     x1, y1, x2, y2 = box
     corners = [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
-    return polygon(_turn(corners, (x1 + x2) / 2, (y1 + y2) / 2, angle) if angle else corners)
+    return polygon(turn(corners, (x1 + x2) / 2, (y1 + y2) / 2, angle) if angle else corners)
 
 
 def ellipse(x: float, y: float, radius_x: float, radius_y: float, angle: float = 0.0) -> Polygon:
     """A polygon within a tenth of a pixel of the ellipse, with a vertex at each axis's ends."""
     radius = min(max(abs(radius_x), abs(radius_y), 1), 1e5)
     count = 4 * math.ceil(math.pi / math.acos(1 - 0.1 / radius) / 4)
-    turns = [math.tau * step / count for step in range(count)]
-    points = [(x + radius_x * math.cos(turn), y + radius_y * math.sin(turn)) for turn in turns]
-    return polygon(_turn(points, x, y, angle) if angle else points)
+    phases = [math.tau * step / count for step in range(count)]
+    points = [(x + radius_x * math.cos(phase), y + radius_y * math.sin(phase)) for phase in phases]
+    return polygon(turn(points, x, y, angle) if angle else points)
 
 
-def _turn(
+def turn(
     points: list[tuple[float, float]], x: float, y: float, angle: float
 ) -> list[tuple[float, float]]:
+    """Turn clockwise about (x, y) by `angle` radians."""
     cos, sin = math.cos(angle), math.sin(angle)
     return [
         (x + (px - x) * cos - (py - y) * sin, y + (px - x) * sin + (py - y) * cos)

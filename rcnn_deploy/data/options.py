@@ -5,7 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-FormatName = Literal["coco", "via", "labelme", "yolo", "voc", "masks"]
+FormatName = Literal[
+    "coco",
+    "via",
+    "labelme",
+    "yolo",
+    "voc",
+    "cvat",
+    "label-studio",
+    "supervisely",
+    "run-length",
+    "masks",
+]
 BoxRule = Literal["fill", "skip"]
 Frame = Literal["upright", "stored", "resized"]
 

@@ -7,6 +7,7 @@ import reprlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
+from xml.etree import ElementTree
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -14,6 +15,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.limits import MAX_COORDINATE, MAX_JSON_BYTES, MAX_TEXT_BYTES
 
 Coordinate = Annotated[float, Field(ge=-MAX_COORDINATE, le=MAX_COORDINATE, allow_inf_nan=False)]
+Offset = Annotated[int, Field(ge=-MAX_COORDINATE, le=MAX_COORDINATE)]
 Side = Annotated[int, Field(ge=0, le=MAX_COORDINATE)]
 
 
@@ -93,6 +95,17 @@ def parse_json(text: str, file: object, hook: Callable[[dict[str, Any]], Any] | 
     except ValueError as error:
         raise InputError(
             f"{file} is not valid JSON: {error}. Export it again, or move it out of the dataset."
+        ) from None
+
+
+def read_xml(path: Path) -> ElementTree.Element:
+    content = read_bytes(path)
+    try:
+        return ElementTree.fromstring(content.lstrip())
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(
+            f"{path} is not valid XML: {error}. Save it again, as UTF-8, or move it out of the "
+            "dataset."
         ) from None
 
 

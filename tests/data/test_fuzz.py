@@ -11,7 +11,7 @@ import pytest
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.loading import ReadOptions, load_dataset
-from tests.data import writers
+from tests.data import native_writers, writers
 from tests.data.writers import PHOTOS, WRITERS, put, put_mask
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "120"))
@@ -42,6 +42,48 @@ def yolo_with_splits(folder, photos):
     put(folder / "v.txt", "./images/b.jpg\n")
 
 
+def cvat_extras(folder, photos):
+    native_writers.cvat_masks(folder, photos)
+    text = (folder / "annotations.xml").read_text().replace("<mask ", '<mask group_id="1" ')
+    shapes = (
+        '<ellipse label="cat" group_id="1" cx="9" cy="9" rx="4" ry="3" rotation="30"/>'
+        '<box label="dog" xtl="1" ytl="2" xbr="9" ybr="8" rotation="10"/>'
+        '<box label="bird" group_id="2" xtl="1" ytl="2" xbr="9" ybr="8"/>'
+        '<box label="bird" group_id="2" xtl="5" ytl="2" xbr="19" ybr="8" rotation="10"/>'
+    )
+    put(folder / "annotations.xml", text.replace("</image>", f"{shapes}</image>"))
+
+
+def label_studio_extras(folder, photos):
+    native_writers.label_studio(folder, photos, masks=False)
+    tasks = json.loads((folder / "project-1.json").read_text())
+    results = tasks[0]["annotations"][0]["result"]
+    results[0]["value"]["rotation"] = 20
+    results[1]["value"] |= {"radiusX": 9, "radiusY": 5}
+    tasks[1]["annotations"].append({"result": [], "updated_at": "2024", "ground_truth": True})
+    put(folder / "project-1.json", tasks)
+
+
+def supervisely_extras(folder, photos):
+    native_writers.supervisely_bitmaps(folder, photos)
+    document = json.loads((folder / "ds0/ann/a.jpg.json").read_text())
+    rings = {"exterior": writers.SQUARE, "interior": [[[33, 13], [40, 13], [40, 20]]]}
+    document["objects"] += [
+        {"classTitle": "cat", "geometryType": "polygon", "points": rings, "instance": "k"},
+        {"classTitle": "cat", "geometryType": "multipolygon", "parts": [rings], "instance": "k"},
+        {
+            "classTitle": "cat",
+            "geometryType": "oriented_bbox",
+            "points": [[2, 2], [9, 9]],
+            "angle": 1,
+        },
+    ]
+    put(folder / "ds0/ann/a.jpg.json", document)
+
+
+LESS_USUAL = [extras, yolo_with_splits, cvat_extras, label_studio_extras, supervisely_extras]
+
+
 def change_a_value(document, rng):
     places, pending = [], [document]
     while pending:
@@ -68,7 +110,7 @@ def damage(path, content, rng):
     return content[:at] + rng.randbytes(1) + tail
 
 
-@pytest.mark.parametrize("write", [*WRITERS, extras, yolo_with_splits])
+@pytest.mark.parametrize("write", [*WRITERS, *native_writers.WRITERS, *LESS_USUAL])
 def test_damage_gives_a_sound_dataset_or_a_clean_error(tmp_path, write):
     write(tmp_path, PHOTOS)
     files = sorted(path for path in tmp_path.rglob("[!.]*.*") if path.suffix != ".jpg")

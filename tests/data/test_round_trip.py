@@ -4,18 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rcnn_deploy.data.loading import load_dataset
-from tests.data.writers import (
-    BOX_WRITERS,
-    PHOTOS,
-    WRITERS,
-    Photo,
-    bounds,
-    mask_of,
-    objects,
-    pixels,
-    put,
-)
+from tests.data import native_writers, writers
+from tests.data.writers import PHOTOS, Photo, bounds, mask_of, objects, pixels, put
 
+WRITERS = writers.WRITERS + native_writers.WRITERS
+BOX_WRITERS = writers.BOX_WRITERS + native_writers.BOX_WRITERS
 CELL = 24
 CLASSES = ["cat", "traffic light", "猫", "crème", 'a "b", <c> & d', "007", "null"]
 STEMS = ["a", "IMG 0001", "фото", "x.y", "50% #1 [a]"]

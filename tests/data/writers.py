@@ -86,17 +86,17 @@ def put_mask(path, values, palette=False):
     image.save(path)
 
 
-def _images(folder, photos):
+def put_photos(folder, photos):
     for photo in photos:
         put_image(folder / f"{photo.stem}.jpg", photo.height, photo.width)
 
 
-def _names(photos):
+def class_names(photos):
     return sorted({name for photo in photos for name, _ in photo.objects})
 
 
 def coco_document(photos, masks=True, rle=None):
-    names = _names(photos)
+    names = class_names(photos)
     document = {
         "images": [
             {"id": i, "file_name": f"{p.stem}.jpg", "height": p.height, "width": p.width}
@@ -132,7 +132,7 @@ def rle_list(mask):
 
 
 def coco(folder, photos, masks=True, rle=None):
-    _images(folder / "images", photos)
+    put_photos(folder / "images", photos)
     put(folder / "annotations" / "instances.json", coco_document(photos, masks, rle))
 
 
@@ -165,7 +165,7 @@ def _via_images(photos, masks):
 
 
 def via1(folder, photos, masks=True):
-    _images(folder, photos)
+    put_photos(folder, photos)
     images = _via_images(photos, masks)
     for image in images.values():
         image["regions"] = dict(enumerate(image["regions"]))
@@ -173,13 +173,13 @@ def via1(folder, photos, masks=True):
 
 
 def via2_project(folder, photos, masks=True):
-    _images(folder, photos)
+    put_photos(folder, photos)
     project = {"_via_settings": {}, "_via_img_metadata": _via_images(photos, masks)}
     put(folder / "via_project.json", project)
 
 
 def via_csv(folder, photos, masks=True):
-    _images(folder, photos)
+    put_photos(folder, photos)
     with (folder / "via.csv").open("w", newline="", encoding="utf-8") as file:
         rows = csv.writer(file)
         rows.writerow(["filename", "file_size", "region_shape_attributes", "region_attributes"])
@@ -189,7 +189,7 @@ def via_csv(folder, photos, masks=True):
 
 
 def labelme(folder, photos, masks=True):
-    _images(folder, photos)
+    put_photos(folder, photos)
     for photo in photos:
         shapes = [
             {"label": name, "points": points, "shape_type": "polygon", "group_id": None}
@@ -207,8 +207,8 @@ def labelme(folder, photos, masks=True):
 
 
 def yolo(folder, photos, masks=True):
-    _images(folder / "images", photos)
-    names = _names(photos)
+    put_photos(folder / "images", photos)
+    names = class_names(photos)
     put(folder / "data.yaml", yaml.safe_dump({"names": names}, allow_unicode=True))
     for photo in photos:
         rows = []
@@ -234,7 +234,7 @@ def voc(folder, photos, masks=True):
             ElementTree.SubElement(element, key).text = str(value)
         return element
 
-    _images(folder / "JPEGImages", photos)
+    put_photos(folder / "JPEGImages", photos)
     for photo in photos:
         root = ElementTree.Element("annotation")
         ElementTree.SubElement(root, "filename").text = f"{photo.stem}.jpg"
@@ -250,8 +250,8 @@ def voc(folder, photos, masks=True):
 
 
 def mask_pngs(folder, photos):
-    _images(folder / "images", photos)
-    names = _names(photos)
+    put_photos(folder / "images", photos)
+    names = class_names(photos)
     put(folder / "class_names.txt", "\n".join(["_background_", *names]))
     for photo in photos:
         classes = [names.index(name) + 1 for name, _ in photo.objects]

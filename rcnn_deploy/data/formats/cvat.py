@@ -1,0 +1,141 @@
+"""CVAT's own XML, which its export dialog calls "CVAT for images 1.1"."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from typing import Annotated, Any
+from xml.etree.ElementTree import Element
+
+import numpy as np
+from pydantic import Field
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
+from rcnn_deploy.data.folder import Folder, split_named
+from rcnn_deploy.data.geometry import Runs, ellipse, polygon, rectangle
+from rcnn_deploy.data.labels import NO_AREA_SHAPES, Entry, Label, Reading
+from rcnn_deploy.data.parsing import (
+    Coordinate,
+    Offset,
+    Record,
+    Side,
+    check,
+    read_start,
+    read_xml,
+    stated_size,
+)
+from rcnn_deploy.data.parts import join_groups, mask_from_rows
+
+ROOT = re.compile(r"<annotations[\s>].*<(version|meta|image|track)[\s>]", re.DOTALL)
+WITH_AREA = ("box", "polygon", "ellipse", "mask")
+
+
+class Image(Record):
+    name: str
+    subset: str = ""
+    height: Side = 0
+    width: Side = 0
+
+
+class Corners(Record):
+    xtl: Coordinate
+    ytl: Coordinate
+    xbr: Coordinate
+    ybr: Coordinate
+    rotation: Coordinate = 0
+
+
+class Ellipse(Record):
+    cx: Coordinate
+    cy: Coordinate
+    rx: Coordinate
+    ry: Coordinate
+    rotation: Coordinate = 0
+
+
+class Outline(Record):
+    points: list[tuple[Coordinate, Coordinate]]
+
+
+class Mask(Record):
+    rle: list[Annotated[int, Field(ge=0, le=MAX_IMAGE_PIXELS)]]
+    left: Offset
+    top: Offset
+    width: Side
+    height: Side
+
+
+def recognises(path: Path) -> bool:
+    return ROOT.search(read_start(path)) is not None
+
+
+def read(path: Path, folder: Folder, reading: Reading) -> None:
+    root = read_xml(path)
+    if root.find("track") is not None:
+        raise InputError(
+            f'{path} has tracks, so it is "CVAT for video", which can\'t be read. '
+            'Export the task as "CVAT for images 1.1", with "Save images" on.'
+        )
+    reading.class_names += [
+        declared.findtext("name", "")
+        for declared in root.iterfind("meta/*/labels/label")
+        # Older versions state no type, and call a rectangle a bbox. Keypoints have a parent.
+        if declared.findtext("type", "any") in ("any", "rectangle", "bbox", *WITH_AREA)
+        and not declared.findtext("parent")
+    ]
+    task_subset = root.findtext("meta/*/subset", "")
+    for index, element in enumerate(root.iterfind("image")):
+        image = check(Image, element.attrib, path, "image", index)
+        # A project's export has a folder for each subset. A video's frames have no suffix.
+        name = f"{image.subset}/{image.name}" if image.subset else image.name
+        found = folder.image_named(name, path) or folder.image_named(f"{name}.png", path)
+        found = found or folder.image_for(path, stem=image.name)
+        split = split_named((image.subset or task_subset,)) or folder.split_of(path, by_name=True)
+        entry = Entry(path, name, found, [], stated_size(image.height, image.width), split)
+        parts = []
+        for number, shape in enumerate(element):
+            if shape.tag in WITH_AREA:
+                group = shape.get("group_id", "0")
+                label = _read_shape(shape, entry, (entry.title, shape.tag, number))
+                parts.append((None if group == "0" else group, label))
+            elif shape.tag != "tag":
+                text = "Cuboids were skipped" if shape.tag == "cuboid" else NO_AREA_SHAPES
+                reading.problems.add(text, entry.title)
+        entry.labels = join_groups(parts, entry)
+        reading.entries.append(entry)
+
+
+def _read_shape(shape: Element, entry: Entry, place: tuple[Any, ...]) -> Label:
+    name = shape.get("label", "")
+    match shape.tag:
+        case "box":
+            corners = check(Corners, shape.attrib, *place)
+            box = (corners.xtl, corners.ytl, corners.xbr, corners.ybr)
+            if not corners.rotation % 360:
+                return Label(name, box)
+            return Label(name, shape=(rectangle(box, math.radians(corners.rotation)),), drawn=True)
+        case "ellipse":
+            oval = check(Ellipse, shape.attrib, *place)
+            angle = math.radians(oval.rotation)
+            return Label(name, shape=(ellipse(oval.cx, oval.cy, oval.rx, oval.ry, angle),))
+        case "polygon":
+            pairs = [pair.split(",") for pair in shape.get("points", "").split(";") if pair.strip()]
+            return Label(name, shape=(polygon(check(Outline, {"points": pairs}, *place).points),))
+    fields = {**shape.attrib, "rle": shape.get("rle", "").split(",")}
+    return Label(name, shape=_read_mask(check(Mask, fields, *place), entry))
+
+
+def _read_mask(mask: Mask, entry: Entry) -> Runs:
+    """The runs go along the rows of the mask's window, and the first is of background."""
+    edges = np.cumsum(mask.rle)
+    # Some versions leave the window's last row and column out of its size.
+    short = int(edges[-1] == (mask.width + 1) * (mask.height + 1))
+    if not 0 < edges[-1] == (mask.width + short) * (mask.height + short):
+        raise InputError(
+            f"{entry.title} has a mask whose runs don't add up to {mask.width}x{mask.height}. "
+            "Export it again."
+        )
+    paired = edges[: len(edges) // 2 * 2]
+    return mask_from_rows(paired, mask.width + short, entry, mask.top, mask.left)

@@ -1,0 +1,188 @@
+"""Kaggle's run-length CSV: a row for each object, with the start and length of each run."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from rcnn_deploy.core import images
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.data.folder import Folder, fold
+from rcnn_deploy.data.geometry import Runs
+from rcnn_deploy.data.labels import DEFAULT_CLASS, Entry, Label, Reading
+from rcnn_deploy.data.limits import MAX_JSON_BYTES
+from rcnn_deploy.data.options import Frame
+from rcnn_deploy.data.parsing import Record, Side, check, read_start, read_text, stated_size
+from rcnn_deploy.data.parts import canvas, mask_from_rows
+
+IMAGE_AND_CLASS = ("imageidclassid", "imagelabel")
+# The headings of each column, without case or punctuation, the likeliest first.
+HEADINGS = {
+    "image": (*IMAGE_AND_CLASS, "imageid", "image", "imagename", "filename", "img", "id"),
+    "runs": ("encodedpixels", "annotation", "rle", "rlemask", "encoding", "segmentation"),
+    "name": ("classname", "class", "label", "category", "celltype", "classid", "categoryid"),
+    "height": ("height", "imageheight", "imgheight"),
+    "width": ("width", "imagewidth", "imgwidth"),
+}
+# Kaggle's rule is down the columns. Sartorius's cells, under `annotation`, go along the rows.
+ALONG_ROWS = {"encodedpixels": False, "annotation": True}
+NO_RUNS = ("", "-1", "nan", "na", "null", "none")
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    headings: list[str]
+    columns: dict[str, int]
+
+
+class Row(Record):
+    image: str
+    runs: str
+    name: str = DEFAULT_CLASS
+    height: Side = 0
+    width: Side = 0
+
+
+def recognises(path: Path, folder: Folder) -> bool:
+    """Submissions have the same form, but hold placeholders or predictions."""
+    if "submission" in fold(path.stem) and folder.given.is_dir():
+        return False
+    start = read_start(path)
+    header = _header(start)
+    return header is not None and bool(
+        "encodedpixels" in header.headings or re.search(r"\d+ \d+ \d+ \d+", start)
+    )
+
+
+def read(path: Path, folder: Folder, reading: Reading, frame: Frame | None) -> None:
+    text = read_text(path, MAX_JSON_BYTES)
+    header = _header(text[:1024])
+    if header is None:
+        raise InputError(f"{path} has no header row. Start it with ImageId,EncodedPixels.")
+    entries: dict[str, Entry] = {}
+    objects: list[tuple[Entry, str, np.ndarray]] = []
+    for place, row in _rows(text, header, path):
+        if row.image not in entries:
+            image = folder.image_named(row.image, path) or folder.image_for(path, stem=row.image)
+            split = folder.split_of(path, by_name=True) or (image and folder.split_of(image))
+            entries[row.image] = Entry(path, row.image, image, [], split=split)
+        entry = entries[row.image]
+        if row.runs.lower() not in NO_RUNS:
+            entry.size = entry.size or stated_size(row.height, row.width) or _size(entry, frame)
+            if entry.size:
+                objects.append((entry, row.name, _edges(row.runs, canvas(entry), place)))
+    heading = header.headings[header.columns["runs"]]
+    along_rows = _goes_along_rows(objects, heading, path)
+    for entry, name, edges in objects:
+        height, width = canvas(entry)
+        if along_rows:
+            entry.labels.append(Label(name, shape=mask_from_rows(edges, width, entry)))
+        else:
+            entry.labels.append(Label(name, shape=Runs.from_edges(edges, height, width)))
+    reading.entries += entries.values()
+
+
+def _header(start: str) -> Header | None:
+    for number, line in enumerate(start.splitlines(), start=1):
+        delimiter = max(",;\t", key=line.count)
+        headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in line.split(delimiter)]
+        columns = {
+            column: headings.index(found[0])
+            for column, known in HEADINGS.items()
+            if (found := [heading for heading in known if heading in headings])
+        }
+        if "image" in columns and "runs" in columns:
+            return Header(number, delimiter, headings, columns)
+    return None
+
+
+def _rows(text: str, header: Header, path: Path) -> Iterator[tuple[str, Row]]:
+    csv.field_size_limit(2**31 - 1)
+    rows = csv.reader(text.splitlines(True), delimiter=header.delimiter, skipinitialspace=True)
+    try:
+        for cells in rows:
+            if rows.line_num <= header.line or not "".join(cells).strip():
+                continue
+            place = f"{path}, row {rows.line_num}"
+            if len(cells) <= max(header.columns.values()) or any(cells[len(header.headings) :]):
+                raise InputError(
+                    f"{place} has {len(cells)} cells, under {len(header.headings)} headings. "
+                    "Give each row a cell for each heading."
+                )
+            fields = {column: cells[index].strip() for column, index in header.columns.items()}
+            if header.headings[header.columns["image"]] in IMAGE_AND_CLASS:
+                fields["image"], _, fields["name"] = fields["image"].rpartition("_")
+            stated = {key: cell for key, cell in fields.items() if cell or key in ("runs", "name")}
+            yield place, check(Row, stated, place)
+    except csv.Error as error:
+        raise InputError(f"{path} is not valid CSV: {error}. Export it again.") from None
+
+
+def _size(entry: Entry, frame: Frame | None) -> tuple[int, int] | None:
+    """The size that the runs count in. None if the image is missing or unreadable."""
+    if entry.image is None:
+        return None
+    try:
+        size = images.image_size(entry.image)
+        with images.open_image(entry.image, str(entry.image)) as image:
+            orientation = images.exif_orientation(image)
+    except InputError:
+        return None
+    if orientation != 1 and frame not in ("upright", "stored"):
+        raise InputError(
+            f"{entry.image} has an EXIF rotation, and {entry.source} doesn't say whether its runs "
+            "count the pixels before or after it. Pass --label-frame stored or upright."
+        )
+    return size[::-1] if orientation >= 5 and frame == "stored" else size
+
+
+def _edges(runs: str, size: tuple[int, int], place: str) -> np.ndarray:
+    """int32 [2N]: where each run starts and ends, counting from 0."""
+    try:
+        pairs = np.array(runs.split(), np.int32).astype(np.int64).reshape(-1, 2)
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"{place} has the runs {runs[:40]!r}. They should be pairs of whole numbers between "
+            "spaces: start length start length."
+        ) from None
+    edges = pairs.cumsum(axis=1).ravel() - 1
+    if (np.diff(edges, prepend=0) < 0).any():
+        raise InputError(
+            f"{place} has runs that start before pixel 1, overlap or are out of order. "
+            "Count each start from the image's first pixel, which is 1."
+        )
+    if edges[-1] > size[0] * size[1]:
+        raise InputError(
+            f"{place} has runs past the end of its {size[1]}x{size[0]} image. If the image was "
+            "resized, add Height and Width columns with its size when labelled."
+        )
+    return edges.astype(np.int32)
+
+
+def _goes_along_rows(
+    objects: list[tuple[Entry, str, np.ndarray]], heading: str, path: Path
+) -> bool:
+    """Both orders are in use. Unless an image is square, its runs touch in only one of them."""
+    down = along = 0
+    for entry, _, edges in objects:
+        starts, ends = edges[0::2], edges[1::2]
+        in_columns, in_rows = (
+            (starts[1:] < ends[:-1] + step) & (ends[1:] > starts[:-1] + step)
+            for step in canvas(entry)
+        )
+        down += int((in_columns & ~in_rows).sum())
+        along += int((in_rows & ~in_columns).sum())
+    if max(down, along) > 10 * min(down, along) + 5:
+        return along > down
+    if objects and heading not in ALONG_ROWS:
+        raise InputError(
+            f"{path} doesn't show which way its runs go. Rename their column to EncodedPixels if "
+            "they go down the image's columns, or to annotation if they go along its rows."
+        )
+    return ALONG_ROWS.get(heading, False)
