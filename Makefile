@@ -1,10 +1,12 @@
-# Each target makes the environment it needs, from the pinned versions in constraints.txt.
+# Each target makes the environment it needs: all but test-lowest from the pins in constraints.txt.
 PYTHON ?= python3
 VENV ?= .venv
 RUNTIME ?= cpu
 BIN = $(VENV)/bin
+EXTRAS = $(RUNTIME),bench,fonts,h5,heic,ray,train,video
+LOWEST ?= .venv-lowest
 
-.PHONY: test lint demo test-gpu
+.PHONY: test lint demo test-gpu test-lowest
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -m "not gpu"
@@ -24,9 +26,24 @@ test-gpu:
 	.venv-gpu/bin/rcnn-deploy doctor
 	.venv-gpu/bin/pytest -m gpu
 
+# Proves the lower bounds in pyproject.toml. TESTS narrows the run.
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest -m "not gpu" $(TESTS)
+
+# The test tools have no bounds, so they come second, and may not move what is already there.
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet --constraint constraints.txt uv
+	$(LOWEST)/bin/uv pip install --quiet --system-certs --python $(LOWEST)/bin/python \
+		--resolution lowest-direct --editable ".[$(EXTRAS)]"
+	$(LOWEST)/bin/pip freeze --exclude-editable > $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/uv pip install --quiet --system-certs --python $(LOWEST)/bin/python \
+		--constraint $(LOWEST)/lowest.txt --group dev
+	touch $@
+
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt uv
 	$(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python \
-		--constraint constraints.txt --editable ".[$(RUNTIME),ray,train]" --group dev
+		--constraint constraints.txt --editable ".[$(EXTRAS)]" --group dev
 	touch $@

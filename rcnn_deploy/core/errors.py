@@ -34,11 +34,14 @@ def close_match_hint(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_folded[matches[0]]}?" if matches else ""
 
 
+def install_hint(extra: str) -> str:
+    return f'In the rcnn-deploy checkout, run: pip install ".[{extra}]"'
+
+
 def require_extra(extra: str, job: str, *modules: str) -> None:
     """Raise with the install command unless every one of `modules` can be imported."""
     for module in modules:
         if find_spec(module) is None:
             raise SetupError(
-                f"{job} needs {module}, which comes with the '{extra}' extra. "
-                f'In the rcnn-deploy checkout, run: pip install ".[{extra}]"'
+                f"{job} needs {module}, which comes with the '{extra}' extra. {install_hint(extra)}"
             )

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import glob
+import logging
 import os
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -18,9 +20,13 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.folders import find_files, is_stray
 from rcnn_deploy.core.images import ImageSource, Pixels, is_image_file, load_image
 
-VIDEO_SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".mts"}
+_VIDEO_SUFFIXES = (
+    ".mp4 .m4v .mov .qt .3gp .3g2 .f4v .avi .divx .mkv .webm .mpg .mpeg .m2v .vob .ts .mts .m2ts "
+    ".m2t .wmv .asf .flv .ogv .mxf .dv .y4m .mjpeg .mjpg .h264 .264 .h265 .265 .hevc"
 )
+VIDEO_SUFFIXES = frozenset(_VIDEO_SUFFIXES.split())
+# What often lies beside photos, and is never one.
+_SIDECAR_SUFFIXES = {".json", ".jsonl", ".txt", ".xml", ".yaml", ".yml", ".csv", ".md", ".xmp"}
 
 Source = ImageSource | int  # A number is a camera.
 _SINGLE = (str, os.PathLike, int, bytes, bytearray, memoryview, Image.Image)
@@ -35,9 +41,14 @@ class Frame:
     index: int | None = None  # from 0, within a video or a camera's stream
     fps: float | None = None
     live: bool = False
+    time: float | None = None  # in seconds from the first frame of a video or a camera's stream
 
 
 def is_video_file(path: Path) -> bool:
+    if path.suffix.lower() == ".ts":  # Also TypeScript's. An MPEG stream has a G every 188 bytes.
+        with suppress(OSError), path.open("rb") as file:
+            head = file.read(1024)
+            return any(head[start::188].startswith(b"GGGG") for start in range(188))
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
@@ -45,8 +56,28 @@ def label(source: Path | int) -> str:
     return f"camera:{source}" if isinstance(source, int) else str(source)
 
 
-def expand(source: str | os.PathLike[str] | int) -> list[Path] | list[int]:
-    """The files, sorted, or the camera that `source` names. A file's own name wins over a glob."""
+def describe_left_out(paths: Sequence[Path]) -> str:
+    """One sentence that counts, by suffix, files that are no image or video."""
+    kinds = Counter(path.suffix.lower() or "without a suffix" for path in paths).most_common()
+    counts = ", ".join(f"{count:,} {suffix}" for suffix, count in kinds[:8])
+    files = "1 file that is" if len(paths) == 1 else f"{len(paths):,} files that are"
+    more = ", ..." if kinds[8:] else ""
+    return f"Left out {files} not in a known image or video format ({counts}{more})."
+
+
+def _warn_of_left_out(paths: list[Path]) -> None:
+    if any(path.suffix.lower() not in _SIDECAR_SUFFIXES for path in paths):
+        logging.getLogger("rcnn_deploy").warning("%s", describe_left_out(paths))
+
+
+def expand(
+    source: str | os.PathLike[str] | int,
+    on_left_out: Callable[[list[Path]], None] = _warn_of_left_out,
+) -> list[Path] | list[int]:
+    """The files, sorted, or the camera that `source` names. A file's own name wins over a glob.
+
+    A folder's or a glob's files that are no image or video go to `on_left_out`.
+    """
     if isinstance(source, int):
         return [source]
     text = os.fspath(source)
@@ -70,7 +101,10 @@ def expand(source: str | os.PathLike[str] | int) -> list[Path] | list[int]:
         raise InputError(f"There is no file or folder called {text}.")
     usable = [path for path in found if is_image_file(path) or is_video_file(path)]
     if not usable:
-        raise InputError(f"No image or video was found in {text}.")
+        others = f" {describe_left_out(found)}" if found else ""
+        raise InputError(f"No image or video was found in {text}.{others}")
+    if left_out := sorted(set(found) - set(usable)):
+        on_left_out(left_out)
     return usable
 
 
@@ -120,8 +154,8 @@ def _decode(item: Source) -> Generator[Frame, None, None]:
         from rcnn_deploy.inference.video import read_video
 
         with closing(read_video(item)) as video:
-            for index, (image, fps) in enumerate(video):
-                yield Frame(image, label(item), index, fps, live=isinstance(item, int))
+            for index, (image, fps, time) in enumerate(video):
+                yield Frame(image, label(item), index, fps, live=isinstance(item, int), time=time)
     elif isinstance(item, Path):
         yield Frame(load_image(item), label(item))
     else:

@@ -2,7 +2,6 @@
 
 import cv2
 
-from rcnn_deploy.inference.video import write_video
 from tests.inference.toy_model import scene
 
 
@@ -12,9 +11,13 @@ def moving_square(index, size=(48, 64)):
 
 
 def write_clip(path, frames, size=(48, 64)):
-    with write_video(path, size, 12.5) as append:
-        for index in range(frames):
-            append(moving_square(index, size))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    writer = cv2.VideoWriter(
+        str(path.absolute()), cv2.VideoWriter.fourcc(*"mp4v"), 12.5, size[::-1]
+    )
+    for index in range(frames):
+        writer.write(moving_square(index, size)[..., ::-1].copy())
+    writer.release()
     return path
 
 
