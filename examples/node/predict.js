@@ -71,8 +71,9 @@ const model = await readFile(modelPath);
 const session = await ort.InferenceSession.create(model, { logSeverityLevel: 3 });
 const spec = readSpec(model);
 
+// Unlike rcnn-deploy, sharp takes every 16-bit file for a full-range one.
 const { data, info } = await sharp(imagePath, { autoOrient: true, ignoreIcc: true })
-  .removeAlpha()
+  .flatten({ background: "white" })
   .toColourspace("srgb")
   .raw()
   .toBuffer({ resolveWithObject: true });

@@ -163,7 +163,7 @@ class Detections:
 
     @property
     def polygons(self) -> list[list[NDArray[np.int32]]] | None:
-        """For each object, the outline of each of its parts, [K, (x, y)]. Holes are left out."""
+        """For each object, each part's outline, [K, (x, y)]. Filled as in COCO, it is `mask`."""
         return None if self.instance_masks is None else [outline(p) for p in self.patches()]
 
     @property

@@ -7,14 +7,18 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, install_hint
 from rcnn_deploy.core.files import atomic_path
+from rcnn_deploy.core.samples import deep_samples, to_eight_bits, to_rgb
 
 MAX_IMAGE_PIXELS = 160_000_000
 
@@ -30,7 +34,9 @@ _SUFFIXES_BY_FORMAT = {
     "JPEG2000": ".jp2",
     "AVIF": ".avif",
 }
-IMAGE_SUFFIXES = frozenset(" ".join(_SUFFIXES_BY_FORMAT.values()).split())
+_WRITTEN_SUFFIXES = frozenset(" ".join(_SUFFIXES_BY_FORMAT.values()).split())
+IMAGE_SUFFIXES = _WRITTEN_SUFFIXES | {".heic", ".heif", ".hif"}
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 
 # By EXIF orientation. Those from 5 up swap height and width.
 _TO_UPRIGHT = {
@@ -50,8 +56,9 @@ ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Im
 def load_image(source: ImageSource) -> Pixels:
     """Decode a path, encoded bytes or a PIL image, or check an array.
 
-    Returns uint8 [height, width, (r, g, b)], contiguous and upright by EXIF. Alpha is dropped and
-    16-bit samples keep their high byte. An array that already has this form is not copied.
+    Returns uint8 [height, width, (r, g, b)], contiguous and upright by EXIF. Transparency is laid
+    over white, and 16-bit samples keep the top 8 of the bits in use. An array that already has
+    this form is not copied.
     """
     if isinstance(source, np.ndarray):
         return _from_array(source)
@@ -74,8 +81,10 @@ def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
     """The (height, width) that `load_image` would give, from the file's header alone."""
     with open_image(Path(path), str(path)) as image:
         check_image_size(image.height, image.width, str(path))
-        turned = exif_orientation(image) >= 5
-        return (image.width, image.height) if turned else (image.height, image.width)
+        height, width = image.height, image.width
+        if isinstance(image, TiffImageFile):  # Its size may be the turned one already.
+            height, width = image.tag_v2[IMAGELENGTH], image.tag_v2[IMAGEWIDTH]
+        return (width, height) if exif_orientation(image) >= 5 else (height, width)
 
 
 def check_image_size(height: int, width: int, name: str) -> None:
@@ -97,8 +106,10 @@ def is_image_file(path: str | os.PathLike[str]) -> bool:
 def save_image(path: str | os.PathLike[str], pixels: np.ndarray) -> None:
     """Write RGB uint8 [H, W, 3], or one channel [H, W], atomically, as the suffix says."""
     file = Path(path)
-    if file.suffix.lower() not in IMAGE_SUFFIXES:
-        raise InputError(f"{file} is not an image's name. End it in .jpg or .png.")
+    if file.suffix.lower() not in _WRITTEN_SUFFIXES:
+        raise InputError(
+            f"{file} is not an image's name that can be written. End it in .jpg or .png."
+        )
     with atomic_path(file) as partial:
         Image.fromarray(pixels).save(partial, quality=92, compress_level=3)
 
@@ -112,7 +123,7 @@ def _explained(name: str) -> Iterator[None]:
     except UnidentifiedImageError:
         raise InputError(
             f"{name} is damaged, or not in a format that can be read "
-            f"({', '.join(_SUFFIXES_BY_FORMAT)}). Save it again as JPEG or PNG."
+            f"({', '.join(_SUFFIXES_BY_FORMAT)}, HEIC). Save it again as JPEG or PNG."
         ) from None
     except Image.DecompressionBombError:
         raise InputError(
@@ -127,13 +138,33 @@ def _explained(name: str) -> Iterator[None]:
 
 @contextmanager
 def open_image(file: Path | io.BytesIO, name: str) -> Iterator[Image.Image]:
-    with _explained(name), Image.open(file, formats=tuple(_SUFFIXES_BY_FORMAT)) as image:
+    # Given a name, Pillow maps an uncompressed TIFF to memory, and scrambles it if it is turned.
+    with (
+        _explained(name),
+        file.open("rb") if isinstance(file, Path) else file as stream,
+        _identify(stream, name) as image,
+    ):
         yield image
 
 
+def _identify(stream: BinaryIO, name: str) -> Image.Image:
+    try:
+        return Image.open(stream, formats=tuple(_SUFFIXES_BY_FORMAT))
+    except UnidentifiedImageError:
+        stream.seek(4)
+        if stream.read(4) != b"ftyp" or stream.read(4) not in _HEIF_BRANDS:
+            raise
+    if find_spec("pillow_heif") is None:
+        raise InputError(
+            f"{name} is a HEIC photo, which needs the 'heic' extra. {install_hint('heic')}"
+        )
+    from pillow_heif import HeifImageFile
+
+    stream.seek(0)
+    return HeifImageFile(stream)  # Registering it would change Pillow for the whole process.
+
+
 def exif_orientation(image: Image.Image) -> int:
-    if image.format == "TIFF":  # Pillow turns these itself.
-        return 1
     try:
         # The base method reads only the header; PNG's override would decode every pixel.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
@@ -144,26 +175,25 @@ def exif_orientation(image: Image.Image) -> int:
 
 def _from_pillow(image: Image.Image, name: str) -> Pixels:
     check_image_size(image.height, image.width, name)
-    orientation = exif_orientation(image)
-    if image.mode == "F" or image.mode.startswith("I"):
-        image = _to_eight_bits(np.asarray(image), name)
-    elif image.mode == "P":  # By way of RGBA, or Pillow warns about a transparent palette.
-        image = image.convert("RGBA")
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    if orientation != 1:
-        image = image.transpose(_TO_UPRIGHT[orientation])
-    return np.array(image)
+    # TIFF's decoders turn the picture themselves.
+    orientation = 1 if image.format == "TIFF" else exif_orientation(image)
+    with _unmapped(image):
+        deep = deep_samples(image)
+        image = to_rgb(image if deep is None else to_eight_bits(deep, name))
+        return np.array(image if orientation == 1 else image.transpose(_TO_UPRIGHT[orientation]))
 
 
-def _to_eight_bits(samples: np.ndarray, name: str) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
-    if samples.dtype.kind == "f" or samples.min() < 0 or samples.max() > 0xFFFF:
-        raise InputError(
-            f"{name} has {samples.dtype.name} samples, whose range of brightness is unknown. "
-            "Save it with 8 or 16 bits a sample."
-        )
-    return Image.fromarray((samples >> 8).astype(np.uint8))
+@contextmanager
+def _unmapped(image: Image.Image) -> Iterator[None]:
+    """Hide the name of a TIFF that the caller opened, for the reason given in `open_image`."""
+    if not isinstance(image, TiffImageFile):
+        yield
+        return
+    filename, image.filename = image.filename, ""
+    try:
+        yield
+    finally:
+        image.filename = filename
 
 
 def _from_array(array: np.ndarray) -> Pixels:
@@ -171,7 +201,7 @@ def _from_array(array: np.ndarray) -> Pixels:
     fix = None
     if array.size == 0:
         fix = "It is empty."
-    elif array.dtype != np.uint8:
+    elif array.dtype not in (np.uint8, np.uint16):
         fix = "Scale it to 0-255 and call .astype(np.uint8); don't normalise it."
     elif pixels.ndim != 3:
         fix = "For several images, use Predictor.stream." if array.ndim == 4 else ""
@@ -183,6 +213,8 @@ def _from_array(array: np.ndarray) -> Pixels:
             f"{array.dtype.name} of shape {array.shape}. {fix}".rstrip()
         )
     check_image_size(pixels.shape[0], pixels.shape[1], "The array")
-    if pixels.shape[2] == 1:
-        return np.repeat(pixels, 3, axis=2)
-    return np.ascontiguousarray(pixels[..., :3])
+    if pixels.dtype == np.uint16:
+        return np.array(to_rgb(to_eight_bits(pixels, "The array")))
+    if pixels.shape[2] == 4:
+        return np.array(to_rgb(Image.fromarray(pixels)))
+    return np.repeat(pixels, 3, axis=2) if pixels.shape[2] == 1 else np.ascontiguousarray(pixels)

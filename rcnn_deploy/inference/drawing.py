@@ -82,7 +82,7 @@ def _tint(picture: Pixels, patch: Patch, colour: Colour, line: int) -> None:
 def _label(one: Detections, size: int, room: int) -> np.ndarray:
     """The name and score of a single object, shrunk to `room` pixels while it stays readable."""
     name = one.class_names[one.class_id[0]]
-    name = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+    name = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
     # Apart, so that the score follows a right-to-left name too.
     parts = [name, f"{one.confidence[0]:.2f}"] if one.scored else [name]
     while True:

@@ -9,16 +9,20 @@ import os
 import unicodedata
 from collections.abc import Iterator
 from importlib import resources
+from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, features
 
-# FiraGO has Latin, Greek, Cyrillic, Arabic, Hebrew, Devanagari, Thai and Georgian.
-_MAIN_FONT = "FiraGO"
-_CJK_FONT = str(resources.files("noto_cjk_sans_jp_regular") / "NotoSansCJKjp-Regular.otf")
+from rcnn_deploy.core.errors import install_hint
+
+_PILLOW_FONT = "Aileron"  # It is inside Pillow, and has little beyond ASCII.
+# From the `fonts` extra: Latin, Greek, Cyrillic, Arabic, Hebrew, Devanagari, Thai and Georgian.
+_WIDE_FONT = "FiraGO"
 _SYSTEM_FOLDERS = (
     "/usr/share/fonts",
     "/usr/local/share/fonts",
@@ -55,8 +59,10 @@ def split_by_font(text: str) -> tuple[tuple[str, str], ...]:
     directions = [unicodedata.bidirectional(letter) for letter in text]
     if {"R", "AL", "NSM"} & set(directions) and not features.check_feature("raqm"):
         _log.warning("The letters of %r can't be joined and ordered. %s", text, SHAPING_FIX)
-    if all(_has(_MAIN_FONT, letter) for letter in text):
-        return ((_MAIN_FONT, text),)
+    if all(map(_font_for, text)):
+        for name in _candidates():
+            if all(_has(name, letter) for letter in text):
+                return ((name, text),)
     letters: list[tuple[str, str]] = []
     for letter in text:
         # Staying in one font keeps a word's marks and joins with their letters.
@@ -65,9 +71,12 @@ def split_by_font(text: str) -> tuple[tuple[str, str], ...]:
         elif font := _font_for(letter):
             letters.append((font, letter))
         else:
-            letters.append((_MAIN_FONT, f"[U+{ord(letter):04X}]"))
+            letters.append((next(_candidates()), f"[U+{ord(letter):04X}]"))
     if any(len(part) > 1 for _, part in letters):
-        _log.warning("No font has every letter of %r. Install its script's Noto font.", text)
+        fix = "Install its script's Noto font."
+        if not _extra_fonts():
+            fix = f"The 'fonts' extra has the common scripts. {install_hint('fonts')}"
+        _log.warning("No font has every letter of %r. %s", text, fix)
     runs = [
         (font, "".join(letter for _, letter in run))
         for font, run in groupby(letters, key=lambda pair: pair[0])
@@ -82,9 +91,17 @@ def _font_for(letter: str) -> str | None:
 
 
 def _candidates() -> Iterator[str]:
-    yield _MAIN_FONT
-    yield _CJK_FONT
+    yield from _extra_fonts()
+    yield _PILLOW_FONT
     yield from _system_fonts()
+
+
+@functools.cache
+def _extra_fonts() -> list[str]:
+    if not (find_spec("pymupdf_fonts") and find_spec("noto_cjk_sans_jp_regular")):
+        return []
+    files = resources.files("noto_cjk_sans_jp_regular").iterdir()
+    return [_WIDE_FONT, *(str(file) for file in files if file.name.endswith(".otf"))]
 
 
 @functools.cache
@@ -115,7 +132,9 @@ def _has(name: str, letter: str) -> bool:
 
 @functools.lru_cache(maxsize=32)
 def _font(name: str, size: int, layout: ImageFont.Layout | None = None) -> ImageFont.FreeTypeFont:
-    if name != _MAIN_FONT:
+    if name == _PILLOW_FONT:
+        return cast(ImageFont.FreeTypeFont, ImageFont.load_default(size))
+    if name != _WIDE_FONT:
         return ImageFont.truetype(name, size, layout_engine=layout)
     import pymupdf_fonts
 

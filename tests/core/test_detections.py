@@ -32,7 +32,7 @@ def test_fields_and_printing():
     assert found.mask.shape == (2, 10, 16)
     assert found.mask[0, 1:5, 2:8].all()
     assert found.area.tolist() == found.mask.sum(axis=(1, 2)).tolist() == [24, 36]
-    assert found.polygons[0][0].tolist() == [[2, 1], [2, 4], [7, 4], [7, 1]]
+    assert found.polygons[0][0].tolist() == [[2, 1], [2, 5], [8, 5], [8, 1]]
     assert repr(found).splitlines()[::2] == [
         "Detections: 2 objects in a 16×10 image",
         "   1  cat  0.60  (6.2, 3.0, 12.0, 9.0)",

@@ -3,11 +3,13 @@ import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from rcnn_deploy.core import images
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.folders import find_images
 from rcnn_deploy.core.images import image_size, load_image, save_image
@@ -50,6 +52,47 @@ def test_every_orientation_comes_out_upright(tmp_path, format):
                 np.testing.assert_allclose(load_image(source), upright, atol=2 * (format == "JPEG"))
 
 
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw", "tiff_adobe_deflate", "packbits"])
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "RGBA", "CMYK", "I;16"])
+def test_every_kind_of_tiff_comes_out_upright(tmp_path, mode, compression):
+    def picture(pixels):
+        if mode == "I;16":
+            return Image.fromarray(pixels[..., 0].astype(np.uint16) * 257)
+        return Image.fromarray(pixels).convert(mode, dither=Image.Dither.NONE)
+
+    path, expected = tmp_path / "scan.tif", load_image(picture(RGB))
+    for orientation, store in STORED.items():
+        picture(store(RGB)).save(path, compression=compression, tiffinfo={0x0112: orientation})
+        assert image_size(path) == (6, 10)
+        with images.open_image(path, "scan") as opened:
+            assert images.exif_orientation(opened) == orientation
+        with Image.open(path) as opened:
+            for source in (path, path.read_bytes(), opened, opened):
+                np.testing.assert_array_equal(load_image(source), expected)
+            assert opened.filename == str(path)
+
+
+def test_heic_is_read_upright_or_names_its_extra(tmp_path, monkeypatch):
+    upright, path = GREY[:2, :3].repeat(32, axis=0).repeat(32, axis=1), tmp_path / "IMG_1.HEIC"
+    for orientation in (1, 6):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        stored = STORED[orientation](upright)
+        photo = pillow_heif.from_bytes("RGB", stored.shape[1::-1], stored.tobytes())
+        photo.save(path, quality=-1, exif=exif.tobytes())
+        assert image_size(path) == (64, 96)
+        for source in (path, path.read_bytes()):
+            np.testing.assert_allclose(load_image(source), upright, atol=2)
+    assert find_images(tmp_path) == [path]
+    with pytest.raises(InputError, match="The encoded image can't be decoded"):
+        load_image(path.read_bytes().partition(b"mdat")[0] + b"mdat")
+    with pytest.raises(InputError, match=r"End it in \.jpg"):
+        save_image(path, RGB)
+    monkeypatch.setattr(images, "find_spec", lambda name: None)
+    with pytest.raises(InputError, match=r"IMG_1.HEIC is a HEIC .* pip install \"\.\[heic\]"):
+        load_image(path)
+
+
 def test_damaged_exif_leaves_the_picture_as_stored():
     content = encoded(Image.fromarray(RGB), "PNG", exif=b"Exif\0\0not a TIFF header")
     np.testing.assert_array_equal(load_image(content), RGB)
@@ -63,9 +106,9 @@ def modes():
     return {
         "grey": (encoded(grey, "PNG"), GREY),
         "grey and alpha": (encoded(grey.convert("LA"), "PNG"), GREY),
-        "palette": (encoded(palette, "PNG", transparency=bytes(range(60))), RGB),
+        "palette": (encoded(palette, "PNG"), RGB),
         "GIF": (encoded(palette, "GIF"), RGB),
-        "RGBA": (encoded(Image.fromarray(np.dstack([RGB, RGB[..., 0]])), "PNG"), RGB),
+        "RGBA": (encoded(Image.fromarray(RGB).convert("RGBA"), "PNG"), RGB),
         "CMYK": (encoded(colour.convert("CMYK"), "TIFF"), RGB),
         "16-bit PNG": (encoded(deep, "PNG"), GREY),
         "16-bit PGM": (encoded(deep, "PPM"), GREY),
@@ -85,7 +128,7 @@ def test_arrays_come_out_as_contiguous_rgb():
     assert np.shares_memory(load_image(RGB), RGB)
     assert load_image(RGB[..., ::-1]).flags.c_contiguous
     np.testing.assert_array_equal(load_image(RGB[..., 0]), GREY)
-    np.testing.assert_array_equal(load_image(np.dstack([RGB, RGB[..., 0]])), RGB)
+    np.testing.assert_array_equal(load_image(np.dstack([RGB, np.full_like(RGB[..., 0], 255)])), RGB)
 
 
 @pytest.mark.parametrize(

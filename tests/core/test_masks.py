@@ -1,5 +1,6 @@
 import numpy as np
-from hypothesis import given
+import pytest
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from pycocotools import mask as coco_mask
@@ -58,6 +59,44 @@ def test_outline_gives_each_part_in_image_pixels():
     pixels[:, :2] = pixels[:2, 4:] = True
     parts = sorted(sorted(part.tolist()) for part in outline(Patch(10, 20, pixels)))
     assert parts == [
-        [[20, 10], [20, 12], [21, 10], [21, 12]],
-        [[24, 10], [24, 11], [26, 10], [26, 11]],
+        [[20, 10], [20, 13], [22, 10], [22, 13]],
+        [[24, 10], [24, 12], [27, 10], [27, 12]],
     ]
+
+
+def filled(polygons, size):
+    parts = coco_mask.frPyObjects([part.ravel().tolist() for part in polygons], *size)
+    return coco_mask.decode(coco_mask.merge(parts)).astype(bool)
+
+
+def enclosed_area(polygon):
+    x, y = polygon.T.astype(float)
+    return abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2
+
+
+@pytest.mark.parametrize(
+    ("rows", "parts"),
+    [
+        ("#", 1),
+        ("#. .#", 1),
+        (".#. #.# .#.", 1),
+        ("### #.# ### #.# ###", 1),
+        ("####### #.....# #.###.# #.#.#.# #.###.# #.....# #######", 2),
+    ],
+    ids=["pixel", "diagonal", "diamond", "two holes", "ring in a ring"],
+)
+def test_outlines_keep_holes_and_diagonal_contacts(rows, parts):
+    pixels = np.array([list(row) for row in rows.split()]) == "#"
+    polygons = outline(Patch(0, 0, pixels))
+    assert len(polygons) == parts and polygons[0].dtype == np.int32
+    np.testing.assert_array_equal(filled(polygons, pixels.shape), pixels)
+
+
+@given(st.integers(0, 9999), st.floats(0.1, 1), *[st.integers(1, 24)] * 2, *[st.integers(0, 2)] * 2)
+def test_outlines_filled_by_pycocotools_give_the_mask(seed, density, height, width, top, left):
+    pixels = np.random.default_rng(seed).random((height, width)) < density
+    assume(pixels.any())
+    patch, size = Patch(top, left, pixels), (top + height, left + width + top)
+    polygons = outline(patch)
+    np.testing.assert_array_equal(filled(polygons, size), whole(patch, size))
+    assert sum(map(enclosed_area, polygons)) == pixels.sum()

@@ -53,6 +53,8 @@ def test_node_equals_the_predictor_on_a_rotated_photo(node, small_onnx, tmp_path
 @pytest.mark.parametrize("mask_paste", ["continuous", "rounded"])
 def test_node_pastes_the_same_pixels(node, tmp_path, mask_paste):
     model = toy_model.write(tmp_path / "toy.onnx", mask_paste=mask_paste)
-    Image.fromarray(toy_model.scene(blue=(30, 3, 61, 40))).save(tmp_path / "scene.png")
+    scene = Image.fromarray(toy_model.scene(blue=(30, 3, 61, 40))).convert("RGBA")
+    scene.paste((0, 0, 255, 0), (50, 0, 64, 48))  # Erased, and still blue underneath.
+    scene.save(tmp_path / "scene.png")
     expected = Predictor(model, "cpu")(tmp_path / "scene.png")
     assert node(model, tmp_path / "scene.png", expected.class_names).rle == expected.rle

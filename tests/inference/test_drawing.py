@@ -66,6 +66,36 @@ def test_a_letter_that_no_font_has_is_shown_as_its_code(monkeypatch, caplog):
     assert "No font has" in caplog.text
 
 
+@pytest.fixture
+def no_extra(monkeypatch):
+    """The `fonts` extra is missing, and the system's fonts are the list that this gives."""
+    caches = (lettering.render, lettering.split_by_font, lettering._font_for)
+    system = []
+    monkeypatch.setattr(lettering, "_system_fonts", lambda: system)
+    extra = lettering._extra_fonts()
+    monkeypatch.setattr(lettering, "_extra_fonts", list)
+    for cache in caches:
+        cache.cache_clear()
+    yield system, extra
+    for cache in caches:
+        cache.cache_clear()
+
+
+def test_with_no_font_installed_ascii_draws_and_the_rest_names_the_extra(no_extra, caplog):
+    printable = "a " + "".join(map(chr, range(33, 127)))
+    assert [part for _, part in lettering.split_by_font(printable)] == [printable]
+    assert lettering.render("traffic light", 20).any() and not caplog.text
+    assert [part for _, part in lettering.split_by_font("a猫")] == ["a[U+732B]"]
+    assert 'pip install ".[fonts]"' in caplog.text
+
+
+def test_without_the_extra_a_name_is_drawn_in_one_system_font(no_extra, caplog):
+    system, (_, noto) = no_extra
+    system.append(noto)
+    assert lettering.split_by_font("cat 猫") == ((noto, "cat 猫"),)
+    assert not caplog.text
+
+
 @pytest.mark.skipif(not features.check_feature("raqm"), reason="Pillow has no FriBiDi here")
 def test_hebrew_runs_from_right_to_left():
     # Lamed is the only letter that rises above the others.
