@@ -7,13 +7,29 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
-from importlib import import_module
+from importlib import import_module, metadata
+from typing import Annotated
 
 import typer
 
 from rcnn_deploy.cli import commands
-from rcnn_deploy.cli.console import err
+from rcnn_deploy.cli.console import err, say
 from rcnn_deploy.core.errors import RcnnDeployError
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"rcnn-deploy {metadata.version('rcnn-deploy')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
 
 
 def build_app() -> typer.Typer:
@@ -24,7 +40,7 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback()(lambda: None)
+    app.callback()(_options)
     for module in pkgutil.iter_modules(commands.__path__):
         app.command(module.name)(import_module(f"{commands.__name__}.{module.name}").command)
     return app
@@ -39,5 +55,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         build_app()(arguments, prog_name="rcnn-deploy")
     except RcnnDeployError as error:
-        err.print(f"Error: {error}", style="red", soft_wrap=True)
+        message = " ".join([f"Error: {error}", *getattr(error, "__notes__", ())])
+        err.print(message, style="red", soft_wrap=True)
         sys.exit(error.exit_status)

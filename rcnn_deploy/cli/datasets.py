@@ -15,7 +15,7 @@ from typer import Option
 
 from rcnn_deploy.cli.console import progress_bar, say, show_table, warn
 from rcnn_deploy.core.files import write_json
-from rcnn_deploy.core.outputs import check_outputs
+from rcnn_deploy.core.outputs import check_outputs, claim_files
 from rcnn_deploy.data.options import BoxRule, FormatName, Frame, ReadOptions
 
 if TYPE_CHECKING:
@@ -121,9 +121,13 @@ def draw_labels(dataset: Dataset, out_folder: Path, limit: int) -> list[Path]:
     count = min(limit, len(dataset))
     chosen = [dataset.samples[index * len(dataset) // count] for index in range(count)]
     names = [*dataset.class_names, *(f"{name} (crowd)" for name in dataset.class_names)]
-    written = []
+    written = [
+        out_folder / f"labels_{number:03d}_{sample.path.stem[:60]}.jpg"
+        for number, sample in enumerate(chosen, start=1)
+    ]
+    claim_files(out_folder, [path.name for path in written], "preview")
     with progress_bar() as bar:
-        for number, sample in enumerate(bar.track(chosen, description="Drawing"), start=1):
+        for sample, path in zip(bar.track(chosen, description="Drawing"), written, strict=True):
             objects, size = sample.instances, (sample.height, sample.width)
             masks = [rle for instance in objects if (rle := instance.rle(*size))]
             labels = Detections.from_labels(
@@ -133,6 +137,5 @@ def draw_labels(dataset: Dataset, out_folder: Path, limit: int) -> list[Path]:
                 size,
                 rle=masks if dataset.has_masks else None,
             )
-            written.append(out_folder / f"labels_{number:03d}_{sample.path.stem[:60]}.jpg")
-            save_image(written[-1], draw(load_image(sample.path), labels))
+            save_image(path, draw(load_image(sample.path), labels))
     return written

@@ -4,13 +4,27 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import secrets
+import shutil
+import socket
+import time
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from rcnn_deploy.core.errors import InputError
+
+_PARTIAL = re.compile(
+    r"\.partial-(?:(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-)?[0-9a-f]{12}(\.[^.]*)?"
+)
+# For a writer on another machine, of which we can't ask whether it lives.
+_ABANDONED_SECONDS = 24 * 3600
 
 
 @contextmanager
@@ -19,9 +33,10 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
     The sibling keeps the suffix, because Keras, OpenCV and matplotlib pick a format by it.
     """
-    partial = path.with_name(f".partial-{secrets.token_hex(6)}{path.suffix}")
+    partial = path.with_name(_partial_name() + path.suffix[:16])
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned_once(path.parent.absolute())
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
@@ -34,6 +49,52 @@ def atomic_path(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def partial_folder(parent: Path) -> Iterator[Path]:
+    """Yield a new hidden folder in `parent`, and remove it with its files afterwards."""
+    folder = parent / _partial_name()
+    try:
+        folder.mkdir()
+    except OSError as error:
+        raise InputError(f"Can't write in {parent}: {error.strerror}.") from error
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_abandoned(folder: Path) -> bool:
+    """Remove what killed writers left directly in `folder`. Returns whether there was any."""
+    removed = False
+    for path in folder.glob(".partial-*"):
+        if not (name := _PARTIAL.fullmatch(path.name)):
+            continue
+        with suppress(OSError):
+            if name["host"] == _host():
+                is_abandoned = not psutil.pid_exists(int(name["pid"]))
+            else:
+                latest = max(part.lstat().st_mtime for part in (path, *path.rglob("*")))
+                is_abandoned = time.time() - latest > _ABANDONED_SECONDS
+            if is_abandoned:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                removed = True
+    return removed
+
+
+# Listing a folder for each file written in it would take quadratic time.
+_remove_abandoned_once = lru_cache(maxsize=4096)(remove_abandoned)
+
+
+def _partial_name() -> str:
+    return f".partial-{_host()}-{os.getpid()}-{secrets.token_hex(6)}"
+
+
+def _host() -> str:
+    """Differs wherever process ids do: between machines, and between containers on one."""
+    namespace = os.path.realpath("/proc/self/ns/pid").rpartition("/")[2]
+    return f"{zlib.crc32(os.fsencode(socket.gethostname() + namespace)):08x}"
 
 
 def write_bytes(path: Path, content: bytes) -> None:

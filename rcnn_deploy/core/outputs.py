@@ -10,8 +10,9 @@ import mmap
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -19,6 +20,7 @@ from PIL import Image
 
 from rcnn_deploy.core.contract import METADATA_KEY
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.folders import is_stray, mark_files, own_files
 
 LOCK = ".rcnn-deploy-lock"
 
@@ -108,6 +110,14 @@ def check_folder(folder: Path) -> None:
         raise InputError(f"Can't write in {folder}: you may not write to {nearest}.")
 
 
+def claim_files(folder: Path, names: Sequence[str], kind: str) -> None:
+    """For files that their content doesn't tell from the user's: guard them, and list them."""
+    ours = own_files(folder)
+    for name in names:
+        check_file(folder / name, kind, lambda path: path.name in ours)
+    mark_files(folder, names)
+
+
 class FolderInUseError(InputError):
     """Another run holds the folder's lock."""
 
@@ -136,6 +146,30 @@ def lock_folder(folder: Path) -> Iterator[None]:
                 (folder / LOCK).unlink()
                 for place in new:
                     place.rmdir()
+
+
+@contextmanager
+def lock_new_folder(folder: Path | None, default: str) -> Iterator[Path]:
+    """Lock `folder`, which must be empty, or else the first unused of `default`, `default`-2…"""
+    numbered = (Path(default + (f"-{number}" if number > 1 else "")) for number in count(1))
+    for place in numbered if folder is None else [folder]:
+        is_ours = False
+        with ExitStack() as held:
+            with suppress(FolderInUseError):
+                if is_unused(place):
+                    held.enter_context(lock_folder(place))
+                    is_ours = is_unused(place)  # A short run may have come and gone meanwhile.
+            if is_ours:
+                yield place
+                return
+    raise InputError(f"{folder} is not an empty folder. Choose another --out.")
+
+
+def is_unused(folder: Path) -> bool:
+    """Whether nothing is there, or a folder with at most hidden files."""
+    if not os.path.isdir(folder):  # noqa: PTH112 (Path's raises on a name that is too long)
+        return not os.path.lexists(folder)
+    return all(is_stray(path.name) for path in folder.glob("*"))
 
 
 def _is_report(path: Path) -> bool:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files import write_bytes
+from rcnn_deploy.core.folders import FOLDER_MARKER
 from rcnn_deploy.inference.sources import expand, is_video_file, label
 
 PICTURES, MASKS = "annotated", "masks"
-# Tells our folders from a user's own of the same name, such as a dataset's `masks`.
-MARKER = ".rcnn-deploy-predictions"
+_MOST_STEM_BYTES = 255 - len(".jpg")
 
 
 @dataclass(frozen=True)
@@ -30,13 +29,13 @@ class Job:
         return isinstance(self.source, Path) and not is_video_file(self.source)
 
 
-def plan_jobs(sources: Sequence[str], out: Path) -> list[Job]:
+def plan_jobs(sources: Sequence[str], out: Path | None) -> list[Job]:
     """One job for each distinct file or camera, named by its path below their common folder."""
-    ours = [(out / name).resolve() for name in (PICTURES, MASKS) if (out / name / MARKER).exists()]
+    written = [out / PICTURES, out / MASKS] if out else []
+    ours = [folder.resolve() for folder in written if os.path.lexists(folder / FOLDER_MARKER)]
     inputs: dict[Path | int, Path | int] = {}
     for source in sources:
         found: Sequence[Path | int] = expand(source)
-        # A folder that holds `out` also holds the last run's pictures, which are no inputs.
         fresh = [item for item in found if not _is_inside(item, ours)]
         if not fresh:
             raise InputError(
@@ -70,36 +69,16 @@ def _unused_name(stem: str, taken: Counter[str]) -> str:
     def key(name: str) -> str:  # macOS and Windows would take these for one file.
         return unicodedata.normalize("NFC", name).casefold()
 
-    name = stem
+    name = first = _fitted(stem, "")
     while taken[key(name)]:
-        taken[key(stem)] += 1
-        name = f"{stem}-{taken[key(stem)]}"
+        taken[key(first)] += 1
+        name = _fitted(stem, f"-{taken[key(first)]}")
     taken[key(name)] = 1
     return name
 
 
-@contextmanager
-def claim_folders(out: Path, names: Sequence[str]) -> Iterator[None]:
-    """Mark the subfolders `names` of `out` as ours, and afterwards remove any left empty."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. --out takes a folder.")
-    folders = [out / name for name in names]
-    for folder in folders:
-        in_use = folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
-        if in_use and not (folder / MARKER).exists():
-            raise InputError(
-                f"{folder} holds files that `predict` did not write. Choose another --out."
-            )
-    is_new = not out.exists()
-    try:
-        for folder in folders:
-            write_bytes(folder / MARKER, b"")
-        yield
-    finally:
-        with suppress(OSError):
-            for folder in folders:
-                if all(path.name == MARKER for path in folder.iterdir()):
-                    (folder / MARKER).unlink()
-                    folder.rmdir()
-            if is_new:
-                out.rmdir()
+def _fitted(stem: str, ending: str) -> str:
+    """Cut short where the file's name would pass what file systems allow."""
+    while len(os.fsencode(Path(stem).name + ending)) > _MOST_STEM_BYTES:
+        stem = stem[:-1]
+    return stem + ending

@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import json
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TextIO
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files import atomic_path
+from rcnn_deploy.core.folders import is_record
 from rcnn_deploy.inference.jobs import Job
 
 LINES, COCO_RESULTS, COCO_IMAGES = "detections.jsonl", "coco_results.json", "coco_images.json"
+
+
+class CocoFile(NamedTuple):
+    path: Path
+    content: Any  # its parsed JSON
 
 
 @dataclass(frozen=True)
@@ -29,13 +35,13 @@ class CocoIds:
     categories: dict[str, int]  # by class name
 
     @classmethod
-    def match(cls, dataset: Any, jobs: Sequence[Job], source: str) -> Self:
-        """Find each job among the images of `dataset`, a parsed COCO file called `source`."""
-        by_name = defaultdict(list)
+    def match(cls, file: CocoFile, jobs: Sequence[Job]) -> Self:
+        """Find each job among the file's images, by the longest ending that their paths share."""
+        source, dataset = file
+        endings = _Endings()
         try:
             for image in dataset["images"]:
-                parts = _parts(image["file_name"])
-                by_name[parts[-1]].append((parts, image["id"]))
+                endings.add(_parts(image["file_name"]), image["id"])
             # Roboflow repeats a class's name for an unused parent, so the used one goes last.
             uses = Counter(item["category_id"] for item in dataset.get("annotations", ()))
             ranked = sorted(dataset["categories"], key=lambda category: uses[category["id"]])
@@ -46,9 +52,7 @@ class CocoIds:
             ) from None
         labels: dict[int | str, str] = {}
         for job in jobs:
-            parts = _parts(str(job.source))
-            scored = [(_common_ending(parts, other), id_) for other, id_ in by_name[parts[-1]]]
-            best = [id_ for length, id_ in scored if length == max(n for n, _ in scored)]
+            best = endings.nearest(_parts(str(job.source)))
             if len(best) != 1:
                 raise InputError(
                     f"{source} lists {len(best) or 'no'} images that could be {job.label}. "
@@ -66,14 +70,45 @@ def _parts(path: str) -> list[str]:
     return unicodedata.normalize("NFC", path).replace("\\", "/").split("/")
 
 
-def _common_ending(a: Sequence[str], b: Sequence[str]) -> int:
-    pairs = list(zip(reversed(a), reversed(b), strict=False))
-    return next((i for i, (x, y) in enumerate(pairs) if x != y), len(pairs))
+@dataclass
+class _Endings:
+    """A trie of paths, read from the file's name up."""
+
+    ids: list[int | str] = field(default_factory=list)  # of the paths that end this way
+    longer: dict[str, _Endings] = field(default_factory=dict)
+
+    def add(self, parts: Sequence[str], id_: int | str) -> None:
+        node = self
+        for part in reversed(parts):
+            node = node.longer.setdefault(part, _Endings())
+            node.ids.append(id_)
+
+    def nearest(self, parts: Sequence[str]) -> list[int | str]:
+        node = self
+        for part in reversed(parts):
+            if part not in node.longer:
+                break
+            node = node.longer[part]
+        return node.ids
 
 
 def record_names(lines: bool, coco: bool, ids: CocoIds | None) -> list[str]:
     wanted = {LINES: lines, COCO_RESULTS: coco, COCO_IMAGES: coco and ids is None}
     return [name for name in wanted if wanted[name]]
+
+
+def recorded_sources(out: Path) -> set[str] | None:
+    """The inputs that the JSON files in `out` name, or `None` if they are damaged."""
+    try:
+        if is_record(out, LINES):
+            with (out / LINES).open("rb") as lines:
+                return {str(json.loads(line)["source"]) for line in lines}
+        if is_record(out, COCO_IMAGES):
+            images = json.loads((out / COCO_IMAGES).read_bytes())["images"]
+            return {str(image["file_name"]) for image in images}
+    except (ValueError, KeyError, TypeError):
+        return None
+    return set()
 
 
 @contextmanager
@@ -82,53 +117,85 @@ def open_records(
 ) -> Iterator[Callable[[Detections], None]]:
     """Yield a function that adds one picture to each of the files `names` in `out`.
 
-    They replace earlier ones only if the block succeeds.
+    However the block ends, the files are valid and hold the same pictures. With none, none is made.
     """
-    image_count = result_count = 0
-    class_names: Sequence[str] = ()
+    ended: BaseException | None = None
+    with suppress(_NoPictureError), ExitStack() as moves, ExitStack() as closes:
+        partials = {name: moves.enter_context(atomic_path(out / name)) for name in names}
+        # Unbuffered, so that what a full disk refuses is not tried again at the end.
+        files = {name: closes.enter_context(path.open("wb", 0)) for name, path in partials.items()}
+        records = _Records(out, files, ids)
+        try:
+            yield records.add
+        except BaseException as error:
+            ended = error  # Held back, or the files would be dropped.
+        records.finish()
+    if ended is not None:
+        raise ended
 
-    def add(found: Detections) -> None:
-        nonlocal image_count, result_count, class_names
-        image_count += 1
-        class_names = found.class_names
-        image_id = ids.images[str(found.source)] if ids else image_count
+
+class _NoPictureError(Exception):
+    """Makes `atomic_path` drop its file."""
+
+
+class _Progress(NamedTuple):
+    images: int
+    results: int
+    class_names: Sequence[str]
+    sizes: dict[str, int]
+
+
+class _Records:
+    def __init__(self, out: Path, files: Mapping[str, BinaryIO], ids: CocoIds | None) -> None:
+        self._out, self._files, self._ids = out, files, ids
+        self._write({COCO_RESULTS: "[", COCO_IMAGES: '{"info": {}, "annotations": [], "images": ['})
+        # Replaced in one step, so an interrupt can't leave it between two pictures.
+        self._done = _Progress(0, 0, (), self._sizes())
+
+    def add(self, found: Detections) -> None:
+        ids, done = self._ids, self._done
+        image_id = ids.images[str(found.source)] if ids else done.images + 1
         frame = {} if found.frame is None else {"frame": found.frame}
-        if LINES in files:
-            record = {"source": found.source, **frame, **found.to_dict()}
-            files[LINES].write(_json(record) + "\n")
-        if COCO_IMAGES in files:
-            height, width = found.image_size
-            image = {"id": image_id, "file_name": found.source, "height": height, "width": width}
-            _append(files[COCO_IMAGES], image | frame, image_count)
-        if COCO_RESULTS in files:
+        height, width = found.image_size
+        image = {"id": image_id, "file_name": found.source, "height": height, "width": width}
+        texts, results = {COCO_IMAGES: _items([image | frame], done.images)}, []
+        if LINES in self._files:
+            line = {"source": found.source, **frame, **found.to_dict()}
+            texts[LINES] = json.dumps(line, ensure_ascii=False) + "\n"
+        if COCO_RESULTS in self._files:
             known = found[np.isin(found.class_name, list(ids.categories))] if ids else found
-            for result in known.to_coco(image_id, ids.categories if ids else None):
-                result_count += 1
-                _append(files[COCO_RESULTS], result, result_count)
+            results = known.to_coco(image_id, ids.categories if ids else None)
+            texts[COCO_RESULTS] = _items(results, done.results)
+        self._write(texts)
+        counts = (done.images + 1, done.results + len(results))
+        self._done = _Progress(*counts, found.class_names, self._sizes())
 
-    with ExitStack() as moves, ExitStack() as closes:
-        files: dict[str, TextIO] = {}
-        for name in names:
-            partial = moves.enter_context(atomic_path(out / name))
+    def finish(self) -> None:
+        """Cut off any picture that is half written, and close the JSON."""
+        if not self._done.images:
+            raise _NoPictureError
+        for name, file in self._files.items():
+            file.truncate(file.seek(self._done.sizes[name]))
+        names = enumerate(self._done.class_names, start=1)
+        categories = json.dumps([{"id": i, "name": name} for i, name in names])
+        self._write({COCO_RESULTS: "\n]\n", COCO_IMAGES: f'\n], "categories": {categories}}}\n'})
+
+    def _sizes(self) -> dict[str, int]:
+        return {name: file.tell() for name, file in self._files.items()}
+
+    def _write(self, texts: Mapping[str, str]) -> None:
+        for name, file in self._files.items():
             # A file name that is not UTF-8 comes out as a JSON escape.
-            file = partial.open("w", encoding="utf-8", errors="backslashreplace", newline="\n")
-            files[name] = closes.enter_context(file)
-        if COCO_RESULTS in files:
-            files[COCO_RESULTS].write("[")
-        if COCO_IMAGES in files:
-            files[COCO_IMAGES].write('{"info": {}, "annotations": [], "images": [')
-        yield add
-        if COCO_RESULTS in files:
-            files[COCO_RESULTS].write("\n]\n")
-        if COCO_IMAGES in files:
-            categories = [{"id": i, "name": name} for i, name in enumerate(class_names, start=1)]
-            files[COCO_IMAGES].write(f'\n], "categories": {json.dumps(categories)}}}\n')
+            rest = texts.get(name, "").encode(errors="backslashreplace")
+            try:
+                while rest:
+                    rest = rest[file.write(rest) :]
+            except OSError as error:
+                raise InputError(f"Can't write {self._out / name}: {error.strerror}.") from error
 
 
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _append(file: TextIO, item: Any, number: int) -> None:
-    # Escaped, because pycocotools reads in the system's encoding.
-    file.write(("\n" if number == 1 else ",\n") + json.dumps(item))
+def _items(items: Sequence[Any], before: int) -> str:
+    """Elements of a JSON list, escaped because pycocotools reads in the system's encoding."""
+    return "".join(
+        (",\n" if index else "\n") + json.dumps(item) for index, item in enumerate(items, before)
+    )

@@ -1,6 +1,9 @@
+import errno
 import json
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +12,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from rcnn_deploy import Predictor, draw, load_image, save_image
+from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.inference import pipeline
 from rcnn_deploy.inference.video import read_video
 from tests.inference import toy_model
@@ -34,8 +38,8 @@ def files(folder):
     }
 
 
-def lines():
-    return [json.loads(line) for line in (OUT / "detections.jsonl").read_bytes().splitlines()]
+def lines(out=OUT):
+    return [json.loads(line) for line in Path(out, "detections.jsonl").read_bytes().splitlines()]
 
 
 def test_every_output_matches_the_predictor(predict):
@@ -133,7 +137,7 @@ def test_a_full_disk_stops_the_run_and_keeps_the_earlier_results(predict, monkey
     predict("in")
     before = files(OUT)
     monkeypatch.setattr(Image.Image, "save", full)
-    outcome = predict("in", "--score-threshold", "0.9")
+    outcome = predict("in", "--score-threshold", "0.9", "--out", OUT)
     assert outcome.status == 2
     assert "No space left" in outcome.err
     assert files(OUT) == before
@@ -150,14 +154,113 @@ def test_a_video_gives_a_video_and_a_line_for_each_frame(predict):
     assert [fps for _, fps, _ in drawn] == [12.5] * 5
     assert drawn[4][0][20, 16, 1] > moving_square(4)[20, 16, 1] + 50
     assert len(files(OUT / "masks/clip")) == 5
-    assert predict(clip, "--max-frames", "2").status == 0
-    assert len(lines()) == 2
+    assert predict(clip, "--max-frames", "2", "--out", "short").status == 0
+    assert len(lines("short")) == 2
 
 
-def test_ctrl_c_ends_a_camera_run_with_its_files_whole(predict, monkeypatch):
+@pytest.fixture
+def ctrl_c():
+    """Call it with a handler: pytest's own depends on whether it was started in the background."""
+    earlier = signal.getsignal(signal.SIGINT)
+    yield lambda handler: signal.signal(signal.SIGINT, handler)
+    signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.parametrize("handler", [signal.default_int_handler, signal.SIG_IGN])
+def test_ctrl_c_ends_a_camera_run_with_its_files_whole(predict, monkeypatch, ctrl_c, handler):
+    ctrl_c(handler)
     camera = Camera(monkeypatch, lambda reads: reads == 4 and signal.raise_signal(signal.SIGINT))
     assert predict("camera:0").status == 0
     assert camera.released
     assert [line["source"] for line in lines()] == ["camera:0"] * 3
     assert pipeline.count_frames(OUT / "annotated/camera-0.mp4") == 3
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) == handler
+
+
+def on_drawing(monkeypatch, number, action):
+    calls = count(1)
+
+    def drawing(*arguments):
+        if next(calls) == number:
+            action()
+        return draw(*arguments)
+
+    monkeypatch.setattr(pipeline, "draw", drawing)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_keeps_what_is_done(predict, monkeypatch, ctrl_c, number):
+    ctrl_c(signal.default_int_handler)
+    write_clip(Path("in/clip.mp4"), 9)
+    save_image("in/last.png", BUSY)
+    on_drawing(monkeypatch, 4, lambda: [signal.raise_signal(number) for _ in range(2)])
+    outcome = predict("in")
+    assert outcome.status == 128 + number
+    assert "Stopped after 4 pictures" in outcome.err
+    assert [line.get("frame") for line in lines()] == [None, 0, 1, 2]
+    assert len(COCO(OUT / "coco_images.json").loadRes(str(OUT / "coco_results.json")).anns) == 5
+    assert list(files(OUT / "annotated")) == ["a.png", "clip.mp4"]
+    assert pipeline.count_frames(OUT / "annotated/clip.mp4") == 3
+
+
+def test_a_disk_that_fills_keeps_what_is_done(predict, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    for name in "bc":
+        save_image(f"in/{name}.png", BUSY)
+    on_drawing(monkeypatch, 2, lambda: monkeypatch.setattr(Image.Image, "save", full))
+    outcome = predict("in")
+    assert outcome.status == 2
+    assert outcome.err.count("No space") == 1 and "are in predictions" in outcome.err
+    assert [line["source"] for line in lines()] == ["in/a.png"]
+
+
+def test_it_runs_on_a_thread_that_gets_no_signals(predict):
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(predict, "in").result().status == 0
+
+
+def test_pictures_too_wide_for_jpeg_or_with_the_longest_names_are_written(predict):
+    save_image("in/wide.tif", toy_model.scene(20, 70_000, red=(4, 6, 24, 16)))
+    for suffix in (".bmp", ".tif"):
+        save_image("in/" + "é" * 125 + "x" + suffix, BUSY)
+    assert predict("in", "--save", "pictures,jsonl,masks").status == 0
+    assert len(lines()) == len(files(OUT / "annotated")) == len(files(OUT / "masks")) == 4
+    assert load_image(OUT / "annotated/wide.png").shape == (20, 70_000, 3)
+
+
+def test_a_picture_that_cant_be_written_costs_only_itself(predict):
+    # The picture of b.tif takes the name that the next two need for their folder.
+    save_image("in/b.jpg/c.png", BUSY)
+    write_clip(Path("in/b.jpg/clip.mp4"), 2)
+    save_image("in/b.tif", BUSY)
+    save_image("in/z.png", BUSY)
+    outcome = predict("in/b.tif", "in")
+    assert outcome.status == 2
+    assert "2 of the pictures could not be written" in outcome.err
+    assert len(lines()) == 6
+    assert list(files(OUT / "annotated")) == ["a.png", "b.jpg", "z.png"]
+
+
+def test_reaching_the_cap_is_said_once(predict):
+    for name in "bc":
+        save_image(f"in/{name}.png", np.full((8, 8, 3), 255, np.uint8))
+    outcome = predict("in")
+    assert outcome.err.count("--set max_detections") == 1 and "2 of 3" in outcome.err
+    assert [line["truncated"] for line in lines()] == [False, True, True]
+
+
+def test_our_results_in_a_dataset_are_not_read_back(predict, cli):
+    def report():
+        assert cli("inspect", "set", "--json", "report.json").status == 0
+        return Path("report.json").read_text()
+
+    write_shapes(Path("set"), 3, seed=0)
+    before = report()
+    for out in ("set", "set/predictions", "set/more/predictions"):
+        assert predict("set", "--out", out, "--save", "pictures,jsonl,coco,masks").status == 0
+        assert len(lines(out)) == 3
+    assert report() == before
+    assert predict("set/predictions/annotated").status == 0
+    assert len(lines()) == 3

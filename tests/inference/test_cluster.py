@@ -1,4 +1,6 @@
+import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -82,3 +84,53 @@ def test_a_cluster_that_is_not_there_is_reported_at_once(cli, toy, tmp_path):
             assert outcome.status == 2
             assert cause in outcome.err
     assert not (tmp_path / "out").exists()
+
+
+# Workers get this class by value, so they run it without importing the script.
+FRAGILE_WORKERS = """
+import os, signal, sys, time
+import ray.data
+from rcnn_deploy.cli.app import main
+from rcnn_deploy.inference import cluster
+
+class Fragile(cluster._Worker):
+    def _run(self, task, jobs):
+        for outcome in super()._run(task, jobs):
+            if getattr(outcome, "source", "").endswith("fatal.png"):
+                os._exit(1)
+            if getattr(outcome, "source", "").endswith("stop.png"):
+                os.kill(driver, signal.SIGTERM)
+                while not self._attempts.is_stopped():
+                    time.sleep(0.05)
+            yield outcome
+
+def pool(**sizes):
+    print("Most workers:", sizes["max_size"])
+    return strategy(**sizes)
+
+driver, strategy, ray.data.ActorPoolStrategy = os.getpid(), ray.data.ActorPoolStrategy, pool
+cluster._Worker, cluster._LEAST_TASKS = Fragile, 8
+main(sys.argv[1:])
+"""
+
+
+def test_a_fatal_input_is_left_out_and_a_signal_keeps_the_rest(cluster, toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = ["a", "b-fatal", "c", "d", "e-stop", *(f"f{index:02}" for index in range(11))]
+    for name in names:
+        save_image(f"in/{name}.png", moving_square(0))
+    address, environment = cluster
+    arguments = ["predict", toy, "in", "--ray", address, "--threads", "2"]
+    done = subprocess.run(
+        [sys.executable, "-c", FRAGILE_WORKERS, *arguments],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 128 + signal.SIGTERM, done.stderr
+    assert "b-fatal.png is left out" in done.stderr
+    assert "Most workers: 8" in done.stdout  # The cluster has room for one now.
+    lines = Path("predictions/detections.jsonl").read_text().splitlines()
+    assert [Path(json.loads(line)["source"]).stem for line in lines] == ["a", "c", "d", "e-stop"]
+    assert not list(Path().rglob(".partial-*"))

@@ -11,7 +11,7 @@ from rcnn_deploy.cli.console import say
 from rcnn_deploy.cli.exporting import require_export_packages
 from rcnn_deploy.cli.options import Device
 from rcnn_deploy.cli.training import run_training
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.outputs import lock_new_folder
 from rcnn_deploy.data.options import ReadOptions
 
 # Each set's share of --images, and its seed.
@@ -29,11 +29,13 @@ def command(
 ) -> None:
     """Generate shapes, then train, export, verify, evaluate, draw and benchmark."""
     require_export_packages("The demo")
+    with lock_new_folder(out, "demo") as folder:
+        _run(folder, images, epochs, device)
+
+
+def _run(out: Path, images: int, epochs: int, device: str) -> None:
     from rcnn_deploy.data.shapes import write_shapes
 
-    out = out or _unused_folder()
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} is not an empty folder. Choose another --out.")
     data, model = out / "data", out / "model.onnx"
     unseen = data / "unseen"
 
@@ -54,11 +56,3 @@ def command(
     console.rule("bench")
     bench.command([model], unseen, device=device, json_file=out / "bench.json")
     say(f"The model is {model}. Its pictures are in {out / 'predictions'}.")
-
-
-def _unused_folder() -> Path:
-    folder, number = Path("demo"), 1
-    while folder.exists():
-        number += 1
-        folder = Path(f"demo-{number}")
-    return folder

@@ -27,7 +27,8 @@ from rcnn_deploy.cli.options import (
 from rcnn_deploy.cli.tensorflow_start import start_tensorflow
 from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.files import write_json
-from rcnn_deploy.core.outputs import check_outputs
+from rcnn_deploy.core.folders import mark_files
+from rcnn_deploy.core.outputs import check_folder, check_outputs, claim_files
 from rcnn_deploy.data.options import ReadOptions
 
 
@@ -62,6 +63,8 @@ def command(
     options = ReadOptions(
         boxes_only, skip_missing, class_attribute, data_format, plain_boxes, label_frame
     )
+    if out is not None:
+        check_folder(out)
     dataset = inspect_data(path, options, json_file)
     if out is None:
         return
@@ -69,6 +72,9 @@ def command(
         warn("There is no labelled image to draw.")
         return
     require_extra("train", "Drawing batches", "tensorflow")
+    batches = [f"batch_{number + 1:03d}.jpg" for number in range(min(count, len(dataset)))]
+    claim_files(out, batches, "preview")
+    written = draw_labels(dataset, out, count)
     start_tensorflow()
     from rcnn_deploy.training.preview import draw_batches
     from rcnn_deploy.training.settings import requested_settings, resolve_settings
@@ -76,7 +82,8 @@ def command(
 
     chosen = resolve_settings(requested_settings(settings, {"preset": preset}))
     spec = spec_for(chosen, {}, dataset.class_names, dataset.has_masks)
-    written = draw_labels(dataset, out, count) + draw_batches(dataset, spec, chosen, out, count)
+    written += draw_batches(dataset, spec, chosen, out, count)
+    mark_files(out, [])  # Drops the names of batches that the data was too small to fill.
     say(f"Drew {len(written)} pictures in {out}. Anchors: green is positive, red negative.")
 
 

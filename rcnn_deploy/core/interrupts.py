@@ -1,0 +1,43 @@
+"""Turning Ctrl-C and SIGTERM into a request to stop, so that a run can finish its files."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+# Launchers such as `timeout` and `uv run` can deliver one signal twice.
+_REPEAT_SECONDS = 1.0
+
+
+class Stop(threading.Event):
+    """Set once a signal has come. `exit_status` is then the one that a shell expects."""
+
+    exit_status = 0
+
+
+@contextmanager
+def stop_on_signals(*, even_if_ignored: bool = False) -> Iterator[Stop]:
+    """The first signal sets the event, and a later one raises KeyboardInterrupt.
+
+    Only the main thread receives signals, so on another the event is never set. A shell has its
+    background jobs ignore Ctrl-C, which is left so unless `even_if_ignored`.
+    """
+    stop, first = Stop(), 0.0
+
+    def on_signal(number: int, _: object) -> None:
+        nonlocal first
+        if not stop.exit_status:
+            stop.exit_status, first = 128 + number, time.monotonic()
+            stop.set()
+        elif time.monotonic() - first > _REPEAT_SECONDS:
+            raise KeyboardInterrupt
+
+    with ExitStack() as handlers:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if even_if_ignored or signal.getsignal(number) != signal.SIG_IGN:
+                    handlers.callback(signal.signal, number, signal.signal(number, on_signal))
+        yield stop
