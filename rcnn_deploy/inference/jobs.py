@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -29,13 +29,15 @@ class Job:
         return isinstance(self.source, Path) and not is_video_file(self.source)
 
 
-def plan_jobs(sources: Sequence[str], out: Path | None) -> list[Job]:
+def plan_jobs(
+    sources: Sequence[str], out: Path | None, on_left_out: Callable[[list[Path]], None]
+) -> list[Job]:
     """One job for each distinct file or camera, named by its path below their common folder."""
     written = [out / PICTURES, out / MASKS] if out else []
     ours = [folder.resolve() for folder in written if os.path.lexists(folder / FOLDER_MARKER)]
     inputs: dict[Path | int, Path | int] = {}
     for source in sources:
-        found: Sequence[Path | int] = expand(source)
+        found: Sequence[Path | int] = expand(source, on_left_out)
         fresh = [item for item in found if not _is_inside(item, ours)]
         if not fresh:
             raise InputError(

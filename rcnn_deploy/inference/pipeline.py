@@ -138,7 +138,7 @@ class _Video:
             if frame.index == 0:
                 file = write_video(self._path, picture.shape[:2], frame.fps)
                 self._append = self._file.enter_context(file)
-            self._append(picture)
+            self._append(picture, frame.time)
         except Exception:
             with self._file:  # The writer names the cause, and drops what it has written.
                 raise

@@ -68,7 +68,8 @@ class Prediction:
         kinds = _read_kinds(save)
         if score_threshold is not None:
             check_threshold(score_threshold)
-        self.jobs = plan_jobs(sources, out)
+        self.left_out: set[Path] = set()  # files of a folder or glob that are no image or video
+        self.jobs = plan_jobs(sources, out, self.left_out.update)
         self.ids = CocoIds.match(coco_ids, self.jobs) if coco_ids else None
         self._model, self._out, self._score_threshold = model, out, score_threshold
         self._inputs = [model, *([coco_ids.path] if coco_ids else [])]

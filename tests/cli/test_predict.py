@@ -251,6 +251,15 @@ def test_reaching_the_cap_is_said_once(predict):
     assert [line["truncated"] for line in lines()] == [False, True, True]
 
 
+def test_files_that_are_no_pictures_are_counted_once(predict):
+    for name in ("in/a.cr2", "in/b.cr2"):
+        Path(name).write_bytes(b"raw")
+    for _ in range(2):
+        outcome = predict("in", "in/*", "--out", "in")
+        assert (outcome.out + outcome.err).count("Left out 2 files") == 1
+        assert len(lines("in")) == 1
+
+
 def test_our_results_in_a_dataset_are_not_read_back(predict, cli):
     def report():
         assert cli("inspect", "set", "--json", "report.json").status == 0

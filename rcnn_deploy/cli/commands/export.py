@@ -72,6 +72,11 @@ def command(
             write_json(json_file, narrator.report)
     narrator.on_step("Done")
     say(f"Wrote {output}: {precision} for {target}, {output.stat().st_size / 1e6:.1f} MB.")
+    if (target, precision) == ("cuda", "fp32"):
+        say(
+            "fp32 runs without TF32, so it is exact. For speed on a GPU, export with "
+            "--precision fp16 --images PHOTOS."
+        )
     suggest("predict", output, images or "PHOTOS")
 
 

@@ -101,7 +101,7 @@ def _describe_model(path: Path, config: str | None, classes: str | None) -> dict
     if path.suffix.lower() == ".keras":
         network = load_network(path, config, classes)
         return {"parameters": network.count_params(), "spec": network.spec.model_dump(mode="json")}
-    require_extra("train", "Reading a checkpoint", "h5py")
+    require_extra("h5", "Reading a checkpoint", "h5py")
     from rcnn_deploy.checkpoints.matterport import describe_h5
 
     report: dict[str, Any] = describe_h5(path)

@@ -101,6 +101,8 @@ def command(
 
 
 def _show(prediction: Prediction, summary: Summary) -> None:
+    from rcnn_deploy.inference.sources import describe_left_out
+
     counts = [f"{count} {name}" for name, count in summary.classes.most_common(_CLASSES_SHOWN)]
     counts += ["…"] * (len(summary.classes) > _CLASSES_SHOWN)
     objects = ", ".join(counts) or "none"
@@ -108,6 +110,8 @@ def _show(prediction: Prediction, summary: Summary) -> None:
     say(f"Wrote {', '.join(summary.names)} in {summary.out}")
     if summary.earlier:
         say(f"The results that were there are now in {summary.earlier}")
+    if prediction.left_out:
+        say(describe_left_out(sorted(prediction.left_out)))
     if summary.truncated:
         warn(
             f"{summary.truncated:,} of {summary.pictures:,} pictures reached the model's cap on "
