@@ -15,6 +15,7 @@ from rcnn_deploy.data.dataset import Dataset, Instance, Sample
 from rcnn_deploy.data.frames import Size, make_upright
 from rcnn_deploy.data.geometry import Box, Shape, rasterise, rectangle
 from rcnn_deploy.data.labels import Entry, Label, Reading, clean_name
+from rcnn_deploy.data.left_out import drop_left_out
 from rcnn_deploy.data.limits import MAX_NAME_LENGTH, MAX_OBJECTS
 from rcnn_deploy.data.objects import fit_label
 from rcnn_deploy.data.options import ReadOptions
@@ -35,7 +36,7 @@ def merge_repeats(entries: Sequence[Entry], problems: Problems) -> list[Entry]:
     """Keep one entry for each image. One listed in two splits stays in the held-out one."""
     rank = {None: 0, "train": 1, "test": 2, "val": 3}
     kept: dict[str, Entry] = {}
-    for entry in entries:
+    for entry in drop_left_out(entries, problems):
         key = os.path.normpath(entry.image) if entry.image else entry.title
         first = kept.setdefault(key, entry)
         if first is entry or entry.image is None:
@@ -129,7 +130,7 @@ def _find_images(
 ) -> list[Found]:
     missing = [entry for entry in entries if entry.image is None]
     names = listing((entry.name for entry in missing), len(missing))
-    if len(missing) == len(entries) and not skip_missing:
+    if missing and len(missing) == len(entries) and not skip_missing:
         raise _all_missing(path, [entry.name for entry in missing])
     if missing and not skip_missing:
         raise InputError(

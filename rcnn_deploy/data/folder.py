@@ -21,6 +21,38 @@ CLASS_FOLDER = re.compile(r"segmentationclass|class[ _-]?masks?")
 # Pictures of labels, which share their names with the photos.
 DERIVED_FOLDER = re.compile(rf"{CLASS_FOLDER.pattern}|segmentation.+(npy|aug)|.*visuali[sz]ations?")
 SPLIT_WORD = re.compile(r"(train|val|test)(?:ing|id|idation)?[ _-]?\d*(?:[ _-]?(?:set|data))?")
+# Photos that only some programs open. Those that can't be decoded are at least reported.
+ORIGINAL_SUFFIXES = frozenset(
+    [
+        ".heic",
+        ".heif",
+        ".hif",
+        ".jxl",
+        ".dng",
+        ".cr2",
+        ".cr3",
+        ".nef",
+        ".arw",
+        ".raf",
+        ".orf",
+        ".rw2",
+        ".pef",
+        ".srw",
+        ".psd",
+        ".tga",
+        ".exr",
+        ".hdr",
+        ".dcm",
+        ".j2k",
+        ".jpx",
+        ".pcx",
+        ".svs",
+        ".ndpi",
+        ".czi",
+        ".nd2",
+    ]
+)
+LABEL_SUFFIXES = (".json", ".xml", ".txt")
 
 Key = tuple[str, ...]
 
@@ -29,6 +61,11 @@ Key = tuple[str, ...]
 def fold(name: str) -> str:
     """A name as a case-blind file system compares it."""
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def absolute(path: Path) -> Path:
+    """Without `..`, but with links as they are."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 def path_parts(name: str) -> list[str]:
@@ -54,18 +91,34 @@ def _is_under(role: re.Pattern[str], folders: Key) -> bool:
     return any(role.fullmatch(name) for name in folders)
 
 
+def _is_original(path: Path) -> bool:
+    return path.suffix.lower() in ORIGINAL_SUFFIXES
+
+
+def _has_own_photos(folder: Path) -> bool:
+    """Whether a folder that is named like labels, such as `room_labels`, is a whole dataset."""
+    files = find_files(folder)
+    photos = [path for path in files if is_image_file(path)]
+    depth = len(folder.parts)
+    if any(_is_under(IMAGE_FOLDER, tuple(map(fold, path.parts[depth:-1]))) for path in photos):
+        return True
+    labels = {path.with_suffix("") for path in files if path.suffix.lower() in LABEL_SUFFIXES}
+    return 2 * len(labels & {path.with_suffix("") for path in photos}) >= max(len(labels), 1)
+
+
 class Folder:
     """`given` is the user's file or folder. Images are looked for anywhere under `root`."""
 
     def __init__(self, given: Path) -> None:
         self.given = given
         self.root = given if given.is_dir() else given.parent
-        absolute = Path(os.path.abspath(self.root))  # noqa: PTH100  (links must stay as they are)
-        for levels, name in enumerate((absolute.name, absolute.parent.name), start=1):
+        start = absolute(self.root)
+        for levels, name in enumerate((start.name, start.parent.name), start=1):
             is_labels = LABEL_FOLDER.fullmatch(fold(name)) or MASK_FOLDER.fullmatch(fold(name))
-            if is_labels and (levels == 1 or split_named((absolute.name,))):
-                self.given = absolute if given.is_dir() else absolute / given.name
-                self.root = absolute.parents[levels - 1]
+            if is_labels and (levels == 1 or split_named((start.name,))):
+                if not _has_own_photos(start):
+                    self.given = start if given.is_dir() else start / given.name
+                    self.root = start.parents[levels - 1]
                 break
 
     @cached_property
@@ -87,8 +140,10 @@ class Folder:
         """The photos under the root, without masks and visualisations."""
         return [
             path
-            for path in filter(is_image_file, self.files)
-            if not self.is_mask(path) and not _is_under(DERIVED_FOLDER, self.key(path)[:-1])
+            for path in self.files
+            if (is_image_file(path) or _is_original(path))
+            and not self.is_mask(path)
+            and not _is_under(DERIVED_FOLDER, self.key(path)[:-1])
         ]
 
     @cached_property
@@ -103,11 +158,22 @@ class Folder:
         )
 
     @cached_property
-    def nearby(self) -> list[Path]:
-        """Where a class list may be: under the root, and beside a root that is one split."""
-        root = self.root.absolute()
-        beside = root.parent.glob("[!.]*.*") if split_named((root.name,)) else ()
-        return [*self.files, *sorted(path for path in beside if path.is_file())]
+    def surroundings(self) -> list[list[Path]]:
+        """Where a class list may be, nearest first. A neighbouring folder has other data's.
+
+        That is the given folder, those above it up to the root, the images' folder, and the one
+        above a root that is one split.
+        """
+        start = self.given if self.given.is_dir() else self.given.parent
+        groups = [[path for path in self.files if path.is_relative_to(start)]]
+        above = [parent for parent in start.parents if parent.is_relative_to(self.root)]
+        if start != self.root:
+            groups += [[path for path in self.files if path.parent == parent] for parent in above]
+            groups.append([f for f in self.files if _is_under(IMAGE_FOLDER, self.key(f)[:1])])
+        root = absolute(self.root)
+        if split_named((root.name,)):
+            groups.append(sorted(path for path in root.parent.glob("[!.]*.*") if path.is_file()))
+        return groups
 
     def other_images(self, used: Set[Path | None], *, anywhere: bool = False) -> list[Path]:
         """The photos besides `used`, in the same folders or `anywhere` under the root."""
@@ -181,6 +247,8 @@ class Folder:
         split = self.split_of(source, by_name=by_name)
         if split in self._splits and len(path_parts(name)) == 1:
             found = [path for path in found if self.split_of(path) in (split, None)]
+        # A photo that was converted for labelling often lies beside its original.
+        found = [path for path in found if not _is_original(path)] or found
         if len(found) < 2:
             return found[0] if found else None
 
@@ -211,7 +279,7 @@ class Folder:
     @cached_property
     def _by_stem(self) -> dict[Key, list[Path]]:
         index: dict[Key, list[Path]] = {}
-        for path in self.images:
+        for path in sorted(self.images, key=_is_original):
             index.setdefault(self.stem_key(path), []).append(path)
         return index
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import numpy as np
 from rcnn_deploy.core import images
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.geometry import Box, Polygon, Runs, extent
-from rcnn_deploy.data.labels import Entry
+from rcnn_deploy.data.labels import Entry, Label
 from rcnn_deploy.data.options import Frame
 from rcnn_deploy.data.problems import Problems
 
@@ -35,6 +35,15 @@ ASSUMED = (
     "Images have an EXIF rotation and were taken as labelled upright "
     "(if not, pass --label-frame stored)"
 )
+
+
+class StudioEntry(Entry):
+    """From Label Studio's COCO export, which was drawn on the upright photo that a browser shows.
+
+    Yet it states the stored size, and stretches polygons, but not boxes, to that size.
+    """
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True)
@@ -67,8 +76,8 @@ class Placement:
         resized = cv2.resize(mask, self.upright[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         return Runs.from_mask(resized)
 
-    def apply(self, entry: Entry) -> None:
-        for label in entry.labels:
+    def apply(self, labels: Iterable[Label]) -> None:
+        for label in labels:
             if label.box is not None:
                 label.box = self.move_box(label.box)
             if isinstance(label.shape, Runs):
@@ -82,22 +91,36 @@ def make_upright(
 ) -> None:
     """Move the labels of each (entry, image, upright size), in place."""
     found = [item for item in found if item[0].labels]
+    if frame != "stored":
+        for entry, path, upright in found:
+            if isinstance(entry, StudioEntry):
+                _undo_stretch(entry, path, upright)
     # A tool treats all its images alike, so the telling ones decide for the rest, such as
     # those turned by 180 degrees.
     votes = [None if frame else _drawn_on_stored(*item) for item in found]
     all_stored = frame == "stored" or (True in votes and False not in votes)
     for (entry, path, upright), vote in zip(found, votes, strict=True):
         orientation = 1
-        if vote or (vote is None and all_stored):
+        follows = vote is None and (frame is not None or not isinstance(entry, StudioEntry))
+        if vote or (follows and all_stored):
             orientation = _orientation(path)
-        elif vote is None and frame is None and entry.size is None and _orientation(path) != 1:
+        elif follows and frame is None and entry.size is None and _orientation(path) != 1:
             problems.add(ASSUMED, path)
         canvas = upright[::-1] if TURNS[orientation][0] else upright
         size = (1, 1) if entry.relative else _canvas_size(entry, path, canvas, frame, problems)
         if orientation != 1:
             problems.add(TURNED, path)
         if size != upright or orientation != 1:
-            Placement(size, orientation, upright).apply(entry)
+            Placement(size, orientation, upright).apply(entry.labels)
+
+
+def _undo_stretch(entry: Entry, path: Path, upright: Size) -> None:
+    stated = entry.size
+    if stated is None or (stated[0] - stated[1]) * (upright[0] - upright[1]) >= 0:
+        return
+    if TURNS[_orientation(path)][0] and not any(isinstance(x.shape, Runs) for x in entry.labels):
+        entry.size = stated[::-1]
+        Placement(stated, 1, entry.size).apply(label for label in entry.labels if label.shape)
 
 
 def _orientation(path: Path) -> int:

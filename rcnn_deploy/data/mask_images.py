@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
@@ -58,3 +59,16 @@ def split_objects(values: np.ndarray, name: object) -> dict[int, Runs]:
         )
     groups = np.split(pixels, starts)[1:]
     return {int(flat[group[0]]): Runs.from_pixels(group, *values.shape) for group in groups}
+
+
+def split_patches(runs: Runs, name: object) -> list[Runs]:
+    """The parts of a mask that don't touch, not even at a corner."""
+    _, patches = cv2.connectedComponents(np.ascontiguousarray(runs.mask(), np.uint8))
+    return list(split_objects(patches, name).values())
+
+
+def is_scattered(runs: Runs) -> bool:
+    """Whether a mask has a second patch that is more than a speck beside its largest."""
+    pixels = np.ascontiguousarray(runs.crop()[0], np.uint8)
+    areas = np.sort(cv2.connectedComponentsWithStats(pixels)[2][1:, cv2.CC_STAT_AREA])
+    return len(areas) > 1 and bool(areas[-2] >= max(areas[-1] / 10, 4))

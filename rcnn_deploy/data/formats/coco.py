@@ -14,9 +14,12 @@ from pydantic import Field
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
 from rcnn_deploy.data.folder import Folder
+from rcnn_deploy.data.frames import StudioEntry
 from rcnn_deploy.data.geometry import Box, Runs, Shape, extent, rectangle, run_lengths
 from rcnn_deploy.data.labels import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.parsing import Coordinate, Record, Side, check, stated_size
+
+ENDLESS_BOX = "Objects whose box is infinite or not a number were skipped"
 
 
 class Category(Record):
@@ -45,6 +48,7 @@ class Document(Record):
     images: list[Any]
     annotations: list[Any]
     categories: list[Category]
+    info: Any = None
 
 
 class Rle(Record):
@@ -86,9 +90,10 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
                 f"{path}: category id {category.id} is both {names[category.id]!r} and "
                 f"{category.name!r}. Give each class its own id."
             )
-    entries = _read_images(document.images, path, folder)
+    entries = _read_images(document, path, folder)
     labels, from_cvat = [], False
     for index, record in enumerate(document.annotations):
+        endless = _drop_endless_box(record)
         annotation = check(Annotation, record, path, "annotations", index)
         record.clear()  # The parsed file shrinks as the labels grow.
         entry = entries.get(annotation.image_id)
@@ -103,7 +108,7 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
         from_cvat |= isinstance(annotation.attributes, dict) and "occluded" in annotation.attributes
         label = _read_label(annotation, names[annotation.category_id], entry, index)
         if label is None:
-            reading.problems.add(NO_AREA_SHAPES, entry.title)
+            reading.problems.add(ENDLESS_BOX if endless else NO_AREA_SHAPES, entry.title)
         else:
             entry.labels.append(label)
             labels.append(label)
@@ -126,10 +131,22 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
     reading.entries += entries.values()
 
 
-def _read_images(records: list[Any], path: Path, folder: Folder) -> dict[str, Entry]:
+def _drop_endless_box(record: Any) -> bool:
+    """Exporters give an empty polygon the extent Infinity, which JavaScript writes as null."""
+    box = record.get("bbox") if isinstance(record, dict) else None
+    if not isinstance(box, list):
+        return False
+    if endless := any(v is None or (type(v) is float and not math.isfinite(v)) for v in box):
+        del record["bbox"]
+    return endless
+
+
+def _read_images(document: Document, path: Path, folder: Folder) -> dict[str, Entry]:
+    studio = isinstance(document.info, dict) and document.info.get("contributor") == "Label Studio"
+    kind = StudioEntry if studio else Entry
     split = folder.split_of(path, by_name=True)
     entries: dict[str, Entry] = {}
-    for index, record in enumerate(records):
+    for index, record in enumerate(document.images):
         image = check(Image, record, path, "images", index)
         if image.id in entries and entries[image.id].name != image.file_name:
             raise InputError(
@@ -138,7 +155,7 @@ def _read_images(records: list[Any], path: Path, folder: Folder) -> dict[str, En
             )
         found = folder.image_named(image.file_name, path)
         size = stated_size(image.height, image.width)
-        entries[image.id] = Entry(path, image.file_name, found, [], size, split)
+        entries[image.id] = kind(path, image.file_name, found, [], size, split)
     return entries
 
 

@@ -5,37 +5,60 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file
-from rcnn_deploy.data.folder import CLASS_FOLDER, Folder, fold
+from rcnn_deploy.data.folder import CLASS_FOLDER, MASK_FOLDER, Folder
+from rcnn_deploy.data.formats.class_masks import class_names, hold_classes, is_no_class, name_of
 from rcnn_deploy.data.geometry import Runs
 from rcnn_deploy.data.labels import DEFAULT_CLASS, Entry, Label, Reading
-from rcnn_deploy.data.mask_images import COLOUR, WHITE, read_values, split_objects
-from rcnn_deploy.data.parsing import read_lines
+from rcnn_deploy.data.mask_images import COLOUR, WHITE, read_values, split_objects, split_patches
 
 MASK_ENDING = re.compile(r"(?<=.)[_.-](masks?|seg|instances?|labels?|gt)$", re.IGNORECASE)
-NAME_FILES = ("labelmap.txt", "class_names.txt", "classes.txt", "labels.txt")
-BACKGROUND = ("_background_", "__background__", "background", "bg")
+SAYS_INSTANCES = re.compile(r"instance|object|ped", re.IGNORECASE)
+
+# For each mask file, its image's entry and the pixels of each value.
+Masks = dict[Path, tuple[Entry, dict[int, Runs]]]
 
 
 def read(folder: Folder, reading: Reading) -> None:
-    entries: dict[Path, Entry] = {}
-    white: list[tuple[Entry, Label]] = []
-    class_maps = {
-        folder.stem_key(path): path
-        for path in folder.files
-        if is_image_file(path) and any(map(CLASS_FOLDER.fullmatch, folder.key(path)[:-1]))
-    }
+    class_maps = {folder.stem_key(path): path for path in _class_maps(folder, folder.files)}
     files = _mask_files(folder)
-    names = _class_names(folder) if files else {}
-    reading.class_names = list(names.values()) if class_maps else []
-    only_class = next(iter(names.values())) if len(names) == 1 else DEFAULT_CLASS
-    if len(names) > 1 and not class_maps:
+    only_classes = not files
+    if only_classes:
+        files = {path: _stem(path, folder) for path in _class_maps(folder, folder.given_files(""))}
+    if not files:
+        return
+    masks, one_each = _read_masks(files, folder, reading)
+    if class_maps and not only_classes:
+        maps = {path: class_maps.get(folder.stem_key(path, stem)) for path, stem in files.items()}
+        _label_by_class_maps(masks, maps, folder, reading)
+        return
+    values = {value for _, objects in masks.values() for value in objects}
+    open_to_doubt = not one_each and not any(_says_instances(path, folder) for path in files)
+    names = class_names(folder, values if only_classes or open_to_doubt else set())
+    by_file = {path: objects for path, (_, objects) in masks.items()}
+    if only_classes or (open_to_doubt and hold_classes(by_file, names)):
+        _label_patches(masks, names, values, reading)
+        return
+    if len(names) > 1:
         text = "Classes are listed, but no SegmentationClass masks assign them; one class was used"
         reading.problems.add(text, folder.given)
+    name = next(iter(names.values())) if len(names) == 1 else DEFAULT_CLASS
+    for path, (entry, objects) in masks.items():
+        shapes = list(objects.values())
+        if shapes and values == {WHITE} and len(shapes := split_patches(shapes[0], path)) > 1:
+            text = "Black and white masks were split into one object for each separate patch"
+            reading.problems.add(text, path)
+        entry.labels += [Label(name, shape=runs) for runs in shapes]
+
+
+def _read_masks(files: dict[Path, str], folder: Folder, reading: Reading) -> tuple[Masks, bool]:
+    """Add an entry for each image. Also return whether any has a file for each of its objects."""
+    entries: dict[Path, Entry] = {}
+    masks: Masks = {}
+    one_each = False
     for path, stem in files.items():
         values = read_values(path, path)
         image, one_object = _image_of(path, stem, folder)
@@ -46,17 +69,26 @@ def read(folder: Folder, reading: Reading) -> None:
             raise InputError(f"{path} and {entry.source} differ in size. Export them again.")
         objects = split_objects(values > 0 if one_object else values, path)
         _refuse_soft_edges(objects, values, path)
-        labels = [Label(only_class, shape=runs) for runs in objects.values()]
-        if class_maps:
-            _classify(labels, class_maps.get(folder.stem_key(path, stem)), names, path)
-        entry.labels += labels
-        if list(objects) == [WHITE]:
-            white.append((entry, labels[0]))
+        masks[path] = entry, objects
+        one_each |= one_object
     reading.entries += entries.values()
     reading.masks.update(files)
-    if not class_maps and len(white) == sum(len(entry.labels) for entry in entries.values()):
-        for entry, label in white:
-            _split_patches(entry, label, reading)
+    return masks, one_each
+
+
+def _class_maps(folder: Folder, files: list[Path]) -> list[Path]:
+    pictures = filter(is_image_file, files)
+    return [path for path in pictures if any(map(CLASS_FOLDER.fullmatch, folder.key(path)[:-1]))]
+
+
+def _says_instances(path: Path, folder: Folder) -> bool:
+    ending = MASK_ENDING.search(path.stem)
+    words = [*filter(MASK_FOLDER.fullmatch, folder.key(path)[:-1]), ending[1] if ending else ""]
+    return any(map(SAYS_INSTANCES.search, words))
+
+
+def _stem(path: Path, folder: Folder) -> str:
+    return path.stem if folder.image_at(folder.stem_key(path)) else MASK_ENDING.sub("", path.stem)
 
 
 def _mask_files(folder: Folder) -> dict[Path, str]:
@@ -65,7 +97,7 @@ def _mask_files(folder: Folder) -> dict[Path, str]:
     for path in filter(is_image_file, folder.given_files("")):
         stem = MASK_ENDING.sub("", path.stem)
         if folder.is_mask(path):
-            files[path] = path.stem if folder.image_at(folder.stem_key(path)) else stem
+            files[path] = _stem(path, folder)
         elif stem != path.stem and folder.image_at(folder.stem_key(path, stem)):
             files[path] = stem
     return files
@@ -95,47 +127,50 @@ def _refuse_soft_edges(objects: dict[int, Runs], values: np.ndarray, path: Path)
         )
 
 
-def _split_patches(entry: Entry, label: Label, reading: Reading) -> None:
-    assert isinstance(label.shape, Runs)
-    count, patches = cv2.connectedComponents(np.ascontiguousarray(label.shape.mask(), np.uint8))
-    if count > 2:
-        objects = split_objects(patches, entry.source).values()
-        entry.labels = [Label(label.name, shape=runs) for runs in objects]
-        text = "Black and white masks were split into one object for each separate patch"
-        reading.problems.add(text, entry.source)
+def _label_patches(masks: Masks, names: dict[int, str], values: set[int], reading: Reading) -> None:
+    """Class masks don't part objects that touch, so a patch is the best there is."""
+    reading.class_names = list(names.values())
+    only_class = next(iter(names.values()), DEFAULT_CLASS)
+    for path, (entry, objects) in masks.items():
+        for value, runs in objects.items():
+            if not is_no_class(value, names):
+                alone = len(values) == 1 and len(names) < 2
+                name = only_class if alone else _class_of(value, names, path)
+                entry.labels += [Label(name, shape=patch) for patch in split_patches(runs, path)]
+        text = "Masks hold classes, so each separate patch is an object; those that touch are one"
+        reading.problems.add(text, path)
 
 
-def _class_names(folder: Folder) -> dict[int, str]:
-    """The class for each value of a class mask, without the background."""
-    for wanted in NAME_FILES:
-        for path in (path for path in folder.nearby if fold(path.name) == wanted):
-            lines = [line for line in read_lines(path) if line != "__ignore__" and line[0] != "#"]
-            # CVAT's form is name:red,green,blue::
-            coloured = [re.fullmatch(r"(.+):(\d{1,3}),(\d{1,3}),(\d{1,3}):.*", s) for s in lines]
-            if all(coloured):
-                packed = {int(m[2]) << 16 | int(m[3]) << 8 | int(m[4]): m[1] for m in coloured if m}
-                return {COLOUR | colour: name for colour, name in packed.items() if colour}
-            return dict(enumerate(lines[fold(lines[0]) in BACKGROUND :], start=1))
-    return {}
-
-
-def _classify(labels: list[Label], path: Path | None, names: dict[int, str], mask: Path) -> None:
+def _label_by_class_maps(
+    masks: Masks, maps: dict[Path, Path | None], folder: Folder, reading: Reading
+) -> None:
     """Give each object the class that most of its pixels have in the class mask."""
-    if path is None:
-        raise InputError(f"{mask} has no class mask, as the others do. Add one, or remove it.")
-    classes = read_values(path, path)
-    for label in labels:
-        assert isinstance(label.shape, Runs)
-        if classes.shape != (label.shape.height, label.shape.width):
+    found = []
+    for mask, (entry, objects) in masks.items():
+        if (path := maps[mask]) is None:
+            raise InputError(f"{mask} has no class mask, as the others do. Add one, or remove it.")
+        classes = read_values(path, path)
+        if classes.shape != entry.size:
             raise InputError(f"{path} and {mask} differ in size. Export them again.")
-        pixels, (top, left) = label.shape.crop()
-        under = classes[top : top + pixels.shape[0], left : left + pixels.shape[1]][pixels]
-        values, counts = np.unique(under[under > 0], return_counts=True)
-        value = int(values[counts.argmax()]) if len(values) else 0
-        if 0 < value <= WHITE and min(names, default=0) > COLOUR:
-            value = COLOUR | value * 0x010101  # A mask with only greys in it, in a list of colours.
-        if value and names and value not in names:
-            raise InputError(
-                f"{path} has the unknown class value {value & ~COLOUR}. Add it to the class list."
-            )
-        label.name = names.get(value, str(value & ~COLOUR)) if value else ""
+        for runs in objects.values():
+            pixels, (top, left) = runs.crop()
+            under = classes[top : top + pixels.shape[0], left : left + pixels.shape[1]][pixels]
+            values, counts = np.unique(under[under > 0], return_counts=True)
+            found.append((entry, runs, path, int(values[counts.argmax()]) if len(values) else 0))
+    names = class_names(folder, {value for *_, value in found if value})
+    reading.class_names = list(names.values())
+    for entry, runs, path, value in found:
+        entry.labels.append(Label(_class_of(value, names, path) if value else "", shape=runs))
+
+
+def _class_of(value: int, names: dict[int, str], path: Path) -> str:
+    name = name_of(value, names)
+    if names and name is None:
+        shown = f"{value & ~COLOUR}"
+        if value > COLOUR:
+            shown = "{},{},{}".format(*(value & ~COLOUR).to_bytes(3))
+        raise InputError(
+            f"{path} has the unknown class value {shown}. Add it to the class list; a colour goes "
+            "in labelmap.txt, as name:red,green,blue::"
+        )
+    return name or str(value & ~COLOUR)

@@ -14,12 +14,19 @@ from rcnn_deploy.data import embedded
 from rcnn_deploy.data.folder import Folder
 from rcnn_deploy.data.geometry import ellipse, polygon
 from rcnn_deploy.data.labels import DEFAULT_CLASS, NO_AREA_SHAPES, Entry, Label, Reading
+from rcnn_deploy.data.left_out import LeftOut
 from rcnn_deploy.data.limits import MAX_JSON_BYTES
 from rcnn_deploy.data.parsing import Coordinate, Record, check, parse_json, read_start, read_text
 from rcnn_deploy.data.problems import listing
 
 CSV_HEADER = re.compile(r"^.*region_shape_attributes.*", re.MULTILINE | re.IGNORECASE)
 FLAG_VALUES = frozenset({"true", "false", "yes", "no"})
+# What a shape with no name is, by the first of these that it has.
+SHAPE_BY_KEY = {"all_points_x": "polygon", "width": "rect", "rx": "ellipse", "r": "circle"}
+NOT_LABELLED = (
+    "Images have no regions, and were left out as not labelled yet "
+    "(to keep one, set its file attribute `background` to yes)"
+)
 
 # An object, and the values of its attributes. A checkbox may have several.
 Pending = tuple[Entry, Label, dict[str, tuple[str, ...]]]
@@ -28,6 +35,7 @@ Pending = tuple[Entry, Label, dict[str, tuple[str, ...]]]
 class Image(Record):
     filename: str
     regions: Any = None
+    file_attributes: Any = None
     base64_img_data: str | None = None
 
 
@@ -96,6 +104,8 @@ def parse_csv(path: Path) -> dict[str, Any]:
             )
             if name.strip() or shape:
                 image = images.setdefault(name, {"filename": name, "regions": []})
+                if not shape:
+                    image["file_attributes"] = parse_json(row.get("file_attributes") or "{}", place)
                 image["regions"].append(
                     {"shape_attributes": shape, "region_attributes": attributes}
                 )
@@ -117,7 +127,7 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
         if found is None and image.base64_img_data:
             found = embedded.extract(image.base64_img_data, path)
         entry = Entry(path, image.filename, found, [], split=split)
-        reading.entries.append(entry)
+        labelled = _is_background(image.file_attributes)
         regions = image.regions or []
         if not isinstance(regions, dict | list):
             raise InputError(f"{path}: {key}.regions should be a list. Export again.")
@@ -126,6 +136,7 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
             region = check(Region, item, *place) if item else None
             if region is None or not region.shape_attributes:
                 continue
+            labelled = True
             label = _read_shape(region.shape_attributes, place)
             if label is None:
                 reading.problems.add(NO_AREA_SHAPES, entry.title)
@@ -133,11 +144,22 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
             entry.labels.append(label)
             attributes = (region.region_attributes or {}).items()
             pending.append((entry, label, {k: vs for k, v in attributes if (vs := _values(v))}))
+        if not labelled:
+            entry = LeftOut(path, image.filename, found, [], reason=NOT_LABELLED)
+        reading.entries.append(entry)
     return pending
 
 
+def _is_background(attributes: Any) -> bool:
+    """VIA lists every image that was added to it, so having no regions doesn't say this."""
+    items = attributes.items() if isinstance(attributes, dict) else ()
+    values = (v for key, value in items if key.casefold() == "background" for v in _values(value))
+    return any(value.casefold() in ("yes", "true", "1") for value in values)
+
+
 def _read_shape(shape: dict[str, Any], place: tuple[Any, ...]) -> Label | None:
-    match shape.get("name"):
+    implied = next((name for key, name in SHAPE_BY_KEY.items() if key in shape), None)
+    match shape.get("name") or implied:
         case "polygon" | "polyline" as kind:
             outline = check(Outline, shape, *place)
             xs, ys = outline.all_points_x, outline.all_points_y

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from array import array
+from itertools import count
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -14,11 +16,13 @@ from rcnn_deploy.data.folder import Folder, Key, fold, path_parts
 from rcnn_deploy.data.geometry import Box, Runs, overlap, polygon
 from rcnn_deploy.data.labels import Entry, Label, Reading
 from rcnn_deploy.data.limits import MAX_OBJECTS
-from rcnn_deploy.data.mask_images import read_values, split_objects
+from rcnn_deploy.data.mask_images import is_scattered, read_values, split_objects, split_patches
 from rcnn_deploy.data.parsing import Coordinate, Record, check, read_bytes, read_text, stated_size
 
 # The least box IoU at which a mask is taken to be an object's.
 MIN_OVERLAP = 0.3
+# The same for one patch of a mask to be a whole object.
+MIN_PATCH_OVERLAP = 0.7
 
 
 class Size(Record):
@@ -42,15 +46,22 @@ class Object(Record):
 
 def read(folder: Folder, reading: Reading, *, boxes_only: bool) -> list[Path]:
     """Read each VOC file, and return the XML files of other kinds."""
-    others = []
+    others, from_zero = [], []
     for path in folder.given_files(".xml"):
         root = _parse(path)
         if root.tag == "annotation":
-            reading.entries.append(_read_entry(root, path, folder))
+            reading.entries.append(entry := _read_entry(root, path, folder))
+            if _counts_from_zero(root, entry):
+                from_zero.append(path)
         else:
             others.append(path)
     if not reading.entries:
         return others
+    for path in from_zero:
+        reading.problems.add("Files count pixels from 0, so all boxes were read that way", path)
+    if not from_zero:
+        for label in (label for entry in reading.entries for label in entry.labels):
+            _count_from_one(label)
     masks = {} if boxes_only else folder.masks
     splits = _listed_splits(folder, ("segmentation", "main") if masks else ("main", "segmentation"))
     for entry in reading.entries:
@@ -86,19 +97,33 @@ def _read_entry(root: ElementTree.Element, path: Path, folder: Folder) -> Entry:
     for index, element in enumerate(root.findall("object")):
         nested = {tag: _fields(element.find(tag)) for tag in ("bndbox", "polygon")}
         found = check(Object, _fields(element) | nested, path, "object", index)
-        # Coordinates count pixels from 1, and a box includes its last row and column.
-        box = (found.bndbox.xmin - 1, found.bndbox.ymin - 1, found.bndbox.xmax, found.bndbox.ymax)
+        box = (found.bndbox.xmin, found.bndbox.ymin, found.bndbox.xmax, found.bndbox.ymax)
         label = Label(found.name, box, crowd=found.difficult.lower() in ("1", "true"))
         if found.polygon:
             numbers = range(1, (len(found.polygon) + 1) // 2 + 1)
             try:
-                points = [(found.polygon[f"x{n}"] - 1, found.polygon[f"y{n}"] - 1) for n in numbers]
+                points = [(found.polygon[f"x{n}"], found.polygon[f"y{n}"]) for n in numbers]
             except KeyError as tag:
                 raise InputError(f"{path}: a polygon has no {tag}. Export again.") from None
             label.shape = (polygon(points),)
         labels.append(label)
     claimed = stated_size(round(max(size.height, 0)), round(max(size.width, 0)))
     return Entry(path, stated or path.stem, image, labels, claimed, folder.split_of(path))
+
+
+def _counts_from_zero(root: ElementTree.Element, entry: Entry) -> bool:
+    """Many tools do, against the format. One tool wrote the dataset, so one file tells for all."""
+    boxes = (label.box for label in entry.labels if label.box and any(label.box))
+    at_zero = any(0 <= edge < 1 for box in boxes for edge in box[:2])
+    return at_zero or root.findtext("owner/name") == "Label Studio"
+
+
+def _count_from_one(label: Label) -> None:
+    """The first pixel is 1, and a box includes its last row and column."""
+    assert label.box is not None
+    label.box = (label.box[0] - 1, label.box[1] - 1, *label.box[2:])
+    if isinstance(label.shape, tuple):
+        label.shape = tuple(array("d", [value - 1 for value in part]) for part in label.shape)
 
 
 def _listed_splits(folder: Folder, tasks: tuple[str, str]) -> dict[Key, str]:
@@ -131,18 +156,33 @@ def _attach_masks(entry: Entry, path: Path, reading: Reading) -> None:
         )
     entry.size = (height, width)
     masks = split_objects(values, path)
-    boxes = {value: runs.box() for value, runs in masks.items()}
     pairs = [
         (label, label.box, number)
         for number, label in enumerate(entry.labels[:MAX_OBJECTS], start=1)
         if label.box
     ]
+    _split_classes(masks, [box for _, box, _ in pairs], path)
+    boxes = {value: runs.box() for value, runs in masks.items()}
     if all(overlap(box, boxes[n]) >= 0.5 for _, box, n in pairs if n in boxes):
         for label, _, number in pairs:
             label.shape = masks.pop(number, label.shape)
     _match_by_overlap([(label, box) for label, box, _ in pairs if not label.shape], masks)
     if masks:
         reading.problems.add("Masks that match no object in the XML were skipped", path, len(masks))
+
+
+def _split_classes(masks: dict[int, Runs], boxes: list[Box], path: Path) -> None:
+    """A value whose patches fill different boxes is a class. Put its patches in its place."""
+    xywh = np.array([[x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2 in boxes])
+    unused = count(max(0, len(boxes), *masks) + 1)
+    for value in [value for value, runs in masks.items() if len(boxes) > 1 and is_scattered(runs)]:
+        patches = split_patches(masks[value], path)
+        overlaps = (
+            coco_mask.iou(coco_mask.toBbox([p.coco()]), xywh, [0] * len(xywh)) for p in patches
+        )
+        if len({row.argmax() for row in overlaps if row.max() >= MIN_PATCH_OVERLAP}) > 1:
+            del masks[value]
+            masks.update(zip(unused, patches, strict=False))
 
 
 def _match_by_overlap(labels: list[tuple[Label, Box]], masks: dict[int, Runs]) -> None:
