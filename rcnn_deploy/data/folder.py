@@ -6,12 +6,12 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence, Set
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.folders import find_files
+from rcnn_deploy.core.folders import FOLDER_MARKER, find_files, own_files
 from rcnn_deploy.core.images import is_image_file
 
 LABEL_FOLDER = re.compile(r"(.*[ _-])?(annotations?|annots?|anns?|labels?|xmls?|jsons?)")
@@ -22,35 +22,10 @@ CLASS_FOLDER = re.compile(r"segmentationclass|class[ _-]?masks?")
 DERIVED_FOLDER = re.compile(rf"{CLASS_FOLDER.pattern}|segmentation.+(npy|aug)|.*visuali[sz]ations?")
 SPLIT_WORD = re.compile(r"(train|val|test)(?:ing|id|idation)?[ _-]?\d*(?:[ _-]?(?:set|data))?")
 # Photos that only some programs open. Those that can't be decoded are at least reported.
-ORIGINAL_SUFFIXES = frozenset(
-    [
-        ".heic",
-        ".heif",
-        ".hif",
-        ".jxl",
-        ".dng",
-        ".cr2",
-        ".cr3",
-        ".nef",
-        ".arw",
-        ".raf",
-        ".orf",
-        ".rw2",
-        ".pef",
-        ".srw",
-        ".psd",
-        ".tga",
-        ".exr",
-        ".hdr",
-        ".dcm",
-        ".j2k",
-        ".jpx",
-        ".pcx",
-        ".svs",
-        ".ndpi",
-        ".czi",
-        ".nd2",
-    ]
+ORIGINAL_SUFFIX = re.compile(
+    r"\.(hei[cf]|hif|jxl|dng|cr[23]|nef|arw|raf|orf|rw2|pef|srw|psd|tga|exr|hdr|dcm|j2k|jpx|pcx|svs"
+    r"|ndpi|czi|nd2)",
+    re.IGNORECASE,
 )
 LABEL_SUFFIXES = (".json", ".xml", ".txt")
 
@@ -92,7 +67,7 @@ def _is_under(role: re.Pattern[str], folders: Key) -> bool:
 
 
 def _is_original(path: Path) -> bool:
-    return path.suffix.lower() in ORIGINAL_SUFFIXES
+    return ORIGINAL_SUFFIX.fullmatch(path.suffix) is not None
 
 
 def _has_own_photos(folder: Path) -> bool:
@@ -111,6 +86,7 @@ class Folder:
 
     def __init__(self, given: Path) -> None:
         self.given = given
+        self._our_files = cache(own_files)
         self.root = given if given.is_dir() else given.parent
         start = absolute(self.root)
         for levels, name in enumerate((start.name, start.parent.name), start=1):
@@ -202,13 +178,22 @@ class Folder:
         if not parts:
             return None
         direct = source.parent.joinpath(*parts)
-        if os.path.isfile(direct):  # noqa: PTH113  (Path.is_file raises for an overlong name)
+        if self._is_users_file(direct):
             return direct
         for spelling in dict.fromkeys((name, unquote(name))):
             key = tuple(fold(part) for part in path_parts(spelling))[-8:]
             if key and (found := self._ending_in(key, source)):
                 return self._choose(found, source, name, by_name=True)
-        return Path(name) if Path(name).is_absolute() and os.path.isfile(name) else None  # noqa: PTH113
+        return Path(name) if Path(name).is_absolute() and self._is_users_file(Path(name)) else None
+
+    def _is_users_file(self, path: Path) -> bool:
+        """Whether the path is a file, and not one of the pictures that we painted."""
+        if not os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises for an overlong name)
+            return False
+        if path in self._listed:
+            return True
+        marked = any(os.path.lexists(parent / FOLDER_MARKER) for parent in absolute(path).parents)
+        return not marked and path.name not in self._our_files(path.parent)
 
     def _ending_in(self, key: Key, source: Path) -> list[Path]:
         """The images in a folder parallel to `source`, or else with the longest such ending."""
@@ -267,6 +252,10 @@ class Folder:
 
     def _keyed_images(self) -> Iterator[tuple[Key, Path]]:
         return ((self.key(path), path) for path in self.images)
+
+    @cached_property
+    def _listed(self) -> set[Path]:
+        return set(self.files)
 
     @cached_property
     def _by_ending(self) -> dict[Key, list[Path]]:

@@ -6,7 +6,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import load_image
 from rcnn_deploy.data.loading import ReadOptions, load_dataset
 from tests.data import writers
-from tests.data.writers import Photo, mask_of, noted, objects, pixels, put_image
+from tests.data.writers import Photo, mask_of, noted, objects, pixels, put, put_image
 
 CORNERS = [(3, 5), (15, 5), (15, 12), (3, 12)]
 BOX = (3, 5, 15, 12)
@@ -79,3 +79,15 @@ def test_any_other_size_stops_until_an_option_settles_it(tmp_path, size, stretch
 def test_labels_beyond_a_stated_size_are_not_scaled_on_trust(tmp_path):
     with pytest.raises(InputError, match="--label-frame"):
         load_dataset(labelled(tmp_path, stated=(8, 12)))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("masks", [False, True])
+@pytest.mark.parametrize("zoom", [1, 2])
+def test_label_studio_draws_upright_whatever_size_it_states(tmp_path, orientation, masks, zoom):
+    stretched = masks and orientation > 4
+    points = [(x * 48 / 32, y * 32 / 48) for x, y in CORNERS] if stretched else CORNERS
+    document = writers.coco_document([Photo("a", 32, 48, [("cat", points)])], masks)
+    put(tmp_path / "result.json", document | {"info": {"contributor": "Label Studio"}})
+    put_image(tmp_path / "a.jpg", 32 * zoom, 48 * zoom, orientation)
+    assert objects(load_dataset(tmp_path)) == [("cat", pytest.approx(np.multiply(BOX, zoom)))]

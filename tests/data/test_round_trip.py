@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from rcnn_deploy.data.loading import load_dataset
 from tests.data import native_writers, writers
-from tests.data.writers import PHOTOS, Photo, bounds, mask_of, objects, pixels, put
+from tests.data.writers import PHOTOS, Photo, bounds, mask_of, noted, objects, pixels, put
 
 WRITERS = writers.WRITERS + native_writers.WRITERS
 BOX_WRITERS = writers.BOX_WRITERS + native_writers.BOX_WRITERS
@@ -33,6 +33,9 @@ def photos(draw):
 
 def pairs(dataset, written):
     """Check the images and classes, and yield (sample, instance, the points written)."""
+    if unlabelled := noted(dataset, "no regions"):  # VIA
+        assert unlabelled == sum(not photo.objects for photo in written)
+        written = [photo for photo in written if photo.objects]
     assert sorted(s.path.stem for s in dataset.samples) == sorted(p.stem for p in written)
     for photo in written:
         (sample,) = (s for s in dataset.samples if s.path.stem == photo.stem)

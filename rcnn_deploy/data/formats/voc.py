@@ -177,9 +177,8 @@ def _split_classes(masks: dict[int, Runs], boxes: list[Box], path: Path) -> None
     unused = count(max(0, len(boxes), *masks) + 1)
     for value in [value for value, runs in masks.items() if len(boxes) > 1 and is_scattered(runs)]:
         patches = split_patches(masks[value], path)
-        overlaps = (
-            coco_mask.iou(coco_mask.toBbox([p.coco()]), xywh, [0] * len(xywh)) for p in patches
-        )
+        extents = coco_mask.toBbox([patch.coco() for patch in patches])
+        overlaps = (coco_mask.iou(extent[None], xywh, [0] * len(xywh)) for extent in extents)
         if len({row.argmax() for row in overlaps if row.max() >= MIN_PATCH_OVERLAP}) > 1:
             del masks[value]
             masks.update(zip(unused, patches, strict=False))

@@ -97,3 +97,14 @@ def test_errors_name_the_place(load, part, change, words):
     document[part][0] |= change
     with pytest.raises(InputError, match=words):
         load(document)
+
+
+@pytest.mark.parametrize("number", [float("inf"), float("-inf"), float("nan"), None])
+def test_a_box_that_is_no_number_costs_only_its_object(load, number):
+    for masks, left in ((False, ["dog", "dog"]), (True, ["cat", "dog", "dog"])):
+        document = coco_document(PHOTOS, masks)
+        document["annotations"][0]["bbox"][2] = number
+        dataset = load(document)
+        assert [name for name, _ in objects(dataset)] == left
+        told = [file for problem in dataset.problems for file in problem.files]
+        assert [file[:5] for file in told] == ([] if masks else ["a.jpg"])

@@ -94,3 +94,56 @@ def test_blurred_masks_are_refused(tmp_path, name, words):
     put_mask(tmp_path / "masks" / name, disc)
     with pytest.raises(InputError, match=words):
         load_dataset(tmp_path)
+
+
+RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
+
+
+def put_pairs(root, folder, *pairs):
+    for stem, pair in zip("abcdef", pairs, strict=False):
+        put_image(root / f"images/{stem}.jpg")
+        put_mask(root / folder / f"{stem}.png", painted(*pair))
+
+
+@pytest.mark.parametrize(
+    ("folder", "cat", "dog", "file", "text"),
+    [
+        ("masks", RED, BLUE, "labelmap.txt", "background:0,0,0::\ncat:255,0,0::\ndog:0,0,255::"),
+        ("masks", 1, 2, "classes.txt", "# pets\nbackground\ncat\n\ndog\n"),
+        ("class_masks", 1, 3, "classes.txt", "cat\n\ndog"),
+        ("SegmentationClass", 1, 2, "class_names.txt", "__ignore__\n_background_\ncat\ndog"),
+    ],
+)
+def test_class_masks_give_an_object_for_each_patch(tmp_path, folder, cat, dog, file, text):
+    put_pairs(tmp_path, folder, (dog, dog), (cat, dog))
+    put(tmp_path / file, text)
+    expected = [("dog", FIRST), ("dog", SECOND), ("cat", FIRST), ("dog", SECOND)]
+    assert sorted(objects(load_dataset(tmp_path))) == sorted(expected)
+
+
+def test_masks_of_zeros_and_ones_are_black_and_white(tmp_path):
+    put_pairs(tmp_path, "masks", (1, 1), (1, 1))
+    assert boxes(tmp_path) == [FIRST, FIRST, SECOND, SECOND]
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [(RED, RED), (RED, GREEN), (GREEN, BLUE)],
+        [(RED, RED)],
+        [(1, 1), (1, 1), (1, 2)],
+    ],
+)
+def test_values_that_may_be_classes_stop_until_the_folders_name_says(tmp_path, pairs):
+    put_pairs(tmp_path, "masks", *pairs)
+    with pytest.raises(InputError, match=r"a\.png.*class_masks.*instance_masks"):
+        load_dataset(tmp_path)
+    folder = (tmp_path / "masks").rename(tmp_path / "instance_masks")
+    assert len(boxes(tmp_path)) == sum(len(set(pair)) for pair in pairs)
+    folder.rename(tmp_path / "class_masks")
+    assert len(boxes(tmp_path)) == 2 * len(pairs)
+
+
+def test_a_half_hidden_object_among_numbered_ones_stays_whole(tmp_path):
+    put_pairs(tmp_path, "masks", (1, 1), (1, 2), (2, 1))
+    assert len(boxes(tmp_path)) == 5

@@ -6,7 +6,8 @@ import pytest
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.loading import ReadOptions, load_dataset
-from tests.data.writers import noted, objects, put, put_image
+from tests.data import writers
+from tests.data.writers import PHOTOS, Photo, noted, objects, put, put_image
 
 RECT = {"name": "rect", "x": 2, "y": 3, "width": 10, "height": 5}
 
@@ -111,3 +112,39 @@ def test_the_order_of_keys_changes_nothing(tmp_path):
     names = [put_image(tmp_path / f"{stem}.jpg").name for stem in "ba"]
     put(tmp_path / "via.json", {name: {"filename": name, "regions": regions} for name in names})
     assert [sample.path.stem for sample in load_dataset(tmp_path).samples] == ["a", "b"]
+
+
+def test_a_shape_with_no_name_is_known_by_its_keys(load):
+    shapes = [
+        {"all_points_x": [30, 48, 48], "all_points_y": [1, 1, 32]},
+        {"x": 2, "y": 3, "width": 10, "height": 5},
+        {"cx": 20, "cy": 15, "r": 6},
+        {"cx": 20, "cy": 15, "rx": 9, "ry": 3},
+    ]
+    expected = [(30, 1, 48, 32), (2, 3, 12, 8), (14, 9, 26, 21), (11, 12, 29, 18)]
+    assert [box for _, box in objects(load([{}] * 4, shapes))] == list(map(pytest.approx, expected))
+
+
+@pytest.mark.parametrize("write", [writers.via1, writers.via2_project, writers.via_csv])
+def test_an_image_with_no_regions_is_not_labelled_yet(tmp_path, write):
+    write(tmp_path, [*PHOTOS, Photo("c", 32, 48, []), Photo("gone", 32, 48, [])])
+    (tmp_path / "gone.jpg").unlink()
+    dataset = load_dataset(tmp_path)
+    assert len(dataset) == noted(dataset, "not labelled yet") == 2 and len(dataset.problems) == 1
+
+
+def test_a_file_attribute_makes_an_empty_image_background(load, tmp_path):
+    put_image(tmp_path / "b.jpg")
+    put_image(tmp_path / "c.jpg")
+    image = {"filename": "b.jpg", "regions": [], "file_attributes": {"Background": "yes"}}
+    put(tmp_path / "more.json", {"a": {"filename": "a.jpg", "regions": []}, "b": image})
+    header = "filename,file_attributes,region_shape_attributes,region_attributes"
+    put(tmp_path / "more.csv", f'{header}\nc.jpg,"{{""background"": true}}",{{}},{{}}\n')
+    dataset = load([{}])
+    assert len(dataset) == 3 and noted(dataset, "count as background") == 2
+    assert not noted(dataset, "not labelled yet")
+
+
+def test_a_project_with_no_regions_at_all_says_so(load):
+    with pytest.raises(InputError, match=r"no usable object.*not labelled yet"):
+        load([])

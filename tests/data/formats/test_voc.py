@@ -70,3 +70,23 @@ def test_photos_in_a_folder_called_mask(tmp_path):
 def test_a_missing_corner_is_named(load):
     with pytest.raises(InputError, match=r"a\.xml: object\.0\.bndbox\.xmin is missing"):
         load("<name>cat</name>")
+
+
+def test_one_corner_at_zero_shows_how_every_file_counts(load, tmp_path):
+    item = f"<object><name>dog</name>{box(5, 6, 20, 21)}</object>"
+    put_image(tmp_path / "JPEGImages/b.jpg")
+    put(tmp_path / "Annotations/b.xml", f"<annotation>{item}</annotation>")
+    dataset = load(f"<name>cat</name>{box(3, 0, 9, 9)}")
+    assert objects(dataset) == [("cat", (3, 0, 9, 9)), ("dog", (5, 6, 20, 21))]
+    assert objects(load(f"<name>cat</name>{box(3, 1, 9, 9)}"))[1] == ("dog", (4, 5, 20, 21))
+    owner = "<owner><name>Label Studio</name></owner>"
+    put(tmp_path / "Annotations/b.xml", f"<annotation>{owner}{item}</annotation>")
+    assert objects(load_dataset(tmp_path))[1] == ("dog", (5, 6, 20, 21))
+
+
+def test_a_class_mask_is_shared_out_among_the_boxes(load, tmp_path):
+    values = np.zeros((32, 48), np.uint8)
+    values[2:20, 2:22] = values[2:20, 24:40] = 1
+    put_mask(tmp_path / "masks/a.png", values)
+    dataset = load(f"<name>cat</name>{box(25, 3, 40, 20)}", f"<name>cat</name>{box(3, 3, 22, 20)}")
+    assert objects(dataset) == [("cat", (24, 2, 40, 20)), ("cat", (2, 2, 22, 20))]

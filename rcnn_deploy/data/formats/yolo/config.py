@@ -51,9 +51,8 @@ class Config:
 
     @property
     def found(self) -> set[tuple[str, Path]]:
-        return {
-            (s, place) for s, places in self.places.items() for place in places.values() if place
-        }
+        splits = self.places.items()
+        return {(split, place) for split, places in splits for place in places.values() if place}
 
 
 def dataset_folder(config_file: Path) -> Path:
