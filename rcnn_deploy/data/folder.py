@@ -78,6 +78,9 @@ def _has_own_photos(folder: Path) -> bool:
     if any(_is_under(IMAGE_FOLDER, tuple(map(fold, path.parts[depth:-1]))) for path in photos):
         return True
     labels = {path.with_suffix("") for path in files if path.suffix.lower() in LABEL_SUFFIXES}
+    # PNGs could be masks, and a JPEG or two a preview.
+    if 0 < 2 * len(labels) <= sum(path.suffix.lower() in (".jpg", ".jpeg") for path in photos):
+        return True
     return 2 * len(labels & {path.with_suffix("") for path in photos}) >= max(len(labels), 1)
 
 

@@ -1,6 +1,7 @@
 """Which pictures in a dataset's folder are its photos."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -51,3 +52,11 @@ def test_no_path_leads_to_a_painted_copy(tmp_path, stated, whole_folder):
     photo.unlink()
     with pytest.raises(InputError, match="missing"):
         load_dataset(tmp_path)
+
+
+def test_a_folder_named_like_labels_borrows_no_photo_from_its_neighbour(tmp_path):
+    writers.via1(tmp_path / "room_labels", [replace(PHOTOS[0], stem=stem) for stem in "abc"])
+    (tmp_path / "room_labels/c.jpg").unlink()
+    put_image(tmp_path / "hall/c.jpg")
+    with pytest.raises(InputError, match=r"missing: c\.jpg"):
+        load_dataset(tmp_path / "room_labels")

@@ -43,7 +43,7 @@ def read(folder: Folder, reading: Reading, config_file: Path | None) -> None:
         reading.problems.add("Rows have keypoints, so only their boxes were read", folder.given)
 
     for path, found in rows.items():
-        labels = [to_label(row, names, poses=poses) for row in found]
+        labels = [to_label(row, names, poses=bool(poses)) for row in found]
         image = folder.image_for(path)
         split = splits.of(image, path)
         reading.entries.append(Entry(path, path.stem, image, labels, split=split, relative=True))

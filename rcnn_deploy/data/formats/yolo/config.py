@@ -113,7 +113,7 @@ def _read_config(path: Path, root: Path | None) -> Config | None:
     content["names"] = dict(enumerate(names)) if isinstance(names, list) else names
     content["nc"] = 0 if names else content.get("nc", 0)
     for split, keys in SPLIT_KEYS.items():
-        value = next(filter(None, map(content.get, keys)), [])
+        value: Any = next(filter(None, map(content.get, keys)), [])
         values = value if isinstance(value, list) else [value]
         content[split] = [value for value in values if value not in ("", "null", "~")]
     document = check(Document, content, path)
