@@ -96,8 +96,25 @@ def find_matches(pattern: str) -> list[Path]:
 
 def mark_files(folder: Path, names: Iterable[str]) -> None:
     """Before writing the files `names` in `folder`, list them so that no search takes them up."""
-    listed = own_files(folder) - RECORD_STARTS.keys()
-    write_bytes(folder / FILE_LIST, json.dumps(sorted({*listed, *names})).encode())
+    _write_list(folder, {*_read_list(folder), *own_files(folder), *names})
+
+
+def unmark_missing(folder: Path) -> None:
+    """Drop the listed names that have no file, which are then free for the user's."""
+    _write_list(folder, own_files(folder))
+
+
+def _write_list(folder: Path, names: set[str]) -> None:
+    write_bytes(folder / FILE_LIST, json.dumps(sorted(names - RECORD_STARTS.keys())).encode())
+
+
+def _read_list(folder: Path) -> set[str]:
+    try:
+        return set(json.loads((folder / FILE_LIST).read_bytes()))
+    except FileNotFoundError:
+        return set()
+    except (OSError, ValueError, TypeError):
+        raise InputError(f"{folder / FILE_LIST} is damaged. Delete it.") from None
 
 
 def own_files(folder: Path, names: Collection[str] | None = None) -> set[str]:
@@ -106,10 +123,7 @@ def own_files(folder: Path, names: Collection[str] | None = None) -> set[str]:
         names = [path.name for path in folder.glob("*")]
     ours = {name for name in names if name.endswith(".tune.png") or is_record(folder, name)}
     if FILE_LIST in names:
-        try:
-            return ours | set(json.loads((folder / FILE_LIST).read_bytes())).intersection(names)
-        except (OSError, ValueError, TypeError):
-            raise InputError(f"{folder / FILE_LIST} is damaged. Delete it.") from None
+        return ours | _read_list(folder).intersection(names)
     # Previews whose list is missing are known by the two series standing together.
     if "batch_001.jpg" in names and any(name.startswith("labels_001_") for name in names):
         ours.update(filter(_PREVIEW.fullmatch, names))

@@ -59,6 +59,15 @@ def test_previews_hide_themselves_and_not_their_folder(out):
     assert find_images("data") == photos
 
 
+def test_inspect_can_draw_into_its_dataset_again_and_again(cli):
+    photos = find_images("data")
+    for _ in range(2):
+        assert cli("inspect", "data", "--out", "data", "--preset", "tiny").status == 0
+    assert Path("data/batch_001.jpg").exists()
+    Path("data/batch_002.jpg").write_bytes(b"a photo")
+    assert find_images("data") == sorted([*photos, Path("data/batch_002.jpg")])
+
+
 def test_a_preview_never_replaces_a_photo(cli):
     Path("mine").mkdir()
     Path("mine/batch_002.jpg").write_bytes(b"a photo")

@@ -27,7 +27,7 @@ from rcnn_deploy.cli.options import (
 from rcnn_deploy.cli.tensorflow_start import start_tensorflow
 from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.files import write_json
-from rcnn_deploy.core.folders import mark_files
+from rcnn_deploy.core.folders import unmark_missing
 from rcnn_deploy.core.outputs import check_folder, check_outputs, claim_files
 from rcnn_deploy.data.options import ReadOptions
 
@@ -83,7 +83,7 @@ def command(
     chosen = resolve_settings(requested_settings(settings, {"preset": preset}))
     spec = spec_for(chosen, {}, dataset.class_names, dataset.has_masks)
     written += draw_batches(dataset, spec, chosen, out, count)
-    mark_files(out, [])  # Drops the names of batches that the data was too small to fill.
+    unmark_missing(out)  # The data may fill fewer batches.
     say(f"Drew {len(written)} pictures in {out}. Anchors: green is positive, red negative.")
 
 
