@@ -49,6 +49,22 @@ class ArrayFile:
             self._check_storage(name, dataset)
             return np.asarray(dataset[()], np.float32)
 
+    def saved_order(self) -> list[str]:
+        """The arrays as Keras listed them, which is the order in which their layers run."""
+        with _reporting_damage(self.path):
+            prefix = "model_weights/" if "model_weights" in self._file else ""
+            layers = dict.fromkeys(self._names(prefix, "layer_names"))
+            return [
+                path
+                for layer in layers
+                for weight in self._names(prefix + layer, "weight_names")
+                if (path := f"{prefix}{layer}/{weight}") in self.shapes
+            ]
+
+    def _names(self, group: str, attribute: str) -> list[str]:
+        names = self._file[f"/{group}"].attrs.get(attribute, ())[:MAX_ENTRIES]
+        return [name.decode() if isinstance(name, bytes) else str(name) for name in names]
+
     def _list_arrays(self) -> Iterator[tuple[str, tuple[int, ...]]]:
         # Walking the groups, unlike Keras's `weight_names` lists, can't overlook an array, and is
         # the same in every Keras version.

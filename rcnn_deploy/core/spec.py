@@ -7,7 +7,15 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from rcnn_deploy.core.errors import InputError, close_match_hint
 
@@ -40,8 +48,11 @@ STRUCTURAL_FIELDS = frozenset(
         "head_norm",
         "mask_width",
         "mask_convs",
+        "mask_upsamples",
     }
 )
+# Earlier releases refuse a field that they don't know, so these are saved only when changed.
+_LATER_FIELDS = ("mask_upsamples",)
 
 
 class ModelSpec(BaseModel):
@@ -116,6 +127,8 @@ class ModelSpec(BaseModel):
     mask_pool: Pool = 14
     mask_width: Width = 128
     mask_convs: int = Field(4, ge=1, le=8)
+    # Each doubles the side of a mask.
+    mask_upsamples: int = Field(1, ge=1, le=3)
     # Whether a mask is pasted into the box as it is, or into the box rounded to whole pixels.
     mask_paste: Literal["continuous", "rounded"] = "continuous"
 
@@ -131,9 +144,20 @@ class ModelSpec(BaseModel):
             raise ValueError(
                 "ROIAlign would need over 8 GB for one image; lower proposals or max_detections"
             )
+        upsampled = self.max_detections * self.mask_size**2 * self.mask_width
+        if self.mask_upsamples > 1 and upsampled >= MAX_POOLED_VALUES:
+            raise ValueError("the masks would need over 8 GB for one image; lower max_detections")
         if self._rough_parameter_count() > MAX_PARAMETERS:
             raise ValueError(f"these depths and widths make over {MAX_PARAMETERS:,} weights")
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_later_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields: dict[str, Any] = dump(self)
+        for name in _LATER_FIELDS:
+            if fields.get(name) == type(self).model_fields[name].default:
+                del fields[name]
+        return fields
 
     def _rough_parameter_count(self) -> int:
         backbone = sum(
@@ -158,7 +182,7 @@ class ModelSpec(BaseModel):
 
     @property
     def mask_size(self) -> int:
-        return 2 * self.mask_pool
+        return self.mask_pool << self.mask_upsamples
 
     @classmethod
     def parse(cls, fields: Mapping[str, Any], source: str) -> Self:

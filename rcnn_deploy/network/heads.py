@@ -40,25 +40,34 @@ class MaskHead(Stage):
             self.add_unit(f"conv{number}", (3, 3, inputs, width), norm_epsilon=epsilon, relu=True)
             inputs = width
         # A 2×2 transposed convolution of stride 2 is a dense layer from a pixel to its four parts.
-        self.add_unit("upsample", (width, 4 * width), outputs=width)
+        for name in self._upsamples():
+            self.add_unit(name, (width, 4 * width), outputs=width)
         self.add_unit("logits", (width, spec.num_classes))
+
+    def _upsamples(self) -> list[str]:
+        return ["upsample", *(f"upsample{n}" for n in range(2, self.spec.mask_upsamples + 1))]
 
     def call(self, pooled: tf.Tensor, class_ids: tf.Tensor) -> tf.Tensor:
         """pooled: [N, pool, pool, channels]. class_ids: int32 [N].
 
-        Returns float32 logits [N, 2 × pool, 2 × pool], each for its own class alone.
+        Returns float32 logits [N, mask_size, mask_size], each for its own class alone.
         """
-        pool, width = self.spec.mask_pool, self.spec.mask_width
+        side, size, width = self.spec.mask_pool, self.spec.mask_size, self.spec.mask_width
         x = pooled
         for number in range(1, self.spec.mask_convs + 1):
             x = self.units[f"conv{number}"](x)
-        kernel, bias = (tf.cast(weight, x.dtype) for weight in self.units["upsample"].folded())
-        x = tf.matmul(tf.reshape(x, [-1, width]), kernel)
-        x = tf.nn.relu(tf.nn.bias_add(x, tf.tile(bias, [4])))
+        for name in self._upsamples():
+            kernel, bias = (tf.cast(weight, x.dtype) for weight in self.units[name].folded())
+            x = tf.matmul(tf.reshape(x, [-1, width]), kernel)
+            x = tf.nn.relu(tf.nn.bias_add(x, tf.tile(bias, [4])))
 
         kernel, bias = self.units["logits"].folded()
         own_kernel = tf.cast(tf.gather(tf.transpose(kernel), class_ids), x.dtype)
-        logits = tf.matmul(tf.reshape(x, [-1, 4 * pool * pool, width]), own_kernel[:, :, None])
+        logits = tf.matmul(tf.reshape(x, [-1, size * size, width]), own_kernel[:, :, None])
         logits = tf.cast(logits, tf.float32) + tf.gather(bias, class_ids)[:, None, None]
-        logits = tf.transpose(tf.reshape(logits, [-1, pool, pool, 2, 2]), [0, 1, 3, 2, 4])
-        return tf.reshape(logits, [-1, 2 * pool, 2 * pool])
+        # A pixel's parts still lie together. Sorting them into rows is cheapest on one channel.
+        while side < size:
+            half = (size // side) ** 2 // 2
+            logits = tf.transpose(tf.reshape(logits, [-1, side, side, 2, half]), [0, 1, 3, 2, 4])
+            side *= 2
+        return tf.reshape(logits, [-1, size, size])

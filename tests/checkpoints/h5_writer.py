@@ -11,7 +11,9 @@ RESNET50, RESNET101 = (3, 4, 6, 3), (3, 4, 23, 3)
 RPN_LAYERS = ("rpn_conv_shared", "rpn_class_raw", "rpn_bbox_pred")
 
 
-def random_layers(*, blocks=(1, 2, 1, 1), classes=2, ratios=3, pool=7, channels=3, seed=0):
+def random_layers(
+    *, blocks=(1, 2, 1, 1), classes=2, ratios=3, pool=7, channels=3, deconvs=("",), seed=0
+):
     """{layer: {part: array}}, with every width different so that a swapped axis shows."""
     rng, layers = np.random.default_rng(seed), {}
     stem, pyramid, hidden, fc, mask = 2, 6, 10, 9, 5
@@ -52,7 +54,8 @@ def random_layers(*, blocks=(1, 2, 1, 1), classes=2, ratios=3, pool=7, channels=
         layer(
             f"mrcnn_mask_conv{n}", 3, 3, mask if n > 1 else pyramid, mask, norm=f"mrcnn_mask_bn{n}"
         )
-    layer("mrcnn_mask_deconv", 2, 2, mask, mask)
+    for suffix in deconvs:
+        layer(f"mrcnn_mask_deconv{suffix}", 2, 2, mask, mask)
     layer("mrcnn_mask", 1, 1, mask, classes + 1)
     return {
         name: {part: values.astype(np.float32) for part, values in parts.items()}

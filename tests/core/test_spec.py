@@ -45,3 +45,13 @@ def test_sizes_that_would_exhaust_memory_are_refused():
         SMALL.replace(proposals=20_000, pyramid_width=4096)
     with pytest.raises(InputError, match="limit is"):
         place(SMALL.replace(long_side=0), 1, 100_000)
+    with pytest.raises(InputError, match="masks would need over 8 GB"):
+        SMALL.replace(mask_upsamples=3, mask_width=256, max_detections=1000)
+
+
+def test_a_field_that_earlier_releases_lack_is_saved_only_when_changed():
+    assert "mask_upsamples" not in ModelInfo(spec=SMALL).to_metadata()[METADATA_KEY]
+    larger = ModelInfo(spec=SMALL.replace(mask_upsamples=2))
+    assert ModelInfo.from_metadata(larger.to_metadata(), "m.onnx").spec.mask_size == 56
+    with pytest.raises(InputError, match="weights fix it"):
+        SMALL.with_overrides(["mask_upsamples=2"])

@@ -55,6 +55,12 @@ def read_matterport(path: Path, config: str | None, classes: str | None) -> Impo
             )
         if not net.mask_convs:
             notes.append("The checkpoint has no mask head, so the model gives boxes only.")
+        if net.channels == 1:
+            notes.append(
+                "The checkpoint takes one channel, so it will see each photo's grey, from 0 to "
+                "255. If you trained on 0 to 1, as skimage's rgb2gray gives, add --set "
+                "pixel_std=255,255,255 and multiply MEAN_PIXEL by 255."
+            )
         spec = build_spec(settings, net, names, user.source)
         return ImportedCheckpoint(spec, layers.convert(), settings, user.notes + notes)
 
@@ -68,6 +74,7 @@ def describe_h5(path: Path) -> dict[str, object]:
     description: dict[str, object] = {
         "format": "Matterport Mask R-CNN",
         "backbone": net.backbone,
+        "channels": net.channels,
         "stage_blocks": list(net.stage_blocks),
         "num_classes": net.num_classes,
         "masks": net.mask_convs > 0,
@@ -77,6 +84,7 @@ def describe_h5(path: Path) -> dict[str, object]:
         "box_pool": net.box_pool,
         "box_width": net.box_width,
         "mask_width": net.mask_width,
+        "mask_upsamples": len(net.mask_deconvs) if net.mask_convs else 0,
         "parameters": sum(map(math.prod, layers.shapes.values())),
         "tensors": len(layers.shapes),
         "training_only_tensors": len(layers.anchor_paths) + len(layers.optimizer_paths),

@@ -85,7 +85,7 @@ def checkpoint_values(net: Architecture) -> dict[str, Any]:
     return {
         "BACKBONE": net.backbone,
         "NUM_CLASSES": net.num_classes + 1,
-        "IMAGE_CHANNEL_COUNT": 3,
+        "IMAGE_CHANNEL_COUNT": net.channels,
         "TOP_DOWN_PYRAMID_SIZE": net.pyramid_width,
         "POOL_SIZE": net.box_pool,
         "FPN_CLASSIF_FC_LAYERS_SIZE": net.box_width,
@@ -164,6 +164,7 @@ def build_spec(
     }
     if net.mask_convs:
         fields |= {"mask_convs": net.mask_convs, "mask_width": net.mask_width}
+        fields["mask_upsamples"] = len(net.mask_deconvs)
     try:
         return ModelSpec.model_validate(fields)
     except ValidationError as error:
@@ -259,7 +260,13 @@ def _refuse_unsupported(values: dict[str, Any], config: UserConfig, net: Archite
             f"The checkpoint was trained with {net.anchors_per_cell} ratios. Give the config that "
             "it was trained with.",
         )
-    side = 2 * values["MASK_POOL_SIZE"]
+    if net.channels == 1 and len(set(values["MEAN_PIXEL"])) > 1:
+        raise refuse(
+            "MEAN_PIXEL",
+            "The checkpoint takes one channel, so it was trained with one mean. Give a config "
+            "that has it, such as MEAN_PIXEL = 123.7.",
+        )
+    side = values["MASK_POOL_SIZE"] * 2 ** len(net.mask_deconvs)
     if net.mask_convs and values.get("MASK_SHAPE") not in (None, (side, side)):
         raise refuse(
             "MASK_SHAPE",

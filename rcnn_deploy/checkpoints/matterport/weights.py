@@ -17,12 +17,16 @@ from rcnn_deploy.core.spec import MAX_CLASSES
 _LAYER = re.compile(
     r"(conv1|bn_conv1|(?:res|bn)[2-5]._branch(?:1|2[abc])|fpn_(?:c[2-5])?p[2-5]"
     r"|rpn_(?:conv_shared|class_raw|bbox_pred)|mrcnn_class_(?:conv[12]|bn[12]|logits)"
-    r"|mrcnn_bbox_fc|mrcnn_mask(?:_conv\d|_bn\d|_deconv)?)(?:_\d+)?"
+    r"|mrcnn_bbox_fc|mrcnn_mask(?:_conv\d|_bn\d)?)(?:_\d+)?"
 )
+# Whoever adds a second one for 56×56 masks makes up its name.
+_DECONV = re.compile(r"mrcnn_mask\w*deconv\w*")
 _PART = re.compile(r"(kernel|bias|gamma|beta|moving_mean|moving_variance)(?:_\d+)?(?::0)?")
 _ANCHORS = re.compile(r"(.*/)?(anchors(_\d+)?/.*|(anchors|Variable)(_\d+)?(:0)?)")
 _NORM = {"gamma": "gamma", "beta": "beta", "moving_mean": "mean", "moving_variance": "variance"}
 _BACKBONES: dict[Shape, str] = {(3, 4, 6, 3): "resnet50", (3, 4, 23, 3): "resnet101"}
+# The shares of red, green and blue in grey, by ITU-R BT.601, as in JPEG, OpenCV and Pillow.
+LUMA = (0.299, 0.587, 0.114)
 
 Convert = Callable[[np.ndarray], np.ndarray]
 
@@ -41,6 +45,8 @@ class Architecture:
     num_classes: int
     mask_convs: int  # 0 in forks that took the mask head out
     mask_width: int
+    mask_deconvs: tuple[str, ...] = ("mrcnn_mask_deconv",)  # in the order in which they run
+    channels: int = 3
 
     @property
     def backbone(self) -> str:
@@ -140,10 +146,10 @@ class MatterportWeights:
 
     def _measure(self) -> Architecture:
         _, _, channels, stem_width = self._kernel("conv1")
-        if channels != 3:
+        if channels not in (1, 3):
             raise InputError(
                 f"{self._file.path} was trained with IMAGE_CHANNEL_COUNT = {channels}. Only "
-                "models that take RGB images can be imported."
+                "models that take RGB or grey images can be imported."
             )
         box_width, scores = self._kernel("mrcnn_class_logits", rank=2)
         if not 1 <= scores - 1 <= MAX_CLASSES:
@@ -165,15 +171,33 @@ class MatterportWeights:
             num_classes=scores - 1,
             mask_convs=self._last_number(r"mrcnn_mask_(?:conv|bn)(\d)", "1"),
             mask_width=self._kernel("mrcnn_mask_conv1")[3] if has_masks else 0,
+            mask_deconvs=self._deconvs(),
+            channels=channels,
         )
+
+    def _deconvs(self) -> tuple[str, ...]:
+        found = {name.partition("/")[0] for name in self.shapes if _DECONV.match(name)}
+        if len(found) < 2:
+            return tuple(found) or ("mrcnn_mask_deconv",)
+        # Neither names nor shapes tell which comes first, or whether a convolution lies between.
+        names = (_plain_name(path) or "" for path in self._file.saved_order())
+        kernels = [name.removesuffix("/kernel") for name in names if name.endswith("/kernel")]
+        head = [layer for layer in kernels if layer.startswith("mrcnn_mask_")]
+        if set(head[-len(found) :]) != found:
+            raise InputError(
+                f"{self._file.path} does not list {some_of(sorted(found))} one after the other, "
+                "at the end of the mask head. Only such a head can be imported."
+            )
+        return tuple(head[-len(found) :])
 
 
 def _plain_name(path: str) -> str | None:
     """`mask_rcnn/conv1_1/kernel:0` is `conv1/kernel`, whatever models and wrappers enclose it."""
     *groups, leaf = path.split("/")
-    layer = next(filter(None, map(_LAYER.fullmatch, groups)), None)
+    known = next((match[1] for match in map(_LAYER.fullmatch, groups) if match), None)
+    layer = known or next(filter(_DECONV.fullmatch, groups), None)
     part = _PART.fullmatch(leaf)
-    return f"{layer[1]}/{part[1]}" if layer and part else None
+    return f"{layer}/{part[1]}" if layer and part else None
 
 
 def _expected_shapes(net: Architecture) -> Iterator[tuple[str, Shape]]:
@@ -210,14 +234,16 @@ def _units(net: Architecture) -> Iterator[_Unit]:
         yield _Unit(f"mask_head/conv{n}", f"mrcnn_mask_conv{n}", kernel, f"mrcnn_mask_bn{n}")
         width = net.mask_width
     if net.mask_convs:
-        yield _Unit("mask_head/upsample", "mrcnn_mask_deconv", (2, 2, width, width), None, _spread)
+        for n, layer in enumerate(net.mask_deconvs, 1):
+            name = f"mask_head/upsample{n if n > 1 else ''}"
+            yield _Unit(name, layer, (2, 2, width, width), None, _spread)
         kernel = (1, 1, width, scores)
         yield _Unit("mask_head/logits", "mrcnn_mask", kernel, None, _as_dense, lambda v: v[..., 1:])
 
 
 def _backbone_units(net: Architecture) -> Iterator[_Unit]:
     channels = net.stem_width
-    yield _Unit("backbone/stem", "conv1", (7, 7, 3, channels), "bn_conv1")
+    yield _Unit("backbone/stem", "conv1", (7, 7, net.channels, channels), "bn_conv1", _for_rgb)
     for stage, blocks in enumerate(net.stage_blocks, 2):
         width = net.stem_width << (stage - 2)
         for block in range(blocks):
@@ -233,6 +259,11 @@ def _backbone_units(net: Architecture) -> Iterator[_Unit]:
                 name = f"backbone/stage{stage}/block{block}/{ours}"
                 yield _Unit(name, f"res{layer}", kernel, f"bn{layer}")
             channels = 4 * width
+
+
+def _for_rgb(kernel: np.ndarray) -> np.ndarray:
+    """A convolution of a photo's grey is one of its colours, each weighted by its share."""
+    return kernel if kernel.shape[2] == 3 else kernel * np.array(LUMA, np.float32)[:, None]
 
 
 def _one_logit(values: np.ndarray) -> np.ndarray:
