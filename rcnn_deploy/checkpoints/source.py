@@ -12,15 +12,23 @@ from typing import Any
 from rcnn_deploy.core.errors import InputError
 
 MAX_TEXT_BYTES = 1_000_000
-MAX_NOTEBOOK_BYTES = 200_000_000  # pictures in the outputs count
+MAX_LOG_BYTES = 200_000_000  # a notebook's too: pictures in its outputs count
 # Python's parser gives up on deep nesting with the last two.
 SYNTAX_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
-_NOTEBOOK_COMMAND = re.compile(rb"^([ \t]*)(?:!|%%?)[A-Za-z./].*$", re.MULTILINE)
+# After `%` and a space, any other word may be the rest of a sum from the line above.
+_MAGICS = rb"cd|ls|pip|env|time|matplotlib|tensorflow_version|load_ext|reload_ext|autoreload"
+_NOTEBOOK_COMMAND = re.compile(
+    rb"^([ \t]*(?:\w+ ?= ?)?)(?:!(?!=)|%%?[A-Za-z]|% +(?:" + _MAGICS + rb")\b)(?:.*\\\r?\n)*.*",
+    re.MULTILINE,
+)
+_PRINT_STATEMENT = re.compile(
+    rb"(^[ \t]*|[:;] ?)print(?:[ \t]+(?=[\w\[])| ?(?=['\"]))", re.MULTILINE
+)
 
 
 def read_text(path: Path) -> str:
     try:
-        text = _read(path, MAX_TEXT_BYTES).decode("utf-8-sig")
+        text = read_bytes(path, MAX_TEXT_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError:
         text = "\0"
     if "\0" in text:
@@ -31,22 +39,22 @@ def read_text(path: Path) -> str:
 def parse_python(path: Path) -> ast.Module:
     """Parse a script, or a notebook's code cells. Nothing in it runs."""
     is_notebook = path.suffix.lower() == ".ipynb"
-    code = _notebook_code(path) if is_notebook else _read(path, MAX_TEXT_BYTES)
+    code = _notebook_code(path) if is_notebook else read_bytes(path, MAX_TEXT_BYTES)
     if b"\0" in code:
-        raise InputError(f"{path} is not UTF-8 text. Give a Python or TOML file, saved as UTF-8.")
+        raise InputError(f"{path} is not UTF-8 text. Give a script or a log, saved as UTF-8.")
     try:
         try:
             return parse_quietly(code, "exec")
         except SyntaxError:
-            # Code that comes from Jupyter or Colab has lines such as `!pip install`.
-            return parse_quietly(_NOTEBOOK_COMMAND.sub(rb"\1pass", code), "exec")
+            return parse_quietly(_as_python_3(code), "exec")
     except SYNTAX_ERRORS as error:
         cause = "it is nested too deeply"
         if isinstance(error, SyntaxError):
             cause = f"line {error.lineno or 1}, {error.msg}"
         raise InputError(
             f"{path} is not valid Python 3: {cause}. Fix it, or copy the Config class into a "
-            "file of its own. A TOML file's name must end in .toml."
+            "file of its own. A TOML file's name must end in .toml, and a log must hold the "
+            "output of config.display()."
         ) from None
 
 
@@ -57,8 +65,14 @@ def parse_quietly(code: str | bytes, mode: str) -> Any:
         return ast.parse(code, mode=mode)
 
 
+def _as_python_3(code: bytes) -> bytes:
+    """Without Jupyter's `!pip install` or Python 2's `print "x"`, and with every line in place."""
+    code = _NOTEBOOK_COMMAND.sub(lambda line: line[1] + b"..." + b"\n" * line[0].count(b"\n"), code)
+    return _PRINT_STATEMENT.sub(rb"\1_ = ", code)
+
+
 def _notebook_code(path: Path) -> bytes:
-    content = _read(path, MAX_NOTEBOOK_BYTES)
+    content = read_bytes(path, MAX_LOG_BYTES)
     try:
         cells = [cell for cell in json.loads(content)["cells"] if cell["cell_type"] == "code"]
         sources = ["".join(cell["source"]).encode() for cell in cells]
@@ -73,13 +87,13 @@ def _notebook_code(path: Path) -> bytes:
 
 def _is_python(code: bytes) -> bool:
     try:
-        parse_quietly(_NOTEBOOK_COMMAND.sub(rb"\1pass", code), "exec")
+        parse_quietly(_as_python_3(code), "exec")
     except SYNTAX_ERRORS:
         return False
     return True
 
 
-def _read(path: Path, limit: int) -> bytes:
+def read_bytes(path: Path, limit: int) -> bytes:
     try:
         _check_size(path, path.stat().st_size, limit)
         return path.read_bytes()
@@ -91,5 +105,5 @@ def _check_size(path: Path, size: int, limit: int) -> None:
     if size > limit:
         raise InputError(
             f"{path} is over the limit of {limit:,} bytes. Give a file with only the Config "
-            "class, or only the class names."
+            "class, only the output of config.display(), or only the class names."
         )

@@ -11,8 +11,9 @@ Config = Annotated[
     str | None,
     Option(
         "--config",
-        metavar="FILE[:CLASS]|coco|default",
-        help="The settings an .h5 was trained with: your Python config (read, never run) or TOML.",
+        metavar="FILE[:CLASS]|coco|pixellib|default",
+        help="The settings an .h5 was trained with: your Python config (read, never run), a log "
+        "with the output of config.display(), or TOML.",
     ),
 ]
 Classes = Annotated[

@@ -37,11 +37,12 @@ def read_matterport(path: Path, config: str | None, classes: str | None) -> Impo
             raise InputError(
                 f"{path} needs --config: an .h5 does not say what image size, anchors and "
                 "thresholds it runs with, and wrong ones give wrong detections without an error. "
-                "Give the Python file with your Config subclass (it is read, never run), a TOML "
-                "file with the same keys, `coco` for the published COCO weights, or `default` if "
-                "you changed none of Matterport's settings."
+                "Give the Python file with your Config subclass (it is read, never run), a log "
+                "with the output of config.display(), a TOML file with the same keys, `coco` for "
+                "the published COCO weights, `pixellib` for PixelLib's, or `default` if you "
+                "changed none of Matterport's settings."
             )
-        user = read_config(config)
+        user = read_config(config, net.num_classes)
         settings, notes = settle(user, net, _training_anchors(file, layers))
         if classes is not None:
             names = read_class_names(classes, net.num_classes)
@@ -51,7 +52,8 @@ def read_matterport(path: Path, config: str | None, classes: str | None) -> Impo
             names = tuple(f"class_{number}" for number in range(1, net.num_classes + 1))
             notes.append(
                 "An .h5 holds no class names, so they are class_1 and so on, numbered by "
-                "Matterport's class ids. Name them with --classes."
+                "Matterport's class ids. Name them with --classes, in the order of your "
+                "add_class() calls."
             )
         if not net.mask_convs:
             notes.append("The checkpoint has no mask head, so the model gives boxes only.")

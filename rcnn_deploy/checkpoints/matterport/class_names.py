@@ -37,7 +37,13 @@ def read_class_names(argument: str, count: int) -> tuple[str, ...]:
     """The `count` names that `argument` gives, less any leading background entry."""
     path = os.path.expanduser(argument)  # noqa: PTH111 (pathlib raises on "~nobody")
     if os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a list too long to be a name)
-        source, names = argument, _split(read_text(Path(path)), argument)
+        text = read_text(Path(path))
+        if "add_class(" in text:
+            raise InputError(
+                f"{argument} adds its classes when it runs, and it is never run. Give their "
+                "names in the order of its add_class() calls, as in --classes cat,dog."
+            )
+        source, names = argument, _split(text, argument)
     elif argument == "coco" and count > 1:
         source, names = "--classes coco", list(COCO_NAMES)
     elif _FILE_NAME.fullmatch(argument):

@@ -1,4 +1,4 @@
-"""`--config`: a preset, a TOML file, or a Python file with a Config subclass."""
+"""`--config`: a preset, a TOML file, a log, or a Python file with a Config subclass."""
 
 from __future__ import annotations
 
@@ -7,25 +7,44 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from rcnn_deploy.checkpoints.matterport.class_names import COCO_NAMES
+from rcnn_deploy.checkpoints.matterport.display import read_display
 from rcnn_deploy.checkpoints.matterport.keys import ALL_KEYS, hint
 from rcnn_deploy.checkpoints.matterport.python_config import read_python_config
 from rcnn_deploy.checkpoints.matterport.settings import UserConfig, normalise
 from rcnn_deploy.checkpoints.source import read_text
 from rcnn_deploy.core.errors import InputError, close_match_hint
 
-_PRESETS = ("coco", "default")
+_PRESETS = ("coco", "default", "pixellib")
 
 
-def read_config(argument: str) -> UserConfig:
-    """Read `FILE`, `FILE:CLASS`, `coco` or `default`."""
+def read_config(argument: str, num_classes: int = 1) -> UserConfig:
+    """Read `FILE`, `FILE:CLASS` or a preset, for a checkpoint with `num_classes` classes."""
+    if argument.lower() == "pixellib":
+        return _pixellib(num_classes)
     if argument.lower() in _PRESETS:
         return UserConfig(f"--config {argument}", is_coco=argument.lower() == "coco")
     path, class_name = _split(argument)
     if path.suffix.lower() != ".toml":
-        return read_python_config(path, class_name)
+        is_python = class_name or path.suffix.lower() in (".py", ".ipynb")
+        shown = None if is_python else read_display(path)
+        return shown or read_python_config(path, class_name)
     if class_name:
         raise InputError(f"A TOML file has no classes. Give --config {path} alone.")
     return _read_toml(path)
+
+
+def _pixellib(num_classes: int) -> UserConfig:
+    """PixelLib keeps Matterport's settings for the COCO weights, and 512 pixels for any other."""
+    if num_classes == len(COCO_NAMES):
+        note = "These are the settings of PixelLib's instance_segmentation(), without infer_speed."
+        return UserConfig("--config pixellib", is_coco=True, notes=[note])
+    note = (
+        "These are the defaults of PixelLib's inferConfig(). If you gave it image_min_dim or "
+        "image_max_dim, add --set short_side=N --set long_side=N."
+    )
+    sides = {"IMAGE_MIN_DIM": 512, "IMAGE_MAX_DIM": 512}
+    return UserConfig("--config pixellib", sides, notes=[note])
 
 
 def _split(argument: str) -> tuple[Path, str | None]:
@@ -39,7 +58,7 @@ def _split(argument: str) -> tuple[Path, str | None]:
         return Path(file), class_name
     raise InputError(
         f"--config: there is no file at {file if has_class else argument}. Give a Python or TOML "
-        f"file, `coco` or `default`.{close_match_hint(argument[:60], _PRESETS)}"
+        f"file, a log, `coco`, `pixellib` or `default`.{close_match_hint(argument[:60], _PRESETS)}"
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rcnn_deploy.core.errors import close_match_hint
@@ -30,6 +31,7 @@ DEFAULTS: dict[str, Any] = {
 }
 # These can only betray a changed network. IMAGE_PADDING is release 2.1's resize mode.
 GUARDS: dict[str, Any] = {"COMPUTE_BACKBONE_SHAPE": None, "IMAGE_PADDING": True, "MASK_SHAPE": None}
+UNSET = DEFAULTS | GUARDS
 # The shapes of the weights settle these.
 FROM_CHECKPOINT = (
     "BACKBONE",
@@ -85,6 +87,24 @@ def keys_in_use(mode: object) -> list[str]:
     """The keys of `DEFAULTS` that matter under this IMAGE_RESIZE_MODE."""
     unused = _UNUSED_BY_MODE.get(mode, ()) if isinstance(mode, str) else ()
     return [key for key in DEFAULTS if key not in unused]
+
+
+def keys_that_matter(values: Mapping[str, Any]) -> list[str]:
+    return [*keys_in_use(values.get("IMAGE_RESIZE_MODE")), *GUARDS]
+
+
+def is_for_training(values: Mapping[str, Any]) -> bool:
+    return values.get("IMAGE_RESIZE_MODE") == "crop" or values.get("TRAIN_BN") is True
+
+
+def disputed(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The keys that matter and on which `configs` differ. The weights settle MASK_SHAPE."""
+    matter = dict.fromkeys(key for values in configs for key in keys_that_matter(values))
+    return [
+        key
+        for key in matter
+        if key != "MASK_SHAPE" and len({values.get(key, UNSET[key]) for values in configs}) > 1
+    ]
 
 
 def mistyped_key(name: str) -> str | None:

@@ -12,23 +12,18 @@ import numpy as np
 from rcnn_deploy.checkpoints.accounting import some_of
 from rcnn_deploy.checkpoints.matterport import keys
 from rcnn_deploy.checkpoints.matterport.settings import UserConfig, normalise
+from rcnn_deploy.checkpoints.script.expressions import MAX_STEPS, TooComplexError
+from rcnn_deploy.checkpoints.script.operations import is_plain
 from rcnn_deploy.checkpoints.script.reader import Script
-from rcnn_deploy.checkpoints.script.values import (
-    MAX_STEPS,
-    UNKNOWN,
-    Class,
-    Doubt,
-    Function,
-    Instance,
-    TooComplexError,
-    is_plain,
-)
+from rcnn_deploy.checkpoints.script.values import UNKNOWN, Class, Function, Instance
 from rcnn_deploy.core.errors import InputError, close_match_hint
 
 _ARRAYS = ("MEAN_PIXEL", "RPN_BBOX_STD_DEV", "BBOX_STD_DEV")
-_UNSET = keys.DEFAULTS | keys.GUARDS
-_BASE = _UNSET | {key: np.array(keys.DEFAULTS[key]) for key in _ARRAYS}
+_BASE = keys.UNSET | {key: np.array(keys.DEFAULTS[key]) for key in _ARRAYS}
 _PRESUMED = {"Config": _BASE, "CocoConfig": _BASE | {"NUM_CLASSES": 81}}
+# Matterport's own code: under its package or a fork's, or imported as its first releases were.
+_LIBRARY = r"(?i)rcnn|coco|^(config\.)?config$|^model(lib)?\.(load_image_gt|\w*mold_image|data_gen)"
+_INSTEAD = "give a log with the output of config.display(), or a TOML file with the same keys"
 
 
 @dataclass(eq=False)
@@ -41,24 +36,16 @@ class _Reading:
     places: dict[str, str] = field(default_factory=dict)
 
     def get(self, key: str) -> Any:
-        return self.values.get(key, _UNSET[key])
-
-    @property
-    def keys_that_matter(self) -> list[str]:
-        return [*keys.keys_in_use(self.get("IMAGE_RESIZE_MODE")), *keys.GUARDS]
-
-    @property
-    def is_for_training(self) -> bool:
-        return bool(self.get("IMAGE_RESIZE_MODE") == "crop" or self.get("TRAIN_BN") is True)
+        return self.values.get(key, keys.UNSET[key])
 
 
 def read_python_config(path: Path, class_name: str | None) -> UserConfig:
     try:
-        return _Chooser(Script(path, _PRESUMED), class_name).choose()
+        return _Chooser(Script(path, _LIBRARY, _PRESUMED), class_name).choose()
     except (TooComplexError, RecursionError):
         raise InputError(
             f"{path} is too intricate to read without running it (the limit is {MAX_STEPS:,} "
-            "steps). Copy the Config class into a file of its own."
+            f"steps). Copy the Config class into a file of its own, {_INSTEAD}."
         ) from None
 
 
@@ -78,14 +65,13 @@ class _Chooser:
         if not self._wanted:
             raise self._no_class()
         readings = [self._read(kind) for kind in self._wanted]
-        usable = [reading for reading in readings if not reading.is_for_training] or readings
+        usable = [each for each in readings if not keys.is_for_training(each.values)] or readings
         for reading in usable:
             self._check_bases(reading.kind)
             self._check_spelling(reading)
             self._check_readable(reading)
-        self._check_agreement(usable)
-        for reading in usable:
             self._check_doubts(reading)
+        self._check_agreement(usable)
         chosen = usable[-1]
         if skipped := [reading.kind.name for reading in readings if reading not in usable]:
             self._notes.append(
@@ -100,26 +86,29 @@ class _Chooser:
         return UserConfig(source, values, is_coco, list(dict.fromkeys(self._notes)))
 
     def _read(self, kind: Class) -> _Reading:
-        reading = _Reading(kind, kind.instances or [self._script.instantiate(kind, (), {})])
+        reading = _Reading(kind, list(kind.instances))
+        # A class that is passed around may be called with anything, if it takes arguments.
+        if not kind.instances or (kind.is_loose and kind.holder("__init__")):
+            arguments: list[Any] | None = None if kind.is_loose else []
+            reading.instances.append(self._script.instantiate(kind, arguments, {}))
         for key in keys.INFERENCE_KEYS:
-            self._script.budget.spend(len(reading.instances) * (1 + len(kind.ancestors)))
+            self._script.spend(len(reading.instances) * (1 + len(kind.ancestors)))
             holders = [instance.holder(key) for instance in reading.instances]
-            found = [self._plain(key, each.attributes[key]) for each in holders if each]
+            found = {self._plain(key, each.attributes[key]) for each in holders if each}
             if not found:
                 continue
-            found += [_UNSET.get(key)] * (None in holders)
-            agree = all(value == found[0] for value in found)
-            reading.values[key] = found[0] if agree else UNKNOWN
+            found |= {keys.UNSET.get(key)} if None in holders else set()
+            reading.values[key] = found.pop() if len(found) == 1 else UNKNOWN
             places = (each.places[key] for each in holders if each and key in each.places)
             reading.places[key] = some_of(dict.fromkeys(places), 3) or self._path.name
         return reading
 
     def _plain(self, key: str, value: Any) -> Any:
+        value = self._script.resolve(value)
         if isinstance(value, Function) and key in ("BACKBONE", "COMPUTE_BACKBONE_SHAPE"):
             return f"the function {value.node.name}"
-        value = self._script.resolve(value)
-        is_usable = self._script.budget.admit(value) and is_plain(value)
-        return normalise(key, value) if is_usable else UNKNOWN
+        self._script.spend(len(value) if hasattr(value, "__len__") else 0)
+        return normalise(key, value) if is_plain(value) else UNKNOWN
 
     def _option(self, kind: Class) -> str:
         return "--config " + shlex.quote(f"{self._path}:{kind.name}")
@@ -134,16 +123,16 @@ class _Chooser:
             )
         return InputError(
             f"{self._path} has no subclass of Matterport's Config. Give the file that defines "
-            "yours, name it with --config FILE:CLASS, or put KEY = value lines in a .toml file."
+            "yours, name it with --config FILE:CLASS, put KEY = value lines in a .toml file, or "
+            "give a log with the output of config.display()."
         )
 
     def _check_bases(self, kind: Class) -> None:
         for base in kind.ancestors:
             if base.path is None and base.presumed is None:
                 raise InputError(
-                    f"{self._path}: {kind.name} inherits from {base.name}, whose settings can't "
-                    "be found. Put that class's file beside this one, or give that file instead, "
-                    "as --config FILE:CLASS."
+                    f"{kind.place}: {kind.name} inherits from {base.name}, whose settings "
+                    f"can't be found. Put that class's file beside this one, {_INSTEAD}."
                 )
 
     def _check_spelling(self, reading: _Reading) -> None:
@@ -154,7 +143,7 @@ class _Chooser:
         ignored: dict[str, None] = {}
         for layer in layers:
             for name, value in layer.attributes.items():
-                self._script.budget.spend(100)
+                self._script.spend(100)
                 if name in keys.ALL_KEYS or isinstance(value, Function | Class):
                     continue
                 key = keys.mistyped_key(name)
@@ -172,62 +161,52 @@ class _Chooser:
             self._notes.append(f"Not Matterport's settings, so not used: {some_of(ignored, 12)}.")
 
     def _check_readable(self, reading: _Reading) -> None:
-        for key in reading.keys_that_matter:
-            if reading.get(key) is not UNKNOWN:
+        for key in keys.keys_that_matter(reading.values):
+            if reading.get(key) is UNKNOWN:
+                others = [self._option(kind) for kind in self._configs if kind is not reading.kind]
+                raise InputError(
+                    f"{reading.kind.name}.{key} ({reading.places[key]}) can't be read without "
+                    f"running the file, which is never done. Write its value there, {_INSTEAD}."
+                    + (f" Or choose with --config FILE:CLASS, as in {others[-1]}" if others else "")
+                )
+
+    def _check_doubts(self, reading: _Reading) -> None:
+        self._script.spend(len(self._script.doubts))
+        matter = keys.keys_that_matter(reading.values)
+        for doubt in list(self._script.doubts):
+            key = doubt.name
+            if doubt.target not in (None, *reading.kind.layers()) or (
+                key and (key not in matter or self._plain(key, doubt.value) == reading.get(key))
+            ):
                 continue
-            others = [self._option(kind) for kind in self._configs if kind is not reading.kind]
-            raise InputError(
-                f"{reading.kind.name}.{key} ({reading.places[key]}) can't be read without running "
-                "the file, which is never done. Write its value there, give a TOML file with the "
-                "same keys, or choose another class with --config FILE:CLASS"
-                + (f", such as {others[-1]}" if others else ".")
-            )
+            change = f"{doubt.place} may change {key or 'any setting'} when the script runs"
+            if not self._class_name:
+                raise InputError(
+                    f"{change}. Write the value in the class, {_INSTEAD}. To take the class as "
+                    f"it is written, give {self._option(reading.kind)}"
+                )
+            self._notes.append(f"{change}; {reading.kind.name} is taken as it is written.")
 
     def _check_agreement(self, readings: list[_Reading]) -> None:
-        matter = dict.fromkeys(key for reading in readings for key in reading.keys_that_matter)
-        disputed = [
-            key
-            for key in matter
-            if key != "MASK_SHAPE" and any(r.get(key) != readings[0].get(key) for r in readings)
-        ]
-        if not disputed:
+        if not (disputed := keys.disputed([reading.values for reading in readings])):
             return
-        lines = [f"The classes in {self._path} disagree on {some_of(disputed)}."]
+        lines = [f"The Config subclasses in {self._path} disagree on {some_of(disputed)}."]
         if len({reading.kind.name for reading in readings}) == 1:
             lines[0] += f" All are called {readings[0].kind.name}, so rename the one to use."
         lines[0] += " Choose one with --config FILE:CLASS:"
         for reading in readings[:8]:
             values = some_of(f"{key} = {reading.get(key)!r}" for key in disputed)
             lines.append(f"  {self._option(reading.kind)}    ({values})")
+        lines.append("The classes of your objects are never read from it: give --classes a,b.")
         raise InputError("\n".join(lines))
-
-    def _check_doubts(self, reading: _Reading) -> None:
-        self._script.budget.spend(len(self._script.doubts))
-        for doubt in list(self._script.doubts):
-            if not self._bears_on(doubt, reading):
-                continue
-            change = f"{doubt.place} may change {doubt.name or 'any setting'} when the script runs"
-            if not self._class_name:
-                raise InputError(
-                    f"{change}. Write the value in the class, or take the class as it is written "
-                    f"with --config FILE:CLASS: {self._option(reading.kind)}"
-                )
-            self._notes.append(f"{change}; {reading.kind.name} is taken as it is written.")
-
-    def _bears_on(self, doubt: Doubt, reading: _Reading) -> bool:
-        if doubt.target is not None and doubt.target not in reading.kind.layers():
-            return False
-        if doubt.name is None:
-            return True
-        if doubt.name not in reading.keys_that_matter:
-            return False
-        return bool(self._plain(doubt.name, doubt.value) != reading.get(doubt.name))
 
 
 def _is_config(kind: Class) -> bool:
     layers = list(kind.layers())
     if any(layer.presumed is not None for layer in layers):
         return True
+    if any(layer.name.endswith("Dataset") for layer in kind.ancestors):
+        return False
     if all(layer.path and "config" not in layer.name.lower() for layer in layers):
         return False
     # A helper class of the user's may well have a NUM_CLASSES too.

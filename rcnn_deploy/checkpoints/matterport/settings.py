@@ -181,8 +181,6 @@ def normalise(key: str, value: Any) -> Any:
     if isinstance(value, np.ndarray | list | tuple):
         items = value.tolist() if isinstance(value, np.ndarray) else value
         value = tuple(normalise("", item) for item in items)
-    elif isinstance(value, dict):
-        value = {name: normalise("", item) for name, item in value.items()}
     if key in ("IMAGE_MIN_DIM", "IMAGE_MIN_SCALE", "DETECTION_MIN_CONFIDENCE"):
         value = 0 if value is None or value is False else value
     if key == "TRAIN_BN" and value in (None, 0, 1):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 from rcnn_deploy.checkpoints.script.operations import (
@@ -15,142 +15,117 @@ from rcnn_deploy.checkpoints.script.operations import (
     apply,
     items_of,
 )
-from rcnn_deploy.checkpoints.script.values import (
-    UNKNOWN,
-    Budget,
-    Class,
-    Frame,
-    Imported,
-    Instance,
-    Namespace,
-)
+from rcnn_deploy.checkpoints.script.values import UNKNOWN, Class, Frame, Imported, attribute_of
+
+MAX_STEPS = 2_000_000
 
 
-def attribute_of(value: Any, name: str) -> Any:
-    if isinstance(value, Imported):
-        return replace(value, parts=(*value.parts, name)) if len(value.parts) < 16 else UNKNOWN
-    if isinstance(value, Instance) and name == "__class__":
-        return value.kind
-    for layer in value.layers() if isinstance(value, Namespace) else ():
-        if name in layer.attributes:
-            return layer.attributes[name]
-        if isinstance(layer, Class) and layer.path is None:
-            return (layer.presumed or {}).get(name, UNKNOWN)
-    return UNKNOWN
+class TooComplexError(Exception):
+    """Reading the script has used up its steps."""
 
 
 class Evaluator(ABC):
-    def __init__(self) -> None:
-        self.budget = Budget()
+    _steps = 0
 
     @abstractmethod
     def resolve(self, value: Any) -> Any:
         """What an `Imported` name stands for, and `UNKNOWN` for data changed in place."""
 
     @abstractmethod
-    def call_for_effect(self, node: ast.Call, callee: Any, frame: Frame) -> Any:
+    def call(self, node: ast.Call, callee: Any, frame: Frame) -> Any:
         """A call that is not arithmetic: it may make an instance or change an object."""
 
-    def evaluate(self, node: ast.expr, frame: Frame) -> Any:
-        self.budget.spend(8 + len(frame.names.maps) // 2)
-        value = self._evaluate(node, frame)
-        return value if self.budget.admit(value) else UNKNOWN
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise TooComplexError
+
+    def walk(self, tree: ast.AST) -> Iterator[ast.AST]:
+        for node in ast.walk(tree):
+            self.spend(1)
+            yield node
+
+    def unknown_names(self, tree: ast.AST) -> dict[str, Any]:
+        """Every name that `tree` binds."""
+        names = {}
+        for node in self.walk(tree):
+            match node:
+                case ast.Name(name, ast.Store()) | ast.arg(name) | ast.MatchAs(_, str(name)):
+                    names[name] = UNKNOWN
+        return names
 
     def data(self, node: ast.expr, frame: Frame) -> Any:
-        """Like `evaluate`, but a name from another file is looked up."""
-        return self.resolve(self.evaluate(node, frame))
+        """The value of an operand, an argument or an item, which are not followed further."""
+        value = self.resolve(self.evaluate(node, frame))
+        if isinstance(value, Class):
+            value.is_loose = True
+        self.spend(len(value) if hasattr(value, "__len__") else 0)
+        return value
 
-    def truth(self, node: ast.expr, frame: Frame) -> Any:
-        """True, False or `UNKNOWN`."""
-        return apply(bool, self.data(node, frame))
-
-    def _evaluate(self, node: ast.expr, frame: Frame) -> Any:
+    def evaluate(self, node: ast.expr, frame: Frame) -> Any:
+        self.spend(4 + len(frame.names.maps) // 2)
         match node:
-            case ast.Constant(value) if value is None or isinstance(value, int | float | str):
-                return value
+            case ast.Constant(value):
+                return apply(lambda plain: plain, value)
             case ast.Name(name):
-                if name in frame.names:
-                    return frame.names[name]
                 # Builtins, and classes pasted without their imports, count as imported.
-                return Imported(("numpy" if name == "np" else name,), frame.path.parent)
+                outside = Imported(("numpy" if name == "np" else name,), frame.path.parent)
+                return frame.names.get(name, outside)
             case ast.Attribute(owner, name):
                 return attribute_of(self.evaluate(owner, frame), name)
             case ast.Tuple(items) | ast.List(items):
-                return self.sequence(items, frame)
-            case ast.Dict(keys, values):
-                names = [self.data(key, frame) if key else UNKNOWN for key in keys]
-                entries = [self.data(value, frame) for value in values]
-                is_simple = all(isinstance(name, str | int) for name in names)
-                return dict(zip(names, entries, strict=True)) if is_simple else UNKNOWN
+                return apply(lambda *plain: plain, *(self.data(item, frame) for item in items))
+            case ast.Dict(keys, values) if all(isinstance(key, ast.Constant) for key in keys):
+                pairs = zip(keys, values, strict=True)
+                return {getattr(key, "value", None): self.data(v, frame) for key, v in pairs}
             case ast.UnaryOp(op, operand):
-                return self.operate(op, self.data(operand, frame))
-            case ast.BinOp(left, op, right):
-                return self.operate(op, self.data(left, frame), self.data(right, frame))
-            case ast.Compare(left, [op], [right]):
-                return self.operate(op, self.data(left, frame), self.data(right, frame))
-            case ast.BoolOp(op, operands):
-                for operand in operands:
-                    result = self.data(operand, frame)
-                    if (truth := apply(bool, result)) is UNKNOWN:
-                        return UNKNOWN
-                    if truth == isinstance(op, ast.Or):
-                        break
-                return result
+                return apply(OPERATORS.get(type(op)), self.data(operand, frame))
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                operands = self.data(left, frame), self.data(right, frame)
+                return apply(OPERATORS.get(type(op)), *operands)
+            case ast.BoolOp(op, parts):
+                *first, last = (self.data(part, frame) for part in parts)
+                for value in first:
+                    if (truth := apply(bool, value)) is not isinstance(op, ast.And):
+                        return UNKNOWN if truth is UNKNOWN else value
+                return last
             case ast.IfExp(test, body, otherwise):
-                if (truth := self.truth(test, frame)) is not UNKNOWN:
+                if (truth := apply(bool, self.data(test, frame))) is not UNKNOWN:
                     return self.evaluate(body if truth else otherwise, frame)
-                # Either side may make an instance.
-                self.sequence([body, otherwise], frame)
+            case ast.Subscript(owner, ast.Slice(lower, upper, step)):
+                limits = [part and self.data(part, frame) for part in (lower, upper, step)]
+                return apply(lambda all_, *at: all_[slice(*at)], self.data(owner, frame), *limits)
             case ast.Subscript(owner, index):
-                return self._subscript(self.data(owner, frame), index, frame)
+                whole, key = self.data(owner, frame), self.data(index, frame)
+                if isinstance(whole, dict) and isinstance(key, str | int):
+                    return whole.get(key, UNKNOWN)
+                return apply(lambda items, at: items[at], whole, key)
             case ast.ListComp(item, [loop]) | ast.GeneratorExp(item, [loop]):
-                return self._comprehension(item, loop, frame)
-            case ast.NamedExpr(ast.Name(name), expression):
-                frame.names[name] = UNKNOWN
-                return self.evaluate(expression, frame)
+                if (result := self._comprehension(item, loop, frame)) is not UNKNOWN:
+                    return result
             case ast.Call():
                 return self._call(node, frame)
+        self.skim(node, frame.within(self.unknown_names(node)))
         return UNKNOWN
 
-    def operate(self, op: ast.AST, *operands: Any) -> Any:
-        return apply(OPERATORS[type(op)], *operands) if type(op) in OPERATORS else UNKNOWN
-
-    def sequence(self, nodes: list[ast.expr], frame: Frame) -> Any:
-        items: list[Any] = []
-        for node in nodes:
-            if not isinstance(node, ast.Starred):
-                items.append(self.data(node, frame))
-            elif (more := apply(items_of, self.data(node.value, frame))) is UNKNOWN:
-                return UNKNOWN
-            else:
-                self.budget.spend(len(more))
-                items.extend(more)
-        return tuple(items)
-
-    def _subscript(self, owner: Any, index: ast.expr, frame: Frame) -> Any:
-        if isinstance(index, ast.Slice):
-            parts = (index.lower, index.upper, index.step)
-            limits = [self.data(part, frame) if part else None for part in parts]
-            return apply(lambda whole, *limits: whole[slice(*limits)], owner, *limits)
-        key = self.data(index, frame)
-        if isinstance(owner, dict) and isinstance(key, str | int):
-            return owner.get(key, UNKNOWN)  # other entries may be unknown
-        return apply(lambda whole, at: whole[at], owner, key)
+    def skim(self, node: ast.AST, frame: Frame) -> None:
+        """Read the expressions in something that isn't followed, since they may make a config."""
+        for part in ast.iter_child_nodes(node):
+            if isinstance(part, ast.expr):
+                self.data(part, frame)
+            elif not isinstance(part, ast.stmt):
+                self.skim(part, frame)
 
     def _comprehension(self, item: ast.expr, loop: ast.comprehension, frame: Frame) -> Any:
         values = apply(items_of, self.data(loop.iter, frame))
         if values is UNKNOWN or not isinstance(loop.target, ast.Name):
             return UNKNOWN
         results = []
-        for value in values:
-            self.budget.spend(8)
-            inner = replace(frame, names=frame.names.new_child({loop.target.id: value}))
-            tests = [self.truth(test, inner) for test in loop.ifs]
-            if UNKNOWN in tests:
-                return UNKNOWN
-            if all(tests):
-                results.append(self.data(item, inner))
-        return tuple(results)
+        for inner in (frame.within({loop.target.id: value}) for value in values):
+            tests = [apply(bool, self.data(test, inner)) for test in loop.ifs]
+            if False not in tests:
+                results.append(self.data(item, inner) if UNKNOWN not in tests else UNKNOWN)
+        return apply(lambda *plain: plain, *results)
 
     def _call(self, node: ast.Call, frame: Frame) -> Any:
         if isinstance(node.func, ast.Attribute) and node.func.attr in METHODS:
@@ -158,19 +133,16 @@ class Evaluator(ABC):
         else:
             callee = self.evaluate(node.func, frame)
             name = ".".join(callee.parts) if isinstance(callee, Imported) else ""
-            if name == "type" and len(node.args) == 1:
-                return attribute_of(self.data(node.args[0], frame), "__class__")
             if name not in FUNCTIONS:
-                return self.call_for_effect(node, callee, frame)
+                return self.call(node, callee, frame)
             function, operands = FUNCTIONS[name], node.args
-        if any(keyword.arg is None for keyword in node.keywords):
+        if any(word.arg != "dtype" for word in node.keywords):
             return UNKNOWN
-        arguments = [self._argument(operand, frame) for operand in operands]
-        keywords = {str(word.arg): self._argument(word.value, frame) for word in node.keywords}
-        return apply(lambda given, named: function(*given, **named), tuple(arguments), keywords)
+        operands = [*operands, *(word.value for word in node.keywords)]
+        return apply(function, *(self._argument(operand, frame) for operand in operands))
 
     def _argument(self, node: ast.expr, frame: Frame) -> Any:
         value = self.evaluate(node, frame)
-        if isinstance(value, Imported) and value.parts[-1] in DTYPES:
-            return value.parts[-1]
-        return self.resolve(value)
+        self.spend(len(value) if hasattr(value, "__len__") else 0)
+        is_dtype = isinstance(value, Imported) and value.parts[-1] in DTYPES
+        return value.parts[-1] if is_dtype else self.resolve(value)

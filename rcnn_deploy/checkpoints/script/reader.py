@@ -1,46 +1,54 @@
-"""Classes, instances and imports: the reading of a whole script."""
+"""Classes, calls and imports: the reading of a whole script.
+
+Constructors are followed. Any other function is read once, as if called with any arguments.
+"""
 
 from __future__ import annotations
 
 import ast
-import os
+import builtins
+import re
+import sys
 from collections import ChainMap, deque
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rcnn_deploy.checkpoints.script.expressions import attribute_of
+from rcnn_deploy.checkpoints.script.expressions import TooComplexError
+from rcnn_deploy.checkpoints.script.modules import find_module
 from rcnn_deploy.checkpoints.script.statements import Walker
 from rcnn_deploy.checkpoints.script.values import (
     UNKNOWN,
     Class,
+    Doubt,
     Frame,
     Function,
     Imported,
     Instance,
     Namespace,
-    TooComplexError,
-    place_of,
+    attribute_of,
+    class_of,
 )
 from rcnn_deploy.checkpoints.source import parse_python
 from rcnn_deploy.core.errors import InputError
 
-MAX_MODULES = 20
+MAX_MODULES = 50
 MAX_ANCESTORS = 50
-_MUTATORS = ("append", "extend", "insert", "pop", "remove", "reverse", "sort", "update", "fill")
+_MUTATORS = re.compile(r"append|extend|insert|pop|remove|reverse|sort|update|setdefault|fill|clear")
+_STANDARD = {*dir(builtins), *sys.stdlib_module_names}
 
 
 class Script(Walker):
-    """A Python file, and whichever of the modules beside it that its classes draw on.
+    """A Python file, and the modules beside it that it imports.
 
-    `presumed` gives the attributes of well-known classes by name, for when their source is not
-    at hand.
+    `library` matches the dotted names of a library that is trusted when its source is not at
+    hand: it changes nothing that it is given, and its classes hold what `presumed` says.
     """
 
-    def __init__(self, path: Path, presumed: Mapping[str, dict[str, Any]]) -> None:
+    def __init__(self, path: Path, library: str, presumed: Mapping[str, dict[str, Any]]) -> None:
         super().__init__()
-        self.path = path
+        self.path, self._library = path, re.compile(library)
         self.classes: list[Class] = []  # those that the file defines or instantiates
         self.names_read: set[str] = set()
         self._presumed = {name: Class(name=name, presumed=held) for name, held in presumed.items()}
@@ -48,16 +56,19 @@ class Script(Walker):
         self._found: dict[Imported, tuple[Path, int] | None] = {}
         self._shadows: dict[Class, type] = {}
         self._functions: deque[Function] = deque()
-        self._globals: set[str] = set()
-        self._load(path, parse_python(path))
-        # Any function may be called, with any arguments, once the module is complete.
+        self._load(path)
         while self._functions:
             function = self._functions.popleft()
-            self.new_stretch()
-            receiver = Instance(kind=function.owner, stretch=-1) if function.owner else None
+            self.stretch = next(self.stretches)
+            owner, node = function.frame.owner, function.node
+            receiver = None
+            if owner and "staticmethod" not in map(ast.unparse, node.decorator_list):
+                # What a constructor does to its own instance is seen where it is called.
+                receiver = Instance(kind=Class() if node.name == "__init__" else owner, is_any=True)
             self._enter(function, receiver, None, {})
 
     def instantiate(self, kind: Class, arguments: Any, keywords: dict[str, Any]) -> Instance:
+        """`arguments` is a list, or None if they are not known."""
         instance = Instance(kind=kind, stretch=self.stretch)
         self._initialise(instance, list(kind.layers()), arguments, keywords)
         instance.is_built = True
@@ -68,9 +79,10 @@ class Script(Walker):
             if not isinstance(value, Imported):
                 return UNKNOWN if id(value) in self.changed else value
             parts = value.parts
+            known = [i for i, part in enumerate(parts) if part in self._presumed]
             if found := self._find(value):
                 value, rest = self._module(found[0]), parts[found[1] :]
-            elif known := [i for i, part in enumerate(parts) if part in self._presumed]:
+            elif known and self._library.search(".".join(parts[: known[0] + 1])):
                 value, rest = self._presumed[parts[known[0]]], parts[known[0] + 1 :]
             else:
                 break
@@ -82,94 +94,123 @@ class Script(Walker):
         match node:
             case ast.Import(aliases):
                 for alias in aliases:
-                    parts = tuple(alias.name.split("."))[: None if alias.asname else 1]
-                    frame.names[alias.asname or parts[0]] = Imported(parts, frame.path.parent)
-            case ast.ImportFrom(module, aliases, level):
-                folder = frame.path.parent.joinpath(*[".."] * min(level - 1, 8))
-                source = Imported(tuple(module.split(".")) if module else (), folder)
+                    module = Imported(tuple(alias.name.split(".")), frame.path.parent)
+                    self.resolve(module)  # Importing it may be all it takes to change a class.
+                    module = module if alias.asname else replace(module, parts=module.parts[:1])
+                    frame.names[alias.asname or module.parts[0]] = module
+            case ast.ImportFrom(name, aliases, level):
+                folder = frame.path.parent.joinpath(*[".."] * min(level - 1, 8)).resolve()
+                module = Imported(tuple((name or folder.name).split(".")), folder)
                 for alias in aliases:
-                    if alias.name != "*":
-                        frame.names[alias.asname or alias.name] = attribute_of(source, alias.name)
-                    elif isinstance(everything := self.resolve(source), Namespace):
-                        self.budget.spend(len(everything.attributes))
-                        names = everything.attributes.items()
-                        frame.names.update((k, v) for k, v in names if not k.startswith("_"))
+                    value = module if alias.name == "*" else attribute_of(module, alias.name)
+                    found = self.resolve(value)
+                    names = {alias.asname or alias.name: value}
+                    if alias.name == "*" and isinstance(found, Namespace):
+                        names = {k: v for k, v in found.attributes.items() if k[0] != "_"}
+                    self.spend(len(names))
+                    for key, item in names.items():
+                        self.bind(key, item, frame, node)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
-                frame.names[node.name] = function = self._define_function(node, frame)
-                if frame.path == self.path and node.name != "__init__":
-                    self._functions.append(function)
+                self.bind(node.name, self._define_function(node, frame), frame, node)
             case ast.ClassDef():
                 frame.names[node.name] = self._define_class(node, frame)
 
-    def assign(self, target: ast.expr, value: Any, frame: Frame) -> None:
-        # A name that some function declares global may change at any time.
-        is_shared = isinstance(target, ast.Name) and target.id in self._globals
-        super().assign(target, UNKNOWN if is_shared else value, frame)
-
-    def call_for_effect(self, node: ast.Call, callee: Any, frame: Frame) -> Any:
-        arguments = self.sequence(node.args, frame)
-        keywords = {word.arg or "**": self.evaluate(word.value, frame) for word in node.keywords}
-        if isinstance(callee, Imported) and "config" in callee.parts[-1].lower():
-            callee = self.resolve(callee)
-        if isinstance(callee, Class):
-            callee.instances.append(instance := self.instantiate(callee, arguments, keywords))
-            if frame.path == self.path and len(callee.instances) == 1:
-                self.classes.append(callee)
-            return instance
-        match node.func, arguments:
-            case ast.Name("setattr"), (owner, str(name), value):
-                self.set_attribute(owner, name, value, place_of(node, frame))
-            case ast.Name("setattr"), (_, _, _):
-                self.set_any_attribute(node.args[0], frame)
-            case ast.Attribute(ast.Call(ast.Name("super")), "__init__"), _ if frame.receiver:
-                layers = list(frame.receiver.kind.layers())
+    def call(self, node: ast.Call, callee: Any, frame: Frame) -> Any:
+        layers = list(frame.receiver.kind.layers()) if frame.receiver else []
+        match node.func, node.args:
+            case ast.Name("super" | "isinstance" | "issubclass"), _:
+                pass
+            case ast.Name("type"), [value]:
+                return attribute_of(self.data(value, frame), "__class__")
+            case ast.Name("setattr"), [owner, name, value]:
+                key = self.data(name, frame)
+                key = key if isinstance(key, str) else None
+                self.set_attribute(owner, key, self.data(value, frame), frame)
+            case ast.Name("type"), [_, ast.Tuple([_, *_]), _]:
+                self.doubts.append(Doubt(frame.place(node)))
+            case ast.Name("exec") | ast.Attribute(_, "__setattr__"), _:
+                self.doubts.append(Doubt(frame.place(node)))
+            case ast.Attribute(ast.Call(ast.Name("super")), "__init__"), given if frame.receiver:
                 later = layers[layers.index(frame.owner) + 1 :] if frame.owner in layers else []
-                self._initialise(frame.receiver, later, arguments, keywords)
-            case ast.Attribute(base, "__init__"), (Instance() as instance, *rest):
-                if isinstance(kind := self.data(base, frame), Class):
-                    self._initialise(instance, list(kind.layers()), tuple(rest), keywords)
-            case ast.Attribute(owner, method), _ if method in _MUTATORS:
+                self._initialise(frame.receiver, later, *self._arguments(node, given, frame))
+            case ast.Attribute(base, "__init__"), [_, *given] if frame.receiver:
+                if kind := class_of(self.resolve(self.evaluate(base, frame))):
+                    arguments = self._arguments(node, given, frame)
+                    self._initialise(frame.receiver, list(kind.layers()), *arguments)
+            case ast.Attribute(owner, method), _ if _MUTATORS.fullmatch(method):
+                self.skim(node, frame)
                 self.mutate(owner, frame)
+            case _:
+                return self._hand_over(node, callee, frame)
         return UNKNOWN
 
-    def _load(self, path: Path, tree: ast.Module) -> Namespace:
+    def _hand_over(self, node: ast.Call, name: Any, frame: Frame) -> Any:
+        """Doubt whatever the callee could do to its arguments out of sight."""
+        callee = self.resolve(name)
+        arguments, keywords = self._arguments(node, node.args, frame)
+        is_unseen = (
+            isinstance(name, Imported)
+            and callee is UNKNOWN
+            and name.parts[0] not in _STANDARD
+            and not self._library.search(".".join(name.parts))
+        )
+        mutates = isinstance(callee, Function) and any(
+            parameter.arg in callee.frame.volatile for parameter in callee.node.args.args
+        )
+        for value in [*(arguments or ()), *keywords.values()]:
+            if isinstance(value, Class) or (isinstance(value, Instance) and is_unseen):
+                self.doubts.append(Doubt(frame.place(node), class_of(value)))
+            if mutates or (is_unseen and isinstance(value, dict)):
+                self.mark_changed(value)
+        # Where branches made different configs, the name is all that is left to go by.
+        for given in [*node.args, *(word.value for word in node.keywords)] if is_unseen else ():
+            name = getattr(given, "id", "")
+            if name.lower().endswith(("config", "cfg")) and frame.names.get(name) is UNKNOWN:
+                self.doubts.append(Doubt(frame.place(node)))
+        if not (kind := class_of(callee)):  # An instance here is a class method's `cls`.
+            return UNKNOWN
+        if (arguments != [] or "**" in keywords) and not kind.holder("__init__"):
+            self.doubts.append(Doubt(frame.place(node), kind))
+        kind.instances.append(instance := self.instantiate(kind, arguments, keywords))
+        if frame.path == self.path:
+            self.classes.append(kind)
+        return instance
+
+    def _arguments(self, node: ast.Call, given: list[ast.expr], frame: Frame) -> tuple[Any, Any]:
+        arguments = [self.data(argument, frame) for argument in given]
+        keywords = {word.arg or "**": self.data(word.value, frame) for word in node.keywords}
+        return None if any(isinstance(a, ast.Starred) for a in given) else arguments, keywords
+
+    def _load(self, path: Path) -> None:
+        tree, volatile = parse_python(path), set()
         for node in self.walk(tree):
             match node:
+                case ast.Global(names) | ast.Nonlocal(names):
+                    volatile.update(names)
+                case ast.Subscript(ast.Name(name), _, ast.Store()) | ast.NamedExpr(ast.Name(name)):
+                    volatile.add(name)
+                case ast.Attribute(ast.Name(name), method) if _MUTATORS.fullmatch(method):
+                    volatile.add(name)
                 case ast.Name(name, ast.Load()) | ast.Attribute(_, name, ast.Load()):
                     self.names_read.add(name)
-                case ast.Global(names) | ast.Nonlocal(names):
-                    self._globals.update(names)
         module = Namespace({"__name__": "__main__" if path == self.path else path.stem})
         self._modules[path.resolve()] = module
         stretch, self.stretch = self.stretch, 0
-        self.run_body(tree.body, Frame(path, ChainMap(module.attributes)))
+        self.run(tree.body, Frame(path, ChainMap(module.attributes), volatile))
         self.stretch = stretch
-        return module
 
     def _module(self, path: Path) -> Any:
         if path not in self._modules and len(self._modules) < MAX_MODULES:
             try:
-                self._load(path, parse_python(path))
+                self._load(path)
             except InputError:  # reported by the setting that needed it, if any does
                 self._modules[path] = UNKNOWN
         return self._modules.get(path, UNKNOWN)
 
     def _find(self, name: Imported) -> tuple[Path, int] | None:
-        """The module that the most leading parts of `name` spell, and how many those are."""
         if name not in self._found:
-            self.budget.spend(20 * len(name.parts))
-            self._found[name] = None
-            # Matterport's samples put the checkout, two folders up, on sys.path.
-            candidates = (
-                (name.folder.joinpath(*[".."] * up, *name.parts[:count]), count)
-                for count in range(len(name.parts), 0, -1)
-                for up in range(3 if count > 1 else 1)
-            )
-            for stem, count in candidates:
-                # Unlike pathlib, this doesn't raise on a name that is too long.
-                if os.path.isfile(file := f"{stem}.py") and not self.path.samefile(file):  # noqa: PTH113
-                    self._found[name] = Path(file).resolve(), count
-                    break
+            self.spend(20 * len(name.parts))
+            self._found[name] = find_module(name, self.path)
         return self._found[name]
 
     def _define_function(
@@ -180,22 +221,28 @@ class Script(Walker):
             *zip(reversed(spec.posonlyargs + spec.args), reversed(spec.defaults), strict=False),
             *zip(spec.kwonlyargs, spec.kw_defaults, strict=True),
         ]
-        defaults = {name.arg: self.evaluate(value, frame) for name, value in pairs if value}
+        defaults = {name.arg: self.data(value, frame) for name, value in pairs if value}
         if frame.enclosing is None:
-            return Function(node, frame, defaults)
-        return Function(node, Frame(frame.path, frame.enclosing), defaults, frame.owner)
+            frame = replace(frame, owner=None)
+        else:
+            frame = replace(frame, names=frame.enclosing, enclosing=None)
+        self._functions.append(function := Function(node, frame, defaults))
+        return function
 
     def _define_class(self, node: ast.ClassDef, frame: Frame) -> Class:
-        kind = Class(name=node.name, path=frame.path, stretch=self.stretch)
+        kind = Class(name=node.name, place=frame.place(node), path=frame.path, stretch=self.stretch)
         bases = [base for expression in node.bases if (base := self._base(expression, frame))]
         kind.ancestors = self._ancestors(kind, bases)
         outside = frame.names if frame.enclosing is None else frame.enclosing
-        body = Frame(frame.path, outside.new_child(kind.attributes), outside, kind)
-        self.run(node.body, body)
-        for part in self.walk(node):
-            match part:
-                case ast.Name(name, ast.Store()) | ast.FunctionDef(name) if name in kind.attributes:
-                    kind.places[name] = place_of(part, frame)
+        names = outside.new_child(kind.attributes)
+        self.run(node.body, Frame(frame.path, names, frame.volatile, outside, kind))
+        # Decorators and metaclasses can do anything to a class, and a constructor's to its call.
+        wrappers = [*node.decorator_list, *(word.value for word in node.keywords)]
+        if isinstance(constructor := kind.attributes.get("__init__"), Function):
+            wrappers += constructor.node.decorator_list
+        for wrapper in wrappers:
+            if not re.match(r"(dataclasses\.)?dataclass\b|(abc\.)?ABCMeta$", ast.unparse(wrapper)):
+                self.doubts.append(Doubt(frame.place(wrapper), kind))
         if frame.path == self.path:
             self.classes.append(kind)
         return kind
@@ -209,7 +256,7 @@ class Script(Walker):
 
     def _ancestors(self, kind: Class, bases: list[Class]) -> tuple[Class, ...]:
         """Python orders them itself, given empty stand-ins with the same family tree."""
-        self.budget.spend(100 * (1 + len(bases)))
+        self.spend(100 * (1 + len(bases)))
         if sum(1 + len(base.ancestors) for base in bases) > MAX_ANCESTORS:
             raise TooComplexError
         for base in bases:
@@ -232,24 +279,17 @@ class Script(Walker):
         instance.attributes |= {key: value for key, value in keywords.items() if key.isupper()}
 
     def _enter(
-        self,
-        function: Function,
-        receiver: Instance | None,
-        arguments: Any,
-        keywords: dict[str, Any],
+        self, function: Function, receiver: Instance | None, given: Any, keywords: dict[str, Any]
     ) -> None:
         """Read a function's body, taking from `keywords` those that it names."""
-        spec = function.node.args
+        spec, stretch = function.node.args, self.stretch
         positional = [parameter.arg for parameter in spec.posonlyargs + spec.args]
-        named = positional + [parameter.arg for parameter in spec.kwonlyargs]
-        self.budget.spend(len(named))
-        rest = [parameter.arg for parameter in (spec.vararg, spec.kwarg) if parameter]
-        local: dict[str, Any] = dict.fromkeys(named + rest, UNKNOWN)
-        if isinstance(arguments, tuple) and "**" not in keywords:
-            local |= function.defaults | dict(zip(positional[1:], arguments, strict=False))
-        local |= {name: keywords.pop(name) for name in named if name in keywords}
+        local = self.unknown_names(spec)
+        if given is not None and "**" not in keywords:
+            local |= function.defaults | dict(zip(positional[1:], given, strict=False))
+        local |= {name: keywords.pop(name) for name in list(keywords) if name in local}
+        local |= dict.fromkeys(local.keys() & function.frame.volatile, UNKNOWN)
         if receiver and positional:
             local[positional[0]] = receiver
-        names = function.frame.names.new_child(local)
-        frame = replace(function.frame, names=names, owner=function.owner, receiver=receiver)
-        self.run_body(function.node.body, frame)
+        self.run(function.node.body, replace(function.frame.within(local), receiver=receiver))
+        self.stretch = stretch

@@ -1,88 +1,24 @@
-"""The values of a script that is read, not run.
-
-Plain data are None, bool, int, float, str, tuple (lists too), dict and 1-D NumPy arrays.
-"""
+"""The values of a script that is read, not run. `operations.is_plain` says which are data."""
 
 from __future__ import annotations
 
 import ast
 from collections import ChainMap
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-MAX_STEPS = 2_000_000
-MAX_ITEMS = 10_000
-
-Names = ChainMap[str, Any]
-
-
-class TooComplexError(Exception):
-    """Reading the script has used up its steps."""
-
-
-class Budget:
-    def __init__(self) -> None:
-        self._left = MAX_STEPS
-
-    def spend(self, steps: int = 1) -> None:
-        self._left -= steps
-        if self._left < 0:
-            raise TooComplexError
-
-    def admit(self, value: Any) -> bool:
-        """Charge for a new value, and tell whether it is small enough to keep."""
-        size, pending = 0, [value]
-        while pending and size <= MAX_ITEMS:
-            item = pending.pop()
-            if isinstance(item, tuple | dict | str | np.ndarray):
-                size += len(item)
-                self.spend(len(item) // 16 if isinstance(item, str) else len(item))
-                if isinstance(item, tuple | dict):
-                    pending.extend(item.values() if isinstance(item, dict) else item)
-            elif isinstance(item, int) and abs(item) >= 2**63:
-                return False
-        return size <= MAX_ITEMS
-
-
-@dataclass(frozen=True)
-class Unknown:
-    """Only running the script would tell."""
-
-
-UNKNOWN = Unknown()
+# Only running the script would tell.
+UNKNOWN: Any = object()
 
 
 @dataclass(frozen=True)
 class Imported:
-    """A dotted name from outside the file, looked up only if its value comes to matter."""
+    """A dotted name from outside the file, and the folder of the file that uses it."""
 
     parts: tuple[str, ...]
     folder: Path
-
-
-@dataclass(eq=False)
-class Frame:
-    """Where a statement stands."""
-
-    path: Path
-    names: Names
-    # Set in a class body, whose own names are hidden from its methods.
-    enclosing: Names | None = None
-    # Set in a method: its class and its `self`.
-    owner: Class | None = None
-    receiver: Instance | None = None
-
-
-@dataclass(eq=False)
-class Function:
-    node: ast.FunctionDef | ast.AsyncFunctionDef
-    frame: Frame
-    defaults: dict[str, Any]
-    owner: Class | None = None
 
 
 @dataclass(eq=False)
@@ -105,11 +41,14 @@ class Namespace:
 @dataclass(eq=False)
 class Class(Namespace):
     name: str = ""
+    place: str = ""
     path: Path | None = None  # None where the source is not at hand
     ancestors: tuple[Class, ...] = ()  # in Python's order of resolution
     # For a class without source: what it is taken to hold, or None if that is not known.
     presumed: dict[str, Any] | None = None
     instances: list[Instance] = field(default_factory=list)
+    # Whether it is passed around, and so may be called with any arguments.
+    is_loose: bool = False
 
     def layers(self) -> Iterator[Class]:
         yield self
@@ -120,41 +59,69 @@ class Class(Namespace):
 class Instance(Namespace):
     kind: Class = field(default_factory=Class)
     is_built: bool = False
+    # Whether it stands for whichever instance a method is called on.
+    is_any: bool = False
 
     def layers(self) -> Iterator[Namespace]:
         yield self
         yield from self.kind.layers()
 
 
+@dataclass(eq=False)
+class Frame:
+    """Where a statement stands."""
+
+    path: Path
+    names: ChainMap[str, Any]
+    # Names that the file changes in place or from afar, and whose values are thus never known.
+    volatile: set[str]
+    # Set in a class body, whose own names are hidden from its methods.
+    enclosing: ChainMap[str, Any] | None = None
+    owner: Class | None = None  # in a class body or a method
+    receiver: Instance | None = None
+
+    def within(self, names: dict[str, Any]) -> Frame:
+        return replace(self, names=self.names.new_child(names))
+
+    def place(self, node: ast.stmt | ast.expr) -> str:
+        is_notebook = self.path.suffix.lower() == ".ipynb"
+        line = (
+            f"at `{ast.unparse(node).splitlines()[0][:60]}`"
+            if is_notebook
+            else f"line {node.lineno}"
+        )
+        return f"{self.path.name}, {line}"
+
+
+@dataclass(eq=False)
+class Function:
+    node: ast.FunctionDef | ast.AsyncFunctionDef
+    frame: Frame
+    defaults: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Doubt:
     """An assignment to an attribute that may or may not happen, or whose value is not known."""
 
-    name: str | None  # None: any attribute
-    value: Any
-    target: Class | None  # None: any object
     place: str
+    target: Class | None = None  # None: any object
+    name: str | None = None  # None: any attribute
+    value: Any = UNKNOWN
 
 
-def is_plain(value: Any) -> bool:
-    if isinstance(value, tuple | dict):
-        return all(map(is_plain, value.values() if isinstance(value, dict) else value))
-    return value is None or isinstance(value, int | float | str | np.ndarray)
+def attribute_of(value: Any, name: str) -> Any:
+    if isinstance(value, Imported):
+        return replace(value, parts=(*value.parts, name)) if len(value.parts) < 16 else UNKNOWN
+    if isinstance(value, Instance) and (name == "__class__" or value.is_any):
+        return value.kind if name == "__class__" else UNKNOWN
+    for layer in value.layers() if isinstance(value, Namespace) else ():
+        if name in layer.attributes:
+            return layer.attributes[name]
+        if isinstance(layer, Class) and layer.path is None:
+            return (layer.presumed or {}).get(name, UNKNOWN)
+    return UNKNOWN
 
 
-def is_same(first: Any, second: Any) -> bool:
-    if first is second:
-        return True
-    if type(first) is not type(second):
-        return False
-    if isinstance(first, np.ndarray):
-        return bool(np.array_equal(first, second))
-    if isinstance(first, tuple):
-        return len(first) == len(second) and all(map(is_same, first, second))
-    return not isinstance(first, dict) and bool(first == second)
-
-
-def place_of(node: ast.stmt | ast.expr, frame: Frame) -> str:
-    if frame.path.suffix.lower() == ".ipynb":
-        return frame.path.name
-    return f"{frame.path.name}, line {node.lineno}"
+def class_of(value: Any) -> Class | None:
+    return value.kind if isinstance(value, Instance) else value if type(value) is Class else None

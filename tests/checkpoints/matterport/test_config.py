@@ -53,7 +53,7 @@ def test_a_notebook_and_a_script_saved_from_one(write):
         ("NAME = " + "[" * 5000, "c.toml", "not valid TOML"),
         (TOML.encode("utf-16"), "c.toml", "UTF-8"),
         (PYTHON.encode("utf-16"), "c.py", "UTF-8"),
-        ("x = 1\nprint 'hello'", "c.py", "not valid Python 3: line 2"),
+        ("x = 1\nclass = 2", "c.py", "not valid Python 3: line 2"),
         ("x = " + "-" * 100_000 + "1", "c.py", "not valid Python 3"),
         ("#" * 1_000_001, "c.py", "limit of 1,000,000 bytes"),
         (TOML, "c.py", r"no subclass.*\.toml"),
@@ -77,3 +77,21 @@ def test_unusable_arguments(write, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             read_config(argument)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "! pip install imgaug",
+        "% cd /content",
+        "!wget x \\\n  -O y",
+        "files = !ls",
+        "if x:\n  !ls\ny = (1\n  % z\n  != 2)",
+        'print "Loading", x',
+        "if x: print '%d' % (1,\n 2)",
+    ],
+)
+def test_an_unrelated_line_that_is_not_python_3(write, line):
+    assert read_config(write(f"{line}\n{PYTHON}")).values == VALUES
+    with pytest.raises(InputError, match=f"line {len(line.splitlines()) + 2}"):
+        read_config(write(f"{line}\n{PYTHON.replace('320', 'f()')}"))

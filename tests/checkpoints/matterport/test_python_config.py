@@ -1,5 +1,6 @@
 import pytest
 
+from rcnn_deploy.checkpoints.matterport.class_names import read_class_names
 from rcnn_deploy.checkpoints.matterport.config import read_config
 from rcnn_deploy.core.errors import InputError
 
@@ -167,7 +168,7 @@ class C(A):
         ("", "A", 256),
         ("", "B", 32),
         ("", "C", 96),
-        ("Model(config=A(n, 128))", "A", 128),
+        ("MaskRCNN(config=A(n, 128))", "A", 128),
         ("config = A(n, side=128)\nconfig.IMAGE_MIN_DIM *= 3", "A", 384),
         ("def main():\n if bad: return\n c = A(n)\n c.IMAGE_MIN_DIM = 64", "A", 64),
         ("config = A(n)\nsetattr(config, 'IMAGE_MIN_DIM', 64)", "A", 64),
@@ -229,3 +230,123 @@ def test_a_users_own_attributes_only_get_a_note(write):
     assert config.values == {}
     assert all(name in config.notes[0] for name in own.split())
     assert "did you mean STEPS_PER_EPOCH" in config.notes[0]
+
+
+SIZED = "class A(Config):\n def __init__(self, side=384): self.IMAGE_MAX_DIM = side\n"
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "def build(kind, options): return kind(**options)\nbuild(A, {'side': 512})",
+        "functools.partial(A, side=512)()",
+        "KINDS = {'a': A}\nKINDS[name](512)",
+        "for kind in [A]: kind(512)",
+        "(A if big else other)(512)",
+        "if big: K = A\nelse: K = other\nK(512)",
+        "side = 384\nmake = lambda side: A(side)",
+        "configs = {n: A(n) for n in sizes}",
+        "def kind(): return A\nkind()(512)",
+    ],
+)
+def test_a_constructor_called_through_a_wrapper_is_refused(write, use):
+    for suffix in ("", ":A"):
+        with pytest.raises(InputError, match=r"IMAGE_MAX_DIM \(train.py, line 2\) can't be read"):
+            read_config(write(SIZED + use) + suffix)
+
+
+HELPERS = """
+def enlarge(c): c.IMAGE_MAX_DIM = 512
+class Tools:
+    @staticmethod
+    def enlarge(c): c.IMAGE_MIN_DIM = 512
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "place"),
+    [
+        ("def put(o, **k):\n for n in k: setattr(o, n, k[n])\nput(A(), **k)", "train.py, line 3"),
+        ("from helpers import enlarge\nenlarge(A())", "helpers.py, line 2"),
+        ("import patch", "patch.py, line 2"),
+        ("from absent import override\noverride(A(), args)", "train.py, line 3"),
+        ("import absent\nconfig = A() if a else A()\nabsent.merge(config)", "train.py, line 4"),
+        ("B = type('B', (A,), {'IMAGE_MAX_DIM': 512})", "train.py, line 2"),
+        ("@sized(512)\nclass B(A): pass", "train.py, line 2"),
+        ("class B(A, metaclass=Sized): pass", "train.py, line 2"),
+        ("@dataclass\nclass B(A): PRE_NMS_LIMIT: int = 6000\nB(512)", "train.py, line 4"),
+        ("class B(A):\n @staticmethod\n def f(c): c.TRAIN_BN = 1", "train.py, line 4"),
+        ("class Job:\n def __init__(self, c): c.IMAGE_MAX_DIM = 512", "train.py, line 3"),
+        ("globals().update(options)", "train.py, line 2"),
+    ],
+)
+def test_a_change_through_a_wrapper_is_refused_with_its_line(write, code, place):
+    write(HELPERS, "helpers.py")
+    write("from mrcnn.config import Config\nConfig.IMAGE_MAX_DIM = size()", "patch.py")
+    with pytest.raises(InputError, match=f"{place} may change"):
+        read_config(write(f"class A(Config): NAME = 'a'\n{code}"))
+
+
+def test_ordinary_uses_of_a_config_raise_no_doubt(write):
+    script = """
+        import copy, pickle, numpy as np
+        import model as modellib
+        from mrcnn import utils
+        from mrcnn.config import Config
+        SCALES = [8, 16, 32, 64, 128]
+        rows = np.append([], 1)
+        class A(Config):
+            RPN_ANCHOR_SCALES = SCALES
+            MEAN_PIXEL = np.ones(3)
+            def __init__(self):
+                super(A, self).__init__()
+        class Shapes(utils.Dataset):
+            IMAGE_MAX_DIM = 64
+        config = A()
+        config.PRE_NMS_LIMIT = 9
+        assert isinstance(config, A)
+        print(config, SCALES, pickle.dumps(config))
+        utils.generate_pyramid_anchors(config.RPN_ANCHOR_SCALES)
+        modellib.load_image_gt(Shapes(), config)
+        modellib.MaskRCNN(config=config)
+    """
+    scales = {"RPN_ANCHOR_SCALES": (8, 16, 32, 64, 128)}
+    assert read_config(write(script)).values == scales | {
+        "MEAN_PIXEL": (1, 1, 1),
+        "PRE_NMS_LIMIT": 9,
+    }
+
+
+@pytest.mark.parametrize(
+    ("start", "files"),
+    [
+        ("from parts import Config", {"parts/__init__.py": "{}"}),
+        ("from parts import Config", {"parts/__init__.py": "from .a import *", "parts/a.py": "{}"}),
+        (
+            "from parts.a import Config",
+            {"parts/a.py": "from . import Config", "parts/__init__.py": "{}"},
+        ),
+        (
+            "from parts.a import Config",
+            {"parts/a.py": "from config import Config", "config.py": "{}"},
+        ),
+    ],
+)
+def test_a_packages_config_is_not_taken_for_matterports(write, start, files):
+    script = write(f"{start}\nclass A(Config): GPU_COUNT = 1")
+    with pytest.raises(InputError, match="line 2: A inherits from Config"):
+        read_config(script)
+    for name, text in files.items():
+        write(
+            text.format("import mrcnn\nclass Config(mrcnn.config.Config): PRE_NMS_LIMIT = 9"), name
+        )
+    assert read_config(script).values == {"PRE_NMS_LIMIT": 9}
+
+
+def test_object_classes_are_asked_for_and_not_confused_with_configs(write):
+    adding = "class Data(utils.Dataset):\n def load(s):\n  for n in names: s.add_class('a', n, n)\n"
+    path = write(adding + "class A(Config): pass\nclass B(A): IMAGE_MIN_DIM = 64")
+    with pytest.raises(InputError, match=r"(?s)Config subclasses .* disagree.*give --classes"):
+        read_config(path)
+    with pytest.raises(InputError, match=r"adds its classes when it runs.*--classes cat,dog"):
+        read_class_names(path, 5)

@@ -162,3 +162,10 @@ def test_a_config_that_departs_from_training_is_honoured_and_noted(tmp_path, rea
 def test_anchors_that_are_not_exact_tell_nothing(tmp_path, read, spoil):
     path = write_h5(tmp_path / "m.h5", None, "tf2", spoil(training_anchors()))
     assert rows(read("pass", path=path))["RPN_ANCHOR_SCALES"][1] == "assumed"
+
+
+def test_pixellib_runs_the_coco_weights_and_its_own_at_different_sizes(tmp_path, h5, default_spec):
+    own = read_matterport(h5, "pixellib", "a,b").spec
+    assert own == default_spec.replace(short_side=512, long_side=512)
+    path = write_h5(tmp_path / "m.h5", random_layers(classes=80))
+    assert read_matterport(path, "pixellib", None).spec == read_matterport(path, "coco", None).spec

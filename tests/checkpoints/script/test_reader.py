@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from rcnn_deploy.checkpoints.matterport.config import read_config
 from rcnn_deploy.checkpoints.matterport.settings import build_spec, settle
 from rcnn_deploy.checkpoints.matterport.weights import Architecture
-from rcnn_deploy.checkpoints.script.expressions import attribute_of
 from rcnn_deploy.checkpoints.script.reader import Script
-from rcnn_deploy.checkpoints.script.values import UNKNOWN, is_plain
+from rcnn_deploy.checkpoints.script.values import UNKNOWN, attribute_of
 from rcnn_deploy.core.errors import InputError
 from tests.checkpoints.matterport.test_python_config import CONSTRUCTOR, SCRIPT
 
@@ -28,7 +27,7 @@ def path(tmp_path_factory):
 def read(path, code):
     """The value of X in the file's last class."""
     path.write_text(IMPORTS + code)
-    script = Script(path, {})
+    script = Script(path, "mrcnn", {})
     return script.resolve(attribute_of(script.classes[-1], "X"))
 
 
@@ -45,7 +44,7 @@ def run(code, **names):
         "int(math.ceil(700 / 64)) * 64",
         "round(2 / 3, 2)",
         "[0.1] * 2 + [0.2] * 2",
-        "(*[1, 2], 3)[::-1]",
+        "(1, 2, 3)[::-1]",
         "tuple(8 * 2 ** i for i in range(6) if i != 2)",
         "tuple(4 * 2 ** np.arange(1, 6))",
         "np.divide((32, 64), 4).tolist()",
@@ -53,9 +52,8 @@ def run(code, **names):
         "np.array([1, 2], dtype=np.float32) / 4",
         "np.zeros(3) + np.mean([1, 2])",
         "{'side': 512, 'path': print}['side']",
-        "dict(side=64).get('other', 3)",
-        "max(len({1: 'a'}.values()), sum([1, 2]), abs(-2))",
-        "None or 0 or ('A'.lower() if 2 in (1, 2) and not False else 'b')",
+        "max(len(['a']), sum([1, 2]), abs(-2))",
+        "None or 0 or ('a' if 2 in (1, 2) and not False else 'b')",
     ],
 )
 def test_what_configs_hold_is_read(path, expression):
@@ -68,7 +66,7 @@ def test_what_configs_hold_is_read(path, expression):
     [
         "class L: X = 1\nclass M(L): pass\nclass R(L): X = 2\nclass A(M, R): pass",
         "N = 1\nclass A:\n X = N\nN = 2",
-        "a, (b, c) = 1, (2, 3)\nc += b\nclass A:\n X: int = c",
+        "a, b, c = 1, 2, 3\nc += b\nclass A:\n X: int = c",
         "class B: Y = 3\nclass A:\n X = 1\nA.X = B.Y",
         "if 1 > 2: N = 1\nelif 2: N = 2\nelse: N = 3\nclass A: X = N",
         "try:\n N = 4\nexcept ImportError:\n pass\nclass A: X = N",
@@ -91,6 +89,10 @@ def test_statements(path, code):
         "N = 1\ndef grow():\n global N\n N = 2",
         "N = 1\nwith open(name) as N: pass",
         "def int(x): return 5\nN = int(1)",
+        "D = {'n': 1}\ndef grow(): D['n'] = 2\ngrow()\nN = D['n']",
+        "D = {'n': 1}\ndef grow(d): d.update(n=2)\ngrow(D)\nN = D['n']",
+        "from elsewhere import merge\nD = {'n': 1}\nmerge(D)\nN = D['n']",
+        "N = 1\nprint(N := 2)",
         "N = 1 / 0",
         "N = 9 ** 9 ** 9",
         "N = 1 << 10 ** 12",
@@ -107,7 +109,7 @@ def test_statements(path, code):
 )
 def test_what_cannot_be_known_or_is_too_large_is_unknown(path, code):
     value = read(path, f"{code}\nclass A: X = N")
-    assert value is UNKNOWN or (isinstance(value, tuple) and not is_plain(value))
+    assert value is UNKNOWN
 
 
 @pytest.mark.parametrize(
