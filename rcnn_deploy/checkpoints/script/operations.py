@@ -109,6 +109,7 @@ FUNCTIONS: dict[str, Operation] = {
     **{f"numpy.{name}": _taking(2, getattr(np, name)) for name in ("divide", "multiply")},
     "list": items_of,
     "tuple": items_of,
+    "sorted": lambda values: tuple(sorted(items_of(values))),
     "range": _range,
     "round": lambda number, digits=None: round(number, digits and _small(digits, 20)),
     "numpy.array": _array,
@@ -118,4 +119,8 @@ FUNCTIONS: dict[str, Operation] = {
     "numpy.zeros": lambda count: np.zeros(len(_range(count))),
     "numpy.ones": lambda count: np.ones(len(_range(count))),
 }
-METHODS: dict[str, Operation] = {"astype": _array, "tolist": items_of}
+METHODS: dict[str, Operation] = {
+    "astype": _array,
+    "copy": lambda values: values.copy() if isinstance(values, np.ndarray) else items_of(values),
+    "tolist": items_of,
+}

@@ -118,7 +118,7 @@ class Script(Walker):
     def call(self, node: ast.Call, callee: Any, frame: Frame) -> Any:
         layers = list(frame.receiver.kind.layers()) if frame.receiver else []
         match node.func, node.args:
-            case ast.Name("super" | "isinstance" | "issubclass"), _:
+            case ast.Name("super" | "isinstance" | "issubclass" | "print" | "dir" | "hasattr"), _:
                 pass
             case ast.Name("type"), [value]:
                 return attribute_of(self.data(value, frame), "__class__")

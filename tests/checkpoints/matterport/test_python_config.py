@@ -305,7 +305,8 @@ def test_ordinary_uses_of_a_config_raise_no_doubt(write):
         config = A()
         config.PRE_NMS_LIMIT = 9
         assert isinstance(config, A)
-        print(config, SCALES, pickle.dumps(config))
+        print(A, SCALES)
+        pickle.dumps(config)
         utils.generate_pyramid_anchors(config.RPN_ANCHOR_SCALES)
         modellib.load_image_gt(Shapes(), config)
         modellib.MaskRCNN(config=config)
