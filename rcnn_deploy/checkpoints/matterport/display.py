@@ -15,8 +15,8 @@ from rcnn_deploy.checkpoints.source import MAX_LOG_BYTES, read_bytes
 from rcnn_deploy.core.errors import InputError
 
 MAX_TABLES = 1000
-# A logger may have put a time or a name before each row.
-_ROW = re.compile(rb"(?<!\w)([A-Z][A-Z_]{3,30})[ \t]+(?=([^\s=:][^\r\n]{0,500}))")
+# A logger may have put a time or a name before each row, and a browser no-break spaces in it.
+_ROW = re.compile(rb"(?<!\w)([A-Z][A-Z_]{3,30})(?:[ \t]|\xc2\xa0)++(?=([^\s=:][^\r\n]{0,500}))")
 # Room between two rows for a fork's own settings, and for other output.
 _GAP_BYTES = 10_000
 _LEAST_ROWS = 5

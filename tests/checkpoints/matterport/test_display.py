@@ -31,6 +31,7 @@ def display(**changes):
     "save",
     [
         str.encode,
+        lambda text: text.replace("DIM  ", "DIM\xa0 ").encode(),
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: re.sub(" +", " ", text).replace("\n", " \n").encode(),
         lambda text: text.replace("\n", "\n2019-03-01 10:00:00 INFO ").encode(),
