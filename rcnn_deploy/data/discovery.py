@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
@@ -22,6 +22,7 @@ from rcnn_deploy.data.formats import (
     yolo,
 )
 from rcnn_deploy.data.labels import Reading
+from rcnn_deploy.data.left_out import LeftOut
 from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.parsing import read_json
 from rcnn_deploy.data.problems import listing
@@ -56,15 +57,16 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
     if chosen in (None, "run-length"):
         tables = folder.given_files(".csv", ".tsv")
         native["run-length"] = [file for file in tables if run_length.recognises(file, folder)]
-    if not any(reading.entries for reading in readings.values()):
+    if not _with_labels(readings):
         for name, files in native.items():
             if files and chosen in (None, name):
                 _read_native(name, files, folder, options, readings[name])
     # Masks often lie beside the labels they were made from, which say more.
-    if chosen in (None, "masks") and not any(reading.entries for reading in readings.values()):
+    if chosen in (None, "masks") and not _with_labels(readings):
         masks.read(folder, readings["masks"])
 
-    found = {name: reading for name, reading in readings.items() if reading.entries}
+    # Where every image is left out, the reading goes on so that the reason is told.
+    found = _with_labels(readings) or {name: r for name, r in readings.items() if r.entries}
     if len(found) > 1:
         kinds = " and ".join(f"{name} ({r.entries[0].source})" for name, r in found.items())
         raise InputError(
@@ -72,14 +74,11 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
             f"Give the one file or folder to use, or pass --data-format {'|'.join(found)}."
         )
     if not found:
-        raise InputError(_nothing_found(path, chosen, unknown, readings.values()))
-    ((used_format, reading),) = found.items()
+        raise InputError(_nothing_found(path, chosen, unknown + folder.given_files(".csv")))
+    (reading,) = found.values()
     for name, files in native.items():
-        if chosen is None and name != used_format:
-            for file in files:
-                reading.problems.add(
-                    f"Files were passed over; --data-format {name} reads them", file
-                )
+        for file in () if chosen or name in found else files:
+            reading.problems.add(f"Files were passed over; --data-format {name} reads them", file)
     for file in unknown:
         reading.problems.add("Files in no known label format were passed over", file)
     if complete and path.is_dir():
@@ -88,6 +87,14 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
             if image not in reading.masks:
                 reading.problems.add("Images that no label file mentions were skipped", image)
     return reading
+
+
+def _with_labels(readings: dict[str, Reading]) -> dict[str, Reading]:
+    return {
+        name: reading
+        for name, reading in readings.items()
+        if not all(isinstance(entry, LeftOut) for entry in reading.entries)
+    }
 
 
 def _json_files(folder: Folder, splits: Collection[str]) -> tuple[list[Path], bool]:
@@ -163,17 +170,13 @@ def _read_native(
             run_length.read(file, folder, reading, options.label_frame)
 
 
-def _nothing_found(
-    path: Path, chosen: str | None, unknown: list[Path], readings: Iterable[Reading]
-) -> str:
+def _nothing_found(path: Path, chosen: str | None, unknown: list[Path]) -> str:
     seen = f" Not in a known format: {listing(unknown, len(unknown), 3)}." if unknown else ""
-    for problem in (problem for reading in readings for problem in reading.problems):
-        seen += f" {problem.text}: {listing(problem.files, len(problem.files), 3)}."
     if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
         return f"{path} is an archive. Unpack it, and give the folder."
     return (
         f"Found no {chosen + ' ' if chosen else ''}labelled images in {path}.{seen} Give a folder "
         "that holds both the images and their labels, as COCO, VIA, LabelMe, YOLO, Pascal VOC, "
-        "CVAT, Label Studio or Supervisely files, as a CSV of run lengths, or as PNGs in a "
-        "masks folder."
+        "CVAT, Label Studio or Supervisely files, as a CSV with rows under the headings ImageId "
+        "and EncodedPixels, or as PNGs in a masks folder."
     )

@@ -48,7 +48,7 @@ class Entry:
 
     @property
     def title(self) -> str:
-        return f"{self.name} in {self.source}"
+        return f"{self.name:.400} in {self.source}"
 
 
 @dataclass

@@ -17,6 +17,7 @@ from rcnn_deploy.data import embedded
 from rcnn_deploy.data.folder import Folder, fold
 from rcnn_deploy.data.formats.label_studio_regions import Result, read_regions
 from rcnn_deploy.data.labels import DEFAULT_CLASS, Entry, Reading
+from rcnn_deploy.data.left_out import LeftOut
 from rcnn_deploy.data.parsing import Record, check, read_json
 
 UNLABELLED = "Tasks with no submitted annotation were skipped"
@@ -57,15 +58,15 @@ def read(paths: Sequence[Path], folder: Folder, reading: Reading) -> None:
         for index, record in enumerate(_tasks(read_json(path))):
             task = check(Task, record, path, index)
             name = _image_name(task, f"{path}: task {index + 1}")
-            done = [each for each in task.annotations or () if not each.cancelled]
             image = embedded.extract(name, path) if name.startswith("data:") else None
             name = f"task {index + 1}" if image else name
-            if not done:
-                reading.problems.add(UNLABELLED, f"{name} in {path}")
-                continue
             image = image or folder.image_named(name, path)
             if image is None and (upload := UPLOAD.fullmatch(name)):
                 image = _original(originals.get(_as_uploaded(upload[1]), set()), path, folder)
+            done = [each for each in task.annotations or () if not each.cancelled]
+            if not done:
+                reading.entries.append(LeftOut(path, name, image, [], reason=UNLABELLED))
+                continue
             entry = Entry(path, name, image, [], split=folder.split_of(path, by_name=True))
             if len(done) > 1:
                 reading.problems.add(SEVERAL, entry.title)

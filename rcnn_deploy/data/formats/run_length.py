@@ -70,7 +70,7 @@ def read(path: Path, folder: Folder, reading: Reading, frame: Frame | None) -> N
     for place, row in _rows(text, header, path):
         if row.image not in entries:
             image = folder.image_named(row.image, path) or folder.image_for(path, stem=row.image)
-            split = folder.split_of(path, by_name=True) or (image and folder.split_of(image))
+            split = folder.split_of(path, by_name=True) or folder.split_of(image or path)
             entries[row.image] = Entry(path, row.image, image, [], split=split)
         entry = entries[row.image]
         if row.runs.lower() not in NO_RUNS:

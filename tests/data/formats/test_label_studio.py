@@ -108,8 +108,16 @@ def test_only_submitted_annotations_are_labels(tmp_path):
     dataset = load(tmp_path, tasks, [each["data"]["photo"] for each in tasks])
     assert [sample.path.name for sample in dataset.samples] == ["a.jpg", "empty.jpg"]
     assert objects(dataset) == [("cat", PIXELS)] and noted(dataset, "no submitted annotation") == 2
-    with pytest.raises(InputError, match=r"no submitted annotation were skipped: guessed\.jpg"):
+    assert not noted(dataset, "no label file mentions")
+    with pytest.raises(InputError, match=r"no submitted annotation were skipped: .*guessed\.jpg"):
         load(tmp_path, tasks[2:3])
+
+
+def test_tasks_that_wait_for_labels_dont_hide_the_masks_beside_them(tmp_path):
+    put_mask(tmp_path / "masks/a.png", np.full((40, 80), 255, np.uint8))
+    assert objects(load(tmp_path, [task(predictions=[boxed("cat")])])) == [
+        ("object", (0, 0, 80, 40))
+    ]
 
 
 def test_of_several_annotations_the_ground_truth_or_the_latest_counts(tmp_path):

@@ -98,3 +98,9 @@ def test_missing_images_are_reported_as_in_other_formats(tmp_path):
     with pytest.raises(InputError, match=r"1 of the 2 images.*gone"):
         load(tmp_path, text)
     assert objects(load(tmp_path, text, skip_missing=True)) == [("object", BOX)]
+
+
+@pytest.mark.parametrize("text", ["ImageId,EncodedPixels\n", f"ImageId,Runs\na,{RUNS}"])
+def test_a_table_without_runs_is_named_with_the_headings_it_needs(tmp_path, text):
+    with pytest.raises(InputError, match=r"labels\.csv.*ImageId and EncodedPixels"):
+        load(tmp_path, text)
