@@ -9,7 +9,7 @@ from rcnn_deploy.data.problems import listing
 from rcnn_deploy.evaluation.average_precision import Figures, Scores
 
 
-def show_scores(scores: Scores) -> None:
+def show_scores(scores: Scores, max_detections: int) -> None:
     """Overall, by class and by size, in points out of 100 as papers give them."""
     kinds = ["box"] if scores.mask_ap is None else ["box", "mask"]
     fields = [(kind, suffix) for kind in kinds for suffix in ("", "50", "75")]
@@ -36,6 +36,12 @@ def show_scores(scores: Scores) -> None:
         for kind in kinds
     )
     say(f"Overall: {overall}. Images: {scores.images:,}. Objects: {scores.objects:,}.")
+    if scores.truncated_images:
+        warn(
+            f"In {scores.truncated_images:,} of {scores.images:,} images the model reached its cap "
+            f"of {max_detections:,} detections, which can cost AP. To raise it, give "
+            "--set max_detections=N when you export or evaluate the checkpoint."
+        )
     if names := scores.unlabelled_classes:
         say(f"Not scored, as the data has none: {listing(names, len(names), 10)}.")
     if names := scores.unknown_classes:

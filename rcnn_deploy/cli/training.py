@@ -49,47 +49,27 @@ def run_training(
     resume: bool = False,
 ) -> Path:
     """Train into the folder `run`, and return its best checkpoint."""
-    from rcnn_deploy.data.loading import load_splits
-    from rcnn_deploy.training.settings import resolve_settings
-    from rcnn_deploy.training.state import BEST, RunState, refuse_existing_run
+    from rcnn_deploy.training.job import read_job
+    from rcnn_deploy.training.state import BEST
 
-    settings = resolve_settings(requested, fine_tuning=load_source is not None)
-    state = RunState.load(run) if resume else None
-    if state is None:
-        refuse_existing_run(run)
-    else:
-        settings = state.record.settings
-    train_set, val_set = load_splits(data, val, options, settings.seed)
-    report_problems(train_set)
-    report_problems(val_set)
+    job = read_job(data, val, options, run, requested, load_source is not None, resume)
+    report_problems(job.train)
+    report_problems(job.val)
 
     start_tensorflow()
-    from rcnn_deploy.training.devices import choose_strategy
-    from rcnn_deploy.training.loop import Trainer
-    from rcnn_deploy.training.plan import check_resumable, new_run
+    from rcnn_deploy.training.plan import open_run
 
-    strategy = choose_strategy()
-    if state is None:
-        source = load_source() if load_source else None
-        state, notes = new_run(settings, source, train_set, val_set, strategy)
-        del source
-        for note in notes:
-            warn(note)
-    else:
-        check_resumable(run, state.record, requested, (train_set, val_set), strategy)
-    trainer = Trainer(run, state, train_set, val_set, strategy)
-    del state
-
-    record = trainer.record
-    say(
-        f"Training a {'Mask' if record.spec.masks else 'Faster'} R-CNN on {len(train_set):,} "
-        f"images and validating on {len(val_set):,}, in {record.dtype} on {record.replicas} "
-        f"device(s), from step {record.step:,} of {trainer.total_steps:,}."
-    )
-    try:
-        with progress_bar() as bar:
-            trainer.train(ProgressWatcher(bar, settings.epochs))
-    except KeyboardInterrupt:
-        warn("Stopped. To go on, run the same command with --resume.")
-        raise typer.Exit(INTERRUPTED_STATUS) from None
+    with open_run(job, load_source, warn) as trainer:
+        record = trainer.record
+        say(
+            f"Training a {'Mask' if record.spec.masks else 'Faster'} R-CNN on {len(job.train):,} "
+            f"images and validating on {len(trainer.val):,}, in {record.dtype} on "
+            f"{record.replicas} device(s), from step {record.step:,} of {trainer.total_steps:,}."
+        )
+        try:
+            with progress_bar() as bar:
+                trainer.train(ProgressWatcher(bar, job.settings.epochs))
+        except KeyboardInterrupt:
+            warn("Stopped. To go on, run the same command with --resume.")
+            raise typer.Exit(INTERRUPTED_STATUS) from None
     return run / BEST

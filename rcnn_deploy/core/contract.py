@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import ModelSpec, describe_invalid
@@ -15,6 +15,8 @@ FORMAT_VERSION = 1
 OPSET = 17
 METADATA_KEY = "rcnn_deploy"
 MAX_METADATA_CHARACTERS = 4_000_000
+# Digests with spaces between. They have their own entry, as a large dataset's pass that limit.
+TRAINING_PHOTOS_KEY = "rcnn_deploy.training_photos"
 
 IMAGES = "images"  # uint8 [batch, height, width, (r, g, b)]
 SCORE_THRESHOLD = "score_threshold"  # float32 scalar; optional
@@ -50,7 +52,7 @@ def output_names(spec: ModelSpec) -> list[str]:
 
 
 class ModelInfo(BaseModel):
-    """The JSON stored under `METADATA_KEY`."""
+    """The JSON stored under `METADATA_KEY`, and the digests under `TRAINING_PHOTOS_KEY`."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -62,9 +64,14 @@ class ModelInfo(BaseModel):
     agreement: dict[str, float] | None = None
     # Sentences for whoever inspects the file, such as what tuning gave up.
     notes: tuple[str, ...] = ()
+    # Digests of the photos that the model trained on; empty where they aren't known.
+    training_photos: frozenset[str] = Field(frozenset(), exclude=True, repr=False)
 
     def to_metadata(self) -> dict[str, str]:
-        return {METADATA_KEY: self.model_dump_json()}
+        metadata = {METADATA_KEY: self.model_dump_json()}
+        if self.training_photos:
+            metadata[TRAINING_PHOTOS_KEY] = write_digests(self.training_photos)
+        return metadata
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], source: str) -> Self:
@@ -75,11 +82,21 @@ class ModelInfo(BaseModel):
                 "Make one from a checkpoint with `rcnn-deploy export`."
             )
         fields = read_versioned_json(metadata[METADATA_KEY], FORMAT_VERSION, source)
+        fields["training_photos"] = read_digests(metadata.get(TRAINING_PHOTOS_KEY, ""))
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
             reason = describe_invalid(error, ModelSpec.model_fields)
             raise InputError(f"{source} has invalid metadata: {reason} Export it again.") from None
+
+
+def write_digests(digests: frozenset[str]) -> str:
+    """Sorted, so that the text says nothing of the files' names or order."""
+    return " ".join(sorted(digests))
+
+
+def read_digests(text: str) -> frozenset[str]:
+    return frozenset(text.split())
 
 
 def read_versioned_json(text: str | bytes, newest: int, source: str) -> dict[str, Any]:

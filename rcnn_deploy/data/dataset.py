@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError, close_match_hint
+from rcnn_deploy.data.digests import photo_digests
 from rcnn_deploy.data.geometry import Box, Shape, rasterise, rectangle
 from rcnn_deploy.data.labels import clean_name
 from rcnn_deploy.data.problems import Problems, listing
@@ -41,12 +42,13 @@ class Instance:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """An image file, its upright size and its objects."""
+    """An image file, its upright size and its objects. `Dataset.with_digests` fills `digest`."""
 
     path: Path
     height: int
     width: int
     instances: tuple[Instance, ...] = ()
+    digest: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -66,23 +68,37 @@ class Dataset:
         """Whether there is anything to learn or to find: an object that is not a crowd."""
         return any(_has_objects(sample) for sample in self.samples)
 
+    def with_digests(self) -> Dataset:
+        """Decode each photo once, so that copies can be told whatever their names."""
+        if all(sample.digest for sample in self.samples):
+            return self
+        pairs = zip(self.samples, photo_digests(s.path for s in self.samples), strict=True)
+        return replace(self, samples=tuple(replace(s, digest=digest) for s, digest in pairs))
+
+    @property
+    def digests(self) -> frozenset[str]:
+        return frozenset(sample.digest for sample in self.with_digests().samples)
+
+    def without(self, digests: Set[str]) -> Dataset:
+        """The photos that have none of these digests."""
+        samples = self.with_digests().samples
+        return replace(self, samples=tuple(s for s in samples if s.digest not in digests))
+
     def split(self, fraction: float, seed: int) -> tuple[Dataset, Dataset]:
         """Return (rest, held_out), with about `fraction` of the images held out.
 
         Images with and without objects are divided separately, so both parts have objects if two
-        images do. Augmented copies of one photo stay together. `problems` goes with the rest.
+        images do. Augmented copies of one photo stay together, as do samples with one digest.
+        `problems` goes with the rest.
         """
         if len(self) < 2:
             raise InputError(
                 f"A validation split needs at least 2 images, and there is {len(self)}. "
                 "Label more images, or give --val."
             )
-        photos: dict[Path, list[int]] = {}
-        for index, sample in enumerate(self.samples):
-            # Roboflow names each augmented copy PHOTO.rf.HASH.jpg.
-            photo = sample.path.with_name(sample.path.name.split(".rf.")[0] or sample.path.name)
-            photos.setdefault(photo, []).append(index)
-        groups = list(photos.values()) if len(photos) > 1 else [[i] for i in range(len(self))]
+        groups = _copies(self.samples)
+        if len(groups) == 1:
+            groups = [[i] for i in range(len(self))]
         random.Random(seed).shuffle(groups)
         full: list[list[int]] = []
         empty: list[list[int]] = []
@@ -102,21 +118,58 @@ class Dataset:
             return self
         places = {clean_name(name): index for index, name in enumerate(names)}
         new_ids = [places.get(clean_name(name)) for name in self.class_names]
+
+        def new_id(sample: Sample, class_id: int) -> int:
+            if (found := new_ids[class_id]) is None:
+                name = self.class_names[class_id]
+                raise InputError(
+                    f"{sample.path} has an object of the unknown class {name!r}."
+                    f"{close_match_hint(name, names)} The known classes are "
+                    f"{listing(names, len(names), 20)}. Rename or remove it in the labels."
+                )
+            return found
+
+        return self._renumbered(names, new_id)
+
+    def renamed(self, new_names: Mapping[str, str]) -> Dataset:
+        """Rename some classes. Those that then share a name become one."""
+        if not new_names:
+            return self
+        names = [new_names.get(name, name) for name in self.class_names]
+        places = {name: index for index, name in enumerate(dict.fromkeys(names))}
+        return self._renumbered(list(places), lambda _, class_id: places[names[class_id]])
+
+    def _renumbered(self, names: Sequence[str], new_id: Callable[[Sample, int], int]) -> Dataset:
         samples = []
         for sample in self.samples:
-            instances = []
-            for instance in sample.instances:
-                new_id = new_ids[instance.class_id]
-                if new_id is None:
-                    name = self.class_names[instance.class_id]
-                    raise InputError(
-                        f"{sample.path} has an object of the unknown class {name!r}."
-                        f"{close_match_hint(name, names)} The known classes are "
-                        f"{listing(names, len(names), 20)}. Rename or remove it in the labels."
-                    )
-                instances.append(Instance(new_id, instance.box, instance.crowd, instance.shape))
+            instances = (
+                Instance(new_id(sample, i.class_id), i.box, i.crowd, i.shape)
+                for i in sample.instances
+            )
             samples.append(replace(sample, instances=tuple(instances)))
         return replace(self, samples=tuple(samples), class_names=tuple(names))
+
+
+def _copies(samples: Sequence[Sample]) -> list[list[int]]:
+    """Each photo's indices, in order. A union-find, as names and digests can form a chain."""
+    parents = list(range(len(samples)))
+
+    def root(index: int) -> int:
+        while parents[index] != index:
+            parents[index] = parents[parents[index]]
+            index = parents[index]
+        return index
+
+    firsts: dict[Path | str, int] = {}
+    for index, sample in enumerate(samples):
+        # Roboflow names each augmented copy PHOTO.rf.HASH.jpg.
+        photo = sample.path.with_name(sample.path.name.split(".rf.")[0] or sample.path.name)
+        for key in (photo, sample.digest or photo):
+            parents[root(index)] = root(firsts.setdefault(key, index))
+    groups: dict[int, list[int]] = {}
+    for index in range(len(samples)):
+        groups.setdefault(root(index), []).append(index)
+    return list(groups.values())
 
 
 def _has_objects(sample: Sample) -> bool:

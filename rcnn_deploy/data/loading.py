@@ -54,11 +54,12 @@ def survey_dataset(path: Path, options: ReadOptions) -> Survey:
 
 
 def load_splits(
-    path: Path, val_path: Path | None, options: ReadOptions, seed: int
+    path: Path, val_path: Path | None, options: ReadOptions, seed: int, by_content: bool = True
 ) -> tuple[Dataset, Dataset]:
     """Return (train, val) with the same classes: from `val_path`, the data's own split, or `seed`.
 
-    No problem is listed in both parts, so report each.
+    No problem is listed in both parts, so report each. Without `by_content`, copies of a photo
+    count as different photos, as they did when a run of format 1 was started.
     """
     if val_path is not None:
         train, val = _load_pair(path, val_path, options)
@@ -77,7 +78,12 @@ def load_splits(
             train = replace(whole, samples=tuple(s for s, split in pairs if split != held))
             val = replace(val, problems=Problems())
         else:
+            whole = whole.with_digests() if by_content else whole
             train, val = whole.split(VALIDATION_FRACTION, seed)
+    if by_content:
+        train, val = train.with_digests(), val.with_digests()
+    if by_content or val_path is not None:
+        train = _without_validation_photos(train, val, path)
     for part, name in ((train, "training"), (val, "validation")):
         if not part.has_objects:
             raise InputError(
@@ -112,13 +118,16 @@ def _load_pair(path: Path, val_path: Path, options: ReadOptions) -> tuple[Datase
             f"{path} has masks, but {val_path} has only boxes. "
             "Give validation images with masks, or pass --boxes-only."
         )
-    held = {sample.path.resolve() for sample in val.samples}
-    shared = {sample.path for sample in train.samples if sample.path.resolve() in held}
+    return train, val.with_classes(train.class_names)
+
+
+def _without_validation_photos(train: Dataset, val: Dataset, path: Path) -> Dataset:
+    held = {sample.digest or sample.path.resolve() for sample in val.samples}
+    shared = {s.path for s in train.samples if (s.digest or s.path.resolve()) in held}
     if len(shared) == len(train):
         text = "Every training image is also a validation image, so the AP will flatter"
         train.problems.add(text, path, len(shared))
-    elif shared:
-        for image in sorted(shared):
-            train.problems.add("Validation images were left out of training", image)
-        train = replace(train, samples=tuple(s for s in train.samples if s.path not in shared))
-    return train, val.with_classes(train.class_names)
+        return train
+    for image in sorted(shared):
+        train.problems.add("Validation images, or copies of them, were left out of training", image)
+    return replace(train, samples=tuple(s for s in train.samples if s.path not in shared))

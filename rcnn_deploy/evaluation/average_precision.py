@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import redirect_stdout
@@ -46,6 +47,7 @@ class Scores(Figures):
     """The mean over the classes that the model knows and the data has objects of."""
 
     images: int
+    truncated_images: int  # those in which the model reached its max_detections
     by_class: dict[str, Figures]
     by_size: dict[str, Figures]  # COCO's sizes, of those that occur
     unknown_classes: tuple[str, ...]  # labelled, but not the model's
@@ -69,7 +71,7 @@ def average_precision(dataset: Dataset, detections: Iterable[Detections]) -> Sco
 
     found: list[Annotation] = []
     class_ids: dict[str, int | None] = {}
-    masks = dataset.has_masks
+    masks, truncated = dataset.has_masks, 0
     for image, (sample, objects) in enumerate(zip(dataset.samples, detections, strict=True)):
         if objects.image_size != (sample.height, sample.width):
             raise InputError(
@@ -78,6 +80,7 @@ def average_precision(dataset: Dataset, detections: Iterable[Detections]) -> Sco
             )
         class_ids = class_ids or _match_classes(objects.class_names, labelled)
         masks = masks and objects.instance_masks is not None
+        truncated += objects.truncated
         found += _predictions(image, objects, class_ids, masks)
 
     scored = [index for index in labelled if index in class_ids.values()]
@@ -102,6 +105,7 @@ def average_precision(dataset: Dataset, detections: Iterable[Detections]) -> Sco
     return Scores(
         **asdict(figures(every, 0, len(counted))),
         images=len(dataset),
+        truncated_images=truncated,
         by_class={labelled[c]: figures([k], 0, class_counts[c]) for k, c in enumerate(scored)},
         by_size={
             name: figures(every, size, size_counts[size])
@@ -134,8 +138,8 @@ def _match_classes(model: Sequence[str], labelled: Mapping[int, str]) -> dict[st
         names = list(labelled.values())
         raise InputError(
             f"The model finds {listing(model, len(model), 10)}, but the data's objects are "
-            f"{listing(names, len(names), 10)}. Classes are matched by name: rename them in the "
-            "labels, or export with --set class_names=a,b."
+            f"{listing(names, len(names), 10)}. Classes are matched by name. To pair them, give "
+            f"`evaluate` or `tune` --class-map {shlex.quote(f'{names[0]}={model[0]}')}."
         )
     return class_ids
 

@@ -7,7 +7,12 @@ import tensorflow as tf
 
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.errors import CheckFailedError
 from rcnn_deploy.network.model import MaskRCNN
+
+
+class DivergedError(CheckFailedError):
+    """The network's weights are finite, but what it computes from them is not."""
 
 
 class KerasDetector:
@@ -24,7 +29,16 @@ class KerasDetector:
 
     def run(self, images: np.ndarray) -> dict[str, np.ndarray]:
         place(self.spec, images.shape[1], images.shape[2])
-        return {name: value.numpy() for name, value in self._detect(images).items()}
+        try:
+            outputs = self._detect(images)
+        except tf.errors.InvalidArgumentError as error:
+            # ROIAlign's Gather refuses an index, which happens only for a box of NaN.
+            if "is not in [0, " not in error.message:
+                raise
+            raise DivergedError(
+                "The network computes NaN, so its training diverged. Use an earlier checkpoint."
+            ) from None
+        return {name: value.numpy() for name, value in outputs.items()}
 
     def __call__(self, image: np.ndarray) -> Detections:
         size = (image.shape[0], image.shape[1])

@@ -35,11 +35,14 @@ def _untouched(_name: str, value: tf.Tensor) -> tf.Tensor:
 
 @keras.saving.register_keras_serializable("rcnn_deploy")
 class MaskRCNN(keras.Model):
-    """Without `spec.masks` it is a Faster R-CNN."""
+    """Without `spec.masks` it is a Faster R-CNN.
 
-    def __init__(self, spec: ModelSpec) -> None:
+    training_photos: the digests of the photos that its weights were trained on, where known.
+    """
+
+    def __init__(self, spec: ModelSpec, training_photos: frozenset[str] = frozenset()) -> None:
         super().__init__(name="mask_rcnn")
-        self.spec = spec
+        self.spec, self.training_photos = spec, training_photos
         self.backbone = Backbone(spec)
         self.pyramid = Pyramid(spec, self.backbone.output_widths)
         self.rpn = RpnHead(spec)
@@ -134,9 +137,14 @@ class MaskRCNN(keras.Model):
         return {name: weight.numpy() for name, weight in self.named_weights().items()}
 
     @classmethod
-    def from_arrays(cls, spec: ModelSpec, arrays: Mapping[str, np.ndarray]) -> Self:
+    def from_arrays(
+        cls,
+        spec: ModelSpec,
+        arrays: Mapping[str, np.ndarray],
+        training_photos: frozenset[str] = frozenset(),
+    ) -> Self:
         """Build a network from exactly its weights; a spec without masks leaves those out."""
-        network = cls(spec)
+        network = cls(spec, training_photos)
         weights = network.named_weights()
         given = {name for name in arrays if spec.masks or not name.startswith("mask_head/")}
         misfits = given ^ weights.keys()
@@ -151,7 +159,9 @@ class MaskRCNN(keras.Model):
 
     def with_spec(self, spec: ModelSpec) -> Self:
         """The same weights under other settings."""
-        return self if spec == self.spec else self.from_arrays(spec, self.arrays())
+        if spec == self.spec:
+            return self
+        return self.from_arrays(spec, self.arrays(), self.training_photos)
 
     def get_config(self) -> dict[str, Any]:
         return {"format_version": CHECKPOINT_VERSION, "spec": self.spec.model_dump(mode="json")}

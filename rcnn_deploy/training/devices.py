@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
 
@@ -29,5 +29,6 @@ def compute_dtype(mixed_precision: bool) -> tf.DType:
         return tf.float32
     if tf.config.list_logical_devices("GPU"):
         return tf.float16
-    features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
-    return tf.bfloat16 if features.get("AVX512BF16") else tf.float32
+    features = Path("/proc/cpuinfo")
+    is_native = features.exists() and b"avx512_bf16" in features.read_bytes()
+    return tf.bfloat16 if is_native else tf.float32

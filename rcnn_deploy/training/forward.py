@@ -32,6 +32,8 @@ def compute_losses(
 
     logits, deltas = tf.stop_gradient(logits), tf.stop_gradient(deltas)
     proposals = proposals_from(spec, choose_anchors(spec, logits, deltas, canvas), deltas, canvas)
+    # A diverging RPN proposes NaN, at which ROIAlign would fail before the loss could show it.
+    proposals = tf.where(tf.math.is_finite(proposals), proposals, 0.0)
     count = settings.roi_samples
     rois = sample_rois(proposals, batch.boxes, batch.class_ids, batch.crowds, count, batch.seed)
 

@@ -18,7 +18,7 @@ from rcnn_deploy.core.images import load_image
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, average_precision
 from rcnn_deploy.network.checkpoint import save_checkpoint
-from rcnn_deploy.network.detector import KerasDetector
+from rcnn_deploy.network.detector import DivergedError, KerasDetector
 from rcnn_deploy.training.batches import Batches
 from rcnn_deploy.training.devices import is_chief
 from rcnn_deploy.training.log import write_log
@@ -57,8 +57,9 @@ class Trainer:
         self.total_steps = settings.epochs * self.batches.steps_per_epoch
         dtype = tf.as_dtype(self.record.dtype)
         self.stepper = Stepper(spec, state.weights, settings, self.total_steps, strategy, dtype)
+        self.stepper.network.training_photos = state.training_photos
         if state.optimizer:
-            self.stepper.restore_optimizer(state.optimizer)
+            self.stepper.optimizer.restore(state.optimizer)
         self.detector = KerasDetector(self.stepper.network, LOW_SCORE_THRESHOLD)
         self._saved_at = time.monotonic()
 
@@ -97,7 +98,10 @@ class Trainer:
             return
         self._finite_weights()
         found = (self.detector(load_image(sample.path)) for sample in self.val.samples)
-        scores = average_precision(self.val, found)
+        try:
+            scores = average_precision(self.val, found)
+        except DivergedError:
+            raise self._diverged() from None
         measured = {n: getattr(scores, n) for n in ("box_ap", "box_ap50", "mask_ap", "mask_ap50")}
         row = {
             "epoch": len(record.history) + 1,
@@ -119,8 +123,8 @@ class Trainer:
         if self.is_chief:
             self.record.seconds += self._unsaved_seconds()
             self._saved_at = time.monotonic()
-            state = RunState(self.record, self._finite_weights(), self.stepper.optimizer_arrays())
-            state.save(self.run)
+            arrays = self._finite_weights(), self.stepper.optimizer.arrays()
+            RunState(self.record, *arrays, self.stepper.network.training_photos).save(self.run)
 
     def _unsaved_seconds(self) -> float:
         return time.monotonic() - self._saved_at
@@ -143,6 +147,9 @@ class Trainer:
 def _deferred_interrupt() -> Iterator[threading.Event]:
     """Turn the first Ctrl-C into a flag, to be seen between steps. The second acts at once."""
     interrupted = threading.Event()
+    if threading.current_thread() is not threading.main_thread():  # Signals reach no other.
+        yield interrupted
+        return
 
     def note(*_: object) -> None:
         interrupted.set()

@@ -1,70 +1,102 @@
-"""Everything before the first step: checking the data, and starting or resuming a run."""
+"""Everything between reading the data and the first step: starting or resuming a run."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 import tensorflow as tf
 
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.outputs import lock_folder
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.data.problems import listing
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.augment import learnable
-from rcnn_deploy.training.devices import compute_dtype
-from rcnn_deploy.training.settings import TrainSettings
+from rcnn_deploy.training.devices import choose_strategy, compute_dtype, is_chief
+from rcnn_deploy.training.job import Job, other_run_error
+from rcnn_deploy.training.loop import Trainer
 from rcnn_deploy.training.starting_point import fine_tuning_start, fresh_start
-from rcnn_deploy.training.state import LAST, Record, RunState, data_digest
+from rcnn_deploy.training.state import (
+    STATE_VERSION,
+    Record,
+    RunState,
+    content_digest,
+    data_digest,
+    refuse_existing_run,
+)
+
+Note = Callable[[str], None]
 
 
-def new_run(
-    settings: TrainSettings,
-    source: MaskRCNN | None,
-    train: Dataset,
-    val: Dataset,
+@contextmanager
+def open_run(job: Job, load_source: Callable[[], MaskRCNN] | None, note: Note) -> Iterator[Trainer]:
+    """Start or resume the run, and keep other trainings out of its folder meanwhile."""
+    strategy = choose_strategy()
+    with lock_folder(job.run) if is_chief(strategy) else nullcontext():
+        # Another training may have used the folder while this one was reading its data.
+        if is_chief(strategy) and not job.resume:
+            refuse_existing_run(job.run)
+        state = _resumed(job, strategy) if job.resume else _new(job, load_source, strategy, note)
+        val = _unseen(job.val, state.training_photos - job.train.digests, note)
+        state.training_photos |= job.train.digests
+        if state.record.content_digest is None:
+            masks = state.record.spec.masks
+            state.record.content_digest = content_digest(job.train, job.val, masks=masks)
+        trainer = Trainer(job.run, state, job.train, val, strategy)
+        del state  # A second copy of every weight.
+        yield trainer
+
+
+def _new(
+    job: Job,
+    load_source: Callable[[], MaskRCNN] | None,
     strategy: tf.distribute.Strategy,
-) -> tuple[RunState, list[str]]:
-    """The state at step 0, and what the user should know of it."""
-    notes = []
-    if source is None:
+    note: Note,
+) -> RunState:
+    settings, train = job.settings, job.train
+    inherited: frozenset[str] = frozenset()
+    if load_source is None:
         spec, weights = fresh_start(settings, train.class_names, train.has_masks)
     else:
-        spec, weights, note = fine_tuning_start(
+        source = load_source()
+        inherited = source.training_photos
+        spec, weights, changes = fine_tuning_start(
             source, settings, train.class_names, train.has_masks
         )
-        notes.append(note)
+        note(changes)
+    for message in _vanishing_objects(spec, train):
+        note(message)
     record = Record(
         spec=spec,
         settings=settings,
-        data_digest=data_digest(train, val),
+        data_digest=data_digest(train, job.val),
+        split_by_content=True,
         replicas=strategy.num_replicas_in_sync,
         dtype=compute_dtype(settings.mixed_precision).name,
     )
-    return RunState(record, weights), notes + _vanishing_objects(spec, train)
+    return RunState(record, weights, training_photos=inherited)
 
 
-def check_resumable(
-    run: Path,
-    record: Record,
-    requested: Mapping[str, Any],
-    data: tuple[Dataset, Dataset],
-    strategy: tf.distribute.Strategy,
-) -> None:
-    """Refuse whatever would make the resumed run a different one."""
-    instead = f"To go on differently, start a new run with --from {run / LAST}."
-    stored = record.settings.model_dump(mode="json")
-    for key, value in requested.items():
-        if (stored["model"] | value if key == "model" else value) != stored[key]:
-            raise InputError(
-                f"{run} was started with {key} = {stored[key]}, not {value}. {instead}"
-            )
-    if data_digest(*data) != record.data_digest or (record.spec.masks and not data[0].has_masks):
-        raise InputError(f"{run} was started on other data, or with other data options. {instead}")
-    if strategy.num_replicas_in_sync != record.replicas:
-        raise InputError(f"{run} was started on {record.replicas} device(s). {instead}")
+def _resumed(job: Job, strategy: tf.distribute.Strategy) -> RunState:
+    state = RunState.load(job.run)
+    if strategy.num_replicas_in_sync != state.record.replicas:
+        raise other_run_error(job.run, f"on {state.record.replicas} device(s)")
+    state.record.format_version = STATE_VERSION
+    return state
+
+
+def _unseen(val: Dataset, inherited: frozenset[str], note: Note) -> Dataset:
+    """The validation photos that the checkpoint being fine-tuned did not train on."""
+    unseen = val.without(inherited)
+    seen = f"The --from checkpoint trained on {len(val) - len(unseen):,} of the validation photos"
+    if not unseen.has_objects:
+        note(f"{seen}, so the AP will flatter. Give others with --val.")
+        return val
+    if len(unseen) < len(val):
+        note(f"{seen}, so those are left out.")
+    return unseen
 
 
 def _vanishing_objects(spec: ModelSpec, dataset: Dataset) -> list[str]:

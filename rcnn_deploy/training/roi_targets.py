@@ -35,21 +35,22 @@ def sample_rois(
     """
     padding = tf.zeros([tf.shape(boxes)[0], count, 4])
     rois = tf.stop_gradient(tf.concat([proposals, boxes, padding], 1))
-    shared = _intersections(rois, boxes)
-    unions = _areas(rois)[:, :, None] + _areas(boxes)[:, None] - shared
-    iou = tf.math.divide_no_nan(shared, unions) * tf.cast(class_ids >= 0, tf.float32)[:, None]
-    objects = tf.argmax(iou, 2, tf.int32)
-    positive = tf.reduce_max(iou, 2) >= POSITIVE_IOU
-    on_crowd = tf.reduce_max(_intersections(rois, crowds), 2) > 0
-    negative = ~positive & ~on_crowd & (_areas(rois) > 0)
+    # An object's own box is positive unmeasured, which spares a table of objects × objects.
+    matched = tf.reduce_max(_iou(proposals, boxes, class_ids), 2) >= POSITIVE_IOU
+    on_crowd = tf.reduce_max(_intersections(proposals, crowds), 2) > 0
+    own = (class_ids >= 0) & (_areas(boxes) > 0)
+    positive = tf.pad(tf.concat([matched, own], 1), [[0, 0], [0, count]])
+    negative = ~matched & ~on_crowd & (_areas(proposals) > 0)
+    negative = tf.pad(negative, [[0, 0], [0, tf.shape(boxes)[1] + count]])
 
     lots = tf.random.stateless_uniform(tf.shape(positive), seed, 1.0, 2.0)
     cut = tf.math.top_k(tf.where(positive, lots, 0.0), count // 3).values[:, -1:]
     priority = tf.where(positive & (lots >= cut), lots + 2, tf.where(negative, lots, 0.0))
     priority, chosen = tf.math.top_k(priority, count)
-    objects = take(objects, chosen)
+    rois = take(rois, chosen)
+    objects = tf.argmax(_iou(rois, boxes, class_ids), 2, tf.int32)
     labels = tf.where(priority > 2, 1 + take(class_ids, objects), tf.where(priority > 0, 0, -1))
-    return Rois(take(rois, chosen), labels, objects)
+    return Rois(rois, labels, objects)
 
 
 def mask_targets(masks: tf.Tensor, extents: tf.Tensor, rois: tf.Tensor, size: int) -> tf.Tensor:
@@ -72,6 +73,13 @@ def mask_targets(masks: tf.Tensor, extents: tf.Tensor, rois: tf.Tensor, size: in
 
     seen = tf.matmul(resampling(1) @ tf.cast(masks, tf.float32), resampling(0), transpose_b=True)
     return tf.cast(seen >= 127.5, tf.float32)
+
+
+def _iou(rois: tf.Tensor, boxes: tf.Tensor, class_ids: tf.Tensor) -> tf.Tensor:
+    """float32 [batch, ROIs, objects]; 0 with padding."""
+    shared = _intersections(rois, boxes)
+    unions = _areas(rois)[:, :, None] + _areas(boxes)[:, None] - shared
+    return tf.math.divide_no_nan(shared, unions) * tf.cast(class_ids >= 0, tf.float32)[:, None]
 
 
 def _intersections(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import struct
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,16 +11,17 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from rcnn_deploy.core.contract import read_versioned_json
+from rcnn_deploy.core.contract import read_digests, read_versioned_json, write_digests
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files import atomic_path
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.data.geometry import Runs
 from rcnn_deploy.training.settings import TrainSettings
 
 BEST, LAST, STATE = "best.keras", "last.keras", "state.npz"
 LOG, CURVES = "log.csv", "curves.png"
-STATE_VERSION = 1
+STATE_VERSION = 2
 
 
 class Record(BaseModel):
@@ -29,6 +31,9 @@ class Record(BaseModel):
     spec: ModelSpec
     settings: TrainSettings
     data_digest: str
+    # Format 1 has neither of these.
+    content_digest: str | None = None
+    split_by_content: bool = False
     replicas: int
     dtype: str
     step: int = 0
@@ -43,12 +48,15 @@ class RunState:
     record: Record
     weights: dict[str, np.ndarray]
     optimizer: list[np.ndarray] = field(default_factory=list)
+    # Of this run, and of the checkpoint that it started from.
+    training_photos: frozenset[str] = frozenset()
 
     def save(self, run: Path) -> None:
         """One file, so that a kill can't part the weights from their optimiser and step."""
         arrays = {f"weight/{name}": values for name, values in self.weights.items()}
         arrays |= {f"optimizer/{index}": values for index, values in enumerate(self.optimizer)}
         arrays["record"] = np.frombuffer(self.record.model_dump_json().encode(), np.uint8)
+        arrays["photos"] = np.frombuffer(write_digests(self.training_photos).encode(), np.uint8)
         with atomic_path(run / STATE) as partial:
             np.savez(partial, allow_pickle=False, **arrays)
 
@@ -61,13 +69,14 @@ class RunState:
             with np.load(path, allow_pickle=False) as archive:
                 arrays = dict(archive)
             fields = read_versioned_json(arrays.pop("record").tobytes(), STATE_VERSION, str(path))
+            photos = read_digests(bytes(arrays.pop("photos", b"")).decode())
             weights = {
                 name.removeprefix("weight/"): arrays.pop(name)
                 for name in list(arrays)
                 if name.startswith("weight/")
             }
             optimizer = [arrays[f"optimizer/{index}"] for index in range(len(arrays))]
-            return cls(Record.model_validate(fields), weights, optimizer)
+            return cls(Record.model_validate(fields), weights, optimizer, photos)
         except InputError:
             raise
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
@@ -77,8 +86,6 @@ class RunState:
 
 
 def refuse_existing_run(run: Path) -> None:
-    if run.exists() and not run.is_dir():
-        raise InputError(f"{run} is a file. --out takes a folder.")
     for name in (STATE, BEST, LAST, LOG, CURVES):
         if (run / name).exists():
             raise InputError(
@@ -88,11 +95,25 @@ def refuse_existing_run(run: Path) -> None:
 
 
 def data_digest(*datasets: Dataset) -> str:
-    """Tells whether a resumed run has the same images and labels, wherever they now lie."""
+    """Tells whether a resumed run has the same file names and boxes, wherever they now lie."""
     digest = hashlib.sha256()
     for dataset in datasets:
         digest.update(repr(dataset.class_names).encode())
         for sample in dataset.samples:
             labels = [(i.class_id, *(round(side) for side in i.box)) for i in sample.instances]
             digest.update(repr((sample.path.name, labels)).encode())
+    return digest.hexdigest()
+
+
+def content_digest(*datasets: Dataset, masks: bool) -> str:
+    """What `data_digest` can't see: pixels, crowds, parts of a pixel and, if asked, masks."""
+    digest = hashlib.sha256()
+    for sample in (sample for data in datasets for sample in data.with_digests().samples):
+        digest.update(sample.digest.encode())
+        for instance in sample.instances:
+            digest.update(struct.pack("<4d?", *instance.box, instance.crowd))
+            if masks and isinstance(instance.shape, Runs):
+                digest.update(instance.shape.counts.encode())
+            elif masks and isinstance(instance.shape, tuple):
+                digest.update(b"|".join(instance.shape))
     return digest.hexdigest()

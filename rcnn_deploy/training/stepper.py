@@ -13,29 +13,8 @@ from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.network.pyramid import used_levels
 from rcnn_deploy.training.batches import BATCH_SIGNATURE, Batch
 from rcnn_deploy.training.forward import compute_losses
+from rcnn_deploy.training.optimiser import Adam
 from rcnn_deploy.training.settings import TrainSettings
-
-
-class FusedAdam(keras.optimizers.Adam):
-    """Adam as one kernel a weight. Keras's own makes a dozen passes over each."""
-
-    def update_step(
-        self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor
-    ) -> None:
-        index = self._get_variable_index(variable)
-        step = tf.cast(self.iterations + 1, tf.float32)
-        tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=self._momentums[index].value.handle,
-            v=self._velocities[index].value.handle,
-            beta1_power=self.beta_1**step,
-            beta2_power=self.beta_2**step,
-            lr=learning_rate,
-            beta1=self.beta_1,
-            beta2=self.beta_2,
-            epsilon=self.epsilon,
-            grad=tf.convert_to_tensor(gradient),
-        )
 
 
 class Stepper:
@@ -61,10 +40,8 @@ class Stepper:
         with strategy.scope():
             self.network = MaskRCNN.from_arrays(spec, arrays)
             self.trained = _trained_weights(self.network, settings.frozen_stages)
-            self.optimizer = FusedAdam(self.schedule, beta_2=0.99)
-            if dtype == tf.float16:
-                self.optimizer = keras.optimizers.LossScaleOptimizer(self.optimizer)
-            self.optimizer.build(self.trained)
+            variables = [weight.value for weight in self.trained]
+            self.optimizer = Adam(variables, self.schedule, scale_loss=dtype == tf.float16)
         ids = strategy.experimental_distribute_values_from_function(
             lambda context: context.replica_id_in_sync_group
         )
@@ -83,26 +60,19 @@ class Stepper:
         return self.strategy.reduce("MEAN", self.strategy.run(self._step_here, (spread,)), None)
 
     def _step_here(self, batch: Batch) -> tf.Tensor:
-        variables = [weight.value for weight in self.trained]
+        variables = self.optimizer.weights
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
             losses = compute_losses(self.network, self.settings, batch, self.dtype)
             total = tf.reduce_sum(losses) / self.strategy.num_replicas_in_sync
-            total = self.optimizer.scale_loss(total)
+            total = self.optimizer.scaled(total)
         gradients = [tf.convert_to_tensor(each) for each in tape.gradient(total, variables)]
-        self.optimizer.apply(gradients, self.trained)
+        self.optimizer.apply(gradients)
         return losses
 
     def wait_for_all(self) -> None:
         """Keep a worker alive until the chief is done, since its exit would read as a crash."""
         self.strategy.reduce("SUM", self.strategy.run(tf.function(lambda: tf.ones(()))), None)
-
-    def optimizer_arrays(self) -> list[np.ndarray]:
-        return [variable.numpy() for variable in self.optimizer.variables]
-
-    def restore_optimizer(self, arrays: list[np.ndarray]) -> None:
-        for variable, values in zip(self.optimizer.variables, arrays, strict=True):
-            variable.assign(values)
 
 
 def _trained_weights(network: MaskRCNN, frozen_stages: int) -> list[keras.Variable]:

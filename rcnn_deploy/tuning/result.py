@@ -7,6 +7,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
+
+from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.errors import CheckFailedError, InputError
 from rcnn_deploy.core.files import write_bytes
 from rcnn_deploy.evaluation.average_precision import average_precision
 from rcnn_deploy.export.exporter import Export
@@ -49,20 +53,31 @@ class Result:
 
 
 def conclude(search: Search, output: Path) -> Result:
-    """Confirm the search's best model, put it through `export`'s checks, and write it."""
-    chosen, model, uncertainty = search.confirm()
-    gave_up = sacrifices(search.trials[0].info, chosen.info, search.data)
-    doubts = caveats(search, uncertainty)
-    info = chosen.info.model_copy(update={"notes": (*gave_up, *doubts)})
+    """Write the fastest of the search's models that is confirmed and passes `export`'s checks."""
+    while True:
+        chosen, model, uncertainty = search.confirm()
+        gave_up = sacrifices(search.trials[0].info, chosen.info, search.data)
+        doubts = caveats(search, uncertainty)
+        info = chosen.info.model_copy(update={"notes": (*gave_up, *doubts)})
+        try:
+            content = _proven(search, info, model)
+            break
+        except (CheckFailedError, InputError):  # The gate raises both.
+            if model is None:
+                raise
+            chosen.outcome = "failed export's checks"
+    write_bytes(output, content)
+    return Result(search.trials, chosen, search.confirming.budget, uncertainty, gave_up, doubts)
 
+
+def _proven(search: Search, info: ModelInfo, model: ir.Model | None) -> bytes:
     network, plain = search.plain(info)
     photos = spread(paths(search.confirming.data), GATE_PHOTOS)
     export = Export(network, info, search.watcher, photos, device=search.device)
     content = export.proven_float32(plain)
-    if model is not None and info.precision != "fp32":
-        content = export.gated(model, content, photos)
-    write_bytes(output, content)
-    return Result(search.trials, chosen, search.confirming.budget, uncertainty, gave_up, doubts)
+    if model is None or info.precision == "fp32":
+        return content
+    return export.gated(model, content, photos)
 
 
 def caveats(search: Search, uncertainty: float) -> list[str]:

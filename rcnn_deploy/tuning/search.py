@@ -17,6 +17,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import load_image
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
+from rcnn_deploy.evaluation.selection import ON_TRAINING_PHOTOS, Selection
 from rcnn_deploy.export.convert import convert
 from rcnn_deploy.export.exporter import Listener, lowered
 from rcnn_deploy.export.gate import LEAST_OBJECTS, LEAST_PHOTOS, shortfalls
@@ -56,20 +57,26 @@ class Search:
         self,
         network: MaskRCNN,
         original: ModelInfo,
-        data: Dataset,
+        selection: Selection,
         budget: float,
         seconds: float,
         device: str,
         watcher: Watcher,
     ) -> None:
-        if len(data) < LEAST_PHOTOS:
+        self._more_photos = "Give more labelled photos of its classes" + (
+            f" that it didn't train on, {ON_TRAINING_PHOTOS}" if selection.left_out else "."
+        )
+        if len(selection.judged) < LEAST_PHOTOS:
             raise InputError(
-                f"Tuning takes at least {LEAST_PHOTOS} images; the data has {len(data)}."
+                f"Tuning a model takes at least {LEAST_PHOTOS} images to judge it on, and there "
+                f"are {len(selection.judged)}. {self._more_photos}"
             )
         self._deadline = time.monotonic() + seconds
-        self.network, self.data, self.device, self.watcher = network, data, device, watcher
+        self.network, self.device, self.watcher = network, device, watcher
+        # Training photos can't judge a model, but do show how crowded and small its objects get.
+        self.data = selection.whole
         self.timed_out = False
-        searched, confirming = data.split(CONFIRMING_SHARE, seed=0)
+        searched, confirming = selection.judged.with_digests().split(CONFIRMING_SHARE, seed=0)
         self._calibration = spread(paths(searched), CALIBRATION_PHOTOS)
         self._timing_images = [load_image(p) for p in spread(paths(searched), TIMING_ROUNDS)]
         self._plain: tuple[MaskRCNN, ir.Model] | None = None
@@ -105,9 +112,10 @@ class Search:
     def confirm(self) -> tuple[Trial, ir.Model | None, float]:
         """The fastest kept model that holds on unseen images, and the uncertainty of its loss.
 
-        The original has no graph here, and always holds.
+        Each call gives a slower one. The last is the original, which has no graph here.
         """
-        for trial, model in reversed(self._kept):
+        while True:
+            trial, model = self._kept.pop()
             self.watcher.on_step(f"Confirming '{trial.name}' on {len(self.confirming.data)} images")
             if model is None:
                 found = self.confirming.original
@@ -160,7 +168,7 @@ class Search:
         if objects < LEAST_OBJECTS or not data.has_objects:
             raise InputError(
                 f"The model finds {objects} objects in {len(data)} of these images, too few to "
-                "judge by. Give more labelled photos of its classes."
+                f"judge by. {self._more_photos}"
             )
         return Judge(data, found, threshold, budget)
 

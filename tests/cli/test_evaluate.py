@@ -2,11 +2,14 @@ import json
 import subprocess
 import sys
 
+import onnx
 import pytest
 
 from rcnn_deploy import Predictor
+from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.files import write_json
 from rcnn_deploy.core.images import save_image
+from rcnn_deploy.data.digests import photo_digest
 from rcnn_deploy.data.shapes import write_shapes
 from tests.inference import toy_model
 
@@ -70,6 +73,10 @@ def test_a_report_among_the_data_can_be_written_again(cli):
         (["m.onnx", "gone"], "gone"),
         (["m.onnx", "data", "--classes", "a"], "are for checkpoints"),
         (["m.onnx", "data", "--json", "data/labels.json"], "not an earlier report"),
+        (["m.onnx", "data", "--class-map", "red"], "takes DATA=MODEL"),
+        (["m.onnx", "data", "--class-map", "reed=red"], "Did you mean red?"),
+        (["m.onnx", "data", "--class-map", "red=pink"], "model has no class 'pink'"),
+        (["m.onnx", "data", "--class-map", "red=red,red=blue"], "twice"),
         (["m.keras", "data", "--device", "tensorrt"], "needs an exported file"),
     ],
 )
@@ -99,3 +106,43 @@ def test_a_checkpoint_scores_as_its_export_does(cli, folder, small_network, smal
         figures.append((report["box_ap"], report["mask_ap"]))
     assert 0 < figures[0][1] < 1
     assert figures[0] == pytest.approx(figures[1], abs=0.001)
+
+
+def test_training_photos_are_left_out_under_any_name(cli, folder):
+    model = toy_model.build()
+    info = ModelInfo.from_metadata({p.key: p.value for p in model.metadata_props}, "toy")
+    info = info.model_copy(update={"training_photos": {photo_digest(folder / "data/a.png")}})
+    onnx.helper.set_model_props(model, info.to_metadata())
+    onnx.save(model, "m.onnx")
+    refused = cli("evaluate", "m.onnx", "data")
+    assert refused.status == 2 and "none is left" in refused.err and "--split all" in refused.err
+
+    labels = json.loads((folder / "data/labels.json").read_bytes())
+    save_image("data/b.png", toy_model.scene(red=BLUE))
+    save_image("data/copy.bmp", toy_model.scene(red=RED, blue=BLUE))
+    for index, name in enumerate(["b.png", "copy.bmp"], start=2):
+        labels["images"].append(labels["images"][0] | {"id": index, "file_name": name})
+        labels["annotations"].append(
+            labels["annotations"][1] | {"id": 9 + index, "image_id": index}
+        )
+    write_json(folder / "data/labels.json", labels)
+    for options, images in [([], 1), (["--split", "all"], 3)]:
+        done = cli("evaluate", "m.onnx", "data", "--json", "r.json", *options)
+        report = json.loads((folder / "r.json").read_bytes())
+        assert (report["images"], report["left_out"]) == (images, 3 - images)
+        assert (report["box_ap"] > 0) == bool(options) == ("Left out 2 of 3" not in done.out)
+
+
+def test_reaching_the_cap_is_said_once(cli, folder):
+    assert "max_detections" not in cli("evaluate", "m.onnx", "data").err
+    save_image("data/a.png", 255 - toy_model.scene())
+    done = cli("evaluate", "m.onnx", "data", "--json", "r.json")
+    assert done.err.count("--set max_detections") == 1 and "cap of 3" in done.err
+    assert json.loads((folder / "r.json").read_bytes())["truncated_images"] == 1
+
+
+@pytest.mark.parametrize("pairs", [["red=rot, blue=blau"], ["red=rot", "--class-map", "blue=blau"]])
+def test_class_names_can_be_mapped(cli, pairs):
+    toy_model.write("m.onnx", class_names=("rot", "grün", "blau"))
+    assert "--class-map blue=rot" in cli("evaluate", "m.onnx", "data").err
+    assert "box AP 100.0" in cli("evaluate", "m.onnx", "data", "--class-map", *pairs).out

@@ -11,10 +11,15 @@ import sys
 import numpy as np
 import pytest
 
+from rcnn_deploy.cli import training
 from rcnn_deploy.cli.training import ProgressWatcher
+from rcnn_deploy.core.outputs import lock_folder
+from rcnn_deploy.data.digests import photo_digest
 from rcnn_deploy.data.shapes import write_shapes
+from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
 from rcnn_deploy.training.state import RunState
 from rcnn_deploy.training.stepper import Stepper
+from tests.released.results import MODELS
 
 SETTINGS = """
 preset = "tiny"
@@ -142,9 +147,44 @@ def test_a_missing_image_is_named_before_the_first_step(cli, tmp_path):
 
 def test_inspect_draws_labels_and_batches(cli, arguments, tmp_path):
     assert cli("inspect", *arguments[1:], "--out", tmp_path, "--count", 2).status == 0
-    assert sorted(path.name[:9] for path in tmp_path.iterdir()) == [
+    assert sorted(path.name[:9] for path in tmp_path.glob("*.jpg")) == [
         "batch_001",
         "batch_002",
         "labels_00",
         "labels_00",
     ]
+
+
+def test_a_folder_in_use_or_used_meanwhile_is_refused(cli, arguments, tmp_path, monkeypatch):
+    with lock_folder(tmp_path):
+        done = cli(*arguments, "--out", tmp_path)
+    assert done.status == 2 and "Another run is writing" in done.err
+
+    first = tmp_path / "best.keras"
+    monkeypatch.setattr(training, "start_tensorflow", lambda: first.write_text("first"))
+    done = cli(*arguments, "--out", tmp_path)
+    assert "already holds a run" in done.err and first.read_text() == "first"
+
+
+@pytest.mark.parametrize("batch_size", [2, 8], ids=["in a step", "in validation"])
+def test_a_diverging_run_ends_with_advice(cli, arguments, tmp_path, batch_size):
+    settings = SETTINGS.replace("size = 2", f"size = {batch_size}\nlearning_rate = 1e9")
+    (tmp_path / "s.toml").write_text(settings)
+    done = cli(*arguments[:3], tmp_path / "s.toml", "--out", tmp_path / "run")
+    assert done.status == 1 and "learning_rate below 1e+09" in done.err
+
+
+def test_training_photos_are_recorded_and_inherited(cli, tmp_path):
+    write_shapes(tmp_path / "train", 2, seed=1, size=48)
+    write_shapes(tmp_path / "val", 2, seed=2, size=48)
+    earlier, unseen = map(photo_digest, sorted(tmp_path.glob("val/*.png")))
+    source = load_checkpoint(MODELS["ours.keras"])
+    source.training_photos = frozenset({earlier})
+    save_checkpoint(source, tmp_path / "source.keras")
+    run = tmp_path / "run"
+    done = cli("train", tmp_path, "--out", run, "--epochs", 1, "--from", tmp_path / "source.keras")
+    assert "validating on 1," in done.out and "trained on 1 of the validation" in done.err
+    expected = {earlier, *map(photo_digest, tmp_path.glob("train/*.png"))}
+    assert load_checkpoint(run / "best.keras").training_photos == expected
+    assert RunState.load(run).training_photos == expected and unseen not in expected
+    assert b"shapes_0" not in (run / "best.keras").read_bytes()

@@ -2,6 +2,7 @@ import json
 import os
 
 import pytest
+from PIL import Image
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data import discovery
@@ -84,6 +85,7 @@ def test_data_without_a_split_gets_a_seeded_one(tmp_path):
 
 def test_an_image_in_both_splits_is_not_trained_on(tmp_path):
     writers.coco(tmp_path, photos("abc"))
+    Image.new("RGB", (48, 32), "red").save(tmp_path / "images/c.jpg")
     put(tmp_path / "annotations/val.json", coco_document(photos("c")))
     assert [stems(part) for part in splits(tmp_path)] == ["ab", "c"]
     train, _ = splits(tmp_path / "annotations/instances.json", tmp_path / "annotations/val.json")

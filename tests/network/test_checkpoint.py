@@ -6,10 +6,12 @@ import keras
 import numpy as np
 import pytest
 
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.errors import CheckFailedError, InputError
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
+from rcnn_deploy.network.detector import KerasDetector
 from rcnn_deploy.network.model import MaskRCNN
-from tests.networks import SMALL, random_network
+from tests.networks import SMALL, random_network, scene
 
 # Written by format version 1 from `random_network`. Every later version must open it.
 VERSION_1 = Path(__file__).with_name("version_1.keras")
@@ -67,3 +69,20 @@ def test_a_truncated_checkpoint_is_refused(saved, tmp_path):
 def test_every_array_must_find_its_weight(small_network):
     with pytest.raises(InputError, match="rpn/stray"):
         MaskRCNN.from_arrays(SMALL, small_network.arrays() | {"rpn/stray": np.zeros(1)})
+
+
+def test_the_digests_of_300_000_photos_are_kept_beside_a_short_config(small_network, tmp_path):
+    digests = frozenset(f"{index:016x}" for index in range(300_000))
+    network = MaskRCNN.from_arrays(SMALL, small_network.arrays(), digests)
+    save_checkpoint(network, tmp_path / "x.keras")
+    loaded = load_checkpoint(tmp_path / "x.keras").with_spec(SMALL.replace(proposals=9))
+    assert loaded.training_photos == digests
+    info = ModelInfo(spec=SMALL, training_photos=digests)
+    assert ModelInfo.from_metadata(info.to_metadata(), "x.onnx") == info
+    assert len(info.model_dump_json()) < 2000
+
+
+def test_a_network_that_overflows_says_so(small_network):
+    arrays = {name: 1e9 * values for name, values in small_network.arrays().items()}
+    with pytest.raises(CheckFailedError, match="computes NaN"):
+        KerasDetector(MaskRCNN.from_arrays(SMALL, arrays))(scene(64, 64))

@@ -119,3 +119,13 @@ def test_a_mask_target_is_the_mask_seen_through_the_roi(seed):
     roi = np.float32([[100 + 2 * left, 50 + top, 100 + 2 * (left + 28), 50 + top + 28]])
     (target,) = mask_targets(255 * mask[None], extent, roi, 28)
     np.testing.assert_array_equal(target, mask[top : top + 28, left : left + 28])
+
+
+def test_no_tensor_grows_with_the_square_of_the_objects():
+    def sample():
+        boxes, class_ids = tf.ones([1, 9000, 4]), tf.ones([1, 9000], tf.int32)
+        return sample_rois(tf.ones([1, 50, 4]), boxes, class_ids, boxes, 32, [0, 0])
+
+    operations = tf.function(sample).get_concrete_function().graph.get_operations()
+    sizes = [tensor.shape.num_elements() or 0 for each in operations for tensor in each.outputs]
+    assert max(sizes) == 50 * 9000 * 2

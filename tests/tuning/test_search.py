@@ -10,6 +10,7 @@ from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.data.shapes import CLASS_NAMES, write_shapes
+from rcnn_deploy.evaluation.selection import Selection
 from rcnn_deploy.tuning import result
 from rcnn_deploy.tuning.judging import Judge
 from rcnn_deploy.tuning.moves import ladders, sacrifices
@@ -59,7 +60,7 @@ def stand_in_search(data, misses):
         def _speedup(self, slower, faster):
             return slower.cost / faster.cost
 
-    search = StandIn(None, ORIGINAL, data, 1.0, 600, "cpu", Mock())
+    search = StandIn(None, ORIGINAL, Selection(data, data), 1.0, 600, "cpu", Mock())
     search.run()
     return search
 

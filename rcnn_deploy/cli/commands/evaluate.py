@@ -17,6 +17,7 @@ from rcnn_deploy.cli.datasets import (
     PlainBoxes,
     report_problems,
 )
+from rcnn_deploy.cli.judging import ClassMap, SplitOption, read_class_map
 from rcnn_deploy.cli.options import (
     BoxesOnly,
     Classes,
@@ -26,13 +27,14 @@ from rcnn_deploy.cli.options import (
     Overrides,
     SkipMissing,
 )
+from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.errors import InputError, SetupError
-from rcnn_deploy.core.files import refuse_to_overwrite, write_json
+from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.outputs import check_outputs
 from rcnn_deploy.data.options import ReadOptions
 
 if TYPE_CHECKING:
     from rcnn_deploy.core.detections import Detections
-    from rcnn_deploy.core.spec import ModelSpec
 
     Predict = Callable[[Sequence[Path]], Iterator[Detections]]
 
@@ -53,66 +55,61 @@ def command(
     label_frame: LabelFrame = None,
     device: Device = "auto",
     json_file: JsonFile = None,
+    split: SplitOption = "unseen",
+    class_map: ClassMap = None,
 ) -> None:
     """Measure COCO box and mask AP, overall and by class."""
     from rcnn_deploy.cli.scores_report import show_scores
     from rcnn_deploy.data.loading import load_dataset
     from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, average_precision
+    from rcnn_deploy.evaluation.selection import select
 
-    refuse_to_overwrite(json_file, [model, data])
-    _refuse_to_replace_labels(json_file, data)
+    check_outputs(report=json_file, inputs=[model, data, config, classes])
+    renames = read_class_map(class_map)
     if model.suffix.lower() in (".keras", *H5_SUFFIXES):
-        spec, predict = _open_checkpoint(model, config, classes, overrides, device)
+        info, predict = _open_checkpoint(model, config, classes, overrides, device)
     elif config or classes or overrides:
         raise InputError(
             f"--config, --classes and --set are for checkpoints; {model} has its settings built "
             "in. To change one, export again with --set."
         )
     else:
-        spec, predict = _open_onnx(model, device)
+        info, predict = _open_onnx(model, device)
+    spec = info.spec
     boxes_only = boxes_only or not spec.masks
     options = ReadOptions(
         boxes_only, skip_missing, class_attribute, data_format, plain_boxes, label_frame
     )
     dataset = load_dataset(data, options, prefer="val")
     report_problems(dataset)
+    selection = select(dataset, spec.class_names, info.training_photos, split, renames)
+    for note in selection.notes:
+        say(note)
+    dataset = selection.judged
     with progress_bar() as bar:
         found = predict([sample.path for sample in dataset.samples])
         scores = average_precision(
             dataset, bar.track(found, len(dataset), description="Predicting")
         )
-    show_scores(scores)
+    show_scores(scores, spec.max_detections)
     if scores.mask_ap is None:
         say(f"No mask AP: the {'labels were read as' if spec.masks else 'model finds'} boxes only.")
     if json_file:
-        write_json(json_file, scores.to_json() | {"score_threshold": LOW_SCORE_THRESHOLD})
+        basis = {"score_threshold": LOW_SCORE_THRESHOLD, "left_out": selection.left_out}
+        write_json(json_file, scores.to_json() | basis)
 
 
-def _refuse_to_replace_labels(json_file: Path | None, data: Path) -> None:
-    """Among the data, only an earlier report may be written over: other files may be labels."""
-    folder = data if data.is_dir() else data.parent
-    if json_file is None or not json_file.exists():
-        return
-    if json_file.resolve().is_relative_to(folder.resolve()):
-        with json_file.open("rb") as file:
-            if b'"box_ap"' not in file.read(100):
-                raise InputError(
-                    f"{json_file} lies among the data and is not an earlier report. "
-                    "Choose another name for --json."
-                )
-
-
-def _open_onnx(model: Path, device: str) -> tuple[ModelSpec, Predict]:
+def _open_onnx(model: Path, device: str) -> tuple[ModelInfo, Predict]:
     from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
     from rcnn_deploy.inference.predictor import Predictor
 
     predictor = Predictor(model, device, score_threshold=LOW_SCORE_THRESHOLD)
-    return predictor.spec, predictor.stream
+    return predictor.session.info, predictor.stream
 
 
 def _open_checkpoint(
     model: Path, config: str | None, classes: str | None, overrides: list[str] | None, device: str
-) -> tuple[ModelSpec, Predict]:
+) -> tuple[ModelInfo, Predict]:
     from rcnn_deploy.core.images import load_image
     from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 
@@ -143,4 +140,4 @@ def _open_checkpoint(
                 found = detector(load_image(path))
             yield found
 
-    return network.spec, predict
+    return ModelInfo(spec=network.spec, training_photos=network.training_photos), predict

@@ -15,6 +15,7 @@ from rcnn_deploy.cli.datasets import (
     report_problems,
 )
 from rcnn_deploy.cli.exporting import Narrator, require_export_packages
+from rcnn_deploy.cli.judging import ClassMap, SplitOption, read_class_map
 from rcnn_deploy.cli.options import (
     BoxesOnly,
     Checkpoint,
@@ -26,10 +27,10 @@ from rcnn_deploy.cli.options import (
     Overrides,
     SkipMissing,
 )
-from rcnn_deploy.cli.outputs import check_model_output
 from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.outputs import check_outputs
 from rcnn_deploy.data.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -58,17 +59,23 @@ def command(
     label_frame: LabelFrame = None,
     device: Device = "auto",
     json_file: JsonFile = None,
+    split: SplitOption = "unseen",
+    class_map: ClassMap = None,
 ) -> None:
     """Write the fastest model for this device that stays within an allowed loss of AP."""
     require_export_packages("Tuning")
     from rcnn_deploy.data.loading import load_dataset
+    from rcnn_deploy.evaluation.selection import select
     from rcnn_deploy.inference.devices import CPU, choose_device
 
     if not 0 <= max_ap_loss <= 100:
         raise InputError(f"--max-ap-loss is in points from 0 to 100, not {max_ap_loss:g}.")
     if not 0 < time_limit <= 1e6:
         raise InputError(f"--time-limit is a number of minutes above 0, not {time_limit:g}.")
-    check_model_output(output, json_file, checkpoint, data, config, classes)
+    plot = output.parent / f"{output.stem}.tune.png"
+    inputs = [checkpoint, data, config, classes]
+    check_outputs(model=output, report=json_file, chart=plot, inputs=inputs)
+    renames = read_class_map(class_map)
     on_cpu = choose_device(device).provider == CPU
     options = ReadOptions(
         boxes_only, skip_missing, class_attribute, data_format, plain_boxes, label_frame
@@ -76,20 +83,23 @@ def command(
     dataset = load_dataset(data, options)
     report_problems(dataset)
     network = load_network(checkpoint, config, classes, overrides)
+    spec, photos = network.spec, network.training_photos
+    selection = select(dataset, spec.class_names, photos, split, renames)
+    for note in selection.notes:
+        say(note)
 
     from rcnn_deploy.tuning.plot import plot_trials
     from rcnn_deploy.tuning.result import conclude
     from rcnn_deploy.tuning.search import Search
 
-    original = ModelInfo(spec=network.spec, target="cpu" if on_cpu else "cuda")
-    search = Search(network, original, dataset, max_ap_loss, 60 * time_limit, device, _Watcher())
+    original = ModelInfo(spec=spec, target="cpu" if on_cpu else "cuda", training_photos=photos)
+    search = Search(network, original, selection, max_ap_loss, 60 * time_limit, device, _Watcher())
     search.run()
     result = conclude(search, output)
-    plot = output.with_suffix(".tune.png")
     plot_trials(result, plot)
     _show(result, len(search.searching.data), len(search.confirming.data))
     if json_file:
-        write_json(json_file, result.to_json())
+        write_json(json_file, result.to_json() | {"left_out": selection.left_out})
     say(f"Wrote {output} and {plot}.")
     suggest("bench", output, "--images", dataset.samples[0].path.parent)
 

@@ -1,0 +1,84 @@
+"""The part of a dataset that a model is judged on, under the model's class names."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Literal
+
+from rcnn_deploy.core.errors import InputError, close_match_hint
+from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.data.labels import DEFAULT_CLASS, clean_name
+from rcnn_deploy.data.problems import listing
+
+Split = Literal["unseen", "all"]
+ON_TRAINING_PHOTOS = "or pass --split all to judge on training photos, whose scores flatter."
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`notes` tell the user how `judged` came about."""
+
+    whole: Dataset
+    judged: Dataset
+    notes: tuple[str, ...] = ()
+
+    @property
+    def left_out(self) -> int:
+        return len(self.whole) - len(self.judged)
+
+
+def select(
+    data: Dataset,
+    class_names: Sequence[str],
+    training_photos: Set[str],
+    split: Split = "unseen",
+    class_map: Mapping[str, str] | None = None,
+) -> Selection:
+    """`class_map` goes from the data's names to the model's `class_names`."""
+    renames = _checked(class_map, data, class_names) if class_map else _unasked(data, class_names)
+    notes = [f"The data's {old!r} counts as the model's {new!r}." for old, new in renames.items()]
+    judged = data = data.renamed(renames)
+    if split == "unseen" and not training_photos:
+        notes.append("The model has no record of its training photos, so none were left out.")
+    elif split == "unseen":
+        judged = data.without(training_photos)
+        if data.has_objects and not judged.has_objects:
+            rest = ", and the others have no labelled object" if len(judged) else ""
+            raise InputError(
+                f"The model trained on {len(data) - len(judged):,} of these {len(data):,} photos"
+                f"{rest}, so none is left to judge it on. Give other labelled photos, "
+                + ON_TRAINING_PHOTOS
+            )
+        if len(judged) < len(data):
+            notes.append(
+                f"Left out {len(data) - len(judged):,} of {len(data):,} photos, as the model "
+                "trained on them. --split all keeps them."
+            )
+    return Selection(data, judged, tuple(notes))
+
+
+def _checked(class_map: Mapping[str, str], data: Dataset, model: Sequence[str]) -> dict[str, str]:
+    def spelt(name: str, known: Sequence[str], owner: str) -> str:
+        for candidate in known:
+            if clean_name(candidate) == clean_name(name):
+                return candidate
+        raise InputError(
+            f"--class-map takes DATA=MODEL, and the {owner} has no class {name!r}."
+            f"{close_match_hint(name, known)} Its classes are {listing(known, len(known), 10)}."
+        )
+
+    return {
+        spelt(old, data.class_names, "data"): spelt(new, model, "model")
+        for old, new in class_map.items()
+    }
+
+
+def _unasked(data: Dataset, model: Sequence[str]) -> dict[str, str]:
+    """One class is the other, if either lacks a name. Two real names may mean two things."""
+    used = {data.class_names[i.class_id] for sample in data.samples for i in sample.instances}
+    if len(used) != 1 or len(model) != 1 or model[0] in used:
+        return {}
+    (labelled,) = used
+    is_unnamed = any(name == DEFAULT_CLASS or name.isdecimal() for name in (labelled, model[0]))
+    return {labelled: model[0]} if is_unnamed else {}

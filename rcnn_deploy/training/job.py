@@ -1,0 +1,90 @@
+"""A training's settings and data. Reading them needs no TensorFlow, so mistakes show at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.outputs import check_folder
+from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.data.loading import load_splits
+from rcnn_deploy.data.options import ReadOptions
+from rcnn_deploy.training.settings import TrainSettings, resolve_settings
+from rcnn_deploy.training.state import (
+    LAST,
+    Record,
+    RunState,
+    content_digest,
+    data_digest,
+    refuse_existing_run,
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Every sample of `train` and `val` has its digest."""
+
+    run: Path
+    settings: TrainSettings
+    train: Dataset
+    val: Dataset
+    resume: bool
+
+
+def read_job(
+    data: Path,
+    val: Path | None,
+    options: ReadOptions,
+    run: Path,
+    requested: Mapping[str, Any],
+    fine_tuning: bool = False,
+    resume: bool = False,
+) -> Job:
+    """With `resume`, refuse whatever would make the run in the folder `run` a different one."""
+    settings = resolve_settings(requested, fine_tuning)
+    check_folder(run)
+    record = RunState.load(run).record if resume else None
+    if record is None:
+        refuse_existing_run(run)
+    else:
+        _check_settings(run, record.settings, requested, fine_tuning)
+        settings = record.settings
+    by_content = record is None or record.split_by_content
+    parts = load_splits(data, val, options, settings.seed, by_content)
+    job = Job(run, settings, parts[0].with_digests(), parts[1].with_digests(), resume)
+    if record is not None:
+        _check_data(job, record)
+    return job
+
+
+def other_run_error(run: Path, started: str) -> InputError:
+    return InputError(
+        f"{run} was started {started}. To go on differently, start a new run with "
+        f"--from {run / LAST}."
+    )
+
+
+def _check_settings(
+    run: Path, settings: TrainSettings, requested: Mapping[str, Any], fine_tuning: bool
+) -> None:
+    """Compare the request as it resolves, since that is how the run's own was stored."""
+    stored = settings.model_dump(mode="json")
+    asked = stored | dict(requested) | {"model": stored["model"] | requested.get("model", {})}
+    # A run that froze stages had trained weights, even if --from is not given again.
+    resolved = resolve_settings(asked, fine_tuning or settings.frozen_stages > 0)
+    for key, value in resolved.model_dump(mode="json", include=set(requested)).items():
+        if key == "model":  # A preset's own keys are no part of the request.
+            value = {name: value[name] for name in asked["model"]}
+        if value != stored[key]:
+            raise other_run_error(run, f"with {key} = {stored[key]}, not {requested[key]}")
+
+
+def _check_data(job: Job, record: Record) -> None:
+    masks = record.spec.masks
+    if data_digest(job.train, job.val) != record.data_digest or (masks and not job.train.has_masks):
+        raise other_run_error(job.run, "on other data, or with other data options")
+    if record.content_digest not in (None, content_digest(job.train, job.val, masks=masks)):
+        raise other_run_error(job.run, "on other data: a photo or a label has changed since")

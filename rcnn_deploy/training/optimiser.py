@@ -1,0 +1,91 @@
+"""Adam, with the loss scaling that float16 needs, on one device or many."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+BETA_1, BETA_2, EPSILON = 0.9, 0.99, 1e-7
+FIRST_LOSS_SCALE = 2.0**15
+# The loss scale halves at each overflow, and doubles after this many steps without one.
+STEPS_TO_DOUBLE = 2000
+
+
+class Adam:
+    """One kernel a weight, where Keras's Adam makes a dozen passes over each.
+
+    Make it in the strategy's scope, and call `scaled` and `apply` on every replica. There a
+    variable's `handle` is that replica's own copy, and all copies get the same updates.
+    """
+
+    def __init__(
+        self,
+        weights: Sequence[tf.Variable],
+        schedule: Callable[[tf.Tensor], tf.Tensor],
+        scale_loss: bool,
+    ) -> None:
+        self.weights, self.schedule, self.scale_loss = weights, schedule, scale_loss
+        self.clean_steps = tf.Variable(0, dtype=tf.int64)
+        self.loss_scale = tf.Variable(FIRST_LOSS_SCALE)
+        self.steps = tf.Variable(0, dtype=tf.int64)
+        self.moments = [[tf.Variable(tf.zeros(w.shape)) for _ in range(2)] for w in weights]
+
+    def scaled(self, loss: tf.Tensor) -> tf.Tensor:
+        return loss * self.loss_scale if self.scale_loss else loss
+
+    def apply(self, gradients: list[tf.Tensor]) -> None:
+        """Step by the sum of all replicas' gradients of their `scaled` losses."""
+        # Summed first, so that one replica's overflow reaches the others and all skip the step.
+        gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
+        if not self.scale_loss:
+            self._update(gradients)
+            return
+        scale = tf.identity(self.loss_scale)
+        finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(each)) for each in gradients])
+        tf.cond(finite, lambda: self._update([each / scale for each in gradients]), lambda: None)
+        clean_steps = (self.clean_steps + 1) * tf.cast(finite, tf.int64)
+        growth = tf.where(clean_steps == STEPS_TO_DOUBLE, 2.0, 1.0)
+        _assign(self.loss_scale, scale * tf.where(finite, growth, 0.5))
+        _assign(self.clean_steps, clean_steps % STEPS_TO_DOUBLE)
+
+    def _update(self, gradients: list[tf.Tensor]) -> None:
+        done = tf.identity(self.steps)
+        rate, step = self.schedule(done), tf.cast(done + 1, tf.float32)
+        powers = BETA_1**step, BETA_2**step
+        for weight, (mean, square), gradient in zip(
+            self.weights, self.moments, gradients, strict=True
+        ):
+            tf.raw_ops.ResourceApplyAdam(
+                var=weight.handle,
+                m=mean.handle,
+                v=square.handle,
+                beta1_power=powers[0],
+                beta2_power=powers[1],
+                lr=rate,
+                beta1=BETA_1,
+                beta2=BETA_2,
+                epsilon=EPSILON,
+                grad=gradient,
+            )
+        _assign(self.steps, done + 1)
+
+    def _state(self) -> list[tf.Variable]:
+        """In the order of Keras's Adam and LossScaleOptimizer, which format-1 runs stored."""
+        scaling = [self.clean_steps, self.loss_scale] if self.scale_loss else []
+        return [*scaling, self.steps, *(moment for pair in self.moments for moment in pair)]
+
+    def arrays(self) -> list[np.ndarray]:
+        return [variable.numpy() for variable in self._state()]
+
+    def restore(self, arrays: Sequence[np.ndarray]) -> None:
+        state = self._state()
+        # LossScaleOptimizer's state starts with two more values, which it never uses.
+        for variable, values in zip(state, arrays[-len(state) :], strict=True):
+            variable.assign(tf.cast(values, variable.dtype))
+
+
+def _assign(variable: tf.Variable, value: tf.Tensor) -> None:
+    """To this replica's copy alone. `assign` would first ask the others for their values."""
+    tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
