@@ -39,5 +39,5 @@ class Problems:
 
 def listing(names: Iterable[object], total: int, limit: int = 5) -> str:
     """Join the first few of `total` names: "a, b and 3 more"."""
-    shown = ", ".join(str(name) for name in islice(names, limit))
+    shown = ", ".join(f"{name!s:.400}" for name in islice(names, limit))
     return f"{shown} and {total - limit:,} more" if total > limit else shown

@@ -219,7 +219,4 @@ def _read_runs(rle: Rle, entry: Entry, index: int) -> Runs:
         lengths = np.array(counts, np.int64)
     if lengths.sum() != height * width or lengths.min() < 0:
         raise InputError(f"{place} has runs that don't add up to {width}x{height}. Export again.")
-    # Runs of no length are legal, but they widen the box that pycocotools finds.
-    edges, repeats = np.unique(np.cumsum(lengths)[:-1], return_counts=True)
-    edges = edges[(repeats % 2 == 1) & (edges < height * width)]
-    return Runs.from_lengths(np.diff(np.r_[0, edges, height * width]), height, width)
+    return Runs.from_edges(np.cumsum(lengths), height, width)

@@ -17,7 +17,7 @@ from rcnn_deploy.data.geometry import Box, Runs, overlap, polygon
 from rcnn_deploy.data.labels import Entry, Label, Reading
 from rcnn_deploy.data.limits import MAX_OBJECTS
 from rcnn_deploy.data.mask_images import is_scattered, read_values, split_objects, split_patches
-from rcnn_deploy.data.parsing import Coordinate, Record, check, read_bytes, read_text, stated_size
+from rcnn_deploy.data.parsing import Coordinate, Record, check, read_text, read_xml, stated_size
 
 # The least box IoU at which a mask is taken to be an object's.
 MIN_OVERLAP = 0.3
@@ -48,7 +48,7 @@ def read(folder: Folder, reading: Reading, *, boxes_only: bool) -> list[Path]:
     """Read each VOC file, and return the XML files of other kinds."""
     others, from_zero = [], []
     for path in folder.given_files(".xml"):
-        root = _parse(path)
+        root = read_xml(path)
         if root.tag == "annotation":
             reading.entries.append(entry := _read_entry(root, path, folder))
             if _counts_from_zero(root, entry):
@@ -70,17 +70,6 @@ def read(folder: Folder, reading: Reading, *, boxes_only: bool) -> list[Path]:
         if key in masks:
             _attach_masks(entry, masks[key], reading)
     return others
-
-
-def _parse(path: Path) -> ElementTree.Element:
-    content = read_bytes(path)
-    try:
-        return ElementTree.fromstring(content.lstrip())
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise InputError(
-            f"{path} is not valid XML: {error}. Save it again, as UTF-8, or move it out of the "
-            "dataset."
-        ) from None
 
 
 def _fields(element: ElementTree.Element | None) -> dict[str, Any]:
