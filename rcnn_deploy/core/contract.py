@@ -65,7 +65,7 @@ class ModelInfo(BaseModel):
     # Sentences for whoever inspects the file, such as what tuning gave up.
     notes: tuple[str, ...] = ()
     # Digests of the photos that the model trained on; empty where they aren't known.
-    training_photos: frozenset[str] = Field(frozenset(), exclude=True, repr=False)
+    training_photos: frozenset[str] = Field(default=frozenset(), exclude=True, repr=False)
 
     def to_metadata(self) -> dict[str, str]:
         metadata = {METADATA_KEY: self.model_dump_json()}
