@@ -1,3 +1,4 @@
+import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,6 +60,34 @@ def small_graph(small_network):
     from rcnn_deploy.export.convert import convert
 
     return convert(small_network)
+
+
+@pytest.fixture(scope="session")
+def imported_network():
+    from tests.networks import IMPORTED, random_network
+
+    return random_network(IMPORTED)
+
+
+@pytest.fixture(scope="session")
+def imported_graph(imported_network):
+    from rcnn_deploy.export.convert import convert
+
+    return convert(imported_network)
+
+
+@pytest.fixture(scope="session")
+def cuda_file(request):
+    """Gives the bytes of the "small" or the "imported" network, exported with `--target cuda`."""
+
+    @functools.cache
+    def export(kind, precision="fp32"):
+        from tests.networks import for_cuda
+
+        network, plain = (request.getfixturevalue(f"{kind}_{x}") for x in ("network", "graph"))
+        return for_cuda(plain, network.spec, precision)
+
+    return export
 
 
 @pytest.fixture(scope="session")

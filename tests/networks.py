@@ -67,6 +67,16 @@ def random_network(spec, seed=0, background=-1.0):
     return MaskRCNN.from_arrays(spec, arrays)
 
 
+def for_cuda(plain, spec, precision="fp32"):
+    from rcnn_deploy.core.contract import ModelInfo
+    from rcnn_deploy.export.calibration import calibrate
+    from rcnn_deploy.export.graphs import checked_bytes, labelled, rewritten
+
+    info = ModelInfo(spec=spec, target="cuda", precision=precision)
+    seen = calibrate(labelled(plain.clone(), info), [scene(90, 120)[None]], 1, 0.05)
+    return checked_bytes(rewritten(plain, info, seen))
+
+
 def scene(height, width, seed=0):
     """Coloured blocks under noise."""
     random = np.random.default_rng(seed)

@@ -19,7 +19,7 @@ def check_chart(path: Path) -> None:
     """Raise now, before any timing, if `draw_chart` could not write this kind of file."""
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"--chart takes a name that ends in {', '.join(SUFFIXES)}, not {path}.")
-    require_extra("train", "--chart", "matplotlib")
+    require_extra("bench", "--chart", "matplotlib")
 
 
 def draw_chart(report: Report, path: Path) -> None:

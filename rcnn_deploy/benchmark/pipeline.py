@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.images import load_image
-from rcnn_deploy.inference.session import Session
+from rcnn_deploy.inference.predictor import Predictor
 
 
 class Pass(NamedTuple):
@@ -20,24 +18,28 @@ class Pass(NamedTuple):
     graph: float
     paste: float
     detections: int
+    replayed: bool = False
 
     @property
     def total(self) -> float:
         return self.decode + self.graph + self.paste
 
 
-def run_pass(session: Session, path: Path, batch: int) -> Pass:
+def run_pass(predictor: Predictor, path: Path, batch: int) -> Pass:
     """Predict a batch of copies of one image, each decoded and pasted.
 
     A batch holds one size, and copies give every batch size the same work for each image.
     """
+    outcomes = predictor.session.replayer.outcomes if predictor.session.replayer else Counter()
+    replays = outcomes["replayed"]
     start = time.perf_counter()
-    images = np.stack([load_image(path) for _ in range(batch)])
+    images = [load_image(path) for _ in range(batch)]
     decoded = time.perf_counter()
-    outputs = session.run_in_parts(images)
+    results = predictor.batch(images)
     inferred = time.perf_counter()
-    for index in range(batch):
-        found = Detections.from_outputs(outputs, index, session.info.spec, images[0].shape[:2])
+    while results:
+        found = results.pop()
         _ = found.mask
     pasted = time.perf_counter()
-    return Pass(decoded - start, inferred - decoded, pasted - inferred, len(found))
+    seconds = (decoded - start, inferred - decoded, pasted - inferred)
+    return Pass(*seconds, len(found), outcomes["replayed"] > replays)

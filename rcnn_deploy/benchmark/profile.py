@@ -1,4 +1,4 @@
-"""Where a graph's time goes on the CPU, and how near its arithmetic comes to the peak."""
+"""Where a graph's time goes and, on a CPU, how near its arithmetic comes to the peak."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from rcnn_deploy.benchmark.peak import Peak
-from rcnn_deploy.benchmark.pipeline import run_pass
 from rcnn_deploy.benchmark.trace import RUNTIME_STAGE, Kernel, read_trace
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.images import load_image
@@ -35,7 +34,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class Profile:
-    peak_gmac_per_second: Peak
+    peak_gmac_per_second: Peak | None  # None on a GPU, where arithmetic is not counted
     total: Cost
     by_stage: dict[str, Cost]  # in order of execution
     by_operator: dict[str, Cost]  # slowest first
@@ -51,7 +50,7 @@ def profile_model(
         sample = np.stack([load_image(images[0])] * (batch if session.fixed_shape else 1))
         session.run(sample)
         for path in images:
-            run_pass(session, path, batch)
+            session.run_in_parts(np.stack([load_image(path)] * batch))
         kernels = [kernel for run in read_trace(session.end_profiling())[1:] for kernel in run]
         del session
         unpacked = _with_weights(model, sample, Path(folder, "shapes"))
@@ -72,7 +71,7 @@ def _with_weights(model: Path, images: np.ndarray, prefix: Path) -> dict[str, Ke
 
 
 def summarise(
-    kernels: Sequence[Kernel], unpacked: Mapping[str, Kernel], images: int, peak: Peak
+    kernels: Sequence[Kernel], unpacked: Mapping[str, Kernel], images: int, peak: Peak | None
 ) -> Profile:
     all_seconds = sum(kernel.seconds for kernel in kernels)
 
@@ -82,7 +81,7 @@ def summarise(
             sum(k.multiply_adds(unpacked.get(k.name, k)) for k in group if k.is_int8 == kind) / 1e9
             for kind in (False, True)
         )
-        at_peak = fp32 / peak.fp32 + int8 / peak.int8
+        at_peak = fp32 / peak.fp32 + int8 / peak.int8 if peak else 0.0
         return Cost(
             ms=1000 * seconds / images,
             share_of_time=seconds / all_seconds,

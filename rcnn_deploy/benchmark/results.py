@@ -19,7 +19,8 @@ class Result:
     target: str
     fixed_shape: tuple[int, int, int] | None
     provider: str
-    cpu_nodes: tuple[str, ...]  # those that fell back from a GPU
+    cpu_nodes: tuple[str, ...]  # those that fell back from a GPU, the heavy ones first
+    replayed_share: float | None  # of the timed runs; None unless the file is one to replay
     batch: int
     threads: int | None  # None: onnxruntime's choice
     batch_ms: Latency

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import tempfile
 from collections.abc import Callable, Sequence
@@ -11,10 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from rcnn_deploy.benchmark.footprint import Footprint, measure_footprint
+from rcnn_deploy.benchmark.gpu_kernels import time_kernels
 from rcnn_deploy.benchmark.machine import Machine
 from rcnn_deploy.benchmark.peak import measure_peak
 from rcnn_deploy.benchmark.pipeline import Pass, run_pass
-from rcnn_deploy.benchmark.profile import Profile, profile_model
+from rcnn_deploy.benchmark.profile import Profile, profile_model, summarise
 from rcnn_deploy.benchmark.results import Report, Result
 from rcnn_deploy.benchmark.timing import Latency, interleave, speedup
 from rcnn_deploy.benchmark.workload import (
@@ -24,7 +26,7 @@ from rcnn_deploy.benchmark.workload import (
     resized_copies,
 )
 from rcnn_deploy.core.errors import InputError, require_extra
-from rcnn_deploy.inference.predictor import MAX_BATCH
+from rcnn_deploy.inference.predictor import MAX_BATCH, Predictor
 from rcnn_deploy.inference.session import Session
 
 MAX_ROUNDS = 100_000
@@ -57,11 +59,15 @@ class _Setup:
     """One row of the report in the making."""
 
     model: Path
-    session: Session
+    predictor: Predictor
     threads: int | None
     batch: int
     images: Sequence[Path] = ()
     passes: list[Pass] = field(default_factory=list)
+
+    @property
+    def session(self) -> Session:
+        return self.predictor.session
 
 
 def bench(
@@ -73,14 +79,9 @@ def bench(
     """Time `models` on a folder of images, or on generated ones."""
     paths = None if images is None else list_images(images)
     if options.profile:
-        require_extra("train", "--profile", "onnx")
+        require_extra("bench", "--profile", "onnx")
     setups = _load(models, options)
-    on_gpu = any(setup.session.on_gpu for setup in setups)
-    if options.profile and on_gpu:
-        raise InputError(
-            "--profile needs --device cpu: on a GPU, onnxruntime's profiler times the launch of "
-            "each kernel, not its work."
-        )
+    on_gpu = any(setup.session.on_gpu or setup.session.replaying for setup in setups)
     with tempfile.TemporaryDirectory(prefix="rcnn-deploy-") as temporary:
         scratch = Path(temporary)
         sessions = [setup.session for setup in setups]
@@ -108,15 +109,18 @@ def bench(
             advance()
         _time(setups, options.rounds, warmup, advance)
         profiles: list[Profile | None] = [None] * len(setups)
-        if options.profile:
-            peaks = {threads: measure_peak(threads) for threads in {s.threads for s in setups}}
-            for index, setup in enumerate(setups):
-                sample = list(setup.images[:PROFILED_ROUNDS])
-                peak = peaks[setup.threads]
+        peak_for = functools.cache(measure_peak)
+        for index, setup in enumerate(setups if options.profile else ()):
+            sample = list(setup.images[:PROFILED_ROUNDS])
+            if setup.session.on_gpu or setup.session.replaying:
+                kernels = time_kernels(setup.model, options.device, setup.batch, sample)
+                profiles[index] = summarise(kernels, {}, setup.batch * len(sample), None)
+            else:
+                peak = peak_for(setup.threads)
                 profiles[index] = profile_model(
                     setup.model, setup.threads, setup.batch, sample, peak
                 )
-                advance()
+            advance()
     distinct_names = len({model.name for model in models}) == len(set(models))
     results = [
         _result(s.model.name if distinct_names else str(s.model), s, setups[0], footprint, profile)
@@ -142,7 +146,8 @@ def _load(models: Sequence[Path], options: BenchOptions) -> list[_Setup]:
         )
     setups = []
     for model, threads in itertools.product(models, options.threads or (None,)):
-        session = Session(model, options.device, threads)
+        predictor = Predictor(model, options.device, threads)
+        session = predictor.session
         own = session.fixed_shape[0] if session.fixed_shape else 1
         for batch in options.batches or (own,):
             if session.fixed_shape and batch != own:
@@ -150,7 +155,7 @@ def _load(models: Sequence[Path], options: BenchOptions) -> list[_Setup]:
                     f"{model} was exported with --fixed-shape for batches of {own}, not {batch}. "
                     "Leave out --batch, or export without --fixed-shape."
                 )
-            setups.append(_Setup(model, session, threads, batch))
+            setups.append(_Setup(model, predictor, threads, batch))
     return setups
 
 
@@ -158,7 +163,7 @@ def _time(setups: Sequence[_Setup], rounds: int, warmup: int, advance: Callable[
     def job(setup: _Setup) -> Callable[[int], None]:
         def run(index: int) -> None:
             image = setup.images[index % len(setup.images)]
-            setup.passes.append(run_pass(setup.session, image, setup.batch))
+            setup.passes.append(run_pass(setup.predictor, image, setup.batch))
             advance()
 
         return run
@@ -175,7 +180,7 @@ def _result(
     def per_image(of: _Setup) -> list[float]:
         return [each.total / of.batch for each in of.passes]
 
-    decode, graph, paste, detections = zip(*setup.passes, strict=True)
+    decode, graph, paste, detections, replayed = zip(*setup.passes, strict=True)
     session = setup.session
     return Result(
         model=name,
@@ -183,7 +188,8 @@ def _result(
         target=session.info.target,
         fixed_shape=session.fixed_shape,
         provider=session.provider,
-        cpu_nodes=tuple(str(node) for node in session.cpu_nodes()),
+        cpu_nodes=tuple(map(str, sorted(session.cpu_nodes(), key=lambda node: not node.is_heavy))),
+        replayed_share=float(np.mean(replayed)) if session.replayer else None,
         batch=setup.batch,
         threads=setup.threads,
         batch_ms=Latency.of([each.total for each in setup.passes]),

@@ -44,9 +44,9 @@ class Kernel:
     name: str
     operator: str
     seconds: float
-    input_type: str
-    inputs: tuple[Shape, ...]
-    output: Shape
+    input_type: str = ""
+    inputs: tuple[Shape, ...] = ()
+    output: Shape = (0,)
 
     @property
     def stage(self) -> str:

@@ -64,7 +64,8 @@ def show_bench(report: Report) -> None:
             [
                 report.label(r),
                 *map(_figure, (r.load_ms, r.first_run_ms, r.peak_memory_mb)),
-                f"{r.provider.removesuffix('ExecutionProvider')}, {r.precision}",
+                f"{r.provider.removesuffix('ExecutionProvider')}, {r.precision}"
+                + ", by replay" * bool(r.replayed_share),
             ]
             for r in report.results
         ),
@@ -92,27 +93,34 @@ def _caveats(report: Report) -> Iterable[str]:
         if result.fixed_shape:
             _, height, width = result.fixed_shape
             yield f"{result.model} has a fixed shape, so it ran on {width}×{height} copies."
+        if (share := result.replayed_share) is not None and share < 1:
+            yield f"{result.model} needed the plain graph in {1 - share:.0%} of the runs."
         if nodes := result.cpu_nodes:
-            # Shape arithmetic belongs on the CPU; these operators do not.
-            heavy = ("Conv", "MatMul", "Gemm", "Pool", "Resize", "NonMax", "TopK", "Softmax")
-            ranked = sorted(nodes, key=lambda n: not any(h in n.rpartition("(")[2] for h in heavy))
-            names = listing(ranked, len(nodes), _ROWS_SHOWN)
+            names = listing(nodes, len(nodes), _ROWS_SHOWN)
             yield f"{result.model} fell back to the CPU for {names}. --json lists them all."
 
 
 def _show_profile(label: str, profile: Profile) -> None:
+    total, peak = profile.total, profile.peak_gmac_per_second
+    width = 5 if peak else 3
+
     def show(title: str, column: str, costs: Iterable[tuple[str, Cost]]) -> None:
         rows = []
         for name, cost in costs:
             gmac = cost.fp32_gmac + cost.int8_gmac
             work = [_figure(gmac), f"{cost.share_of_peak:.0%}"] if gmac else ["", ""]
-            rows.append([name, _figure(cost.ms), f"{cost.share_of_time:.1%}", *work])
-        show_table(f"{label}: {title}", [column, "ms", "of time", "GMAC", "of peak"], rows)
+            rows.append([name, _figure(cost.ms), f"{cost.share_of_time:.1%}", *work][:width])
+        show_table(f"{label}: {title}", [column, "ms", "of time", "GMAC", "of peak"][:width], rows)
 
     show("by stage", "stage", [*profile.by_stage.items(), ("total", profile.total)])
     show("slowest operators", "operator", list(profile.by_operator.items())[:_ROWS_SHOWN])
     show("slowest nodes", "node", list(profile.slowest_nodes.items())[:_ROWS_SHOWN])
-    total, peak = profile.total, profile.peak_gmac_per_second
+    if peak is None:
+        say(
+            "Each node ran alone here, and its time includes a launch, which replay saves. The "
+            "stage called runtime is the nodes that onnxruntime adds.\n"
+        )
+        return
     say(
         f"Each image takes {_figure(total.fp32_gmac)} GMAC (billion multiply-adds) in fp32 and "
         f"{_figure(total.int8_gmac)} in int8. This machine's matrix multiply peaks at "

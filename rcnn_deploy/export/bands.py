@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from rcnn_deploy.export.editing import (
+from rcnn_deploy.core.graph.editing import (
     CHANNELS_FIRST,
     CHANNELS_LAST,
     Builder,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from rcnn_deploy.export.editing import Builder, expose, input_of, serialise
+from rcnn_deploy.core.graph.editing import Builder, expose, input_of, serialise
 from rcnn_deploy.export.layers import is_layer, is_merge, result_of
 from rcnn_deploy.inference.session import Session
 

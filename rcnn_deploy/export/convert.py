@@ -12,7 +12,7 @@ from onnx import TensorProto
 from tf2onnx import optimizer, tfonnx, utils
 
 from rcnn_deploy.core import contract
-from rcnn_deploy.export.folding import FoldConstants
+from rcnn_deploy.core.graph.folding import FoldConstants
 from rcnn_deploy.export.naming import NameByStage
 from rcnn_deploy.export.pictures import Shape
 from rcnn_deploy.export.tidy import Tidy

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from rcnn_deploy.export.calibration import Statistics
-from rcnn_deploy.export.editing import (
+from rcnn_deploy.core.graph.editing import (
     Builder,
     constant_of,
     input_of,
@@ -16,6 +15,7 @@ from rcnn_deploy.export.editing import (
     replace,
     stage_of,
 )
+from rcnn_deploy.export.calibration import Statistics
 from rcnn_deploy.export.layers import MOVERS, gives_answers, is_layer, is_merge, moved, result_of
 from rcnn_deploy.export.tidy import Tidy
 

@@ -13,10 +13,12 @@ from rcnn_deploy.export.bands import Bands
 from rcnn_deploy.export.calibration import Statistics
 from rcnn_deploy.export.fp16 import Fp16
 from rcnn_deploy.export.int8 import Int8
+from rcnn_deploy.export.integer_sizes import IntegerSizes
 from rcnn_deploy.export.mask_counts import RoundMaskCount
 from rcnn_deploy.export.operators import check_graph
 from rcnn_deploy.export.roi_parts import AlignInParts
 from rcnn_deploy.export.sums import DeclareSums
+from rcnn_deploy.export.tensorrt import CastPixelsFirst, DeclareShapes
 from rcnn_deploy.export.tie_order import BreakTies
 from rcnn_deploy.export.winograd import Winograd
 
@@ -32,12 +34,15 @@ def rewritten(
     if info.target == "cpu":
         passes.append(AlignInParts(info.spec))
     else:
-        passes += [BreakTies(), RoundMaskCount()] if info.spec.masks else [BreakTies()]
+        passes += [BreakTies(), IntegerSizes(info.spec), CastPixelsFirst()]
+        passes += [RoundMaskCount()] if info.spec.masks else []
     if info.precision != "fp32":
         assert statistics is not None
         passes.append((Int8 if info.precision == "int8" else Fp16)(statistics))
     elif info.target == "cpu":
         passes += _float32_cpu_passes(plain, info.spec)
+    if info.target == "cuda":
+        passes.append(DeclareShapes())
     model = plain.clone()
     for rewrite in passes:
         rewrite(model)

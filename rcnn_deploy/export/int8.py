@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from rcnn_deploy.export.calibration import Statistics
-from rcnn_deploy.export.editing import (
+from rcnn_deploy.core.graph.editing import (
     CHANNELS_FIRST,
     CHANNELS_LAST,
     Builder,
@@ -23,6 +22,7 @@ from rcnn_deploy.export.editing import (
     replace,
     stage_of,
 )
+from rcnn_deploy.export.calibration import Statistics
 from rcnn_deploy.export.layers import (
     MOVERS,
     gives_answers,

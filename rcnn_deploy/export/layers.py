@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from rcnn_deploy.export.editing import constant_of, input_of, is_constant, only_consumer, stage_of
+from rcnn_deploy.core.graph.editing import (
+    constant_of,
+    input_of,
+    is_constant,
+    only_consumer,
+    stage_of,
+)
 
 # These move or pick values without arithmetic, so they work in any precision.
 MOVERS = frozenset(

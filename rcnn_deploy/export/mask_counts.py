@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from rcnn_deploy.export.editing import Builder, input_of, stage_of
+from rcnn_deploy.core.graph.editing import Builder, input_of, stage_of
 
 LEAST_COUNT = 4
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from rcnn_deploy.core.contract import STAGES
-from rcnn_deploy.export.editing import stage_of
+from rcnn_deploy.core.graph.editing import stage_of
 
 
 class NameByStage(ir.passes.InPlacePass):

@@ -31,7 +31,7 @@ def check_parity(
     """Compare the ONNX file `content` with `network` on the images that `batches` yields."""
     report = ParityReport()
     # The probe's extra outputs stop some fusions, so detections come from the file as it is.
-    session, stages = Session(content, device, exact=True), probe(content, network.spec, device)
+    session, stages = Session(content, device), probe(content, network.spec, device)
     report.provider = session.provider
     for batch in batches():
         report.images += len(batch)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-import onnx
-import onnx_ir as ir
 
+from rcnn_deploy.core.graph.editing import Builder, expose, is_named, parse, serialise
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.export.editing import Builder, expose, is_named, serialise
 from rcnn_deploy.inference.session import Session
 
 PROBABILITIES = "box_head/probabilities"
@@ -19,7 +17,7 @@ def background_muted(spec: ModelSpec) -> np.ndarray:
 
 
 def probe(content: bytes, spec: ModelSpec, device: str, mute_background: bool = False) -> Session:
-    model = ir.from_proto(onnx.load_model_from_string(content))
+    model = parse(content)
     named = {v.name: v for node in model.graph for v in node.outputs if is_named(v)}
     expose(model.graph, named.values())
     if mute_background and PROBABILITIES in named:
@@ -28,4 +26,4 @@ def probe(content: bytes, spec: ModelSpec, device: str, mute_background: bool = 
         for node, index in uses:
             node.replace_input_with(index, muted)
         model.graph.sort()
-    return Session(serialise(model), device, exact=True)
+    return Session(serialise(model), device)

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import onnx_ir as ir
 
+from rcnn_deploy.core.graph.editing import Builder, drop_unused, input_of, replace, stage_of
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.export.editing import Builder, drop_unused, input_of, replace, stage_of
 
 PART_BYTES = 4_000_000
 MOST_PARTS = 64

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from rcnn_deploy.export.editing import constant_of, input_of
+from rcnn_deploy.core.graph.editing import constant_of, input_of
 from rcnn_deploy.export.layers import is_merge
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from rcnn_deploy.export.editing import (
+from rcnn_deploy.core.graph.editing import (
     Builder,
     constant_of,
     drop_unused,

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 import onnx_ir as ir
 
-from rcnn_deploy.export.editing import Builder, input_of, stage_of
+from rcnn_deploy.core.graph.editing import Builder, input_of, stage_of
 
-# Times any index, this stays under half a float32's last digit, and over a float64's.
-NUDGE = 2.0**-50
+# Opset 17 can't read a float's bits. But min(score × scale, CAP) is a whole number for a score
+# from 2²³ / scale up, so each of these scales tells scores apart over 12 powers of two, and
+# together they cover 2⁻⁴⁸ to 1. Their sum leaves 26 bits of an int64 for the index.
+CAP = 2.0**35
+SCALES = (2.0**35, 2.0**47, 2.0**59, 2.0**71)
 
 
 class BreakTies(ir.passes.InPlacePass):
     """ONNX puts the first of equal scores first, but CUDA's TopK does not. So make none equal.
 
     Flat parts of an image give runs of equal scores. The TopK that follows an NMS has none.
+    The keys are integers because TensorRT has no float64.
     """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
@@ -23,13 +29,22 @@ class BreakTies(ir.passes.InPlacePass):
             if not on_scores or stage_of(node) not in ("proposals", "selection"):
                 continue
             build, scores = Builder(node), input_of(node)
-            indices = build("Range", 0, build("Gather", build("Shape", scores), 1), 1)
-            nudges = build("Mul", build("Cast", indices, to=ir.DataType.DOUBLE), np.float64(NUDGE))
-            wide = build("Cast", scores, to=ir.DataType.DOUBLE)
-            node.replace_input_with(0, build("Mul", wide, build("Sub", np.float64(1), nudges)))
-            if uses := list(node.outputs[0].uses()):
-                narrow = Builder(uses[0].node)("Cast", node.outputs[0], to=ir.DataType.FLOAT)
-                for user, index in uses:
-                    user.replace_input_with(index, narrow)
+            node.replace_input_with(0, unique_keys(build, scores))
+            best, indices = node.outputs
+            if best.uses():
+                best.replace_all_uses_with(build("GatherElements", scores, indices, axis=1))
+            best.type = None
         model.graph.sort()
         return ir.passes.PassResult(model, True)
+
+
+def unique_keys(build: Builder, scores: ir.Value) -> ir.Value:
+    """int64 [batch, N] that fall as the scores do (from 1 to 0, or -1), and then by index."""
+    scaled = build("Mul", scores, np.array(SCALES, np.float32)[:, None, None])
+    clipped = build("Max", build("Min", scaled, np.float32(CAP)), np.float32(-1))
+    whole = build("Cast", clipped, to=ir.DataType.INT64)
+    # Not ReduceSum, which CUDA does in float32 whatever the type.
+    parts = build.several(len(SCALES), "Split", whole, [1] * len(SCALES))
+    code = build("Squeeze", functools.reduce(functools.partial(build, "Add"), parts), [0])
+    count = build("Gather", build("Shape", scores), 1)
+    return build("Sub", build("Mul", code, count), build("Range", 0, count, 1))

@@ -12,7 +12,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from rcnn_deploy.export.editing import (
+from rcnn_deploy.core.graph.editing import (
     CHANNELS_FIRST,
     CHANNELS_LAST,
     Builder,

@@ -28,6 +28,7 @@ TRIAL_MODEL = bytes.fromhex(
     "12040a0208015a090a017712040a02080162090a017912040a02080142040a001011"
 )
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
+_ERRORS_ONLY = 3
 _FIRST_DRIVER = {12: 525, 13: 580}
 _INSTALL_LIBRARIES = 'In the rcnn-deploy checkout, run: pip install ".[gpu]"'
 
@@ -67,13 +68,15 @@ def cuda_fault(index: int) -> Fault | None:
     major = int((getattr(runtime, "cuda_version", None) or "0").split(".")[0])
     if fault := _driver_fault(driver, index, major):
         return fault
+    # Its process-wide log warns of plug-in devices and of ScatterND as each healthy session loads.
+    runtime.set_default_logger_severity(_ERRORS_ONLY)
     with contextlib.redirect_stdout(io.StringIO()):  # It prints its failures.
         runtime.preload_dlls()
     failure = _trial_failure(index)
     if failure is None:
         return None
     unknown = Fault(f"A trial convolution failed: {failure}", "Check `nvidia-smi`.")
-    return runtime_clash() or _library_fault(major) or unknown
+    return runtime_clash() or cudnn_clash() or _library_fault(major) or unknown
 
 
 def runtime_clash() -> Fault | None:
@@ -82,6 +85,18 @@ def runtime_clash() -> Fault | None:
     return Fault(
         "onnxruntime and onnxruntime-gpu are both installed, and they overwrite each other",
         REINSTALL,
+    )
+
+
+def cudnn_clash() -> Fault | None:
+    """TensorFlow's `and-cuda` extra brings the first, and onnxruntime-gpu from 1.27 the second."""
+    wheels = ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13")
+    if len(installed_versions(*wheels)) < 2:
+        return None
+    return Fault(
+        f"{' and '.join(wheels)} are both installed, and they overwrite each other's files",
+        'Make a new environment: `pip install ".[train-gpu]"` gives TensorFlow and onnxruntime one '
+        'CUDA, and ".[gpu,train]" leaves TensorFlow on the CPU.',
     )
 
 

@@ -8,6 +8,7 @@ import hashlib
 import logging
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -19,10 +20,11 @@ from rcnn_deploy.inference.runtime import installed_versions, load_runtime
 CPU = "CPUExecutionProvider"
 CUDA = cuda.CUDA
 TENSORRT = "TensorrtExecutionProvider"
+REHEARSAL = "cpu-replay"
 
-# TensorRT's TopK stops at 3840 and its NMS at 5000 boxes, short of the proposal stage's 6000;
-# NonZero's size depends on its data. These stay with the CUDA provider.
-_NOT_FOR_TENSORRT = "TopK,NonMaxSuppression,NonZero"
+# TensorRT's TopK stops at 3840 and its NMS at 5000 boxes, short of the proposal stage's 6000,
+# and its CumSum takes no integers. These stay with the CUDA provider.
+NOT_FOR_TENSORRT = ("TopK", "NonMaxSuppression", "CumSum")
 
 Providers = list[tuple[str, dict[str, str]]]
 
@@ -31,18 +33,21 @@ Providers = list[tuple[str, dict[str, str]]]
 class Device:
     provider: str
     index: int = 0
+    # Whether a `--target cuda` file is replayed. On the CPU, that only rehearses a GPU's run.
+    replays: bool = False
 
 
 def parse_device(name: str) -> Device | None:
-    """Read `cpu`, `cuda[:N]` or `tensorrt[:N]`; `None` for `auto`."""
+    """Read `cpu`, `cuda[:N]`, `tensorrt[:N]` or `cpu-replay`; `None` for `auto`."""
     text = str(name).strip().lower()
-    if text in ("auto", "cpu"):
-        return Device(CPU) if text == "cpu" else None
+    if text in ("auto", "cpu", REHEARSAL):
+        return None if text == "auto" else Device(CPU, replays=text == REHEARSAL)
     match = re.fullmatch(r"(cuda|tensorrt)(?::([0-9]{1,4}))?", text)
     if match is None:
         hint = close_match_hint(text, ("auto", "cpu", "cuda", "tensorrt"))
         raise InputError(f"The device is auto, cpu, cuda, cuda:N or tensorrt, not {name!r}.{hint}")
-    return Device(CUDA if match[1] == "cuda" else TENSORRT, int(match[2] or 0))
+    index = int(match[2] or 0)
+    return Device(CUDA, index, replays=True) if match[1] == "cuda" else Device(TENSORRT, index)
 
 
 def choose_device(name: str) -> Device:
@@ -51,8 +56,8 @@ def choose_device(name: str) -> Device:
     if device is None:
         fault = cuda.cuda_fault(0)
         if fault and (CUDA in load_runtime().get_available_providers() or cuda.runtime_clash()):
-            _say_once(f"Running on the CPU. {fault}")
-        return Device(CPU if fault else CUDA)
+            say_once(f"Running on the CPU. {fault}")
+        return Device(CPU) if fault else Device(CUDA, replays=True)
     if device.provider != CPU and (fault := cuda.cuda_fault(device.index)):
         raise SetupError(f"The device {name} can't be used. {fault}")
     if device.provider == TENSORRT and TENSORRT not in load_runtime().get_available_providers():
@@ -61,7 +66,7 @@ def choose_device(name: str) -> Device:
 
 
 @functools.cache
-def _say_once(message: str) -> None:
+def say_once(message: str) -> None:
     logging.getLogger("rcnn_deploy").warning(message)
 
 
@@ -75,7 +80,9 @@ def provider_error(device: Device) -> SetupError:
     return SetupError("onnxruntime could not start CUDA. Run `rcnn-deploy doctor` for the cause.")
 
 
-def prepare_providers(device: Device, model: Path | bytes, exact: bool) -> Providers:
+def prepare_providers(
+    device: Device, model: Path | bytes, cuda_extras: Mapping[str, str]
+) -> Providers:
     """The providers in order of preference, with what they need loaded or made."""
     if device.provider == CPU:
         return [(CPU, {})]
@@ -83,15 +90,16 @@ def prepare_providers(device: Device, model: Path | bytes, exact: bool) -> Provi
         "device_id": str(device.index),
         # The default times every algorithm again for each new shape.
         "cudnn_conv_algo_search": "HEURISTIC",
-        "use_tf32": "0" if exact else "1",
+        # TF32 keeps 10 bits of each factor, which moves boxes by 0.03 px and scores by 1e-3.
+        "use_tf32": "0",
+        **cuda_extras,
     }
     providers: Providers = [(CUDA, cuda_options), (CPU, {})]
     if device.provider == TENSORRT:
         # TensorRT's wheel loads its libraries on import; a system install needs nothing.
         with contextlib.suppress(ImportError):
             import_module("tensorrt_libs")
-        if exact:  # onnxruntime has no TF32 option for TensorRT.
-            os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # onnxruntime has no such option for TensorRT.
         cache = str(_make_engine_cache(device, model))
         tensorrt_options = {
             "device_id": str(device.index),
@@ -99,7 +107,7 @@ def prepare_providers(device: Device, model: Path | bytes, exact: bool) -> Provi
             "trt_engine_cache_path": cache,
             "trt_timing_cache_enable": "True",
             "trt_timing_cache_path": cache,
-            "trt_op_types_to_exclude": _NOT_FOR_TENSORRT,
+            "trt_op_types_to_exclude": ",".join(NOT_FOR_TENSORRT),
         }
         providers.insert(0, (TENSORRT, tensorrt_options))
     return providers
@@ -121,7 +129,6 @@ def _make_engine_cache(device: Device, model: Path | bytes) -> Path:
         load_runtime().__version__,
         installed_versions("tensorrt", "tensorrt-cu12-libs", "tensorrt-cu13-libs"),
         driver and driver.devices[device.index],
-        os.environ.get("NVIDIA_TF32_OVERRIDE"),
     )
     key.update(repr(built_with).encode())
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

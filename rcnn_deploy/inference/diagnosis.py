@@ -54,6 +54,9 @@ def _runtime() -> Iterator[Finding]:
     else:
         yield Finding("onnxruntime", "ok", f"Built with {', '.join(providers)}")
 
+    if clash := cuda.cudnn_clash():
+        yield Finding("cuDNN", "fault", clash.cause, clash.fix)
+
     driver, fault = cuda.read_driver(), cuda.cuda_fault(0)
     if driver and driver.devices:
         newest = "{}.{}".format(*driver.cuda_version)

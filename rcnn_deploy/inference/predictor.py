@@ -6,8 +6,8 @@ import numbers
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,14 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import ImageSource, Pixels, load_image
 from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.inference.frames import Frame, Source, read_frames
 from rcnn_deploy.inference.session import Session, check_threshold
-from rcnn_deploy.inference.sources import Frame, Source, read_frames
 
 MAX_BATCH = 256
 GPU_BATCH = 8
+# One batch is being stacked, one is on the card, and one is having its masks pasted.
+_GPU_WORKERS = 3
+_MOST_DECODERS = 8
 # A batch closes early at this many input pixels, so that large photos don't pile up in memory.
 _BATCH_PIXELS = 32_000_000
 
@@ -48,8 +51,6 @@ class Predictor:
         self.score_threshold = score_threshold
         self.session = Session(model, device, threads)
         self._settings = (device, threads)
-        self._model = model if isinstance(model, bytes) else Path(model).resolve()
-        self._version = None if isinstance(self._model, bytes) else _version(self._model)
 
     @property
     def spec(self) -> ModelSpec:
@@ -61,24 +62,15 @@ class Predictor:
 
     def __repr__(self) -> str:
         classes = f"{self.spec.num_classes} classes"
-        return f"<Predictor {self.session.name}: {classes}, on {self.session.provider}>"
+        return f"<Predictor {self.session.name}: {classes}, on {self.session.where}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle carries the model itself, so it loads where the file is absent."""
-        model = self._model
-        if isinstance(model, Path):
-            if _version(model) != self._version:
-                raise InputError(
-                    f"{model} has changed or gone since it was loaded, so this Predictor can't be "
-                    "pickled. Load it again, or make the Predictor from the file's bytes."
-                )
-            model = model.read_bytes()
-        return type(self), (model, *self._settings, self.score_threshold)
+        return type(self), (self.session.content(), *self._settings, self.score_threshold)
 
     def __call__(self, image: ImageSource, *, score_threshold: float | None = None) -> Detections:
         """Find the objects in a path, encoded bytes, a PIL image or an RGB uint8 array."""
-        threshold = self.score_threshold if score_threshold is None else score_threshold
-        (found,) = self._predict([load_image(image)], threshold)
+        (found,) = self.batch([load_image(image)], score_threshold)
         if isinstance(image, str | os.PathLike):
             found.source = str(image)
         return found
@@ -115,9 +107,14 @@ class Predictor:
     ) -> Generator[Result, None, None]:
         """As `stream`, but yield `(frame, found)`; `frame.image` is the decoded picture."""
         size = self._batch_size(batch_size)
-        frames = read_frames(sources, self.session.check_size, on_error, max_frames)
-        # The model runs in the worker, and the caller's iterable never leaves the caller's thread.
-        with closing(frames), ThreadPoolExecutor(1, "rcnn-deploy") as worker:
+        # A CPU's cores are busy with the model. Beside a GPU they are free to decode and paste.
+        spare_cores = self.session.on_gpu or self.session.replaying
+        decoders = min(self._settings[1] or os.cpu_count() or 1, _MOST_DECODERS) * spare_cores
+        workers = _GPU_WORKERS if spare_cores else 1
+        frames = read_frames(sources, self.session.check_size, on_error, max_frames, decoders)
+        predict = partial(self._predict_frames, size, spare_cores)
+        # The model runs in the workers, and the caller's iterable never leaves the caller's thread.
+        with closing(frames), ThreadPoolExecutor(workers, "rcnn-deploy") as pool:
             batches = _neighbours(frames, size)
             running: list[Future[list[Result]]] = []
             while True:
@@ -128,10 +125,10 @@ class Predictor:
                         yield from earlier.result()
                     raise
                 if batch is not None:
-                    running.append(worker.submit(self._predict_frames, batch))
+                    running.append(pool.submit(predict, batch))
                 # Reading a camera ahead would only make its results older.
-                ahead = 0 if batch is None or batch[0].live else 1
-                while len(running) > ahead:
+                ahead = 0 if batch is None or batch[0].live else workers
+                while len(running) > ahead or (spare_cores and running and running[0].done()):
                     yield from running.pop(0).result()
                 if batch is None:
                     return
@@ -143,22 +140,34 @@ class Predictor:
             raise InputError(f"The batch size is a whole number from 1 to {MAX_BATCH}: {asked!r}.")
         if self.session.fixed_shape:
             return self.session.fixed_shape[0]
-        return asked or (GPU_BATCH if self.session.on_gpu else 1)
+        if not (self.session.on_gpu or self.session.replaying):
+            return asked or 1
+        return min(asked or GPU_BATCH, self.session.largest_batch or MAX_BATCH)
 
-    def _predict_frames(self, frames: Sequence[Frame]) -> list[Result]:
+    def _predict_frames(self, size: int, paste: bool, frames: Sequence[Frame]) -> list[Result]:
         images = [frame.image for frame in frames]
-        # A GPU plans its convolutions again for each batch size, so keep to powers of two.
-        few_sizes = self.session.on_gpu and not self.session.fixed_shape
         found: list[Detections] = []
         while images:
-            count = 1 << len(images).bit_length() - 1 if few_sizes else len(images)
-            found += self._predict(images[:count], self.score_threshold)
+            count = self._next_count(len(images), size)
+            found += self.batch(images[:count])
             del images[:count]
         for frame, objects in zip(frames, found, strict=True):
             objects.source, objects.frame = frame.source, frame.index
+            for _ in objects.patches() if paste else ():
+                pass  # A mask keeps its pixels once they have been asked for.
         return list(zip(frames, found, strict=True))
 
-    def _predict(self, images: list[Pixels], threshold: float | None) -> list[Detections]:
+    def _next_count(self, waiting: int, size: int) -> int:
+        """Each batch size costs a GPU a capture, or new plans for its convolutions."""
+        if waiting == size or self.session.fixed_shape:
+            return waiting
+        if self.session.replaying:
+            return 1
+        return 1 << waiting.bit_length() - 1 if self.session.on_gpu else waiting
+
+    def batch(self, images: list[Pixels], score_threshold: float | None = None) -> list[Detections]:
+        """The objects in each of some decoded images of one size."""
+        threshold = self.score_threshold if score_threshold is None else score_threshold
         height, width, _ = images[0].shape
         self.session.check_size(height, width)
         spare = self.session.fixed_shape[0] - len(images) if self.session.fixed_shape else 0
@@ -190,10 +199,3 @@ def _neighbours(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:
         raise
     if batch:
         yield batch
-
-
-def _version(path: Path) -> tuple[int, int] | None:
-    with suppress(OSError):
-        status = path.stat()
-        return status.st_size, status.st_mtime_ns
-    return None

@@ -4,36 +4,38 @@ from __future__ import annotations
 
 import numbers
 import os
+import threading
+from contextlib import nullcontext, suppress
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.canvas import place
-from rcnn_deploy.core.errors import InputError, SetupError
+from rcnn_deploy.core.errors import InputError, RcnnDeployError, SetupError
 from rcnn_deploy.core.spec import MAX_POOLED_VALUES
-from rcnn_deploy.inference.cuda import cuda_usable
-from rcnn_deploy.inference.devices import (
-    CPU,
-    Device,
-    choose_device,
-    prepare_providers,
-    provider_error,
-)
-from rcnn_deploy.inference.runtime import brief, load_runtime
+from rcnn_deploy.inference.devices import CPU, choose_device, parse_device, provider_error, say_once
+from rcnn_deploy.inference.engine import GPU_WORK, Engine
+from rcnn_deploy.inference.runtime import brief
 
-__all__ = ["Node", "Session", "check_threshold", "cuda_usable"]
+if TYPE_CHECKING:
+    from rcnn_deploy.inference.replay.replayer import Replayer
 
-MAX_THREADS = 1024
 # On a CPU, batching pays up to this many canvas pixels a run. More only spills out of the cache.
 CPU_RUN_PIXELS = 256 * 512
+HEAVY_OPERATORS = ("Conv", "MatMul", "Gemm", "Pool", "Resize", "NonMax", "TopK", "Softmax")
 _CHECKPOINT_SIGNATURES = (b"\x89HDF", b"PK\x03\x04")
 
 
 class Node(NamedTuple):
     name: str
     op_type: str
+
+    @property
+    def is_heavy(self) -> bool:
+        return any(part in self.op_type for part in HEAVY_OPERATORS)
 
     def __str__(self) -> str:
         return f"{self.name} ({self.op_type})"
@@ -42,7 +44,7 @@ class Node(NamedTuple):
 class Session:
     """An exported model, ready to run. Any number of threads may call `run` at once.
 
-    `exact` turns TF32 off on a GPU. `profile_prefix` starts onnxruntime's profiler.
+    `profile_prefix` starts onnxruntime's profiler.
     """
 
     def __init__(
@@ -51,31 +53,70 @@ class Session:
         device: str = "auto",
         threads: int | None = None,
         *,
-        exact: bool = False,
         profile_prefix: str | None = None,
     ) -> None:
-        source = model if isinstance(model, bytes) else Path(model)
-        self.name = "The model" if isinstance(source, bytes) else str(source)
-        _check_file(source, self.name)
-        self._device = choose_device(device)
-        options = _options(self._device, threads, profile_prefix)
-        providers = prepare_providers(self._device, source, exact)
-        runtime = load_runtime()
-        try:
-            self._session = runtime.InferenceSession(
-                source, options, providers=providers, enable_fallback=0
+        self.name = "The model" if isinstance(model, bytes) else str(model)
+        self._source = model if isinstance(model, bytes) else Path(model).absolute()
+        _check_file(self._source, self.name)
+        self._version = _version(self._source)
+        self._open(Engine(choose_device(device), threads, profile_prefix))
+        if self.on_gpu and self.info.precision == "int8" and parse_device(device) is None:
+            self._open(Engine(threads=threads, profile_prefix=profile_prefix))
+        if self.on_gpu and self.info.target == "cpu":
+            cost = "many times" if self.info.precision == "int8" else "twice"
+            say_once(
+                f"{self.name} was exported for a CPU, and takes {cost} as long on a GPU as it "
+                "need. Export with --target cuda --precision fp16."
             )
+
+    def _open(self, engine: Engine) -> None:
+        self._engine = engine
+        # Runs side by side would each need the card's memory, for no more speed.
+        self._turn = threading.Lock() if engine.on_gpu else nullcontext()
+        try:
+            with GPU_WORK.shared(engine.on_gpu):
+                self._session = engine.open(self._source)
+        except RcnnDeployError:
+            raise
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise self._load_error(error) from error
         # The provider that takes the graph first, by onnxruntime's name for it.
         self.provider: str = self._session.get_providers()[0]
-        if self.provider != self._device.provider:
-            raise provider_error(self._device)
+        if self.provider != engine.device.provider:
+            raise provider_error(engine.device)
         metadata = self._session.get_modelmeta().custom_metadata_map
         self.info = contract.ModelInfo.from_metadata(metadata, self.name)
         self._outputs = [output.name for output in self._session.get_outputs()]
         # (batch, height, width) for a file exported with --fixed-shape.
         self.fixed_shape = self._read_signature()
+        self.replayer = self._make_replayer()
+        self._process = os.getpid()
+
+    def _make_replayer(self) -> Replayer | None:
+        as_exported = self._outputs == contract.output_names(self.info.spec)
+        if not (self._engine.device.replays and self.info.target == "cuda" and as_exported):
+            return None
+        try:
+            from rcnn_deploy.inference.replay.replayer import Replayer
+
+            return Replayer(self._engine, self.content(), self.info, bool(self.fixed_shape))
+        except ImportError as error:
+            reason = f'replay needs {error.name}, which comes with: pip install ".[gpu]"'
+        except Exception as error:
+            reason = f"{self.name} has a graph that replay can't cut up ({brief(error)})"
+        say_once(f"Running the plain graph, which is slower, as {reason}.")
+        return None
+
+    def content(self) -> bytes:
+        """The file as it was loaded."""
+        if isinstance(self._source, bytes):
+            return self._source
+        if _version(self._source) != self._version:
+            raise InputError(
+                f"{self.name} has changed or gone since it was loaded. Load it again, or make the "
+                "Predictor from the file's bytes."
+            )
+        return self._source.read_bytes()
 
     def _load_error(self, error: Exception) -> Exception:
         if "protobuf" in str(error).lower():
@@ -84,7 +125,7 @@ class Session:
             )
         if self.on_gpu:
             return SetupError(
-                f"{self.name} did not load on {self._device.provider}: {brief(error)}. "
+                f"{self.name} did not load on {self._engine.device.provider}: {brief(error)}. "
                 "Check the file with --device cpu and the GPU with `rcnn-deploy doctor`."
             )
         return InputError(
@@ -106,7 +147,21 @@ class Session:
 
     @property
     def on_gpu(self) -> bool:
-        return self._device.provider != CPU
+        return self._engine.on_gpu
+
+    @property
+    def replaying(self) -> bool:
+        return self.replayer is not None and not self.replayer.failed
+
+    @property
+    def where(self) -> str:
+        """Where it runs, in a word or two."""
+        return self.provider.removesuffix("ExecutionProvider") + " by replay" * self.replaying
+
+    @property
+    def largest_batch(self) -> int | None:
+        """CUDA's Gather counts its elements in 32 bits, and would wrap without an error."""
+        return (MAX_POOLED_VALUES - 1) // self.info.spec.gathered_values if self.on_gpu else None
 
     def check_size(self, height: int, width: int) -> None:
         """Raise unless the model can take an image of this size."""
@@ -134,59 +189,68 @@ class Session:
                 f"{self.name} was exported with --fixed-shape for batches of "
                 f"{self.fixed_shape[0]}, not {len(images)}."
             )
-        # CUDA's Gather counts its elements in 32 bits, and would wrap without an error.
-        most = (MAX_POOLED_VALUES - 1) // self.info.spec.gathered_values
-        if self.on_gpu and len(images) > most:
+        if (most := self.largest_batch) and len(images) > most:
             raise InputError(f"On a GPU, this model takes batches up to {most}, not {len(images)}.")
         feeds = {contract.IMAGES: np.ascontiguousarray(images)}
         if score_threshold is not None:
             check_threshold(score_threshold)
             feeds[contract.SCORE_THRESHOLD] = np.array(score_threshold, np.float32)
+        if self._process != os.getpid():
+            self._after_fork()
+        if self.replayer:
+            least = self.info.spec.score_threshold if score_threshold is None else score_threshold
+            if outputs := self.replayer.run(feeds[contract.IMAGES], float(least)):
+                return outputs
         try:
-            values = self._run_bound(feeds) if self.on_gpu else self._session.run(None, feeds)
+            with self._turn, GPU_WORK.shared(self.on_gpu):
+                return self._engine.run(self._session, feeds)
         except Exception as error:
             batch, height, width, _ = images.shape
             raise SetupError(
                 f"{self.name} failed on {self.provider} with a batch of {batch} at "
                 f"{width}×{height}: {brief(error)}. If memory ran out, lower the batch size."
             ) from error
-        return dict(zip(self._outputs, values, strict=True))
+
+    def _after_fork(self) -> None:
+        """A child has none of its parent's threads, so its own session is the faster one."""
+        if self.on_gpu:
+            raise SetupError(
+                "CUDA does not survive a fork. Make the Predictor in each worker process, "
+                "as gunicorn does without --preload."
+            )
+        self._process, self.replayer = os.getpid(), None
+        if self._engine.threads != 1 and _version(self._source) == self._version:
+            self._open(self._engine)
 
     def run_in_parts(
         self, images: np.ndarray, score_threshold: float | None = None
     ) -> dict[str, np.ndarray]:
-        """`run`'s results, with the batch cut up where that is faster."""
+        """`run`'s results, with the batch cut up where that is faster or it is too large."""
         rows, columns = place(self.info.spec, *images.shape[1:3]).canvas
-        size = max(CPU_RUN_PIXELS // (rows * columns), 1)
-        if self.on_gpu or self.fixed_shape or len(images) <= size:
+        size = self.largest_batch or max(CPU_RUN_PIXELS // (rows * columns), 1)
+        if self.fixed_shape or len(images) <= size or (self.replaying and not self.on_gpu):
             return self.run(images, score_threshold)
         starts = range(0, len(images), size)
         parts = [self.run(images[start : start + size], score_threshold) for start in starts]
         return {name: np.concatenate([part[name] for part in parts]) for name in self._outputs}
 
-    def _run_bound(self, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
-        """One copy to the GPU and one back. A binding for each call keeps threads apart."""
-        binding = self._session.io_binding()
-        for name, value in feeds.items():
-            # Not bind_cpu_input, which doesn't know an input that has a default.
-            binding.bind_ortvalue_input(name, load_runtime().OrtValue.ortvalue_from_numpy(value))
-        for name in self._outputs:
-            binding.bind_output(name, "cuda", self._device.index)
-        binding.synchronize_inputs()
-        self._session.run_with_iobinding(binding)
-        binding.synchronize_outputs()
-        return binding.copy_outputs_to_cpu()
-
     def cpu_nodes(self) -> list[Node]:
-        """The nodes that fell back to the CPU under a GPU provider; none in a CPU session."""
+        """The work that a GPU leaves to the CPU, but for sums on sizes, which belong there."""
         if not self.on_gpu:
             return []
-        return [
+        nodes = [
             Node(node.name, node.op_type)
             for subgraph in self._session.get_provider_graph_assignment_info()
             if subgraph.ep_name == CPU
             for node in subgraph.get_nodes()
         ]
+        if not find_spec("onnx_ir"):
+            return [node for node in nodes if node.is_heavy]
+        from rcnn_deploy.core.graph.editing import downstream, parse
+
+        images = parse(self.content()).graph.inputs[0]
+        on_pixels = {node.name for node in downstream(images, through_shapes=False)}
+        return [node for node in nodes if node.is_heavy or node.name in on_pixels]
 
     def end_profiling(self) -> Path:
         """Stop the profiler that `profile_prefix` started, and return its JSON trace."""
@@ -215,21 +279,9 @@ def _check_file(model: Path | bytes, name: str) -> None:
         )
 
 
-def _options(device: Device, threads: int | None, profile_prefix: str | None) -> Any:
-    options = load_runtime().SessionOptions()
-    if threads is not None:
-        if not isinstance(threads, numbers.Integral) or not 1 <= threads <= MAX_THREADS:
-            raise InputError(f"threads is a whole number from 1 to {MAX_THREADS}, not {threads!r}.")
-        options.intra_op_num_threads = int(threads)
-    # Errors come back as exceptions; the log would repeat them on the host's stderr.
-    options.log_severity_level = 4
-    # A pattern is planned and kept for every input size ever seen, so memory would keep rising.
-    options.enable_mem_pattern = False
-    # Workers spin between a run's operators, but give the cores back when it ends.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    if device.provider != CPU:
-        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    if profile_prefix is not None:
-        options.enable_profiling = True
-        options.profile_file_prefix = profile_prefix
-    return options
+def _version(source: Path | bytes) -> tuple[int, int] | None:
+    if isinstance(source, Path):
+        with suppress(OSError):
+            status = source.stat()
+            return status.st_size, status.st_mtime_ns
+    return None

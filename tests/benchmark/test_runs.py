@@ -44,10 +44,11 @@ def test_figures_are_for_one_image_and_leave_out_the_warm_up(report):
     assert (single.images_per_second, four.detections_per_image) == pytest.approx((100, 2))
 
 
-def test_a_heavy_node_on_the_cpu_is_named_among_many_light_ones(report, capsys):
-    nodes = (*(f"rpn/Conv_shape_{i} (Concat)" for i in range(30)), "rpn/shared (Conv)")
-    show_bench(replace(report, results=(replace(report.results[0], cpu_nodes=nodes),)))
-    assert "fell back to the CPU for rpn/shared (Conv), " in capsys.readouterr().err
+def test_work_on_the_cpu_and_runs_without_replay_are_named(report, capsys):
+    result = replace(report.results[0], cpu_nodes=("rpn/shared (Conv)",), replayed_share=0.75)
+    show_bench(replace(report, results=(result,)))
+    warnings = capsys.readouterr().err
+    assert "fell back to the CPU for rpn/shared (Conv)" in warnings and "in 25% of" in warnings
 
 
 def test_peak_memory_is_the_models_own_and_not_this_processs(tmp_path, photo):

@@ -71,6 +71,19 @@ def test_the_profile_is_printed_and_stored(cli, folder, monkeypatch):
     assert "TopK" in read(folder / "r.json")["results"][0]["profile"]["by_operator"]
 
 
+def test_a_replayed_file_is_timed_and_profiled_as_on_a_gpu(cli, folder, cuda_file):
+    (folder / "gpu.onnx").write_bytes(cuda_file("small"))
+    options = ("--images", "photos/one.png", "--profile", "--json", "r.json")
+    outcome = cli("bench", "gpu.onnx", *options, *QUICK, "--device", "cpu-replay")
+    assert (outcome.status, outcome.err) == (0, "") and "by replay" in outcome.out
+    [result] = read(folder / "r.json")["results"]
+    assert result["replayed_share"] == 1
+    assert {"preprocess", "backbone", "proposals", "mask_head"} <= set(
+        result["profile"]["by_stage"]
+    )
+    assert "NonMaxSuppression" not in result["profile"]["by_operator"]
+
+
 def test_a_bad_image_is_named_and_the_rest_are_timed(cli, folder):
     (folder / "photos" / "bad.jpg").write_text("not a picture")
     outcome = cli("bench", "m.onnx", "--images", "photos", "--rounds", 3, "--json", "r.json")

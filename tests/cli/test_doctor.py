@@ -21,6 +21,12 @@ def test_this_machine(cli, tmp_path):
     assert outcome.status == any(check["status"] == "fault" for check in report["checks"])
 
 
+def test_two_cudnn_wheels_are_a_fault_even_where_a_trial_runs(cli, machine):
+    machine.packages |= {"nvidia-cudnn-cu12": "9", "nvidia-cudnn-cu13": "9"}
+    outcome = cli("doctor")
+    assert outcome.status == 1 and 'pip install ".[train-gpu]"' in outcome.out
+
+
 def test_a_working_gpu(cli, machine):
     outcome = cli("doctor")
     assert outcome.status == 0

@@ -1,18 +1,7 @@
 import pytest
 
 from rcnn_deploy.core.images import save_image
-from rcnn_deploy.export.convert import convert
-from tests.networks import IMPORTED, random_network, scene
-
-
-@pytest.fixture(scope="session")
-def imported_network():
-    return random_network(IMPORTED)
-
-
-@pytest.fixture(scope="session")
-def imported_graph(imported_network):
-    return convert(imported_network)
+from tests.networks import scene
 
 
 @pytest.fixture(scope="session")

@@ -18,10 +18,10 @@ _ANY = _NUMBERS | _BYTES | {"bool"}
 
 _GROUPS = {
     "Add Div Max Min Mul ReduceMax ReduceSum Sub": {"T": _NUMBERS},
-    "ArgMax Conv Exp Floor Gemm MatMul Relu Round Sigmoid Softmax": {"T": _FLOATS},
+    "ArgMax Conv Exp Floor Gemm HardSigmoid MatMul Relu Round Sigmoid Softmax": {"T": _FLOATS},
     "Concat Reshape ScatterND Split Squeeze Transpose Unsqueeze": {"T": _ANY},
     "Greater GreaterOrEqual Less": {"T": _NUMBERS, "T1": {"bool"}},
-    "Gather Slice": {"T": _ANY, "Tind": _INDICES},
+    "Gather GatherElements Slice": {"T": _ANY, "Tind": _INDICES},
     "And": {"T": {"bool"}, "T1": {"bool"}},
     "Cast": {"T1": _ANY, "T2": _ANY},
     "CumSum": {"T": _NUMBERS, "T2": _INDICES},
@@ -70,13 +70,3 @@ def _has_kernel(node):
             if value.dtype.name.lower() not in allowed[constraint]:
                 return False
     return True
-
-
-def reading_pixels(model):
-    """The names of the nodes whose results depend on the image's values, not on sizes alone."""
-    tensors, names = {model.graph.input[0].name}, set()
-    for node in model.graph.node:
-        if node.op_type != "Shape" and tensors.intersection(node.input):
-            tensors.update(node.output)
-            names.add(node.name)
-    return names

@@ -5,13 +5,13 @@ import onnx
 import pytest
 
 from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.graph.editing import expose, serialise, stage_of
 from rcnn_deploy.export.calibration import calibrate
-from rcnn_deploy.export.editing import expose, serialise, stage_of
 from rcnn_deploy.export.graphs import checked_bytes, labelled, rewritten
 from rcnn_deploy.export.operators import ALLOWED_OPERATORS
 from rcnn_deploy.inference.session import Session
-from tests.export.cuda_kernels import KERNELS, NO_KERNEL, OPSET, reading_pixels, without_kernel
-from tests.networks import IMPORTED, SMALL, scene
+from tests.export.cuda_kernels import KERNELS, NO_KERNEL, OPSET, without_kernel
+from tests.networks import SMALL, scene
 
 
 def exported(plain, spec, target, precision):
@@ -27,16 +27,16 @@ def parsed(inputs, body):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize(("kind", "spec"), [("small", SMALL), ("imported", IMPORTED)])
-def test_every_node_has_a_cuda_kernel(request, kind, spec, precision):
-    model = exported(request.getfixturevalue(f"{kind}_graph"), spec, "cuda", precision)
+@pytest.mark.parametrize("kind", ["small", "imported"])
+def test_every_node_has_a_cuda_kernel(cuda_file, kind, precision):
+    model = onnx.load_model_from_string(cuda_file(kind, precision))
     halves = any(t.data_type == onnx.TensorProto.FLOAT16 for t in model.graph.initializer)
     assert halves == (precision == "fp16")
     assert without_kernel(model) == []
 
 
 def test_the_table_covers_the_allowed_operators_by_their_own_constraints():
-    assert KERNELS.keys() | NO_KERNEL == ALLOWED_OPERATORS
+    assert KERNELS.keys() | NO_KERNEL == ALLOWED_OPERATORS | {"HardSigmoid"}  # Replay adds it.
     for operator, types in KERNELS.items():
         constraints = onnx.defs.get_schema(operator, OPSET).type_constraints
         assert types.keys() <= {each.type_param_str for each in constraints}, operator
@@ -63,16 +63,6 @@ def test_a_type_without_a_kernel_is_named(call, taken, declined):
 def test_an_int8_file_would_leave_its_convolutions_on_the_cpu(small_graph):
     declined = without_kernel(exported(small_graph, SMALL, "cpu", "int8"))
     assert any(node.endswith("(QLinearConv)") for node in declined)
-
-
-def test_sizes_are_told_from_pixels():
-    body = """
-        [size] size = Shape(x)
-        [twice] twice = Add(size, size)
-        [tiled] tiled = Tile(x, twice)
-        [last] y = Relu(tiled)
-    """
-    assert reading_pixels(parsed("float[n] x", body)) == {"tiled", "last"}
 
 
 def test_masks_find_their_slots_without_a_tie(small_graph):

@@ -1,19 +1,15 @@
 """Files for `--target cuda` on a real GPU. The test of large objects runs on the CPU too."""
 
 import numpy as np
-import onnx
 import pytest
 
 from rcnn_deploy.core.boxes import box_iou
-from rcnn_deploy.core.contract import ModelInfo
-from rcnn_deploy.export.calibration import calibrate
 from rcnn_deploy.export.convert import convert
-from rcnn_deploy.export.graphs import checked_bytes, labelled, rewritten
 from rcnn_deploy.export.parity import check_parity
-from rcnn_deploy.inference.session import Session, cuda_usable
+from rcnn_deploy.inference.cuda import cuda_usable
+from rcnn_deploy.inference.session import Session
 from rcnn_deploy.network.model import MaskRCNN
-from tests.export.cuda_kernels import reading_pixels
-from tests.networks import IMPORTED, SMALL, random_network, scene
+from tests.networks import IMPORTED, SMALL, for_cuda, random_network, scene
 
 SPECS = {"small": SMALL, "imported": IMPORTED}
 # The area of a box over 256 × 256 is past float16's largest number.
@@ -28,12 +24,6 @@ def _needs_a_gpu(request):
         pytest.skip("CUDA is not usable here; `rcnn-deploy doctor` says why")
 
 
-def cuda_file(plain, spec, precision="fp32"):
-    info = ModelInfo(spec=spec, target="cuda", precision=precision)
-    seen = calibrate(labelled(plain.clone(), info), [scene(90, 120)[None]], 1, 0.05)
-    return checked_bytes(rewritten(plain, info, seen))
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", SPECS)
 def test_every_stage_agrees_with_keras(request, kind):
@@ -42,7 +32,7 @@ def test_every_stage_agrees_with_keras(request, kind):
     # 65535 products in ROIAlign's MatMul, which is more than one axis of a CUDA grid holds.
     sizes = [(1, 120, 70), (2, 67, 131), (48, 90, 120)]
     batches = [np.stack([scene(*size, seed) for seed in range(count)]) for count, *size in sizes]
-    report = check_parity(network, cuda_file(plain, network.spec), lambda: batches, "cuda")
+    report = check_parity(network, for_cuda(plain, network.spec), lambda: batches, "cuda")
     assert report.provider == "CUDAExecutionProvider"
     assert report.passed and not report.forced, report.errors
 
@@ -50,11 +40,13 @@ def test_every_stage_agrees_with_keras(request, kind):
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("kind", SPECS)
-def test_only_arithmetic_on_sizes_runs_on_the_cpu(request, kind, precision):
-    content = cuda_file(request.getfixturevalue(f"{kind}_graph"), SPECS[kind], precision)
-    carrying = reading_pixels(onnx.load_model_from_string(content))
-    strays = [node for node in Session(content, "cuda").cpu_nodes() if node.name in carrying]
-    assert carrying and strays == []
+def test_a_healthy_run_is_replayed_and_quiet(cuda_file, kind, precision, capfd, caplog):
+    session = Session(cuda_file(kind, precision), "cuda")
+    for size in ((90, 120), (181, 243)):
+        assert session.run(scene(*size)[None])["num_detections"][0] > 0
+    assert session.replayer.outcomes == {"replayed": 2}, caplog.messages
+    assert session.cpu_nodes() == []
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -64,7 +56,7 @@ def test_fp16_finds_the_large_objects_that_fp32_does(device):
     arrays |= {name: values * 0.05 for name, values in arrays.items() if "deltas" in name}
     plain, image = convert(MaskRCNN.from_arrays(LARGE, arrays)), scene(384, 512)[None]
     exact, rough = (
-        Session(cuda_file(plain, LARGE, precision), device, exact=True).run(image)
+        Session(for_cuda(plain, LARGE, precision), device).run(image)
         for precision in ("fp32", "fp16")
     )
     assert all(np.isfinite(values).all() for values in rough.values())

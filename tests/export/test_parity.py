@@ -3,7 +3,7 @@ import pytest
 
 from rcnn_deploy.core.contract import STAGES, ModelInfo
 from rcnn_deploy.core.errors import CheckFailedError
-from rcnn_deploy.export.editing import Builder, stage_of
+from rcnn_deploy.core.graph.editing import Builder, stage_of
 from rcnn_deploy.export.graphs import checked_bytes, rewritten
 from rcnn_deploy.export.parity import check_parity
 from rcnn_deploy.export.parity_report import CHECKS, ParityReport

@@ -4,8 +4,8 @@ import onnx_ir as ir
 import pytest
 
 from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.graph.editing import constant_of, is_constant, stage_of
 from rcnn_deploy.export.calibration import SAMPLES, Statistics, calibrate
-from rcnn_deploy.export.editing import constant_of, is_constant, stage_of
 from rcnn_deploy.export.graphs import checked_bytes, labelled, rewritten
 from rcnn_deploy.export.int8 import fit_grid
 from rcnn_deploy.export.pictures import photo_batches

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rcnn_deploy.core.contract import OPSET, ModelInfo
+from rcnn_deploy.core.graph.editing import add_constant, serialise
 from rcnn_deploy.export import roi_parts
 from rcnn_deploy.export.convert import convert
-from rcnn_deploy.export.editing import add_constant, serialise
 from rcnn_deploy.export.graphs import checked_bytes, labelled, rewritten
 from rcnn_deploy.export.layers import is_merge
 from rcnn_deploy.export.probing import probe
@@ -122,7 +122,7 @@ def test_a_gpu_file_ranks_without_ties_and_chooses_the_same(small_graph, small_o
     model = rewritten(small_graph, ModelInfo(spec=SMALL, target="cuda"))
     keys = next(n for n in model.graph if n.op_type == "TopK").inputs[0]
     keys.name = "proposals/keys"
-    flat = np.full((1, 96, 128, 3), 90, np.uint8)
+    flat = np.zeros((1, 96, 128, 3), np.uint8)
     files = (small_onnx.read_bytes(), checked_bytes(model))
     cpu, gpu = (probe(content, SMALL, "cpu").run(flat) for content in files)
     assert len(np.unique(gpu["rpn/objectness"])) < gpu["proposals/keys"].size

@@ -1,5 +1,7 @@
 """A machine with a GPU, as far as our code can tell; the real onnxruntime computes on the CPU."""
 
+import threading
+import weakref
 from types import SimpleNamespace
 
 from rcnn_deploy.inference import cuda, devices
@@ -18,6 +20,10 @@ def install(monkeypatch):
         packages={"onnxruntime-gpu": "1.32.0"},
         sessions=[],
         bound=[],
+        captures=weakref.WeakSet(),
+        # "refused", "stale", or the name of an output that a replay spoils
+        capture_fault=None,
+        log_severity=2,
     )
 
     class InferenceSession(runtime.InferenceSession):
@@ -25,7 +31,24 @@ def install(monkeypatch):
             assert not enable_fallback
             super().__init__(model, options, providers=[CPU])
             self.asked = dict(providers)
-            machine.sessions.append(self)
+            self.captured = self.asked.get(CUDA, {}).get("enable_cuda_graph") == "1"
+            self.first_run = None
+            if self.captured and machine.capture_fault == "refused":
+                raise RuntimeError("This session cannot use the graph capture feature")
+            (machine.captures.add if self.captured else machine.sessions.append)(self)
+
+        def run_with_iobinding(self, binding):
+            """A capture belongs to one thread, and to the buffers that it first saw."""
+            if self.captured:
+                places = {name: value.data_ptr() for name, value in binding.values.items()}
+                now = (threading.get_ident(), places)
+                replaying, self.first_run = bool(self.first_run), self.first_run or now
+                assert now == self.first_run
+                if replaying and machine.capture_fault == "stale":
+                    return
+            super().run_with_iobinding(binding)
+            if self.captured and (spoilt := binding.values.get(machine.capture_fault)):
+                spoilt.update_inplace(spoilt.numpy() * 0.7)
 
         def get_providers(self):
             return [name for name in self.asked if name in machine.loadable] or [CPU]
@@ -34,16 +57,35 @@ def install(monkeypatch):
             binding = super().io_binding()
             bind = binding.bind_output
             binding.bind_output = lambda name, *place: (machine.bound.append(place), bind(name))
+            values = binding.values = {}
+            for method in ("bind_ortvalue_input", "bind_ortvalue_output"):
+
+                def noting(name, value, bind=getattr(binding, method)):  # noqa: B008
+                    values[name] = value
+                    bind(name, value)
+
+                setattr(binding, method, noting)
             return binding
 
+    on_host = runtime.OrtValue.ortvalue_from_numpy
+    monkeypatch.setattr(runtime.OrtValue, "ortvalue_from_numpy", lambda values, *_: on_host(values))
     monkeypatch.setattr(runtime, "InferenceSession", InferenceSession)
     monkeypatch.setattr(runtime, "get_available_providers", lambda: machine.built_with)
+    monkeypatch.setattr(
+        runtime,
+        "set_default_logger_severity",
+        lambda level: setattr(machine, "log_severity", level),
+    )
     monkeypatch.setattr(runtime, "cuda_version", "13.0")
     monkeypatch.setattr(runtime, "preload_dlls", lambda: print("Failed to load something"))
     monkeypatch.setattr(cuda, "read_driver", lambda: machine.driver)
     monkeypatch.setattr(cuda, "load_library", lambda name, _: name in machine.libraries)
-    monkeypatch.setattr(cuda, "installed_versions", lambda *_: machine.packages)
+    monkeypatch.setattr(
+        cuda,
+        "installed_versions",
+        lambda *names: {n: v for n, v in machine.packages.items() if n in names},
+    )
     # Without the caches, so that nothing learnt here outlives the test.
     monkeypatch.setattr(cuda, "cuda_fault", cuda.cuda_fault.__wrapped__)
-    monkeypatch.setattr(devices, "_say_once", devices._say_once.__wrapped__)
+    devices.say_once.cache_clear()
     return machine

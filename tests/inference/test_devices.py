@@ -1,16 +1,21 @@
 import os
+import threading
+from itertools import islice
 
 import numpy as np
 import pytest
 
-from rcnn_deploy import InputError, Predictor, SetupError
-from rcnn_deploy.inference.cuda import Driver
+from rcnn_deploy import InputError, Predictor, SetupError, save_image
+from rcnn_deploy.core import masks
+from rcnn_deploy.inference import frames
+from rcnn_deploy.inference.cuda import Driver, cuda_usable
 from rcnn_deploy.inference.devices import CPU, CUDA, TENSORRT
-from rcnn_deploy.inference.session import Session, cuda_usable
+from rcnn_deploy.inference.session import Session
 from tests.inference import fake_gpu, toy_model
 from tests.inference.footage import moving_square
 
 BOTH = {"onnxruntime": "1.32.0", "onnxruntime-gpu": "1.32.0"}
+CUDNNS = {"nvidia-cudnn-cu12": "9", "nvidia-cudnn-cu13": "9"}
 CUDA_12 = {"libcudart.so.12", "libcublas.so.12"}
 CUDA_13 = {"libcudart.so.13", "libcublas.so.13"}
 FAULTS = {
@@ -21,6 +26,7 @@ FAULTS = {
     "needs CUDA 13.*only CUDA 12.*pip install": {"loadable": [CPU], "libraries": CUDA_12},
     "cuDNN 9 is missing.*pip install": {"loadable": [CPU], "libraries": CUDA_13},
     "trial convolution failed": {"loadable": [CPU]},
+    "cudnn-cu12 and nvidia-cudnn-cu13.*train-gpu": {"loadable": [CPU], "packages": CUDNNS},
     "both installed.*pip uninstall": {"built_with": [CPU], "packages": BOTH},
 }
 
@@ -57,8 +63,8 @@ def test_the_cpu_package_is_silent_under_auto(machine, toy, caplog):
 def test_cuda_options(machine, toy):
     assert cuda_usable()
     assert Session(toy).provider == CUDA
-    assert machine.sessions[-1].asked[CUDA]["use_tf32"] == "1"
-    Session(toy, "cuda:1", exact=True)
+    assert machine.log_severity == 3
+    Session(toy, "cuda:1")
     expected = {"device_id": "1", "cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}
     assert machine.sessions[-1].asked[CUDA] == expected
     with pytest.raises(SetupError, match=r"no cuda:2.*cuda:1 \(Second GPU\)"):
@@ -71,19 +77,68 @@ def test_a_gpu_runs_bound_batches_of_few_sizes(machine, toy, batches):
     predictor = Predictor(toy, "cuda:1", score_threshold=0)
     sizes = batches(predictor)
     assert list(predictor.stream(squares)) == expected
-    assert sizes == [8, 4, 2, 1]
+    assert sorted(sizes) == [1, 2, 4, 8]
     assert machine.bound == [("cuda", 1)] * 5 * len(sizes)
 
 
-def test_nodes_left_on_the_cpu_are_named(machine, toy):
-    assert "TopK" in {node.op_type for node in Session(toy, "cuda").cpu_nodes()}
+def test_work_left_on_the_cpu_is_named_but_sums_on_sizes_are_not(machine, cuda_file):
+    operators = {node.op_type for node in Session(cuda_file("small"), "cuda").cpu_nodes()}
+    assert {"TopK", "Exp"} <= operators and not {"Shape", "Range"} & operators
 
 
-def test_tensorrt_keeps_a_cache_for_each_model_gpu_and_precision(machine, tmp_path, monkeypatch):
+def test_a_file_for_the_cpu_gets_advice_and_int8_stays_there(machine, caplog):
+    int8 = toy_model.build(precision="int8").SerializeToString()
+    assert Session(int8).provider == CPU and not caplog.messages
+    assert Session(int8, "cuda").provider == CUDA
+    assert Session(toy_model.build().SerializeToString()).provider == CUDA
+    assert [("many times" in line, "--target cuda" in line) for line in caplog.messages] == [
+        (True, True),
+        (False, True),
+    ]
+
+
+def test_a_stream_keeps_under_a_models_largest_batch(machine, batches):
+    large = toy_model.build(proposals=8000, pyramid_width=256).SerializeToString()
+    predictor = Predictor(large, "cuda")
+    sizes = batches(predictor)
+    assert len(list(predictor.stream([moving_square(0)] * 10))) == 10
+    assert sizes == [5, 5]
+
+
+def test_a_gpus_stream_decodes_and_pastes_in_other_threads(machine, toy, tmp_path, monkeypatch):
+    threads = {}
+
+    def watch(module, name):
+        original = getattr(module, name)
+
+        def watched(*given):
+            threads.setdefault(name, set()).add(threading.current_thread())
+            return original(*given)
+
+        monkeypatch.setattr(module, name, watched)
+
+    def rewritten_file():
+        for index in range(20):
+            save_image(tmp_path / "frame.png", moving_square(index))
+            yield tmp_path / "frame.png"
+        (tmp_path / "frame.png").write_text("junk")
+        yield tmp_path / "frame.png"
+
+    watch(frames, "load_image")
+    watch(masks, "paste")
+    stream = Predictor(toy, "cuda").stream(rewritten_file())
+    found = list(islice(stream, 20))
+    assert [each.xyxy[0, 0] for each in found if each.mask.any()] == list(range(0, 40, 2))
+    with pytest.raises(InputError, match=r"frame\.png is damaged"):
+        next(stream)
+    assert len(threads) == 2 and threading.current_thread() not in set.union(*threads.values())
+
+
+def test_tensorrt_keeps_a_cache_for_each_model_and_gpu(machine, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ.copy())
 
-    def cache(device="tensorrt", exact=False):
-        assert Session(path, device, exact=exact).provider == TENSORRT
+    def cache(device="tensorrt"):
+        assert Session(path, device).provider == TENSORRT
         asked = machine.sessions[-1].asked
         assert list(asked) == [TENSORRT, CUDA, CPU]
         assert "TopK" in asked[TENSORRT]["trt_op_types_to_exclude"]
@@ -92,7 +147,8 @@ def test_tensorrt_keeps_a_cache_for_each_model_gpu_and_precision(machine, tmp_pa
     path = toy_model.write(tmp_path / "model.onnx")
     folders = [cache(), cache(), cache("tensorrt:1")]
     toy_model.write(path, score_threshold=0.6)
-    folders += [cache(), cache(exact=True)]
+    folders.append(cache())
+    assert os.environ["NVIDIA_TF32_OVERRIDE"] == "0"
     assert folders[0] == folders[1]
     assert sorted(folders[1:]) == sorted(map(str, (tmp_path / "rcnn-deploy/tensorrt").iterdir()))
 

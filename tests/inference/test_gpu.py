@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from rcnn_deploy import Detections, Predictor
-from rcnn_deploy.inference.session import Session, cuda_usable
+from rcnn_deploy.inference.cuda import cuda_usable
+from rcnn_deploy.inference.session import Session
 from tests.inference.photos import assert_same_objects, photo
 
 pytestmark = pytest.mark.gpu
@@ -37,7 +38,7 @@ def assert_equals_the_cpu(session, model, images, threshold=None):
 
 @pytest.mark.parametrize("batch", [1, 3])
 def test_cuda_equals_the_cpu(exported, batch):
-    session = Session(exported, "cuda", exact=True)
+    session = Session(exported, "cuda")
     for size, threshold in (((96, 128), None), ((151, 90), 0.0)):
         images = np.stack([photo(seed, *size) for seed in range(batch)])
         assert_equals_the_cpu(session, exported, images, threshold)
@@ -62,7 +63,7 @@ def test_threads_and_empty_results_leave_no_trace(exported):
 @pytest.mark.skipif(not find_spec("tensorrt"), reason="TensorRT is not installed")
 def test_tensorrt_equals_the_cpu_and_reuses_its_engines(exported, tmp_path, monkeypatch):
     def engines_after_a_run():
-        assert_equals_the_cpu(Session(exported, "tensorrt", exact=True), exported, photo(0)[None])
+        assert_equals_the_cpu(Session(exported, "tensorrt"), exported, photo(0)[None])
         return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.engine")}
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

@@ -158,6 +158,24 @@ def test_a_pickle_carries_the_model_and_the_settings(tmp_path):
         pickle.dumps(original)
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.parametrize("use", ["pass", "assert predictor(image) == found"])
+def test_a_forked_process_predicts_and_exits(toy, use):
+    script = f"""
+import os, signal, sys
+import numpy as np
+from rcnn_deploy import Predictor
+predictor, image = Predictor({str(toy)!r}, "cpu", threads=4), np.full((9, 9, 3), 255, np.uint8)
+found = predictor(image)
+if os.fork() == 0:
+    signal.alarm(30)
+    {use}
+    sys.exit(7)
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 7
+
+
 def test_importing_is_silent_and_light_and_predicting_needs_no_tensorflow(toy):
     script = f"""
 import logging, os, signal, sys, threading

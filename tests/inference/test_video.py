@@ -9,7 +9,8 @@ import pytest
 
 from rcnn_deploy import InputError
 from rcnn_deploy.inference import video
-from rcnn_deploy.inference.sources import describe_left_out, expand, read_frames
+from rcnn_deploy.inference.frames import read_frames
+from rcnn_deploy.inference.sources import describe_left_out, expand
 from rcnn_deploy.inference.video import read_video, write_video
 from tests.inference.footage import Camera, moving_square, write_clip
 

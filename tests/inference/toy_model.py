@@ -27,7 +27,7 @@ def _extent(name, other_axis):
     """
 
 
-def build(shape=("batch", "height", "width"), **spec_fields):
+def build(shape=("batch", "height", "width"), precision="fp32", **spec_fields):
     spec = ModelSpec(**{"class_names": CLASS_NAMES, "max_detections": 3} | spec_fields)
     batch, height, width = shape
     masks = f"float[{batch},3,28,28] masks," if spec.masks else ""
@@ -64,7 +64,7 @@ def build(shape=("batch", "height", "width"), **spec_fields):
         masks = Mul(kept_grid, disc)
     }}""")
     model.graph.initializer.append(numpy_helper.from_array(DISC, "disc"))
-    onnx.helper.set_model_props(model, ModelInfo(spec=spec).to_metadata())
+    onnx.helper.set_model_props(model, ModelInfo(spec=spec, precision=precision).to_metadata())
     return model
 
 

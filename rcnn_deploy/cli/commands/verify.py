@@ -35,7 +35,7 @@ def command(
     from rcnn_deploy.inference.session import Session
 
     check_outputs(report=json_file, inputs=[checkpoint, model, config, classes])
-    session = Session(model, device, exact=True)
+    session = Session(model, device)
     info, shape = session.info, session.fixed_shape
     photos = spread(list_photos(images), count) if images else []
     if info.precision != "fp32" and not photos:

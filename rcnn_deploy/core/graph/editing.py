@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
@@ -26,11 +27,16 @@ class Builder:
         self.anchor, self.graph = anchor, anchor.graph
 
     def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:
+        return self.several(1, op_type, *inputs, **attributes)[0]
+
+    def several(self, count: int, op_type: str, *inputs: Any, **attributes: Any) -> list[ir.Value]:
+        """A node with `count` outputs."""
         values = [x if x is None or isinstance(x, ir.Value) else self.constant(x) for x in inputs]
-        node = ir.node(op_type, values, attributes, name=self._name(op_type))
-        node.outputs[0].name = f"{node.name}:0"
+        node = ir.node(op_type, values, attributes, num_outputs=count, name=self._name(op_type))
+        for index, output in enumerate(node.outputs):
+            output.name = f"{node.name}:{index}"
         self.graph.insert_before(self.anchor, node)
-        return node.outputs[0]
+        return list(node.outputs)
 
     def again(self, node: ir.Node, *inputs: ir.Value) -> ir.Value:
         """`node`'s operation once more, with its leading inputs swapped for these."""
@@ -73,6 +79,18 @@ def only_consumer(value: ir.Value, op_type: str) -> ir.Node | None:
     return users[0] if alone and users[0].op_type == op_type else None
 
 
+def downstream(value: ir.Value, through_shapes: bool = True) -> set[ir.Node]:
+    """The nodes that depend on `value`; without `through_shapes`, on more than its size."""
+    found: set[ir.Node] = set()
+    waiting = [value]
+    while waiting:
+        for node in waiting.pop().consumers():
+            if node not in found and (through_shapes or node.op_type != "Shape"):
+                found.add(node)
+                waiting += node.outputs
+    return found
+
+
 def stage_of(item: ir.Node | ir.Value) -> str:
     return str(item.name).partition("/")[0]
 
@@ -93,6 +111,10 @@ def replace(old: ir.Value, new: ir.Value) -> None:
 def expose(graph: ir.Graph, values: Iterable[ir.Value]) -> None:
     """Make `values` outputs of the graph too."""
     graph.outputs.extend(value for value in values if not value.is_graph_output())
+
+
+def parse(content: bytes) -> ir.Model:
+    return ir.from_proto(onnx.load_model_from_string(content))
 
 
 def serialise(model: ir.Model) -> bytes:

@@ -1,0 +1,102 @@
+"""The resized image's size without float64, which TensorRT would quietly make float32.
+
+`core.canvas.place` rounds side × scale in float64, as Matterport does. A scale is a fraction a / b,
+so integers give the same size, except where side × a / b is exactly halfway between two. There,
+float64's rounding of a / b may tip it: 9 × (5 / 6) is 7.5 and goes to 8, but 11 × (15 / 22) is a
+little under 7.5. That rounding is worked out in integers too.
+"""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from rcnn_deploy.core.graph.editing import Builder, drop_unused, input_of, replace
+from rcnn_deploy.core.spec import ModelSpec
+
+# Past any image's side, so that a × _SHIFT / b is at least 1.
+_SHIFT = 2**28
+_MANTISSA = 2**52
+_LARGEST_DENOMINATOR = 2**20
+
+
+class IntegerSizes(ir.passes.InPlacePass):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        # The sides go to float64 once and come back once, unless the shape is fixed.
+        for node in [node for node in model.graph if node.op_type == "Cast"]:
+            source = input_of(node).producer()
+            if source is not None and source.op_type == "Round":
+                build = Builder(node)
+                sides = build("Shape", model.graph.inputs[0], start=1, end=3)
+                replace(node.outputs[0], build.again(node, resized(build, self.spec, sides)))
+        drop_unused(model)
+        return ir.passes.PassResult(model, True)
+
+
+def resized(build: Builder, spec: ModelSpec, sides: ir.Value) -> ir.Value:
+    """int64 [(height, width)], before the minimum of one pixel."""
+    height, width = build.several(2, "Split", sides, [1, 1])
+    least = max(spec.min_scale, 0.0 if spec.shrink and spec.short_side else 1.0)
+    a, b = Fraction(least).limit_denominator(_LARGEST_DENOMINATOR).as_integer_ratio()
+    sizes = []
+    if a:
+        # `least` is itself a float64, which may lie some steps from the one nearest to a / b.
+        steps = np.clip(round((least - a / b) / math.ulp(least)), -2, 2)
+        sizes.append(_scaled(build, sides, a, build.constant([b]), int(steps) * b))
+    if spec.short_side:
+        sizes.append(_scaled(build, sides, spec.short_side, build("Min", height, width)))
+    size = build("Max", *sizes) if len(sizes) > 1 else sizes[0]
+    if not spec.long_side:
+        return size
+    limited = _scaled(build, sides, spec.long_side, build("Max", height, width))
+    longest = build("Max", *build.several(2, "Split", size, [1, 1]))
+    too_long = _is_positive(build, build("Sub", longest, spec.long_side))
+    return build("Add", size, build("Mul", too_long, build("Sub", limited, size)))
+
+
+def _scaled(build: Builder, sides: ir.Value, a: int, b: ir.Value, excess: int = 0) -> ir.Value:
+    """round(sides × (a / b)) as float64 gives it. `excess` / b is added to the scale's mantissa."""
+
+    def times(*factors: Any) -> ir.Value:
+        return build("Mul", factors[0], times(*factors[1:])) if factors[1:] else factors[0]
+
+    def divide(x: Any, by: Any) -> tuple[ir.Value, ir.Value]:
+        quotient = build("Div", x, by)
+        return quotient, build("Sub", x, times(quotient, by))
+
+    # The scale's 53-bit mantissa, times b, is `error` above the true fraction's.
+    shifted, rest = divide(a * _SHIFT, b)
+    exponent = _leading_bit(build, shifted)
+    _, rest = divide(times(rest, build("Div", _MANTISSA, exponent)), b)
+    rounds_up = _is_positive(build, build("Sub", times(rest, 2), b))
+    error = build("Add", build("Sub", times(rounds_up, b), rest), excess)
+
+    halves, rest = divide(times(sides, 2 * a), b)
+    below, past_half = divide(halves, 2)
+    # The product leaves the halfway point if the error comes to over half of its last digit.
+    drift = times(sides, error, exponent)
+    half_digit = times(b, _leading_bit(build, halves), _SHIFT // 4)
+    tips_up = _is_positive(build, build("Sub", drift, half_digit))
+    tips_down = _is_positive(build, build("Sub", times(drift, -1), half_digit))
+    at_half = build("Sub", build("Add", divide(below, 2)[1], tips_up), tips_down)
+    up = build("Max", _is_positive(build, rest), _is_positive(build, at_half))
+    return build("Add", below, times(past_half, up))
+
+
+def _is_positive(build: Builder, x: ir.Value) -> ir.Value:
+    return build("Cast", build("Greater", x, 0), to=ir.DataType.INT64)
+
+
+def _leading_bit(build: Builder, x: ir.Value) -> ir.Value:
+    """The largest power of two in each of int64 [N]; 0 for 0."""
+    powers = 1 << np.arange(53, dtype=np.int64)[:, None]
+    reached = build("Cast", build("GreaterOrEqual", x, powers), to=ir.DataType.INT64)
+    return build("Gather", np.append(0, powers), build("ReduceSum", reached, [0], keepdims=0))

@@ -1,0 +1,57 @@
+"""What is replayed can be captured: static shapes, and no node that waits for the host."""
+
+import onnx
+import onnx_ir as ir
+import pytest
+
+from rcnn_deploy.core.graph.editing import is_constant, parse
+from rcnn_deploy.inference.engine import Engine
+from rcnn_deploy.inference.replay.parts import CANVAS
+from rcnn_deploy.inference.session import Session
+from tests.export.cuda_kernels import without_kernel
+from tests.networks import scene
+
+# Their CUDA kernels copy nothing to the host, and read on the host only the inputs listed, which
+# must therefore be constants.
+HOST_INPUTS = {
+    **dict.fromkeys(
+        """Add And ArgMax Cast Concat Conv Div Exp Floor Gather GatherElements Greater
+        GreaterOrEqual HardSigmoid Identity Less MatMul Max MaxPool Min Mul Neg Not ReduceMax Relu
+        Sigmoid Softmax Sub Transpose""".split(),  # noqa: SIM905
+        (),
+    ),
+    **dict.fromkeys(["ReduceSum", "Reshape", "Split", "Squeeze", "TopK", "Unsqueeze"], (1,)),
+    **dict.fromkeys(["Pad", "Resize", "Slice"], (1, 2, 3, 4)),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "precision", "batch"),
+    [("small", "fp32", 1), ("small", "fp16", 3), ("imported", "fp16", 1)],
+)
+def test_the_replayed_graph_is_static_and_all_on_the_gpu(
+    cuda_file, monkeypatch, kind, precision, batch
+):
+    opened, open_session = [], Engine.open
+
+    def watched(engine, model, options=None):
+        opened.extend([model] * ("enable_cuda_graph" in (options or {})))
+        return open_session(engine, model, options)
+
+    monkeypatch.setattr(Engine, "open", watched)
+    session = Session(cuda_file(kind, precision), "cpu-replay")
+    session.run(scene(90, 120)[None].repeat(batch, 0))
+    assert session.replayer.outcomes == {"replayed": 1}
+
+    (content,) = opened
+    assert parse(content).graph.inputs[0].name == CANVAS
+    model = onnx.load_model_from_string(content)
+    del model.graph.value_info[:]  # So that ONNX works the shapes out for itself.
+    assert without_kernel(model) == []
+    graph = ir.from_proto(onnx.shape_inference.infer_shapes(model, strict_mode=True)).graph
+    assert sum(node.op_type == "Conv" for node in graph) > 20
+    for node in graph:
+        assert all(value.shape.is_static() for value in node.outputs), node.name
+        read = [v for i, v in enumerate(node.inputs) if v and i in HOST_INPUTS[node.op_type]]
+        assert all(map(is_constant, read)), node.name
+        assert not all(is_constant(value) for value in node.inputs if value), node.name
