@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.environments import HERE, add_environment_option, named_path, positive, run_script
+from benchmarks.gpu.compare import compare_on_gpu
 from benchmarks.photos import Photo, labelled_photos, mosaics
 from benchmarks.processes import Worker
 from benchmarks.systems import (
@@ -21,9 +22,11 @@ from benchmarks.systems import (
     CONFIG,
     EXPORTS,
     PEDESTRIANS,
+    SIDES,
     SYSTEMS,
     Files,
     System,
+    require_test_data,
 )
 from rcnn_deploy.benchmark.footprint import peak_resident_mb
 from rcnn_deploy.benchmark.machine import Machine
@@ -34,7 +37,6 @@ from rcnn_deploy.core.errors import CheckFailedError, InputError, close_match_hi
 from rcnn_deploy.core.files import write_json
 from rcnn_deploy.evaluation.matching import pair_up
 
-SIDES = {"default": (800, 1024), "own": (320, 384)}
 OWN_SIZE_SYSTEMS = ("matterport", "fp32", "int8")
 # Weights that silently failed to load find next to none of the labelled people.
 LEAST_RECALL = 0.2
@@ -45,9 +47,15 @@ USUAL_DETECTIONS = {"default": 8, "own": 2}
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compare_speed", description=__doc__)
     add = parser.add_argument
+    add("--size", choices=SIDES, help="default: 800/1024 on mosaics; own: 320/384 on photos")
     add(
-        "--size", choices=SIDES, default="default", help="800/1024 on mosaics, or 320/384 on photos"
+        "--device",
+        default="cpu",
+        metavar="cpu|cuda[:N]|cpu-replay",
+        help="cuda checks and times a GPU at both sizes, and cpu-replay rehearses that",
     )
+    add("--prepare", type=Path, metavar="DIR", help="write all that a GPU's run needs, and stop")
+    add("--bundle", type=Path, metavar="DIR", help="run on what --prepare wrote: no TensorFlow")
     add("--systems", metavar="A,B", help=f"a subset of: {', '.join(SYSTEMS)}")
     add(
         "--onnx",
@@ -178,14 +186,16 @@ def show(rows: dict[str, dict[str, Any]]) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
-    size, given = arguments.size, dict(arguments.onnx)
+    arguments.work.mkdir(parents=True, exist_ok=True)
+    if arguments.device != "cpu" or arguments.prepare or arguments.bundle:
+        compare_on_gpu(arguments)
+        return
+    size, given = arguments.size or "default", dict(arguments.onnx)
     systems = choose_systems(arguments.systems, size, list(given))
-    if not CHECKPOINT.exists():
-        raise InputError(f"There is no {CHECKPOINT}. Set RCNN_DEPLOY_TEST_DATA to the test data.")
+    require_test_data()
     photos = labelled_photos(PEDESTRIANS / "val")
     photos = (photos if size == "own" else mosaics(photos))[: arguments.photos]
     rounds = arguments.rounds or (60 if size == "own" else 15)
-    arguments.work.mkdir(parents=True, exist_ok=True)
     files = Files(arguments.work.resolve(), given, dict(arguments.env))
 
     rows = measure(systems, files, photos, size, rounds)

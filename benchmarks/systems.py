@@ -24,6 +24,12 @@ EXPORTS: dict[str, list[object]] = {
     "int8": ["--target", "cpu", "--precision", "int8", "--images", PEDESTRIANS / "train"],
     "unrewritten": ["--target", "cuda"],
 }
+SIDES = {"default": (800, 1024), "own": (320, 384)}
+
+
+def require_test_data() -> None:
+    if not CHECKPOINT.exists():
+        raise InputError(f"There is no {CHECKPOINT}. Set RCNN_DEPLOY_TEST_DATA to the test data.")
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ class Files:
         if system.onnx == "torchvision":
             return common | {"onnx": str(self._torchvision(common))}
         sides = common["short_side"], common["long_side"]
-        path = self.given.get(system.onnx) or self._export(system.onnx, *sides)
+        path = self.given.get(system.onnx) or self.export(system.onnx, EXPORTS[system.onnx], *sides)
         info = Session(path, "cpu").info
         if system.onnx in EXPORTS:
             found = (info.spec.short_side, info.spec.long_side, info.precision, info.target)
@@ -80,8 +86,8 @@ class Files:
                 )
         return common | {"onnx": str(path), "spec": info.spec.model_dump(), "fp32": system.fp32}
 
-    def _export(self, name: str, short_side: int, long_side: int) -> Path:
-        options = ["--config", CONFIG, "--classes", ",".join(CLASSES), *EXPORTS[name]]
+    def export(self, name: str, options: list[object], short_side: int, long_side: int) -> Path:
+        options = ["--config", CONFIG, "--classes", ",".join(CLASSES), *options]
         options += ["--set", f"short_side={short_side}", "--set", f"long_side={long_side}"]
         packages = ("checkpoints", "core", "export", "network")
         sources = [

@@ -21,20 +21,33 @@ def read_photos(path: str) -> list[np.ndarray]:
         return list(photos.values())
 
 
-def serve(load: Load) -> None:
-    """Answer each `[action, argument]` line on stdin with one line of JSON."""
+def converse(start: Callable[[dict[str, Any]], tuple[Callable[[str, Any], Any], Any]]) -> None:
+    """Answer each `[action, argument]` line on stdin with one line of JSON.
+
+    `start` takes the first line's settings, and gives what answers the rest, and its own answer.
+    """
     # Libraries print to stdout, so the replies get a private copy of it.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    _, settings = json.loads(sys.stdin.readline())
-    photos = read_photos(settings["photos"])
-    detect, details = load(settings)
+    answer, details = start(json.loads(sys.stdin.readline())[1])
     print(json.dumps(details), file=replies)
     for line in sys.stdin:
-        action, index = json.loads(line)
-        boxes, masks = detect(photos[index % len(photos)])
-        found = None
-        if action == "describe":
-            found = {"boxes": boxes.tolist(), "mask_areas": masks.sum(axis=(1, 2)).tolist()}
-        del boxes, masks
-        print(json.dumps(found), file=replies)
+        print(json.dumps(answer(*json.loads(line))), file=replies)
+
+
+def serve(load: Load) -> None:
+    """Predict a photo for each request; "describe" also says what was found."""
+
+    def start(settings: dict[str, Any]) -> tuple[Callable[[str, Any], Any], Any]:
+        photos = read_photos(settings["photos"])
+        detect, details = load(settings)
+
+        def answer(action: str, index: int) -> dict[str, Any] | None:
+            boxes, masks = detect(photos[index % len(photos)])
+            if action != "describe":
+                return None
+            return {"boxes": boxes.tolist(), "mask_areas": masks.sum(axis=(1, 2)).tolist()}
+
+        return answer, details
+
+    converse(start)

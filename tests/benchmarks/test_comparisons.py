@@ -1,14 +1,17 @@
 import sys
 
 import numpy as np
+import onnx
 import psutil
 import pytest
 
 from benchmarks import compare_speed
 from benchmarks.compare_speed import check_work, choose_systems
+from benchmarks.gpu import bundle, checks
 from benchmarks.photos import Photo, mosaics
 from benchmarks.processes import Child, Worker, take_turns
 from benchmarks.systems import SYSTEMS, Files
+from rcnn_deploy import Predictor
 from rcnn_deploy.core.errors import CheckFailedError, InputError, SetupError
 from tests.inference import toy_model
 
@@ -46,6 +49,31 @@ def test_a_file_of_another_size_cannot_stand_for_an_export(tmp_path):
     files = Files(tmp_path, {"fp32": toy_model.write(tmp_path / "toy.onnx")}, {})
     with pytest.raises(InputError, match="can't stand for fp32"):
         files.settings(SYSTEMS["fp32"], {"short_side": 800, "long_side": 1024})
+
+
+def test_a_bundle_holds_weights_once_and_gives_the_files_back(cuda_file, tmp_path):
+    weights, files = {}, {name: cuda_file("small", name) for name in bundle.PRECISIONS}
+    counts = []
+    for precision, content in files.items():
+        model = onnx.load_model_from_string(content)
+        bundle.take_weights(model, weights)
+        (tmp_path / f"own.{precision}.onnx").write_bytes(model.SerializeToString())
+        counts.append(len(weights))
+    np.savez(tmp_path / "weights.npz", **weights)
+    assert counts[0] == counts[1] > 5
+    assert {name: bundle.read_model(tmp_path, "own", name) for name in files} == files
+
+
+@pytest.mark.parametrize(
+    "spoilt", [None, "boxes", "scores", "masks", "class_ids", "num_detections"]
+)
+def test_the_gpu_comparison_notices_each_kind_of_difference(spoilt):
+    predictor = Predictor(toy_model.build().SerializeToString(), "cpu")
+    keras = predictor.session.run(PHOTO.pixels[None]) | {"images": PHOTO.pixels[None]}
+    if spoilt:
+        keras[spoilt] += 1
+    assert all(check.holds for check in checks.parity(predictor, [keras])) == (spoilt is None)
+    assert not all(check.holds for check in checks.placement(predictor))
 
 
 def test_a_mosaics_boxes_move_with_its_pixels():

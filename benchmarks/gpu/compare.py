@@ -1,0 +1,182 @@
+"""`compare_speed --device cuda`: check a GPU's results, then time it beside torchvision."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.environments import HERE, python_for
+from benchmarks.gpu import bundle, checks
+from benchmarks.processes import Worker
+from benchmarks.systems import CLASSES, SIDES, Files
+from rcnn_deploy import Predictor, save_image
+from rcnn_deploy.benchmark.machine import Machine
+from rcnn_deploy.benchmark.timing import interleave, speedup
+from rcnn_deploy.cli.console import err, say, show_table
+from rcnn_deploy.core.errors import CheckFailedError, InputError
+from rcnn_deploy.core.files import write_json
+from rcnn_deploy.inference.devices import CPU, choose_device
+from rcnn_deploy.inference.predictor import GPU_BATCH
+
+# On a GPU, then in a rehearsal.
+ROUNDS, STREAMED_FILES, MEMORY_PHOTOS = (5, 1), (160, GPU_BATCH), (2000, 8)
+BASELINE = "torchvision fp16"
+
+# Each gives the seconds that every photo took: one by one, or as its share of a stream.
+Job = Callable[[], list[float]]
+
+
+def compare_on_gpu(arguments: argparse.Namespace) -> None:
+    sizes = [arguments.size] if arguments.size else list(SIDES)
+    folder = (arguments.bundle or arguments.prepare or arguments.work / "gpu").resolve()
+    if not arguments.prepare and not choose_device(arguments.device).replays:
+        raise InputError("This comparison takes --device cuda, cuda:N or cpu-replay.")
+    if not arguments.bundle:
+        bundle.prepare(folder, sizes, Files(arguments.work.resolve(), {}, {}))
+    if arguments.prepare:
+        say(f"Wrote {folder}. On the GPU's machine, give --device cuda --bundle with that folder.")
+        return
+
+    started = time.monotonic()
+    results = {size: _Comparison(arguments, folder, size).run() for size in sizes}
+    seconds, machine = time.monotonic() - started, Machine.describe()
+    say(f"{machine}\nThis took {seconds:.0f} s.")
+    rehearsal = choose_device(arguments.device).provider == CPU
+    output = (
+        arguments.json or (arguments.work if rehearsal else HERE / "results") / "speed-gpu.json"
+    )
+    method = {"device": arguments.device, "seconds": seconds}
+    write_json(output, {"machine": asdict(machine), **method, "sizes": results})
+    say(f"Wrote {output}" + ". It is a rehearsal on the CPU: no time in it is a GPU's." * rehearsal)
+    if not all(check["holds"] for result in results.values() for check in result["checks"]):
+        raise CheckFailedError("A check failed; see above.")
+
+
+class _Comparison:
+    def __init__(self, arguments: argparse.Namespace, folder: Path, size: str) -> None:
+        self.arguments, self.folder, self.size = arguments, folder, size
+        self.rehearsal = choose_device(arguments.device).provider == CPU
+        self.photos = [p.pixels for p in bundle.read_photos(folder, size)[: arguments.photos]]
+        self.predictors = {
+            precision: Predictor(bundle.read_model(folder, size, precision), arguments.device)
+            for precision in bundle.PRECISIONS
+        }
+        self.checks: list[tuple[str, checks.Check]] = []
+
+    def run(self) -> dict[str, Any]:
+        title = "{}/{}".format(*SIDES[self.size])
+        fp32, fp16 = self.predictors.values()
+        err.print(f"Capturing and checking at {title}…")
+        keras = bundle.read_keras_results(self.folder, self.size)[: self.arguments.photos]
+        self.checks += [("fp32", check) for check in checks.parity(fp32, keras)]
+        times = self._time()
+        if self.size == "own":
+            lost = checks.mask_ap_lost(fp32, fp16, self.folder / "val", self.arguments.photos)
+            count = MEMORY_PHOTOS[self.rehearsal]
+            level = checks.memory(fp16, self.arguments.device, self.photos[0], count)
+            self.checks += [("fp16", check) for check in (lost, *level)]
+        for name, predictor in self.predictors.items():
+            self.checks += [(name, check) for check in checks.placement(predictor)]
+        self._show(title, times)
+        return {
+            "checks": [{"file": n, **c._asdict(), "holds": c.holds} for n, c in self.checks],
+            "runs": {
+                n: p.session.replayer and p.session.replayer.outcomes
+                for n, p in self.predictors.items()
+            },
+            **times,
+        }
+
+    def _time(self) -> dict[str, dict[str, Any]]:
+        work = self.arguments.work.resolve()
+        archive = work / f"photos-{self.size}.npz"
+        np.savez(archive, *self.photos)
+        files = [work / "stream" / f"{index}.jpg" for index in range(len(self.photos))]
+        for file, pixels in zip(files, self.photos, strict=True):
+            save_image(file, pixels)
+        files = [files[index % len(files)] for index in range(STREAMED_FILES[self.rehearsal])]
+        objects = np.mean([len(self.predictors["fp32"](pixels)) for pixels in self.photos])
+        settings = dict(zip(("short_side", "long_side"), SIDES[self.size], strict=True)) | {
+            "photos": str(archive),
+            "files": [str(file) for file in files],
+            "batch": GPU_BATCH,
+            "classes": CLASSES,
+            "detections": max(round(objects), 1),
+            "device": "cpu" if self.rehearsal else self.arguments.device,
+        }
+        given = dict(self.arguments.env)
+        here = "torch" not in given and find_spec("torchvision")
+        python = Path(sys.executable) if here else python_for("torch", given)
+        with Worker(python, "benchmarks.workers.torch_gpu", work / "torch_gpu.log") as peer:
+            details = peer.ask("load", settings)
+            times: dict[str, dict[str, Any]] = {"torchvision": details}
+            # The validation photos differ in size, so they would not be batched.
+            for mode in ("singly", "stream")[: 1 if self.size == "own" else 2]:
+                jobs: dict[str, Job] = {
+                    f"rcnn-deploy {name}": partial(_singly, predictor, self.photos)
+                    if mode == "singly"
+                    else partial(_stream, predictor, files)
+                    for name, predictor in self.predictors.items()
+                }
+                jobs |= {name: partial(peer.ask, mode, name) for name in details["variants"]}
+                err.print(f"Timing: {mode}…")
+                times[mode] = _measure(jobs, self.arguments.rounds or ROUNDS[self.rehearsal])
+        return times
+
+    def _show(self, title: str, times: dict[str, dict[str, Any]]) -> None:
+        show_table(
+            f"Checks at {title}",
+            ["file", "check", "value", "limit", ""],
+            (
+                [name, c.name, f"{c.value:.3g}", f"{c.limit:g}", "ok" if c.holds else "FAILS"]
+                for name, c in self.checks
+            ),
+        )
+        titles = {"singly": "a decoded photo to masks", "stream": "a stream of JPEG files"}
+        for mode in (mode for mode in titles if mode in times):
+            show_table(
+                f"At {title}: {titles[mode]}",
+                ["system", "median ms", "images/s", "speed"],
+                (
+                    [name, f"{r['ms']:,.1f}", f"{1000 / r['ms']:,.1f}", f"{r['speed']:.2f}×"]
+                    for name, r in times[mode].items()
+                ),
+            )
+
+
+def _measure(jobs: dict[str, Job], rounds: int) -> dict[str, Any]:
+    """Each system times itself, which leaves out the pipe to torchvision's process."""
+    seconds: dict[str, list[list[float]]] = {name: [] for name in jobs}
+    recording = {name: lambda _, n=name: seconds[n].append(jobs[n]()) for name in jobs}
+    interleave(recording, rounds, warmup=1)
+    timed = {name: np.ravel(each[1:]) for name, each in seconds.items()}
+    baseline = timed.get(BASELINE, timed["torchvision fp32"])  # A CPU runs no float16.
+    return {
+        name: {"ms": 1000 * float(np.median(each)), "speed": speedup(baseline, each)}
+        for name, each in timed.items()
+    }
+
+
+def _singly(predictor: Predictor, photos: list[np.ndarray]) -> list[float]:
+    seconds = []
+    for pixels in photos:
+        start = time.perf_counter()
+        _ = predictor(pixels).mask
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def _stream(predictor: Predictor, files: list[Path]) -> list[float]:
+    start = time.perf_counter()
+    for found in predictor.stream(files):
+        _ = found.mask
+    return [(time.perf_counter() - start) / len(files)]
