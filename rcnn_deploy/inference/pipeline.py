@@ -16,9 +16,10 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import Pixels, save_image
 from rcnn_deploy.inference.drawing import draw
+from rcnn_deploy.inference.frames import Frame
 from rcnn_deploy.inference.jobs import MASKS, PICTURES, Job
 from rcnn_deploy.inference.predictor import Predictor, Result
-from rcnn_deploy.inference.sources import Frame, label
+from rcnn_deploy.inference.sources import label
 from rcnn_deploy.inference.video import count_frames, write_video
 
 # The objects in one picture, why an input gave none, or why a file is missing.

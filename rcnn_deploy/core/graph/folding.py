@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -55,7 +58,7 @@ def _fold(node: ir.Node) -> bool:
     return True
 
 
-def _make_constant(node: ir.Node, results: list[np.ndarray]) -> None:
+def _make_constant(node: ir.Node, results: Iterable[Any]) -> None:
     assert node.graph is not None
     for output, values in zip(node.outputs, results, strict=True):
         output.replace_all_uses_with(

@@ -90,7 +90,7 @@ def _pairs(
             if partners.any():
                 # One box may stand under several classes: take the nearest in rank.
                 columns = np.flatnonzero(partners)
-                first.append(image * len(a) + row)
+                first.append(image * len(a) + int(row))
                 second.append(image * len(a) + columns[np.abs(columns - row).argmin()])
     enough = 2 * len(first) + 1 >= max(our_real.sum(), their_real.sum())
     return (np.array(first, int), np.array(second, int)) if enough else None
