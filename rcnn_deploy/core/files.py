@@ -10,7 +10,7 @@ import shutil
 import socket
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -104,13 +104,3 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
-
-
-def refuse_to_overwrite(output: Path | None, inputs: Iterable[Path | None]) -> None:
-    """Raise if `output` is a folder or one of the files that the command reads."""
-    if output is None or not output.exists():
-        return
-    if output.is_dir():
-        raise InputError(f"{output} is a folder. Give the name of a file to write.")
-    if any(path is not None and path.exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"{output} is also an input. Choose another name for the output.")

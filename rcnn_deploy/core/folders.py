@@ -122,6 +122,8 @@ def own_files(folder: Path, names: Collection[str] | None = None) -> set[str]:
     if names is None:
         names = [path.name for path in folder.glob("*")]
     ours = {name for name in names if name.endswith(".tune.png") or is_record(folder, name)}
+    if "best.keras" in names or "last.keras" in names:  # The folder of a training run.
+        ours |= {"curves.png", "log.csv"}.intersection(names)
     if FILE_LIST in names:
         return ours | _read_list(folder).intersection(names)
     # Previews whose list is missing are known by the two series standing together.

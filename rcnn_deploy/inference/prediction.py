@@ -85,7 +85,7 @@ class Prediction:
             self.where = f"the Ray cluster at {ray}"
         else:
             self._engine = Predictor(model, device, threads, score_threshold)
-            self.where = self._engine.session.provider.removesuffix("ExecutionProvider")
+            self.where = self._engine.session.where
 
     @property
     def is_live(self) -> bool:

@@ -7,13 +7,18 @@ from rcnn_deploy import Predictor
 from rcnn_deploy.core.images import save_image
 from rcnn_deploy.export import exporter
 from rcnn_deploy.network.checkpoint import save_checkpoint
+from tests.inference import toy_model
 from tests.networks import SMALL, random_network, scene
+
+PHOTOS = frozenset({"0" * 16, "f" * 16})
 
 
 @pytest.fixture(scope="module")
 def checkpoint(small_network, tmp_path_factory):
     path = tmp_path_factory.mktemp("export") / "small.keras"
-    save_checkpoint(small_network, path)
+    network = small_network.with_spec(SMALL)
+    network.training_photos = PHOTOS
+    save_checkpoint(network, path)
     return path
 
 
@@ -38,6 +43,10 @@ def test_a_fixed_shape_boxes_only_file_exports_verifies_and_shows(cli, checkpoin
     assert json.loads(report.read_text())["passed"]
     assert cli("inspect", model, "--json", report).status == 0
     assert json.loads(report.read_text())["spec"]["rpn_levels"] == [3, 4]
+    assert Predictor(model, "cpu").session.info.training_photos == PHOTOS
+    for file in (model, checkpoint):
+        assert cli("inspect", file, "--json", report).status == 0
+        assert json.loads(report.read_text())["training_photos"] == 2
 
 
 def test_verify_fails_on_other_weights_anchors_or_class_order(
@@ -63,10 +72,10 @@ def test_a_wrong_conversion_writes_nothing(
     relu = next(node for node in wrong.graph if node.op_type == "Relu")
     relu.op_type = "CropAndResize" if fault == "operator" else "Identity"
     monkeypatch.setattr(exporter, "convert", lambda *_: wrong)
-    (tmp_path / "m.onnx").write_text("earlier")
+    earlier = toy_model.write(tmp_path / "m.onnx").read_bytes()
     done = cli("export", checkpoint, "-o", tmp_path / "m.onnx")
     assert done.status == 1 and "Nothing was written" in done.err
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [earlier]
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,11 @@ def test_our_output_is_read_where_it_is_named():
     assert names(find_matches("d/look/*.jpg")) == ["d/look/labels_001_a.jpg"]
 
 
+def test_a_training_runs_log_and_curves_are_no_data():
+    make("d/run/last.keras", "d/run/curves.png", "d/run/log.csv", "d/curves.png")
+    assert names(find_files("d")) == sorted([*USERS, "d/curves.png", "d/run/last.keras"])
+
+
 def test_a_photo_put_among_our_files_is_found():
     make("d/look/mine.jpg")
     assert names(find_files("d")) == sorted([*USERS, "d/look/mine.jpg"])

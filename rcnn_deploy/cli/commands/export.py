@@ -63,7 +63,12 @@ def command(
 
     from rcnn_deploy.export.exporter import Export
 
-    info = ModelInfo(spec=network.spec, target=target, precision=precision)
+    info = ModelInfo(
+        spec=network.spec,
+        target=target,
+        precision=precision,
+        training_photos=network.training_photos,
+    )
     narrator = Narrator()
     try:
         Export(network, info, narrator, photos, shape, device).write(output)

@@ -97,10 +97,15 @@ def _describe_model(path: Path, config: str | None, classes: str | None) -> dict
             "bytes": path.stat().st_size,
             "images": [*(session.fixed_shape or ("batch", "height", "width")), 3],
             "outputs": output_names(session.info.spec),
+            "training_photos": len(session.info.training_photos) or None,
         } | session.info.model_dump(mode="json")
     if path.suffix.lower() == ".keras":
         network = load_network(path, config, classes)
-        return {"parameters": network.count_params(), "spec": network.spec.model_dump(mode="json")}
+        return {
+            "parameters": network.count_params(),
+            "training_photos": len(network.training_photos) or None,
+            "spec": network.spec.model_dump(mode="json"),
+        }
     require_extra("h5", "Reading a checkpoint", "h5py")
     from rcnn_deploy.checkpoints.matterport import describe_h5
 
