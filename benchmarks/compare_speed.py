@@ -34,7 +34,7 @@ from rcnn_deploy.benchmark.timing import Latency, interleave, speedup
 from rcnn_deploy.cli.console import err, say, show_table
 from rcnn_deploy.core.boxes import box_iou
 from rcnn_deploy.core.errors import CheckFailedError, InputError, close_match_hint
-from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.evaluation.matching import pair_up
 
 OWN_SIZE_SYSTEMS = ("matterport", "fp32", "int8")

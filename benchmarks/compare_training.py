@@ -31,11 +31,11 @@ from rcnn_deploy.benchmark.machine import Machine
 from rcnn_deploy.cli.console import err, say, show_table
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.data.loading import ReadOptions, load_splits
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, average_precision
-from rcnn_deploy.inference.runtime import installed_versions
+from rcnn_deploy.inference.runtime.library import installed_versions
 
 OURS = (sys.executable, "-m", "rcnn_deploy")
 TORCHVISION = ("-m", "benchmarks.workers.torch_training")

@@ -24,7 +24,7 @@ import psutil
 from PIL import Image
 
 from rcnn_deploy.cli.console import show_table
-from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.data.loading import load_dataset
 
 IMAGES, OBJECTS, CLASSES = 118_000, 860_000, 80

@@ -23,9 +23,9 @@ import numpy as np
 import psutil
 
 from rcnn_deploy import Predictor, draw, load_image, save_image
-from rcnn_deploy.core.files import write_bytes, write_json
-from rcnn_deploy.core.folders import find_images
-from rcnn_deploy.inference.video import write_video
+from rcnn_deploy.core.files.atomic import write_bytes, write_json
+from rcnn_deploy.core.files.folders import find_images
+from rcnn_deploy.inference.sources.video import write_video
 
 MB = 1e6
 # Level: the last quarter of a run peaks at most this far above the first half.

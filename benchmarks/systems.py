@@ -11,8 +11,8 @@ from typing import Any
 
 from benchmarks.environments import HERE, ROOT, SHARED, python_for, run_step
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files import atomic_path
-from rcnn_deploy.inference.session import Session
+from rcnn_deploy.core.files.atomic import atomic_path
+from rcnn_deploy.inference.runtime.session import Session
 
 CHECKPOINT = SHARED / "reference" / "person_balloon.h5"
 CONFIG = SHARED / "reference" / "person_balloon_config.py"
@@ -89,7 +89,7 @@ class Files:
     def export(self, name: str, options: list[object], short_side: int, long_side: int) -> Path:
         options = ["--config", CONFIG, "--classes", ",".join(CLASSES), *options]
         options += ["--set", f"short_side={short_side}", "--set", f"long_side={long_side}"]
-        packages = ("checkpoints", "core", "export", "network")
+        packages = ("checkpoints", "core", "exporting", "network")
         sources = [
             file for each in packages for file in (ROOT / "rcnn_deploy" / each).rglob("*.py")
         ]

@@ -12,7 +12,7 @@ from benchmarks.environments import HERE, add_environment_option, python_for, ru
 from rcnn_deploy.cli.console import show_table
 from rcnn_deploy.cli.tensorflow_start import start_tensorflow
 from rcnn_deploy.core.errors import CheckFailedError
-from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.files.atomic import write_json
 
 PRESETS = ("resnet18", "resnet50")
 # Float32 rounding alone. A wrong padding, stride or epsilon is orders of magnitude more.

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from rcnn_deploy.core.detections import Detections
     from rcnn_deploy.core.errors import InputError, RcnnDeployError, SetupError
     from rcnn_deploy.core.images import load_image, save_image
-    from rcnn_deploy.inference.drawing import draw
+    from rcnn_deploy.inference.outputs.drawing import draw
     from rcnn_deploy.inference.predictor import Predictor
 
 __all__ = [
@@ -30,7 +30,7 @@ _MODULES = {
     "Predictor": "inference.predictor",
     "RcnnDeployError": "core.errors",
     "SetupError": "core.errors",
-    "draw": "inference.drawing",
+    "draw": "inference.outputs.drawing",
     "load_image": "core.images",
     "save_image": "core.images",
 }

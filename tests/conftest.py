@@ -57,7 +57,7 @@ def small_network():
 @pytest.fixture(scope="session")
 def small_graph(small_network):
     """Converted but not rewritten. Rewrites work on a copy."""
-    from rcnn_deploy.export.convert import convert
+    from rcnn_deploy.exporting.tracing.convert import convert
 
     return convert(small_network)
 
@@ -71,7 +71,7 @@ def imported_network():
 
 @pytest.fixture(scope="session")
 def imported_graph(imported_network):
-    from rcnn_deploy.export.convert import convert
+    from rcnn_deploy.exporting.tracing.convert import convert
 
     return convert(imported_network)
 
@@ -94,7 +94,7 @@ def cuda_file(request):
 def small_onnx(small_network, small_graph, tmp_path_factory):
     """The path of a real export, with small random weights that detect something in any image."""
     from rcnn_deploy.core.contract import ModelInfo
-    from rcnn_deploy.export.graphs import checked_bytes, rewritten
+    from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
 
     path = tmp_path_factory.mktemp("small") / "small.onnx"
     path.write_bytes(checked_bytes(rewritten(small_graph, ModelInfo(spec=small_network.spec))))

@@ -69,8 +69,8 @@ def random_network(spec, seed=0, background=-1.0):
 
 def for_cuda(plain, spec, precision="fp32"):
     from rcnn_deploy.core.contract import ModelInfo
-    from rcnn_deploy.export.calibration import calibrate
-    from rcnn_deploy.export.graphs import checked_bytes, labelled, rewritten
+    from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
+    from rcnn_deploy.exporting.passes.precision.calibration import calibrate
 
     info = ModelInfo(spec=spec, target="cuda", precision=precision)
     seen = calibrate(labelled(plain.clone(), info), [scene(90, 120)[None]], 1, 0.05)

@@ -28,8 +28,8 @@ from benchmarks.systems import (
     require_test_data,
 )
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files import atomic_path, write_bytes
-from rcnn_deploy.core.folders import find_images
+from rcnn_deploy.core.files.atomic import atomic_path, write_bytes
+from rcnn_deploy.core.files.folders import find_images
 
 PRECISIONS = ("fp32", "fp16")
 PARITY_PHOTOS = 3

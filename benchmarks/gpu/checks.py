@@ -14,8 +14,8 @@ from rcnn_deploy import Predictor
 from rcnn_deploy.core import contract
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, average_precision
-from rcnn_deploy.export.parity_report import CHECKS
-from rcnn_deploy.inference.devices import parse_device
+from rcnn_deploy.exporting.proof.parity_report import CHECKS
+from rcnn_deploy.inference.runtime.devices import parse_device
 
 MOST_AP_LOST = 0.5
 

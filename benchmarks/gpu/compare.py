@@ -23,9 +23,9 @@ from rcnn_deploy.benchmark.machine import Machine
 from rcnn_deploy.benchmark.timing import interleave, speedup
 from rcnn_deploy.cli.console import err, say, show_table
 from rcnn_deploy.core.errors import CheckFailedError, InputError
-from rcnn_deploy.core.files import write_json
-from rcnn_deploy.inference.devices import CPU, choose_device
+from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.inference.predictor import GPU_BATCH
+from rcnn_deploy.inference.runtime.devices import CPU, choose_device
 
 # On a GPU, then in a rehearsal.
 ROUNDS, STREAMED_FILES, MEMORY_PHOTOS = (5, 1), (160, GPU_BATCH), (2000, 8)

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.workers import Detect, serve
 from rcnn_deploy import Predictor
-from rcnn_deploy.inference.runtime import load_runtime
+from rcnn_deploy.inference.runtime.library import load_runtime
 
 
 def load(settings: dict[str, Any]) -> tuple[Detect, dict[str, Any]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rcnn_deploy.benchmark.results import Report
 from rcnn_deploy.core.errors import InputError, require_extra
-from rcnn_deploy.core.files import atomic_path
+from rcnn_deploy.core.files.atomic import atomic_path
 
 SUFFIXES = (".png", ".svg", ".pdf")
 _PHASES = (("decode", "#e69f00"), ("graph", "#0072b2"), ("paste", "#009e73"))

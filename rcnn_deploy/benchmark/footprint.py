@@ -11,7 +11,7 @@ from pathlib import Path
 from rcnn_deploy.benchmark import child
 from rcnn_deploy.benchmark.pipeline import run_pass
 from rcnn_deploy.inference.predictor import Predictor
-from rcnn_deploy.inference.runtime import load_runtime
+from rcnn_deploy.inference.runtime.library import load_runtime
 
 
 @dataclass(frozen=True)

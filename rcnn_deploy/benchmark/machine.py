@@ -10,8 +10,8 @@ from typing import Self
 
 import psutil
 
-from rcnn_deploy.inference.cuda import read_driver
-from rcnn_deploy.inference.runtime import RUNTIME_PACKAGES, installed_versions
+from rcnn_deploy.inference.runtime.cuda import read_driver
+from rcnn_deploy.inference.runtime.library import RUNTIME_PACKAGES, installed_versions
 
 # The instruction sets that decide which fp32 and int8 kernels onnxruntime picks.
 _FEATURES = ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "amx_int8", "i8mm")

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from rcnn_deploy.benchmark.machine import Machine
-from rcnn_deploy.benchmark.profile import Profile
+from rcnn_deploy.benchmark.profiling.profile import Profile
 from rcnn_deploy.benchmark.timing import Latency
 
 

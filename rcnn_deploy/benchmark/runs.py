@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from rcnn_deploy.benchmark.footprint import Footprint, measure_footprint
-from rcnn_deploy.benchmark.gpu_kernels import time_kernels
 from rcnn_deploy.benchmark.machine import Machine
-from rcnn_deploy.benchmark.peak import measure_peak
 from rcnn_deploy.benchmark.pipeline import Pass, run_pass
-from rcnn_deploy.benchmark.profile import Profile, profile_model, summarise
+from rcnn_deploy.benchmark.profiling.gpu_kernels import time_kernels
+from rcnn_deploy.benchmark.profiling.peak import measure_peak
+from rcnn_deploy.benchmark.profiling.profile import Profile, profile_model, summarise
 from rcnn_deploy.benchmark.results import Report, Result
 from rcnn_deploy.benchmark.timing import Latency, interleave, speedup
 from rcnn_deploy.benchmark.workload import (
@@ -27,7 +27,7 @@ from rcnn_deploy.benchmark.workload import (
 )
 from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.inference.predictor import MAX_BATCH, Predictor
-from rcnn_deploy.inference.session import Session
+from rcnn_deploy.inference.runtime.session import Session
 
 MAX_ROUNDS = 100_000
 MAX_SETUPS = 64

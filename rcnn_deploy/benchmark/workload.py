@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.folders import find_images
+from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.core.images import load_image, save_image
 from rcnn_deploy.data.shapes import write_shapes
-from rcnn_deploy.inference.session import Session
+from rcnn_deploy.inference.runtime.session import Session
 
 GENERATED_IMAGES = 8
 GENERATED_SIDE = 512

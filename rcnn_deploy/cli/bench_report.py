@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from rcnn_deploy.benchmark.profile import Cost, Profile
+from rcnn_deploy.benchmark.profiling.profile import Cost, Profile
 from rcnn_deploy.benchmark.results import Report
 from rcnn_deploy.benchmark.runs import BenchOptions, bench
 from rcnn_deploy.cli.console import progress_bar, say, show_table, warn

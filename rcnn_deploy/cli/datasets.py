@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from rcnn_deploy.cli.console import progress_bar, say, show_table, warn
-from rcnn_deploy.core.files import write_json
-from rcnn_deploy.core.outputs import check_outputs, claim_files
+from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.files.outputs import check_outputs, claim_files
 from rcnn_deploy.data.options import BoxRule, FormatName, Frame, ReadOptions
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def inspect_data(path: Path, options: ReadOptions, json_file: Path | None) -> Da
 
     If no object is usable, raises after the problems are printed and the JSON is written.
     """
-    from rcnn_deploy.data.assemble import require_objects
+    from rcnn_deploy.data.labels.assemble import require_objects
     from rcnn_deploy.data.loading import survey_dataset
     from rcnn_deploy.data.summary import summarise
 
@@ -116,7 +116,7 @@ def draw_labels(dataset: Dataset, out_folder: Path, limit: int) -> list[Path]:
 
     from rcnn_deploy.core.detections import Detections
     from rcnn_deploy.core.images import load_image, save_image
-    from rcnn_deploy.inference.drawing import draw
+    from rcnn_deploy.inference.outputs.drawing import draw
 
     count = min(limit, len(dataset))
     chosen = [dataset.samples[index * len(dataset) // count] for index in range(count)]

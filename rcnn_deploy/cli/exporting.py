@@ -10,7 +10,7 @@ from rcnn_deploy.core.errors import require_extra
 
 if TYPE_CHECKING:
     from rcnn_deploy.evaluation.agreement import Agreement
-    from rcnn_deploy.export.parity_report import ParityReport
+    from rcnn_deploy.exporting.proof.parity_report import ParityReport
 
 
 def require_export_packages(job: str) -> None:
@@ -45,7 +45,7 @@ class Narrator:
             say(f"Rounding tipped a near tie in {report.near_ties} batches; Keras followed suit.")
 
     def on_agreement(self, found: Agreement, photos: int) -> None:
-        from rcnn_deploy.export.gate import LEAST, shortfalls
+        from rcnn_deploy.exporting.proof.gate import LEAST, shortfalls
 
         self.report |= {"passed": not shortfalls(found), "agreement": found.to_json()}
         show_table(

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 
+from rcnn_deploy.core.bit_depth import deep_samples, to_eight_bits, to_rgb
 from rcnn_deploy.core.errors import InputError, install_hint
-from rcnn_deploy.core.files import atomic_path
-from rcnn_deploy.core.samples import deep_samples, to_eight_bits, to_rgb
+from rcnn_deploy.core.files.atomic import atomic_path
 
 MAX_IMAGE_PIXELS = 160_000_000
 

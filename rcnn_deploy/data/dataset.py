@@ -12,8 +12,8 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.data.digests import photo_digests
-from rcnn_deploy.data.geometry import Box, Shape, rasterise, rectangle
-from rcnn_deploy.data.labels import clean_name
+from rcnn_deploy.data.labels.entries import clean_name
+from rcnn_deploy.data.labels.geometry import Box, Shape, rasterise, rectangle
 from rcnn_deploy.data.problems import Problems, listing
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.assemble import assemble, merge_repeats
 from rcnn_deploy.data.dataset import Dataset
-from rcnn_deploy.data.discovery import read_labels
-from rcnn_deploy.data.labels import Entry
+from rcnn_deploy.data.files.discovery import read_labels
+from rcnn_deploy.data.labels.assemble import assemble, merge_repeats
+from rcnn_deploy.data.labels.entries import Entry
 from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.problems import Problems
 

@@ -9,9 +9,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.images import save_image
-from rcnn_deploy.data.geometry import Runs, ellipse, polygon, rasterise, rectangle
+from rcnn_deploy.data.labels.geometry import Runs, ellipse, polygon, rasterise, rectangle
 
 CLASS_NAMES = ("circle", "rectangle", "triangle")
 # The largest share of either of two shapes that they may have in common.

@@ -18,7 +18,7 @@ from pycocotools.cocoeval import COCOeval
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.dataset import Dataset
-from rcnn_deploy.data.labels import clean_name
+from rcnn_deploy.data.labels.entries import clean_name
 from rcnn_deploy.data.problems import listing
 
 # AP is the area under the whole precision-recall curve, so it needs the doubtful detections too.

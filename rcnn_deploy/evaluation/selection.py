@@ -8,7 +8,7 @@ from typing import Literal
 
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.data.dataset import Dataset
-from rcnn_deploy.data.labels import DEFAULT_CLASS, clean_name
+from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, clean_name
 from rcnn_deploy.data.problems import listing
 
 Split = Literal["unseen", "all"]

@@ -16,8 +16,8 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import ImageSource, Pixels, load_image
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.inference.frames import Frame, Source, read_frames
-from rcnn_deploy.inference.session import Session, check_threshold
+from rcnn_deploy.inference.runtime.session import Session, check_threshold
+from rcnn_deploy.inference.sources.frames import Frame, Source, read_frames
 
 MAX_BATCH = 256
 GPU_BATCH = 8

@@ -16,7 +16,7 @@ from rcnn_deploy.core.contract import (
     write_digests,
 )
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files import atomic_path
+from rcnn_deploy.core.files.atomic import atomic_path
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.network.model import CHECKPOINT_VERSION, MaskRCNN
 

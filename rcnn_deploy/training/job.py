@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.outputs import check_folder
+from rcnn_deploy.core.files.outputs import check_folder
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.data.loading import load_splits
 from rcnn_deploy.data.options import ReadOptions

@@ -9,7 +9,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rcnn_deploy.core.files import atomic_path
+from rcnn_deploy.core.files.atomic import atomic_path
 from rcnn_deploy.training.state import CURVES, LOG
 
 

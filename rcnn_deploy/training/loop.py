@@ -19,10 +19,10 @@ from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, average_precision
 from rcnn_deploy.network.checkpoint import save_checkpoint
 from rcnn_deploy.network.detector import DivergedError, KerasDetector
-from rcnn_deploy.training.batches import Batches
+from rcnn_deploy.training.batching.batches import Batches
 from rcnn_deploy.training.devices import is_chief
 from rcnn_deploy.training.log import write_log
-from rcnn_deploy.training.losses import LOSS_NAMES
+from rcnn_deploy.training.objective.losses import LOSS_NAMES
 from rcnn_deploy.training.state import BEST, LAST, RunState
 from rcnn_deploy.training.stepper import Stepper
 

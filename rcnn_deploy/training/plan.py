@@ -8,12 +8,12 @@ from contextlib import contextmanager, nullcontext
 import tensorflow as tf
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.outputs import lock_folder
+from rcnn_deploy.core.files.outputs import lock_folder
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.data.problems import listing
 from rcnn_deploy.network.model import MaskRCNN
-from rcnn_deploy.training.augment import learnable
+from rcnn_deploy.training.batching.augment import learnable
 from rcnn_deploy.training.devices import choose_strategy, compute_dtype, is_chief
 from rcnn_deploy.training.job import Job, other_run_error
 from rcnn_deploy.training.loop import Trainer

@@ -13,10 +13,10 @@ from pydantic import BaseModel
 
 from rcnn_deploy.core.contract import read_digests, read_versioned_json, write_digests
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files import atomic_path
+from rcnn_deploy.core.files.atomic import atomic_path
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
-from rcnn_deploy.data.geometry import Runs
+from rcnn_deploy.data.labels.geometry import Runs
 from rcnn_deploy.training.settings import TrainSettings
 
 BEST, LAST, STATE = "best.keras", "last.keras", "state.npz"

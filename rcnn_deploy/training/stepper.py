@@ -11,8 +11,8 @@ import tensorflow as tf
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.network.pyramid import used_levels
-from rcnn_deploy.training.batches import BATCH_SIGNATURE, Batch
-from rcnn_deploy.training.forward import compute_losses
+from rcnn_deploy.training.batching.batches import BATCH_SIGNATURE, Batch
+from rcnn_deploy.training.objective.forward import compute_losses
 from rcnn_deploy.training.optimiser import Adam
 from rcnn_deploy.training.settings import TrainSettings
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from rcnn_deploy.core.files import atomic_path
+from rcnn_deploy.core.files.atomic import atomic_path
 from rcnn_deploy.tuning.result import Result
 
 STYLES = {

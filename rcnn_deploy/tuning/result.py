@@ -11,11 +11,11 @@ import onnx_ir as ir
 
 from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.errors import CheckFailedError, InputError
-from rcnn_deploy.core.files import write_bytes
+from rcnn_deploy.core.files.atomic import write_bytes
 from rcnn_deploy.evaluation.average_precision import average_precision
-from rcnn_deploy.export.exporter import Export
-from rcnn_deploy.export.gate import GATE_PHOTOS
-from rcnn_deploy.export.pictures import spread
+from rcnn_deploy.exporting.exporter import Export
+from rcnn_deploy.exporting.photos import spread
+from rcnn_deploy.exporting.proof.gate import GATE_PHOTOS
 from rcnn_deploy.tuning.moves import sacrifices
 from rcnn_deploy.tuning.search import Search, Trial, paths
 

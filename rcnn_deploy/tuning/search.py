@@ -18,11 +18,11 @@ from rcnn_deploy.core.images import load_image
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.evaluation.selection import ON_TRAINING_PHOTOS, Selection
-from rcnn_deploy.export.convert import convert
-from rcnn_deploy.export.exporter import Listener, lowered
-from rcnn_deploy.export.gate import LEAST_OBJECTS, LEAST_PHOTOS, shortfalls
-from rcnn_deploy.export.graphs import checked_bytes, rewritten
-from rcnn_deploy.export.pictures import spread
+from rcnn_deploy.exporting.exporter import Listener, lowered
+from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
+from rcnn_deploy.exporting.photos import spread
+from rcnn_deploy.exporting.proof.gate import LEAST_OBJECTS, LEAST_PHOTOS, shortfalls
+from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.tuning.judging import Judge, Verdict

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from rcnn_deploy.benchmark import peak, runs
+from rcnn_deploy.benchmark import runs
 from rcnn_deploy.benchmark.footprint import Footprint
+from rcnn_deploy.benchmark.profiling import peak
 from rcnn_deploy.core.images import save_image
 from tests.inference import toy_model
 

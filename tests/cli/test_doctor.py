@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
-from rcnn_deploy.inference import diagnosis, runtime
-from rcnn_deploy.inference.devices import CPU
+from rcnn_deploy.inference.runtime import diagnosis
+from rcnn_deploy.inference.runtime import library as runtime
+from rcnn_deploy.inference.runtime.devices import CPU
 from tests.inference import fake_gpu
 
 

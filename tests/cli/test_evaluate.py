@@ -7,7 +7,7 @@ import pytest
 
 from rcnn_deploy import Predictor
 from rcnn_deploy.core.contract import ModelInfo
-from rcnn_deploy.core.files import write_json
+from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.images import save_image
 from rcnn_deploy.data.digests import photo_digest
 from rcnn_deploy.data.shapes import write_shapes

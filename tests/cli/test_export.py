@@ -5,7 +5,7 @@ import pytest
 
 from rcnn_deploy import Predictor
 from rcnn_deploy.core.images import save_image
-from rcnn_deploy.export import exporter
+from rcnn_deploy.exporting import exporter
 from rcnn_deploy.network.checkpoint import save_checkpoint
 from tests.inference import toy_model
 from tests.networks import SMALL, random_network, scene

@@ -7,8 +7,8 @@ import pytest
 from rcnn_deploy import Predictor
 from rcnn_deploy.cli.app import main
 from rcnn_deploy.core.images import save_image
-from rcnn_deploy.export import exporter
-from rcnn_deploy.export.convert import convert
+from rcnn_deploy.exporting import exporter
+from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.network.checkpoint import load_checkpoint
 from tests.networks import scene
 

@@ -8,7 +8,7 @@ import pytest
 
 from rcnn_deploy.cli.datasets import draw_labels
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.folders import find_images
+from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.data.shapes import write_shapes
 from tests.inference import toy_model

@@ -13,8 +13,8 @@ from pycocotools.coco import COCO
 
 from rcnn_deploy import Predictor, draw, load_image, save_image
 from rcnn_deploy.data.shapes import write_shapes
-from rcnn_deploy.inference import pipeline
-from rcnn_deploy.inference.video import read_video
+from rcnn_deploy.inference.runs import pipeline
+from rcnn_deploy.inference.sources.video import read_video
 from tests.inference import toy_model
 from tests.inference.footage import Camera, moving_square, write_clip
 

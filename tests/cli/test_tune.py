@@ -7,7 +7,7 @@ from rcnn_deploy import Predictor
 from rcnn_deploy.core.errors import CheckFailedError
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.data.shapes import write_shapes
-from rcnn_deploy.export.exporter import Export
+from rcnn_deploy.exporting.exporter import Export
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
 from rcnn_deploy.tuning import search
 from rcnn_deploy.tuning.moves import Move

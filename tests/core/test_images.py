@@ -11,7 +11,7 @@ from PIL import Image
 
 from rcnn_deploy.core import images
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.folders import find_images
+from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.core.images import image_size, load_image, save_image
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data import discovery
+from rcnn_deploy.data.files import discovery
 from rcnn_deploy.data.loading import ReadOptions, load_dataset, load_splits
 from tests.data import writers
 from tests.data.writers import (

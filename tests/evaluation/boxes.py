@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.data.dataset import Dataset, Instance, Sample
-from rcnn_deploy.data.geometry import rectangle
+from rcnn_deploy.data.labels.geometry import rectangle
 
 SIZE = (100, 100)
 NAMES = ("cat", "dog")

@@ -4,9 +4,9 @@ import threading
 import weakref
 from types import SimpleNamespace
 
-from rcnn_deploy.inference import cuda, devices
-from rcnn_deploy.inference.devices import CPU, CUDA, TENSORRT
-from rcnn_deploy.inference.runtime import load_runtime
+from rcnn_deploy.inference.runtime import cuda, devices
+from rcnn_deploy.inference.runtime.devices import CPU, CUDA, TENSORRT
+from rcnn_deploy.inference.runtime.library import load_runtime
 
 
 def install(monkeypatch):

@@ -3,15 +3,15 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rcnn_deploy.training.anchor_targets import (
+from rcnn_deploy.training.batching.anchor_targets import (
     NEGATIVE,
     NEUTRAL,
     POSITIVE,
     label_anchors,
     sample_anchors,
 )
-from rcnn_deploy.training.augment import COMPACT_MASK
-from rcnn_deploy.training.roi_targets import mask_targets, sample_rois
+from rcnn_deploy.training.batching.augment import COMPACT_MASK
+from rcnn_deploy.training.objective.roi_targets import mask_targets, sample_rois
 from tests.network.references import iou
 from tests.network.test_geometry import SEEDS, random_boxes
 

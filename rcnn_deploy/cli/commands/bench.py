@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 from rcnn_deploy.cli.options import Device, JsonFile
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files import write_json
-from rcnn_deploy.core.outputs import check_outputs
+from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.files.outputs import check_outputs
 
 
 def command(

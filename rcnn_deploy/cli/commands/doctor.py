@@ -7,13 +7,13 @@ from dataclasses import asdict
 from rcnn_deploy.cli.console import say, show_table
 from rcnn_deploy.cli.options import JsonFile
 from rcnn_deploy.core.errors import CheckFailedError
-from rcnn_deploy.core.files import write_json
-from rcnn_deploy.core.outputs import check_outputs
+from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.files.outputs import check_outputs
 
 
 def command(json_file: JsonFile = None) -> None:
     """Check the installation, try CUDA, and give the fix for each fault."""
-    from rcnn_deploy.inference.diagnosis import examine, versions
+    from rcnn_deploy.inference.runtime.diagnosis import examine, versions
 
     check_outputs(report=json_file)
     installed, findings = versions(), examine()

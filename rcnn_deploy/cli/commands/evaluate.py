@@ -29,8 +29,8 @@ from rcnn_deploy.cli.options import (
 )
 from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.errors import InputError, SetupError
-from rcnn_deploy.core.files import write_json
-from rcnn_deploy.core.outputs import check_outputs
+from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.files.outputs import check_outputs
 from rcnn_deploy.data.options import ReadOptions
 
 if TYPE_CHECKING:

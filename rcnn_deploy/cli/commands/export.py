@@ -21,8 +21,8 @@ from rcnn_deploy.cli.options import (
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.contract import ModelInfo, Precision, Target
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files import write_json
-from rcnn_deploy.core.outputs import check_outputs
+from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.files.outputs import check_outputs
 
 MAX_FIXED_BATCH = 256
 
@@ -48,8 +48,8 @@ def command(
 ) -> None:
     """Convert a checkpoint to one ONNX file, and write it only if it agrees with Keras."""
     require_export_packages("Exporting")
-    from rcnn_deploy.export.gate import split_photos
-    from rcnn_deploy.export.pictures import list_photos
+    from rcnn_deploy.exporting.photos import list_photos
+    from rcnn_deploy.exporting.proof.gate import split_photos
 
     check_outputs(model=output, report=json_file, inputs=[checkpoint, config, classes])
     shape = _read_shape(fixed_shape) if fixed_shape else None
@@ -61,7 +61,7 @@ def command(
     if shape:
         place(network.spec, shape[1], shape[2])
 
-    from rcnn_deploy.export.exporter import Export
+    from rcnn_deploy.exporting.exporter import Export
 
     info = ModelInfo(
         spec=network.spec,
@@ -101,7 +101,7 @@ def _read_shape(text: str) -> tuple[int, int, int]:
 
 
 def _choose_target(target: Target | None, precision: Precision, device: str) -> Target:
-    from rcnn_deploy.inference.cuda import cuda_usable
+    from rcnn_deploy.inference.runtime.cuda import cuda_usable
 
     needed: dict[str, Target] = {"int8": "cpu", "fp16": "cuda"}
     if target and needed.get(precision, target) != target:

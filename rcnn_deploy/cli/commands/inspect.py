@@ -26,9 +26,9 @@ from rcnn_deploy.cli.options import (
 )
 from rcnn_deploy.cli.tensorflow_start import start_tensorflow
 from rcnn_deploy.core.errors import InputError, require_extra
-from rcnn_deploy.core.files import write_json
-from rcnn_deploy.core.folders import unmark_missing
-from rcnn_deploy.core.outputs import check_folder, check_outputs, claim_files
+from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.files.folders import unmark_missing
+from rcnn_deploy.core.files.outputs import check_folder, check_outputs, claim_files
 from rcnn_deploy.data.options import ReadOptions
 
 
@@ -76,7 +76,7 @@ def command(
     claim_files(out, batches, "preview")
     written = draw_labels(dataset, out, count)
     start_tensorflow()
-    from rcnn_deploy.training.preview import draw_batches
+    from rcnn_deploy.training.batching.preview import draw_batches
     from rcnn_deploy.training.settings import requested_settings, resolve_settings
     from rcnn_deploy.training.starting_point import spec_for
 
@@ -90,7 +90,7 @@ def command(
 def _describe_model(path: Path, config: str | None, classes: str | None) -> dict[str, Any]:
     if path.suffix.lower() == ".onnx":
         from rcnn_deploy.core.contract import output_names
-        from rcnn_deploy.inference.session import Session
+        from rcnn_deploy.inference.runtime.session import Session
 
         session = Session(path, "cpu")
         return {

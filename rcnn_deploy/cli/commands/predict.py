@@ -13,8 +13,8 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.interrupts import stop_on_signals
 
 if TYPE_CHECKING:
-    from rcnn_deploy.inference.pipeline import Outcome
-    from rcnn_deploy.inference.prediction import Prediction, Summary
+    from rcnn_deploy.inference.runs.pipeline import Outcome
+    from rcnn_deploy.inference.runs.prediction import Prediction, Summary
 
 _CLASSES_SHOWN = 10
 
@@ -54,10 +54,10 @@ def command(
     ] = None,
 ) -> None:
     """Find objects in images and videos, and write annotated pictures and JSON."""
-    from rcnn_deploy.data.parsing import read_json
-    from rcnn_deploy.inference.pipeline import UnsavedError
-    from rcnn_deploy.inference.prediction import Prediction
-    from rcnn_deploy.inference.records import CocoFile
+    from rcnn_deploy.data.files.parsing import read_json
+    from rcnn_deploy.inference.outputs.records import CocoFile
+    from rcnn_deploy.inference.runs.pipeline import UnsavedError
+    from rcnn_deploy.inference.runs.prediction import Prediction
 
     prediction = Prediction(
         model,
@@ -101,7 +101,7 @@ def command(
 
 
 def _show(prediction: Prediction, summary: Summary) -> None:
-    from rcnn_deploy.inference.sources import describe_left_out
+    from rcnn_deploy.inference.sources.paths import describe_left_out
 
     counts = [f"{count} {name}" for name, count in summary.classes.most_common(_CLASSES_SHOWN)]
     counts += ["…"] * (len(summary.classes) > _CLASSES_SHOWN)

@@ -29,8 +29,8 @@ from rcnn_deploy.cli.options import (
 )
 from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files import write_json
-from rcnn_deploy.core.outputs import check_outputs
+from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.files.outputs import check_outputs
 from rcnn_deploy.data.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def command(
     require_export_packages("Tuning")
     from rcnn_deploy.data.loading import load_dataset
     from rcnn_deploy.evaluation.selection import select
-    from rcnn_deploy.inference.devices import CPU, choose_device
+    from rcnn_deploy.inference.runtime.devices import CPU, choose_device
 
     if not 0 <= max_ap_loss <= 100:
         raise InputError(f"--max-ap-loss is in points from 0 to 100, not {max_ap_loss:g}.")

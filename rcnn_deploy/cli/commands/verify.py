@@ -11,8 +11,8 @@ from rcnn_deploy.cli.console import say, warn
 from rcnn_deploy.cli.exporting import Narrator, require_export_packages
 from rcnn_deploy.cli.options import Checkpoint, Classes, Config, Device, JsonFile, Overrides
 from rcnn_deploy.core.errors import CheckFailedError, InputError
-from rcnn_deploy.core.files import write_json
-from rcnn_deploy.core.outputs import check_outputs
+from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.files.outputs import check_outputs
 
 
 def command(
@@ -30,9 +30,9 @@ def command(
 ) -> None:
     """Check, stage by stage, that an ONNX file computes what its checkpoint does."""
     require_export_packages("Verifying")
-    from rcnn_deploy.export.gate import require_agreement
-    from rcnn_deploy.export.pictures import list_photos, parity_batches, spread
-    from rcnn_deploy.inference.session import Session
+    from rcnn_deploy.exporting.photos import list_photos, parity_batches, spread
+    from rcnn_deploy.exporting.proof.gate import require_agreement
+    from rcnn_deploy.inference.runtime.session import Session
 
     check_outputs(report=json_file, inputs=[checkpoint, model, config, classes])
     session = Session(model, device)
@@ -42,8 +42,8 @@ def command(
         raise InputError(f"{model} is {info.precision}, which is judged on photos. Give --images.")
     network = load_network(checkpoint, config, classes, overrides)
 
-    from rcnn_deploy.export.parity import check_parity
-    from rcnn_deploy.export.verification import agreement_with_keras, spec_to_compare
+    from rcnn_deploy.exporting.proof.parity import check_parity
+    from rcnn_deploy.exporting.proof.verification import agreement_with_keras, spec_to_compare
 
     spec = spec_to_compare(network.spec, info.spec)
     differing = [key for key, value in info.spec if value != getattr(spec, key)]

@@ -7,8 +7,8 @@ from collections.abc import Sequence, Set
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.folder import fold
-from rcnn_deploy.data.parsing import read_text
+from rcnn_deploy.data.files.folder import fold
+from rcnn_deploy.data.files.parsing import read_text
 
 # "#" and "#8 screw" may be classes.
 COMMENT = re.compile(r"#(\s|#|[^\W\d])|//\s")

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.folder import Folder, fold
+from rcnn_deploy.data.files.folder import Folder, fold
+from rcnn_deploy.data.files.mask_images import COLOUR, WHITE, is_scattered
+from rcnn_deploy.data.files.parsing import read_lines
 from rcnn_deploy.data.formats.class_lists import BACKGROUND, read_class_list
-from rcnn_deploy.data.geometry import Runs
-from rcnn_deploy.data.mask_images import COLOUR, WHITE, is_scattered
-from rcnn_deploy.data.parsing import read_lines
+from rcnn_deploy.data.labels.geometry import Runs
 
 NAME_FILES = ("labelmap.txt", "class_names.txt", "classes.txt", "labels.txt")
 # CVAT's form is name:red,green,blue:parts:actions.

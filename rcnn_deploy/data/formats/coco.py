@@ -13,11 +13,11 @@ from pydantic import Field
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
-from rcnn_deploy.data.folder import Folder
-from rcnn_deploy.data.frames import StudioEntry
-from rcnn_deploy.data.geometry import Box, Runs, Shape, extent, rectangle, run_lengths
-from rcnn_deploy.data.labels import NO_AREA_SHAPES, Entry, Label, Reading
-from rcnn_deploy.data.parsing import Coordinate, Record, Side, check, stated_size
+from rcnn_deploy.data.files.folder import Folder
+from rcnn_deploy.data.files.parsing import Coordinate, Record, Side, check, stated_size
+from rcnn_deploy.data.labels.alignment import StudioEntry
+from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
+from rcnn_deploy.data.labels.geometry import Box, Runs, Shape, extent, rectangle, run_lengths
 
 ENDLESS_BOX = "Objects whose box is infinite or not a number were skipped"
 

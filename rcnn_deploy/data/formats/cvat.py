@@ -13,10 +13,8 @@ from pydantic import Field
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
-from rcnn_deploy.data.folder import Folder, split_named
-from rcnn_deploy.data.geometry import Runs, ellipse, polygon, rectangle
-from rcnn_deploy.data.labels import NO_AREA_SHAPES, Entry, Label, Reading
-from rcnn_deploy.data.parsing import (
+from rcnn_deploy.data.files.folder import Folder, split_named
+from rcnn_deploy.data.files.parsing import (
     Coordinate,
     Offset,
     Record,
@@ -26,7 +24,9 @@ from rcnn_deploy.data.parsing import (
     read_xml,
     stated_size,
 )
-from rcnn_deploy.data.parts import join_groups, mask_from_rows
+from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
+from rcnn_deploy.data.labels.geometry import Runs, ellipse, polygon, rectangle
+from rcnn_deploy.data.labels.parts import join_groups, mask_from_rows
 
 ROOT = re.compile(r"<annotations[\s>].*<(version|meta|image|track)[\s>]", re.DOTALL)
 WITH_AREA = ("box", "polygon", "ellipse", "mask")

@@ -13,12 +13,12 @@ from pydantic import AliasChoices, Field
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import image_size, is_image_file
-from rcnn_deploy.data import embedded
-from rcnn_deploy.data.folder import Folder, fold
+from rcnn_deploy.data.files import embedded
+from rcnn_deploy.data.files.folder import Folder, fold
+from rcnn_deploy.data.files.left_out import LeftOut
+from rcnn_deploy.data.files.parsing import Record, check, read_json
 from rcnn_deploy.data.formats.label_studio_regions import Result, read_regions
-from rcnn_deploy.data.labels import DEFAULT_CLASS, Entry, Reading
-from rcnn_deploy.data.left_out import LeftOut
-from rcnn_deploy.data.parsing import Record, check, read_json
+from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Reading
 
 UNLABELLED = "Tasks with no submitted annotation were skipped"
 SEVERAL = "Tasks have several annotations; the ground truth was used, or else the latest"

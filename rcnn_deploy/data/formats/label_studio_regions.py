@@ -11,11 +11,11 @@ import numpy as np
 from pydantic import Field
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data import embedded
-from rcnn_deploy.data.geometry import Runs, ellipse, polygon, turn
-from rcnn_deploy.data.labels import NO_AREA_SHAPES, Entry, Label
-from rcnn_deploy.data.parsing import Coordinate, Record, check
-from rcnn_deploy.data.parts import canvas, is_painted, mask_from_picture, mask_from_rows
+from rcnn_deploy.data.files import embedded
+from rcnn_deploy.data.files.parsing import Coordinate, Record, check
+from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label
+from rcnn_deploy.data.labels.geometry import Runs, ellipse, polygon, turn
+from rcnn_deploy.data.labels.parts import canvas, is_painted, mask_from_picture, mask_from_rows
 from rcnn_deploy.data.problems import Problems, listing
 
 GEOMETRY = ("x", "y", "width", "height", "radiusX", "points", "rle", "imageDataURL", "vertices")

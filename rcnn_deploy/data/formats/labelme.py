@@ -10,9 +10,12 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import check_image_size
-from rcnn_deploy.data import embedded
-from rcnn_deploy.data.folder import Folder
-from rcnn_deploy.data.geometry import (
+from rcnn_deploy.data.files import embedded
+from rcnn_deploy.data.files.folder import Folder
+from rcnn_deploy.data.files.mask_images import read_values
+from rcnn_deploy.data.files.parsing import Coordinate, Record, Side, check, stated_size
+from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading, clean_name
+from rcnn_deploy.data.labels.geometry import (
     Polygon,
     Runs,
     ellipse,
@@ -22,10 +25,7 @@ from rcnn_deploy.data.geometry import (
     rectangle,
     union,
 )
-from rcnn_deploy.data.labels import NO_AREA_SHAPES, Entry, Label, Reading, clean_name
-from rcnn_deploy.data.mask_images import read_values
-from rcnn_deploy.data.objects import check_polygons
-from rcnn_deploy.data.parsing import Coordinate, Record, Side, check, stated_size
+from rcnn_deploy.data.labels.objects import check_polygons
 
 WITHOUT_AREA = ("point", "points", "line", "linestrip")
 

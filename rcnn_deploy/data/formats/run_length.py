@@ -12,13 +12,13 @@ import numpy as np
 
 from rcnn_deploy.core import images
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.folder import Folder, fold
-from rcnn_deploy.data.geometry import Runs
-from rcnn_deploy.data.labels import DEFAULT_CLASS, Entry, Label, Reading
+from rcnn_deploy.data.files.folder import Folder, fold
+from rcnn_deploy.data.files.parsing import Record, Side, check, read_start, read_text, stated_size
+from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading
+from rcnn_deploy.data.labels.geometry import Runs
+from rcnn_deploy.data.labels.parts import canvas, mask_from_rows
 from rcnn_deploy.data.limits import MAX_JSON_BYTES
 from rcnn_deploy.data.options import Frame
-from rcnn_deploy.data.parsing import Record, Side, check, read_start, read_text, stated_size
-from rcnn_deploy.data.parts import canvas, mask_from_rows
 
 IMAGE_AND_CLASS = ("imageidclassid", "imagelabel")
 # The headings of each column, without case or punctuation, the likeliest first.

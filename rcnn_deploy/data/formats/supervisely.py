@@ -10,13 +10,21 @@ from typing import Any
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file
-from rcnn_deploy.data import embedded
-from rcnn_deploy.data.folder import Folder, fold
-from rcnn_deploy.data.geometry import Box, extent, polygon, rectangle
-from rcnn_deploy.data.labels import NO_AREA_SHAPES, Entry, Label, Reading
+from rcnn_deploy.data.files import embedded
+from rcnn_deploy.data.files.folder import Folder, fold
+from rcnn_deploy.data.files.parsing import (
+    Coordinate,
+    Offset,
+    Record,
+    Side,
+    check,
+    read_json,
+    stated_size,
+)
+from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
+from rcnn_deploy.data.labels.geometry import Box, extent, polygon, rectangle
+from rcnn_deploy.data.labels.parts import join_groups, join_shapes, mask_from_picture, with_holes
 from rcnn_deploy.data.limits import MAX_TEXT_BYTES
-from rcnn_deploy.data.parsing import Coordinate, Offset, Record, Side, check, read_json, stated_size
-from rcnn_deploy.data.parts import join_groups, join_shapes, mask_from_picture, with_holes
 
 WITHOUT_AREA = ("point", "line", "graph")
 Point = tuple[Coordinate, Coordinate]

@@ -10,13 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from rcnn_deploy.core.errors import InputError, close_match_hint
-from rcnn_deploy.data import embedded
-from rcnn_deploy.data.folder import Folder
-from rcnn_deploy.data.geometry import ellipse, polygon
-from rcnn_deploy.data.labels import DEFAULT_CLASS, NO_AREA_SHAPES, Entry, Label, Reading
-from rcnn_deploy.data.left_out import LeftOut
+from rcnn_deploy.data.files import embedded
+from rcnn_deploy.data.files.folder import Folder
+from rcnn_deploy.data.files.left_out import LeftOut
+from rcnn_deploy.data.files.parsing import (
+    Coordinate,
+    Record,
+    check,
+    parse_json,
+    read_start,
+    read_text,
+)
+from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, NO_AREA_SHAPES, Entry, Label, Reading
+from rcnn_deploy.data.labels.geometry import ellipse, polygon
 from rcnn_deploy.data.limits import MAX_JSON_BYTES
-from rcnn_deploy.data.parsing import Coordinate, Record, check, parse_json, read_start, read_text
 from rcnn_deploy.data.problems import listing
 
 CSV_HEADER = re.compile(r"^.*region_shape_attributes.*", re.MULTILINE | re.IGNORECASE)

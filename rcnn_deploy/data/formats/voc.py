@@ -12,12 +12,24 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.folder import Folder, Key, fold, path_parts
-from rcnn_deploy.data.geometry import Box, Runs, overlap, polygon
-from rcnn_deploy.data.labels import Entry, Label, Reading
+from rcnn_deploy.data.files.folder import Folder, Key, fold, path_parts
+from rcnn_deploy.data.files.mask_images import (
+    is_scattered,
+    read_values,
+    split_objects,
+    split_patches,
+)
+from rcnn_deploy.data.files.parsing import (
+    Coordinate,
+    Record,
+    check,
+    read_text,
+    read_xml,
+    stated_size,
+)
+from rcnn_deploy.data.labels.entries import Entry, Label, Reading
+from rcnn_deploy.data.labels.geometry import Box, Runs, overlap, polygon
 from rcnn_deploy.data.limits import MAX_OBJECTS
-from rcnn_deploy.data.mask_images import is_scattered, read_values, split_objects, split_patches
-from rcnn_deploy.data.parsing import Coordinate, Record, check, read_text, read_xml, stated_size
 
 # The least box IoU at which a mask is taken to be an object's.
 MIN_OVERLAP = 0.3

@@ -9,8 +9,8 @@ import numpy as np
 
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.graph.editing import serialise
-from rcnn_deploy.inference.engine import Engine
 from rcnn_deploy.inference.replay.parts import CANVAS, UNSETTLED, Parts, Room
+from rcnn_deploy.inference.runtime.engine import Engine
 
 Arrays = Mapping[str, np.ndarray]
 

@@ -15,7 +15,6 @@ import numpy as np
 
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.canvas import place
-from rcnn_deploy.inference.engine import GPU_WORK, Engine
 from rcnn_deploy.inference.replay.capture import Arrays, Capture
 from rcnn_deploy.inference.replay.parts import (
     IMAGE_SHAPE,
@@ -26,7 +25,8 @@ from rcnn_deploy.inference.replay.parts import (
     Room,
 )
 from rcnn_deploy.inference.replay.proof import first_difference, trials
-from rcnn_deploy.inference.runtime import brief
+from rcnn_deploy.inference.runtime.engine import GPU_WORK, Engine
+from rcnn_deploy.inference.runtime.library import brief
 
 # Photos take up to 20 passes, and flat pictures 23.
 FIRST_ROOM = Room(passes=32, masks=32)

@@ -15,17 +15,17 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import save_image
 from rcnn_deploy.core.masks import paste
 from rcnn_deploy.data.dataset import Dataset, Instance, Sample
-from rcnn_deploy.data.geometry import Runs
-from rcnn_deploy.export.convert import convert
-from rcnn_deploy.export.exporter import lowered
-from rcnn_deploy.export.graphs import checked_bytes, rewritten
-from rcnn_deploy.export.parity import check_parity
-from rcnn_deploy.export.probing import probe
+from rcnn_deploy.data.labels.geometry import Runs
+from rcnn_deploy.exporting.exporter import lowered
+from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
+from rcnn_deploy.exporting.proof.parity import check_parity
+from rcnn_deploy.exporting.proof.probing import probe
+from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.network.preprocess import lay_out, to_canvas
-from rcnn_deploy.training.batches import Batches
-from rcnn_deploy.training.forward import compute_losses
+from rcnn_deploy.training.batching.batches import Batches
+from rcnn_deploy.training.objective.forward import compute_losses
 from rcnn_deploy.training.settings import resolve_settings
 from rcnn_deploy.training.starting_point import fine_tuning_start
 from tests.checkpoints.h5_writer import LAYOUTS, random_layers, write_h5

@@ -5,10 +5,10 @@ import onnx_ir as ir
 import pytest
 
 from rcnn_deploy.core.graph.editing import is_constant, parse
-from rcnn_deploy.inference.engine import Engine
 from rcnn_deploy.inference.replay.parts import CANVAS
-from rcnn_deploy.inference.session import Session
-from tests.export.cuda_kernels import without_kernel
+from rcnn_deploy.inference.runtime.engine import Engine
+from rcnn_deploy.inference.runtime.session import Session
+from tests.exporting.passes.cuda_kernels import without_kernel
 from tests.networks import scene
 
 # Their CUDA kernels copy nothing to the host, and read on the host only the inputs listed, which

@@ -8,12 +8,12 @@ import pytest
 
 from rcnn_deploy import Predictor
 from rcnn_deploy.core.contract import ModelInfo
-from rcnn_deploy.export.convert import convert
-from rcnn_deploy.export.graphs import checked_bytes, rewritten
-from rcnn_deploy.inference.engine import GPU_WORK
+from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
+from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.replay import replayer
 from rcnn_deploy.inference.replay.parts import Room
-from rcnn_deploy.inference.session import Session
+from rcnn_deploy.inference.runtime.engine import GPU_WORK
+from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.network.model import MaskRCNN
 from tests.inference import fake_gpu
 from tests.networks import SMALL, random_network, scene

@@ -5,14 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 
 from rcnn_deploy.core.images import is_image_file
-from rcnn_deploy.data.folder import Folder, fold
+from rcnn_deploy.data.files.folder import Folder, fold
+from rcnn_deploy.data.files.left_out import LeftOut
+from rcnn_deploy.data.files.parsing import read_start
 from rcnn_deploy.data.formats.yolo.config import YAML_SUFFIXES, dataset_folder, find_config
 from rcnn_deploy.data.formats.yolo.names import NAME_FILES, class_names, own_files
 from rcnn_deploy.data.formats.yolo.rows import ROW, are_poses, read_rows, to_label
 from rcnn_deploy.data.formats.yolo.splits import Splits
-from rcnn_deploy.data.labels import Entry, Reading
-from rcnn_deploy.data.left_out import LeftOut
-from rcnn_deploy.data.parsing import read_start
+from rcnn_deploy.data.labels.entries import Entry, Reading
 
 __all__ = ["YAML_SUFFIXES", "dataset_folder", "read"]
 

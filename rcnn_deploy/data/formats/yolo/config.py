@@ -13,9 +13,9 @@ from pydantic import Field
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import MAX_CLASSES
-from rcnn_deploy.data.folder import IMAGE_FOLDER, absolute, fold, path_parts
+from rcnn_deploy.data.files.folder import IMAGE_FOLDER, absolute, fold, path_parts
+from rcnn_deploy.data.files.parsing import Record, check, read_text
 from rcnn_deploy.data.limits import MAX_YAML_BYTES
-from rcnn_deploy.data.parsing import Record, check, read_text
 
 YAML_SUFFIXES = (".yaml", ".yml")
 SPLIT_KEYS = {"train": ("train",), "val": ("val", "validation", "valid"), "test": ("test",)}

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.folder import Folder, absolute, fold
+from rcnn_deploy.data.files.folder import Folder, absolute, fold
+from rcnn_deploy.data.files.parsing import Record, check, read_json, read_lines
 from rcnn_deploy.data.formats.class_lists import read_class_list
 from rcnn_deploy.data.formats.yolo.config import Config, find_config
-from rcnn_deploy.data.parsing import Record, check, read_json, read_lines
 from rcnn_deploy.data.problems import Problems
 
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.labels import Label
-from rcnn_deploy.data.parsing import read_text
+from rcnn_deploy.data.files.parsing import read_text
+from rcnn_deploy.data.labels.entries import Label
 
 ROW = re.compile(r"^\s*\d+(\.0*)?([ \t,;]+[-+.\deE]+){4}", re.MULTILINE)
 # A fraction this far outside 0 to 1 is a pixel count.

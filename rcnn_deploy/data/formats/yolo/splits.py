@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from rcnn_deploy.data.folder import Folder, absolute
+from rcnn_deploy.data.files.folder import Folder, absolute
+from rcnn_deploy.data.files.parsing import read_lines
 from rcnn_deploy.data.formats.yolo.config import Config, locate
-from rcnn_deploy.data.parsing import read_lines
 from rcnn_deploy.data.problems import Problems
 
 

@@ -1,0 +1,1 @@
+"""The user's disk: finding inputs, guarding outputs, and writing atomically."""

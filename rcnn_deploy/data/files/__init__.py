@@ -1,0 +1,1 @@
+"""A dataset's files: finding them, telling their format and parsing them."""

@@ -1,0 +1,1 @@
+"""From the labels that a reader found to checked objects in upright pixels."""

@@ -1,0 +1,104 @@
+"""Make one object of what tools store in pieces: groups, holes, patches and runs along rows."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.images import check_image_size, open_image
+from rcnn_deploy.data.labels.entries import Entry, Label, clean_name
+from rcnn_deploy.data.labels.geometry import (
+    Polygon,
+    Runs,
+    Shape,
+    extent,
+    rasterise,
+    rectangle,
+    uncancelled,
+    union,
+    without,
+)
+from rcnn_deploy.data.labels.objects import check_polygons
+from rcnn_deploy.data.limits import MAX_OUTLINE_PIXELS
+
+
+def canvas(entry: Entry) -> tuple[int, int]:
+    """The stated (height, width), which every mask needs."""
+    if entry.size is None:
+        raise InputError(f"{entry.title} has a mask, but not the image's size. Export it again.")
+    check_image_size(*entry.size, entry.title)
+    return entry.size
+
+
+def join_groups(parts: Iterable[tuple[str | None, Label]], entry: Entry) -> list[Label]:
+    """Join the labels that share a class and a group. One with no group stands alone."""
+    groups: dict[tuple[str, str | int], list[Label]] = {}
+    for index, (group, label) in enumerate(parts):
+        groups.setdefault((clean_name(label.name), group or index), []).append(label)
+    return [labels[0] if len(labels) == 1 else _joined(labels, entry) for labels in groups.values()]
+
+
+def _joined(labels: list[Label], entry: Entry) -> Label:
+    # A box that is grouped with an outline is that outline's box, and adds nothing.
+    if shapes := [label.shape for label in labels if label.shape and not label.drawn]:
+        return Label(labels[0].name, shape=join_shapes(shapes, entry))
+    boxes = [extent(label.shape) if label.shape else label.box for label in labels]
+    return Label(labels[0].name, extent(tuple(rectangle(box) for box in boxes if box)))
+
+
+def join_shapes(shapes: Sequence[Shape], entry: Entry) -> Shape:
+    masks = [shape for shape in shapes if isinstance(shape, Runs)]
+    outlines = tuple(part for shape in shapes if isinstance(shape, tuple) for part in shape)
+    return union([*masks, _filled(outlines, entry)]) if masks else outlines
+
+
+def with_holes(outline: Polygon, holes: Sequence[Polygon], entry: Entry) -> Shape:
+    return without(_filled([outline], entry), _filled(holes, entry)) if holes else (outline,)
+
+
+def _filled(outlines: Sequence[Polygon], entry: Entry) -> Runs:
+    parts = tuple(part for part in outlines if len(part) >= 6)
+    if not parts:
+        return Runs.from_edges(np.zeros(0, np.int64), *canvas(entry))
+    check_polygons(parts, extent(parts), entry.title)
+    return rasterise(parts, *canvas(entry))
+
+
+def mask_from_rows(
+    edges: np.ndarray, columns: int, entry: Entry, top: int = 0, left: int = 0
+) -> Runs:
+    """Place a window `columns` wide on the image, at the cost of its outline and not its area.
+
+    edges: int [2N], where each run starts and ends, counting from 0 along the window's rows.
+    """
+    height, width = canvas(entry)
+    # Runs down the columns start and end where a pixel differs from the one above it.
+    starts, ends = uncancelled(np.r_[edges, edges + columns]).reshape(-1, 2).T
+    lengths = ends - starts
+    if (total := lengths.sum()) > MAX_OUTLINE_PIXELS:
+        raise InputError(
+            f"{entry.title} has a mask whose outline is at least {total:,} pixels long, over the "
+            f"limit of {MAX_OUTLINE_PIXELS:,}. Smooth it, or export as COCO."
+        )
+    ys, xs = np.divmod(np.repeat(ends - lengths.cumsum(), lengths) + np.arange(total), columns)
+    ys, xs = (ys + top).clip(0, height), xs + left
+    return Runs.from_edges((xs * height + ys)[(xs >= 0) & (xs < width)], height, width)
+
+
+def mask_from_picture(content: bytes, entry: Entry, top: int = 0, left: int = 0) -> Runs:
+    """Place a picture whose opaque pixels, or if it has no transparency bright ones, are a mask."""
+    name = f"A mask of {entry.title}"
+    with open_image(io.BytesIO(content), name) as image:
+        check_image_size(image.height, image.width, name)
+        band = "A" if image.has_transparency_data else "L"
+        values = np.asarray(image.convert("LA").getchannel(band))
+    changes = np.diff(is_painted(values).ravel(), prepend=False, append=False)
+    return mask_from_rows(np.flatnonzero(changes), values.shape[1], entry, top, left)
+
+
+def is_painted(values: np.ndarray) -> np.ndarray:
+    """Brushes have soft edges and any strength, so a mask ends at half of its peak."""
+    return values > values.max(initial=0) // 2

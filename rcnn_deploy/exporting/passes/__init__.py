@@ -1,0 +1,1 @@
+"""Rewrites of the plain graph, by target and precision."""

@@ -1,0 +1,28 @@
+"""Keeping residual sums fused into their convolutions, for CPUs."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from rcnn_deploy.core.graph.editing import constant_of, input_of
+from rcnn_deploy.exporting.passes.layers import is_merge
+
+
+class DeclareSums(ir.passes.InPlacePass):
+    """onnxruntime fuses a sum into a convolution only if it can tell that nothing broadcasts.
+
+    It can't see through Winograd's index arithmetic, so a sum's two terms get one symbolic shape.
+    """
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        for number, merge in enumerate(filter(is_merge, model.graph)):
+            source = input_of(merge, 1).producer()
+            # A residual stage keeps its shape from one sum to the next.
+            if source is None or source.op_type != "Relu" or not number:
+                conv = next(node for node in merge.predecessors() if node.op_type == "Conv")
+                # The runtime infers one term's channels, and a name would differ from that number.
+                channels = len(constant_of(conv.inputs[1]))
+                shape = ir.Shape([f"sum{number}_n", channels, f"sum{number}_h", f"sum{number}_w"])
+            for value in (input_of(merge, 0), input_of(merge, 1), merge.outputs[0]):
+                value.dtype, value.shape = ir.DataType.FLOAT, shape
+        return ir.passes.PassResult(model, True)

@@ -1,0 +1,1 @@
+"""Rewrites for `--target cuda`."""

@@ -1,0 +1,1 @@
+"""Rewrites to fp16 and int8, and the calibration that guides them."""

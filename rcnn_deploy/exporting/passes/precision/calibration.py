@@ -1,0 +1,73 @@
+"""What values each layer reads and writes on real images."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from rcnn_deploy.core.graph.editing import Builder, expose, input_of, serialise
+from rcnn_deploy.exporting.passes.layers import is_layer, is_merge, result_of
+from rcnn_deploy.inference.runtime.session import Session
+
+# For each tensor, over all images: so memory doesn't depend on their size or number.
+SAMPLES = 200_000
+
+
+@dataclass
+class Statistics:
+    low: float = 0.0
+    high: float = 0.0
+    samples: list[np.ndarray] = field(default_factory=list)
+    # Each image's mean for each channel; kept for a layer's input alone.
+    means: list[np.ndarray] = field(default_factory=list)
+
+
+def calibrate(
+    graph: ir.Model, batches: Iterable[np.ndarray], count: int, score_threshold: float
+) -> dict[str, Statistics]:
+    """Run `count` batches through the float32 `graph`, which reduces each tensor as it goes."""
+    model = graph.clone()
+    probes: dict[str, dict[str, ir.Value]] = {}
+    for node in list(model.graph):
+        if is_layer(node) or is_merge(node):
+            for value in (input_of(node), result_of(node)):
+                if value.name not in probes:
+                    probes[str(value.name)] = _probe(value, SAMPLES // count)
+        if is_layer(node):
+            axes = [0, 2, 3] if node.op_type == "Conv" else [0]
+            mean = Builder(node)("ReduceMean", input_of(node), axes=axes, keepdims=0)
+            probes[str(input_of(node).name)]["mean"] = mean
+    expose(model.graph, (value for probe in probes.values() for value in probe.values()))
+    model.graph.sort()
+    session = Session(serialise(model), "cpu")
+
+    statistics = {name: Statistics() for name in probes}
+    for batch in batches:
+        outputs = session.run(batch, score_threshold)
+        for name, probe in probes.items():
+            seen, got = statistics[name], {key: outputs[str(v.name)] for key, v in probe.items()}
+            seen.low, seen.high = (
+                min(seen.low, float(got["low"])),
+                max(seen.high, float(got["high"])),
+            )
+            seen.samples.append(got["samples"])
+            if "mean" in got:
+                seen.means.append(got["mean"])
+    return statistics
+
+
+def _probe(value: ir.Value, samples: int) -> dict[str, ir.Value]:
+    producer = value.producer()
+    assert producer is not None
+    build = Builder(producer)
+    flat = build("Reshape", value, [-1])
+    # An odd step, so that the samples don't keep to a few columns or channels.
+    step = build("Add", build("Mul", build("Div", build("Shape", flat), 2 * samples), 2), 1)
+    return {
+        "low": build("ReduceMin", flat, keepdims=0),
+        "high": build("ReduceMax", flat, keepdims=0),
+        "samples": build("Slice", flat, [0], build("Shape", flat), [0], step),
+    }

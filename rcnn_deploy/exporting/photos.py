@@ -1,0 +1,77 @@
+"""The images that a file is checked and calibrated on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.files.folders import find_images
+from rcnn_deploy.core.images import image_size, is_image_file, load_image
+from rcnn_deploy.core.spec import ModelSpec
+
+Shape = tuple[int, int, int]  # batch, height, width
+# Their headers are read at once, so that a bad file doesn't end an export minutes in.
+PHOTOS_CHECKED_EARLY = 2000
+
+
+def list_photos(source: Path) -> list[Path]:
+    if not source.exists():
+        raise InputError(f"There is nothing at {source}. --images takes a folder of photos.")
+    photos = [source] if source.is_file() and is_image_file(source) else []
+    photos += find_images(source) if source.is_dir() else []
+    if not photos:
+        raise InputError(f"{source} holds no images. --images takes a folder of photos.")
+    for path in spread(photos, PHOTOS_CHECKED_EARLY):
+        image_size(path)
+    return photos
+
+
+def spread(photos: Sequence[Path], count: int) -> list[Path]:
+    """Up to `count` of them, evenly spaced."""
+    count = min(count, len(photos))
+    return [photos[index * len(photos) // count] for index in range(count)]
+
+
+def as_batch(image: np.ndarray, fixed_shape: Shape | None) -> np.ndarray:
+    """A batch of one or, for a fixed shape, as many as it takes, stretched to its size."""
+    if fixed_shape is None:
+        return image[None]
+    count, height, width = fixed_shape
+    return np.stack([cv2.resize(image, (width, height))] * count)
+
+
+def photo_batches(photos: Sequence[Path], fixed_shape: Shape | None) -> Iterator[np.ndarray]:
+    return (as_batch(load_image(path), fixed_shape) for path in photos)
+
+
+def parity_batches(
+    spec: ModelSpec, photos: Sequence[Path], fixed_shape: Shape | None
+) -> Iterator[np.ndarray]:
+    """The photos, or a landscape and a portrait scene. The first shares its batch if it may."""
+    side = spec.long_side or spec.short_side or 256
+    random = np.random.default_rng(0)
+    sizes = [(side * 5 // 8 + 1, side * 7 // 8), (side * 9 // 8, side * 6 // 8 + 3)]
+    images = map(load_image, photos) if photos else (_scene(size, random) for size in sizes)
+    for index, image in enumerate(images):
+        batch = as_batch(image, fixed_shape)
+        if index == 0 and fixed_shape is None:
+            batch = np.concatenate([batch, batch])
+        # Different images in one batch show up any mixing of their features.
+        batch[1::2] = batch[1::2, :, ::-1]
+        yield batch
+
+
+def _scene(size: tuple[int, int], random: np.random.Generator) -> np.ndarray:
+    """Ellipses on a smooth background, under noise, so that few scores tie."""
+    height, width = max(size[0], 8), max(size[1], 8)
+    image = cv2.resize(random.integers(0, 256, (4, 4, 3), np.uint8), (width, height))
+    for _ in range(10):
+        centre = (random.random(2) * (width, height)).tolist()
+        axes = (random.uniform(0.08, 0.5, 2) * min(height, width)).tolist()
+        colour = random.integers(0, 256, 3).tolist()
+        cv2.ellipse(image, (centre, axes, random.uniform(0, 180)), colour, cv2.FILLED)
+    return cv2.add(image, random.integers(0, 12, image.shape, np.uint8))

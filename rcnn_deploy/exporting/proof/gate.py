@@ -1,0 +1,63 @@
+"""The gate that an fp16 or int8 model must pass: agreement with float32 on real photos."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.errors import CheckFailedError, InputError
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.evaluation.agreement import Agreement
+from rcnn_deploy.exporting.photos import spread
+
+LEAST_PHOTOS = 8
+CALIBRATION_PHOTOS = 32
+GATE_PHOTOS = 48
+LEAST_OBJECTS = 5
+LEAST = {"recall": 0.9, "precision": 0.9, "box_iou": 0.9, "mask_iou": 0.9}
+
+
+def split_photos(photos: Sequence[Path], precision: str) -> tuple[list[Path], list[Path]]:
+    """Photos to calibrate on, and others to judge by."""
+    if len(photos) < LEAST_PHOTOS:
+        raise InputError(
+            f"{precision} is calibrated and judged on real photos. Give --images a folder with at "
+            f"least {LEAST_PHOTOS} like those the model will see; it got {len(photos)}."
+        )
+    return spread(photos[::2], CALIBRATION_PHOTOS), spread(photos[1::2], GATE_PHOTOS)
+
+
+def detect_all(
+    run: Callable[[np.ndarray], Mapping[str, np.ndarray]],
+    spec: ModelSpec,
+    batches: Iterable[np.ndarray],
+) -> list[Detections]:
+    """The objects in the first image of each batch."""
+    return [
+        Detections.from_outputs(run(batch), 0, spec, (batch.shape[1], batch.shape[2]))
+        for batch in batches
+    ]
+
+
+def shortfalls(found: Agreement) -> list[str]:
+    figures = found.to_json()
+    return [
+        f"{name} is {figures[name]:.3f}, under {least}"
+        for name, least in LEAST.items()
+        if not figures.get(name, least) >= least
+    ]
+
+
+def require_agreement(found: Agreement, precision: str, consequence: str) -> None:
+    if found.objects < LEAST_OBJECTS:
+        raise InputError(
+            f"The float32 model finds {found.objects} objects in the photos that {precision} is "
+            f"judged on, and judging takes {LEAST_OBJECTS}. Give --images photos with its objects."
+        )
+    if lacking := shortfalls(found):
+        raise CheckFailedError(
+            f"The {precision} model has lost too much: {'; '.join(lacking)}. {consequence}"
+        )

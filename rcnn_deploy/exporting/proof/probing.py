@@ -1,0 +1,29 @@
+"""Running an ONNX file with each stage's results as extra outputs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rcnn_deploy.core.graph.editing import Builder, expose, is_named, parse, serialise
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.inference.runtime.session import Session
+
+PROBABILITIES = "box_head/probabilities"
+
+
+def background_muted(spec: ModelSpec) -> np.ndarray:
+    """A factor for the class probabilities under which every proposal is some object."""
+    return np.array([0] + [1] * spec.num_classes, np.float32)
+
+
+def probe(content: bytes, spec: ModelSpec, device: str, mute_background: bool = False) -> Session:
+    model = parse(content)
+    named = {v.name: v for node in model.graph for v in node.outputs if is_named(v)}
+    expose(model.graph, named.values())
+    if mute_background and PROBABILITIES in named:
+        uses = list(named[PROBABILITIES].uses())
+        muted = Builder(uses[0].node)("Mul", named[PROBABILITIES], background_muted(spec))
+        for node, index in uses:
+            node.replace_input_with(index, muted)
+        model.graph.sort()
+    return Session(serialise(model), device)

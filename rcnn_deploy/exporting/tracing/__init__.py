@@ -1,0 +1,1 @@
+"""From the Keras network to a plain ONNX graph."""

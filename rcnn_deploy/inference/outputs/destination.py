@@ -1,0 +1,166 @@
+"""The folder that a `predict` run writes in. It shows one run, and costs no other its results."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.files.atomic import partial_folder, remove_abandoned, write_bytes
+from rcnn_deploy.core.files.folders import FOLDER_MARKER, RECORD_STARTS, is_record
+from rcnn_deploy.core.files.outputs import (
+    check_file,
+    check_folder,
+    is_unused,
+    lock_folder,
+    lock_new_folder,
+)
+from rcnn_deploy.inference.outputs.records import recorded_sources
+from rcnn_deploy.inference.runs.inputs import MASKS, PICTURES, Job
+
+DEFAULT_FOLDER = "predictions"
+# Holds the `run_digest` of the folder's results, if they are one whole run.
+_DIGEST = ".rcnn-deploy-run"
+
+
+def run_digest(jobs: Sequence[Job], files: Iterable[Path | None], *settings: object) -> str | None:
+    """Equal for two runs that must find the same objects; `None` if a camera is read."""
+    digest = hashlib.sha256(json.dumps([settings, [job.label for job in jobs]]).encode())
+    for source in (*filter(None, files), *(job.source for job in jobs)):
+        if isinstance(source, int):
+            return None
+        with suppress(OSError):
+            status = source.stat()
+            digest.update(ascii((str(source.absolute()), status.st_size, status.st_mtime)).encode())
+    return digest.hexdigest()
+
+
+def check_destination(
+    out: Path, folders: Sequence[str], records: Sequence[str], inputs: Sequence[Path]
+) -> None:
+    """Raise if anything that `predict` didn't write is in the way of `folders` and `records`."""
+    check_folder(out)
+    for folder in (out / name for name in folders):
+        check_folder(folder)
+        if not is_unused(folder) and not (folder / FOLDER_MARKER).exists():
+            raise InputError(
+                f"{folder} holds files that `predict` did not write. Choose another --out."
+            )
+    for name in records:
+        check_file(out / name, "result", lambda path: is_record(path.parent, path.name), inputs)
+
+
+class Destination:
+    """Where one run writes. Beside earlier results it writes out of sight, until `publish`."""
+
+    def __init__(self, out: Path, work: Path, earlier: Sequence[str]) -> None:
+        self.out, self.work, self._earlier = out, work, earlier
+
+    def publish(self, jobs: Sequence[Job], digest: str | None, is_whole: bool) -> Path | None:
+        """Put the run in `out`. Returns the folder that the earlier results moved to, if they did.
+
+        They are replaced name by name where that loses nothing, and leaves no JSON beside the
+        pictures of another run.
+        """
+        aside, stamp = None, self.out / _DIGEST
+        try:
+            is_repeat = stamp.exists() and stamp.read_text() == digest
+            stamp.unlink(missing_ok=True)
+            is_one_run = True
+            if self._earlier:
+                new = set(_files(self.work, ["."]))
+                old = set(_files(self.out, self._earlier))
+                is_one_run = is_whole and (is_repeat or (old <= new and self._are_redone(jobs)))
+                if not is_one_run and any(str(path) in RECORD_STARTS for path in old | new):
+                    aside, is_one_run = self._move_aside(), True
+                self._move_in(new)
+            if digest and is_whole and is_one_run:
+                write_bytes(stamp, digest.encode())
+        except OSError as error:
+            raise InputError(f"Can't put the results in {self.out}: {error}.") from error
+        return aside
+
+    def _are_redone(self, jobs: Sequence[Job]) -> bool:
+        now = {Path(job.label).absolute() for job in jobs}
+        before = recorded_sources(self.out)
+        return before is not None and all(Path(source).absolute() in now for source in before)
+
+    def _move_aside(self) -> Path:
+        names = (self.out / f"earlier-{number}" for number in count(1))
+        aside = next(name for name in names if not os.path.lexists(name))
+        aside.mkdir()
+        for name in self._earlier:
+            shutil.move(self.out / name, aside / name)
+        return aside
+
+    def _move_in(self, files: Iterable[Path]) -> None:
+        # The JSON goes last, since a reader takes it to mean that the pictures are there.
+        for file in sorted(files, key=lambda path: len(path.parts), reverse=True):
+            marker = self.out / file.parts[0] / FOLDER_MARKER
+            if len(file.parts) > 1 and not marker.exists():
+                write_bytes(marker, b"")
+            (self.out / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(self.work / file, self.out / file)
+
+
+@contextmanager
+def open_destination(
+    out: Path | None, folders: Sequence[str], inputs: Sequence[Path]
+) -> Iterator[Destination]:
+    """Lock `out`, or else the first unused default folder, and mark its `folders` as ours."""
+    with ExitStack() as stack:
+        if out is None:
+            out = stack.enter_context(lock_new_folder(None, DEFAULT_FOLDER))
+            for other in Path().glob(f"{DEFAULT_FOLDER}*"):  # No later run writes in these.
+                _tidy(other)
+        else:
+            stack.enter_context(lock_folder(out))
+            _tidy(out)
+        earlier = [
+            name
+            for name in (PICTURES, MASKS)
+            if (out / name / FOLDER_MARKER).exists() and not is_unused(out / name)
+        ]
+        earlier += [
+            name
+            for name in RECORD_STARTS
+            if is_record(out, name) and not any(map((out / name).samefile, inputs))
+        ]
+        work = stack.enter_context(partial_folder(out)) if earlier else out
+        for name in folders:
+            stack.callback(_remove_if_empty, work / name)
+            write_bytes(work / name / FOLDER_MARKER, b"")
+        yield Destination(out, work, earlier)
+
+
+def _tidy(out: Path) -> None:
+    """Parts of JSON files mean that a run was killed, so there may be part of a picture too."""
+    if remove_abandoned(out):
+        for name in (PICTURES, MASKS):
+            for folder, _, _ in os.walk(out / name):
+                remove_abandoned(Path(folder))
+
+
+def _files(folder: Path, names: Iterable[str]) -> Iterator[Path]:
+    """The files called `names` in `folder`, or under them, relative to it."""
+    for name in names:
+        for path in (folder / name, *(folder / name).rglob("*")):
+            if path.is_file() and not _is_bookkeeping(path.name):
+                yield path.relative_to(folder)
+
+
+def _is_bookkeeping(name: str) -> bool:
+    return name in (FOLDER_MARKER, ".DS_Store", "Thumbs.db") or name.startswith(".partial-")
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        if all(path.name == FOLDER_MARKER for path in folder.iterdir()):
+            (folder / FOLDER_MARKER).unlink()
+            folder.rmdir()

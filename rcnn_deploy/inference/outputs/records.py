@@ -1,0 +1,201 @@
+"""The JSON files of a `predict` run, written as results arrive so that memory stays level."""
+
+from __future__ import annotations
+
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, Self
+
+import numpy as np
+
+from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.files.atomic import atomic_path
+from rcnn_deploy.core.files.folders import is_record
+from rcnn_deploy.inference.runs.inputs import Job
+
+LINES, COCO_RESULTS, COCO_IMAGES = "detections.jsonl", "coco_results.json", "coco_images.json"
+
+
+class CocoFile(NamedTuple):
+    path: Path
+    content: Any  # its parsed JSON
+
+
+@dataclass(frozen=True)
+class CocoIds:
+    """A dataset's own numbering, which COCO results must use to be scored against it."""
+
+    images: dict[str, int | str]  # by each job's label
+    categories: dict[str, int]  # by class name
+
+    @classmethod
+    def match(cls, file: CocoFile, jobs: Sequence[Job]) -> Self:
+        """Find each job among the file's images, by the longest ending that their paths share."""
+        source, dataset = file
+        endings = _Endings()
+        try:
+            for image in dataset["images"]:
+                endings.add(_parts(image["file_name"]), image["id"])
+            # Roboflow repeats a class's name for an unused parent, so the used one goes last.
+            uses = Counter(item["category_id"] for item in dataset.get("annotations", ()))
+            ranked = sorted(dataset["categories"], key=lambda category: uses[category["id"]])
+            categories = {category["name"]: category["id"] for category in ranked}
+        except (KeyError, TypeError, AttributeError):
+            raise InputError(
+                f"{source} is not a COCO annotation file, with images and categories."
+            ) from None
+        labels: dict[int | str, str] = {}
+        for job in jobs:
+            best = endings.nearest(_parts(str(job.source)))
+            if len(best) != 1:
+                raise InputError(
+                    f"{source} lists {len(best) or 'no'} images that could be {job.label}. "
+                    "Predict on that dataset's images alone, or leave out --coco-ids."
+                )
+            if labels.setdefault(best[0], job.label) != job.label:
+                raise InputError(
+                    f"{labels[best[0]]} and {job.label} both match one image in {source}. "
+                    "Leave one of them out."
+                )
+        return cls({label: id_ for id_, label in labels.items()}, categories)
+
+
+def _parts(path: str) -> list[str]:
+    return unicodedata.normalize("NFC", path).replace("\\", "/").split("/")
+
+
+@dataclass
+class _Endings:
+    """A trie of paths, read from the file's name up."""
+
+    ids: list[int | str] = field(default_factory=list)  # of the paths that end this way
+    longer: dict[str, _Endings] = field(default_factory=dict)
+
+    def add(self, parts: Sequence[str], id_: int | str) -> None:
+        node = self
+        for part in reversed(parts):
+            node = node.longer.setdefault(part, _Endings())
+            node.ids.append(id_)
+
+    def nearest(self, parts: Sequence[str]) -> list[int | str]:
+        node = self
+        for part in reversed(parts):
+            if part not in node.longer:
+                break
+            node = node.longer[part]
+        return node.ids
+
+
+def record_names(lines: bool, coco: bool, ids: CocoIds | None) -> list[str]:
+    wanted = {LINES: lines, COCO_RESULTS: coco, COCO_IMAGES: coco and ids is None}
+    return [name for name in wanted if wanted[name]]
+
+
+def recorded_sources(out: Path) -> set[str] | None:
+    """The inputs that the JSON files in `out` name, or `None` if they are damaged."""
+    try:
+        if is_record(out, LINES):
+            with (out / LINES).open("rb") as lines:
+                return {str(json.loads(line)["source"]) for line in lines}
+        if is_record(out, COCO_IMAGES):
+            images = json.loads((out / COCO_IMAGES).read_bytes())["images"]
+            return {str(image["file_name"]) for image in images}
+    except (ValueError, KeyError, TypeError):
+        return None
+    return set()
+
+
+@contextmanager
+def open_records(
+    out: Path, names: Sequence[str], ids: CocoIds | None = None
+) -> Iterator[Callable[[Detections], None]]:
+    """Yield a function that adds one picture to each of the files `names` in `out`.
+
+    However the block ends, the files are valid and hold the same pictures. With none, none is made.
+    """
+    ended: BaseException | None = None
+    with suppress(_NoPictureError), ExitStack() as moves, ExitStack() as closes:
+        partials = {name: moves.enter_context(atomic_path(out / name)) for name in names}
+        # Unbuffered, so that what a full disk refuses is not tried again at the end.
+        files = {name: closes.enter_context(path.open("wb", 0)) for name, path in partials.items()}
+        records = _Records(out, files, ids)
+        try:
+            yield records.add
+        except BaseException as error:
+            ended = error  # Held back, or the files would be dropped.
+        records.finish()
+    if ended is not None:
+        raise ended
+
+
+class _NoPictureError(Exception):
+    """Makes `atomic_path` drop its file."""
+
+
+class _Progress(NamedTuple):
+    images: int
+    results: int
+    class_names: Sequence[str]
+    sizes: dict[str, int]
+
+
+class _Records:
+    def __init__(self, out: Path, files: Mapping[str, BinaryIO], ids: CocoIds | None) -> None:
+        self._out, self._files, self._ids = out, files, ids
+        self._write({COCO_RESULTS: "[", COCO_IMAGES: '{"info": {}, "annotations": [], "images": ['})
+        # Replaced in one step, so an interrupt can't leave it between two pictures.
+        self._done = _Progress(0, 0, (), self._sizes())
+
+    def add(self, found: Detections) -> None:
+        ids, done = self._ids, self._done
+        image_id = ids.images[str(found.source)] if ids else done.images + 1
+        frame = {} if found.frame is None else {"frame": found.frame}
+        height, width = found.image_size
+        image = {"id": image_id, "file_name": found.source, "height": height, "width": width}
+        texts, results = {COCO_IMAGES: _items([image | frame], done.images)}, []
+        if LINES in self._files:
+            line = {"source": found.source, **frame, **found.to_dict()}
+            texts[LINES] = json.dumps(line, ensure_ascii=False) + "\n"
+        if COCO_RESULTS in self._files:
+            known = found[np.isin(found.class_name, list(ids.categories))] if ids else found
+            results = known.to_coco(image_id, ids.categories if ids else None)
+            texts[COCO_RESULTS] = _items(results, done.results)
+        self._write(texts)
+        counts = (done.images + 1, done.results + len(results))
+        self._done = _Progress(*counts, found.class_names, self._sizes())
+
+    def finish(self) -> None:
+        """Cut off any picture that is half written, and close the JSON."""
+        if not self._done.images:
+            raise _NoPictureError
+        for name, file in self._files.items():
+            file.truncate(file.seek(self._done.sizes[name]))
+        names = enumerate(self._done.class_names, start=1)
+        categories = json.dumps([{"id": i, "name": name} for i, name in names])
+        self._write({COCO_RESULTS: "\n]\n", COCO_IMAGES: f'\n], "categories": {categories}}}\n'})
+
+    def _sizes(self) -> dict[str, int]:
+        return {name: file.tell() for name, file in self._files.items()}
+
+    def _write(self, texts: Mapping[str, str]) -> None:
+        for name, file in self._files.items():
+            # A file name that is not UTF-8 comes out as a JSON escape.
+            rest = texts.get(name, "").encode(errors="backslashreplace")
+            try:
+                while rest:
+                    rest = rest[file.write(rest) :]
+            except OSError as error:
+                raise InputError(f"Can't write {self._out / name}: {error.strerror}.") from error
+
+
+def _items(items: Sequence[Any], before: int) -> str:
+    """Elements of a JSON list, escaped because pycocotools reads in the system's encoding."""
+    return "".join(
+        (",\n" if index else "\n") + json.dumps(item) for index, item in enumerate(items, before)
+    )

@@ -1,0 +1,148 @@
+"""Run jobs through a predictor and save their pictures. Local runs and Ray workers share this."""
+
+from __future__ import annotations
+
+import errno
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from itertools import groupby, takewhile
+from pathlib import Path
+
+import numpy as np
+
+from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.images import Pixels, save_image
+from rcnn_deploy.inference.outputs.drawing import draw
+from rcnn_deploy.inference.predictor import Predictor, Result
+from rcnn_deploy.inference.runs.inputs import MASKS, PICTURES, Job
+from rcnn_deploy.inference.sources.frames import Frame
+from rcnn_deploy.inference.sources.paths import label
+from rcnn_deploy.inference.sources.video import count_frames, write_video
+
+# The objects in one picture, why an input gave none, or why a file is missing.
+Outcome = Detections | InputError
+
+_LONGEST_JPEG_SIDE = 65_500
+# After these, every other write would fail too.
+_FATAL_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+
+
+class UnsavedError(InputError):
+    """One picture or video could not be written. Its objects were still found."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    out: Path
+    pictures: bool = True
+    masks: bool = False
+    batch_size: int | None = None
+    max_frames: int | None = None
+
+    @property
+    def folders(self) -> list[str]:
+        return [name for name, wanted in ((PICTURES, self.pictures), (MASKS, self.masks)) if wanted]
+
+
+def count_pictures(jobs: Sequence[Job], max_frames: int | None) -> int | None:
+    """How many pictures the jobs hold, going by headers; `None` if that is open."""
+    total = 0
+    for job in jobs:
+        listed = 0 if isinstance(job.source, int) else job.is_still or count_frames(job.source)
+        limits = [limit for limit in (listed, max_frames) if limit]
+        if not limits:
+            return None
+        total += min(limits)
+    return total
+
+
+def run_jobs(
+    predictor: Predictor,
+    jobs: Sequence[Job],
+    settings: Settings,
+    stopped: Callable[[], bool] = lambda: False,
+) -> Generator[Outcome, None, None]:
+    """Yield an outcome for each picture until `stopped()`. A full disk raises."""
+    if settings.masks and not predictor.spec.masks:
+        raise InputError("This model gives boxes only, so --save can't include masks.")
+    by_source: dict[str | None, Job] = {label(job.source): job for job in jobs}
+    failures: deque[InputError] = deque()
+    results = predictor.frames(
+        [job.source for job in jobs],
+        batch_size=settings.batch_size,
+        max_frames=settings.max_frames,
+        on_error=failures.append,
+    )
+    with closing(results):
+        wanted = takewhile(lambda _: not stopped(), results)
+        for source, frames in groupby(wanted, key=lambda result: result[0].source):
+            while failures:
+                yield failures.popleft()
+            yield from _save(by_source[source], frames, settings)
+    yield from failures
+
+
+def _save(job: Job, results: Iterable[Result], settings: Settings) -> Iterator[Outcome]:
+    pictures, masks = settings.out / PICTURES, settings.out / MASKS
+    video = _Video(pictures / f"{job.name}.mp4")
+    # After a failure, the input's other frames are not written in that folder.
+    failures: dict[Path, UnsavedError] = {}
+    try:
+        for frame, found in results:
+            if settings.pictures and pictures not in failures:
+                with _noting(failures, pictures):
+                    picture = draw(frame.image, found)
+                    if frame.index is None:
+                        save_image(pictures / f"{job.name}{_suffix(job, found)}", picture)
+                    else:
+                        video.append(frame, picture)
+            if settings.masks and masks not in failures:
+                name = job.name if frame.index is None else f"{job.name}/frame-{frame.index:06}"
+                depth = np.uint8 if len(found) <= 255 else np.uint16
+                with _noting(failures, masks):
+                    save_image(masks / f"{name}.png", found.instance_map().astype(depth))
+            found.source = job.label
+            yield found
+    finally:  # The frames so far are a video worth keeping, whatever ended the run.
+        with _noting(failures, pictures):
+            video.close()
+    yield from failures.values()
+
+
+def _suffix(job: Job, found: Detections) -> str:
+    is_png = job.label.lower().endswith(".png")
+    return ".png" if is_png or max(found.image_size) > _LONGEST_JPEG_SIDE else ".jpg"
+
+
+@contextmanager
+def _noting(failures: dict[Path, UnsavedError], folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if getattr(error.__cause__, "errno", None) in _FATAL_ERRORS:
+            raise
+        failures[folder] = UnsavedError(str(error))
+
+
+class _Video:
+    """A video file that its first frame opens."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, ExitStack()
+
+    def append(self, frame: Frame, picture: Pixels) -> None:
+        assert frame.fps
+        try:
+            if frame.index == 0:
+                file = write_video(self._path, picture.shape[:2], frame.fps)
+                self._append = self._file.enter_context(file)
+            self._append(picture, frame.time)
+        except Exception:
+            with self._file:  # The writer names the cause, and drops what it has written.
+                raise
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,1 @@
+"""onnxruntime: its devices, sessions and faults."""

@@ -1,0 +1,293 @@
+"""`Session`: one ONNX file loaded on one device, taking and giving the contract's arrays."""
+
+from __future__ import annotations
+
+import numbers
+import os
+import threading
+from contextlib import nullcontext, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from rcnn_deploy.core import contract
+from rcnn_deploy.core.canvas import place
+from rcnn_deploy.core.errors import InputError, RcnnDeployError, SetupError
+from rcnn_deploy.core.spec import MAX_POOLED_VALUES
+from rcnn_deploy.inference.runtime.devices import (
+    CPU,
+    choose_device,
+    parse_device,
+    provider_error,
+    say_once,
+)
+from rcnn_deploy.inference.runtime.engine import GPU_WORK, Engine
+from rcnn_deploy.inference.runtime.library import brief
+
+if TYPE_CHECKING:
+    from rcnn_deploy.inference.replay.replayer import Replayer
+
+# On a CPU, batching pays up to this many canvas pixels a run. More only spills out of the cache.
+CPU_RUN_PIXELS = 256 * 512
+HEAVY_OPERATORS = ("Conv", "MatMul", "Gemm", "Pool", "Resize", "NonMax", "TopK", "Softmax")
+_CHECKPOINT_SIGNATURES = (b"\x89HDF", b"PK\x03\x04")
+
+
+class Node(NamedTuple):
+    name: str
+    op_type: str
+
+    @property
+    def is_heavy(self) -> bool:
+        return any(part in self.op_type for part in HEAVY_OPERATORS)
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.op_type})"
+
+
+class Session:
+    """An exported model, ready to run. Any number of threads may call `run` at once.
+
+    `profile_prefix` starts onnxruntime's profiler.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | bytes,
+        device: str = "auto",
+        threads: int | None = None,
+        *,
+        profile_prefix: str | None = None,
+    ) -> None:
+        self.name = "The model" if isinstance(model, bytes) else str(model)
+        self._source = model if isinstance(model, bytes) else Path(model).absolute()
+        _check_file(self._source, self.name)
+        self._version = _version(self._source)
+        self._open(Engine(choose_device(device), threads, profile_prefix))
+        if self.on_gpu and self.info.precision == "int8" and parse_device(device) is None:
+            self._open(Engine(threads=threads, profile_prefix=profile_prefix))
+        if self.on_gpu and self.info.target == "cpu":
+            cost = "many times" if self.info.precision == "int8" else "twice"
+            say_once(
+                f"{self.name} was exported for a CPU, and takes {cost} as long on a GPU as it "
+                "need. Export with --target cuda --precision fp16."
+            )
+
+    def _open(self, engine: Engine) -> None:
+        self._engine = engine
+        # Runs side by side would each need the card's memory, for no more speed.
+        self._turn = threading.Lock() if engine.on_gpu else nullcontext()
+        try:
+            with GPU_WORK.shared(engine.on_gpu):
+                self._session = engine.open(self._source)
+        except RcnnDeployError:
+            raise
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            raise self._load_error(error) from error
+        # The provider that takes the graph first, by onnxruntime's name for it.
+        self.provider: str = self._session.get_providers()[0]
+        if self.provider != engine.device.provider:
+            raise provider_error(engine.device)
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        self.info = contract.ModelInfo.from_metadata(metadata, self.name)
+        self._outputs = [output.name for output in self._session.get_outputs()]
+        # (batch, height, width) for a file exported with --fixed-shape.
+        self.fixed_shape = self._read_signature()
+        self.replayer = self._make_replayer()
+        self._process = os.getpid()
+
+    def _make_replayer(self) -> Replayer | None:
+        as_exported = self._outputs == contract.output_names(self.info.spec)
+        if not (self._engine.device.replays and self.info.target == "cuda" and as_exported):
+            return None
+        try:
+            from rcnn_deploy.inference.replay.replayer import Replayer
+
+            return Replayer(self._engine, self.content(), self.info, bool(self.fixed_shape))
+        except ImportError as error:
+            reason = f'replay needs {error.name}, which comes with: pip install ".[gpu]"'
+        except Exception as error:
+            reason = f"{self.name} has a graph that replay can't cut up ({brief(error)})"
+        say_once(f"Running the plain graph, which is slower, as {reason}.")
+        return None
+
+    def content(self) -> bytes:
+        """The file as it was loaded."""
+        if isinstance(self._source, bytes):
+            return self._source
+        if _version(self._source) != self._version:
+            raise InputError(
+                f"{self.name} has changed or gone since it was loaded. Load it again, or make the "
+                "Predictor from the file's bytes."
+            )
+        return self._source.read_bytes()
+
+    def _load_error(self, error: Exception) -> Exception:
+        if "protobuf" in str(error).lower():
+            return InputError(
+                f"{self.name} is not an ONNX file, or is cut short. Copy or export it again."
+            )
+        if self.on_gpu:
+            return SetupError(
+                f"{self.name} did not load on {self._engine.device.provider}: {brief(error)}. "
+                "Check the file with --device cpu and the GPU with `rcnn-deploy doctor`."
+            )
+        return InputError(
+            f"onnxruntime can't load {self.name}: {brief(error)}. "
+            "Make the file with `rcnn-deploy export`."
+        )
+
+    def _read_signature(self) -> tuple[int, int, int] | None:
+        inputs = self._session.get_inputs()
+        taken = [(given.name, given.type, len(given.shape)) for given in inputs]
+        missing = set(contract.output_names(self.info.spec)) - set(self._outputs)
+        if taken != [(contract.IMAGES, "tensor(uint8)", 4)] or missing:
+            raise InputError(
+                f"{self.name} lacks the inputs or outputs that its metadata promises, so another "
+                "tool has changed it. Export it again."
+            )
+        batch, height, width = sizes = inputs[0].shape[:3]
+        return (batch, height, width) if all(isinstance(size, int) for size in sizes) else None
+
+    @property
+    def on_gpu(self) -> bool:
+        return self._engine.on_gpu
+
+    @property
+    def replaying(self) -> bool:
+        return self.replayer is not None and not self.replayer.failed
+
+    @property
+    def where(self) -> str:
+        """Where it runs, in a word or two."""
+        return self.provider.removesuffix("ExecutionProvider") + " by replay" * self.replaying
+
+    @property
+    def largest_batch(self) -> int | None:
+        """CUDA's Gather counts its elements in 32 bits, and would wrap without an error."""
+        return (MAX_POOLED_VALUES - 1) // self.info.spec.gathered_values if self.on_gpu else None
+
+    def check_size(self, height: int, width: int) -> None:
+        """Raise unless the model can take an image of this size."""
+        if self.fixed_shape and self.fixed_shape[1:] != (height, width):
+            _, rows, columns = self.fixed_shape
+            raise InputError(
+                f"{self.name} was exported with --fixed-shape for images {columns} wide and {rows} "
+                f"high, and this one is {width} wide and {height} high. Resize the image, or "
+                "export without --fixed-shape."
+            )
+        place(self.info.spec, height, width)
+
+    def run(
+        self, images: np.ndarray, score_threshold: float | None = None
+    ) -> dict[str, np.ndarray]:
+        """Every output of the graph, by name, for uint8 [batch, height, width, (r, g, b)]."""
+        if images.dtype != np.uint8 or images.shape[3:] != (3,) or images.size == 0:
+            raise InputError(
+                "Expected a uint8 batch of shape (batch, height, width, 3), but got "
+                f"{images.dtype.name} of shape {images.shape}."
+            )
+        self.check_size(*images.shape[1:3])
+        if self.fixed_shape and self.fixed_shape[0] != len(images):
+            raise InputError(
+                f"{self.name} was exported with --fixed-shape for batches of "
+                f"{self.fixed_shape[0]}, not {len(images)}."
+            )
+        if (most := self.largest_batch) and len(images) > most:
+            raise InputError(f"On a GPU, this model takes batches up to {most}, not {len(images)}.")
+        feeds = {contract.IMAGES: np.ascontiguousarray(images)}
+        if score_threshold is not None:
+            check_threshold(score_threshold)
+            feeds[contract.SCORE_THRESHOLD] = np.array(score_threshold, np.float32)
+        if self._process != os.getpid():
+            self._after_fork()
+        if self.replayer:
+            least = self.info.spec.score_threshold if score_threshold is None else score_threshold
+            if outputs := self.replayer.run(feeds[contract.IMAGES], float(least)):
+                return outputs
+        try:
+            with self._turn, GPU_WORK.shared(self.on_gpu):
+                return self._engine.run(self._session, feeds)
+        except Exception as error:
+            batch, height, width, _ = images.shape
+            raise SetupError(
+                f"{self.name} failed on {self.provider} with a batch of {batch} at "
+                f"{width}×{height}: {brief(error)}. If memory ran out, lower the batch size."
+            ) from error
+
+    def _after_fork(self) -> None:
+        """A child has none of its parent's threads, so its own session is the faster one."""
+        if self.on_gpu:
+            raise SetupError(
+                "CUDA does not survive a fork. Make the Predictor in each worker process, "
+                "as gunicorn does without --preload."
+            )
+        self._process, self.replayer = os.getpid(), None
+        if self._engine.threads != 1 and _version(self._source) == self._version:
+            self._open(self._engine)
+
+    def run_in_parts(
+        self, images: np.ndarray, score_threshold: float | None = None
+    ) -> dict[str, np.ndarray]:
+        """`run`'s results, with the batch cut up where that is faster or it is too large."""
+        rows, columns = place(self.info.spec, *images.shape[1:3]).canvas
+        size = self.largest_batch or max(CPU_RUN_PIXELS // (rows * columns), 1)
+        if self.fixed_shape or len(images) <= size or (self.replaying and not self.on_gpu):
+            return self.run(images, score_threshold)
+        starts = range(0, len(images), size)
+        parts = [self.run(images[start : start + size], score_threshold) for start in starts]
+        return {name: np.concatenate([part[name] for part in parts]) for name in self._outputs}
+
+    def cpu_nodes(self) -> list[Node]:
+        """The work that a GPU leaves to the CPU, but for sums on sizes, which belong there."""
+        if not self.on_gpu:
+            return []
+        nodes = [
+            Node(node.name, node.op_type)
+            for subgraph in self._session.get_provider_graph_assignment_info()
+            if subgraph.ep_name == CPU
+            for node in subgraph.get_nodes()
+        ]
+        if not find_spec("onnx_ir"):
+            return [node for node in nodes if node.is_heavy]
+        from rcnn_deploy.core.graph.editing import downstream, parse
+
+        images = parse(self.content()).graph.inputs[0]
+        on_pixels = {node.name for node in downstream(images, through_shapes=False)}
+        return [node for node in nodes if node.is_heavy or node.name in on_pixels]
+
+    def end_profiling(self) -> Path:
+        """Stop the profiler that `profile_prefix` started, and return its JSON trace."""
+        return Path(self._session.end_profiling())
+
+
+def check_threshold(value: object) -> None:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+        raise InputError(f"The score threshold is a number from 0 to 1, not {value!r}.")
+
+
+def _check_file(model: Path | bytes, name: str) -> None:
+    if isinstance(model, bytes):
+        start = model[:4]
+    else:
+        try:
+            with model.open("rb") as file:
+                start = file.read(4)
+        except OSError as error:
+            raise InputError(f"Can't read the model {name}: {error.strerror}.") from None
+    if not start:
+        raise InputError(f"{name} is empty. Copy or export it again.")
+    if start in _CHECKPOINT_SIGNATURES:
+        raise InputError(
+            f"{name} is a checkpoint, not an ONNX file. Convert it with `rcnn-deploy export`."
+        )
+
+
+def _version(source: Path | bytes) -> tuple[int, int] | None:
+    if isinstance(source, Path):
+        with suppress(OSError):
+            status = source.stat()
+            return status.st_size, status.st_mtime_ns
+    return None

@@ -1,0 +1,39 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from rcnn_deploy.data.labels.geometry import Runs, ellipse, extent, rasterise, run_lengths
+
+masks = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12)).filter(np.any)
+
+
+@given(masks)
+def test_a_crop_is_the_mask_cut_to_its_extent(mask):
+    crop, (top, left) = Runs.from_mask(mask).crop()
+    rows, columns = np.nonzero(mask)
+    assert (top, left) == (rows.min(), columns.min())
+    assert np.array_equal(crop, mask[top : rows.max() + 1, left : columns.max() + 1])
+    assert crop.base is None
+
+
+@given(masks)
+def test_runs_from_pixels_equal_pycocotools(mask):
+    runs = Runs.from_pixels(np.flatnonzero(mask.ravel("F")), *mask.shape)
+    assert runs == Runs.from_mask(mask)
+    assert np.array_equal(runs.mask(), mask)
+
+
+@given(st.lists(st.integers(1, 5_000_000), min_size=1, max_size=20))
+def test_run_text_unpacks_to_what_pycocotools_packed(lengths):
+    assert run_lengths(Runs.from_lengths(lengths, sum(lengths), 1).counts).tolist() == lengths
+
+
+def test_an_ellipse_has_its_area_and_turns_clockwise():
+    assert extent((ellipse(50, 40, 30, 10),)) == pytest.approx((20, 30, 80, 50))
+    mask = rasterise((ellipse(50, 50, 40, 10, math.pi / 4),), 100, 100).mask()
+    assert mask.sum() == pytest.approx(math.pi * 400, rel=0.02)
+    assert mask[70, 70] and not mask[30, 70]

@@ -1,0 +1,95 @@
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.graph.editing import constant_of, is_constant, stage_of
+from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
+from rcnn_deploy.exporting.passes.precision.calibration import SAMPLES, Statistics, calibrate
+from rcnn_deploy.exporting.passes.precision.int8 import fit_grid
+from rcnn_deploy.exporting.photos import photo_batches
+from rcnn_deploy.exporting.proof.probing import probe
+from tests.networks import IMPORTED, scene
+
+INFOS = {
+    "fp32": ModelInfo(spec=IMPORTED, target="cuda"),
+    "fp16": ModelInfo(spec=IMPORTED, target="cuda", precision="fp16"),
+    "int8": ModelInfo(spec=IMPORTED, precision="int8"),
+}
+
+
+@pytest.fixture(scope="module")
+def statistics(imported_graph, scenes):
+    plain = labelled(imported_graph.clone(), INFOS["fp32"])
+    return calibrate(plain, photo_batches(scenes, None), len(scenes), 0.05)
+
+
+def typed(model):
+    inferred = onnx.shape_inference.infer_shapes(ir.to_proto(model), strict_mode=True)
+    return ir.from_proto(inferred).graph
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 0.005), ("int8", 0.08)])
+def test_the_rpn_stays_close_to_float32(imported_graph, statistics, precision, tolerance):
+    images = np.stack([scene(100, 77, seed) for seed in (20, 21)])
+    exact, rough = (
+        probe(checked_bytes(rewritten(imported_graph, INFOS[p], statistics)), IMPORTED, "cpu").run(
+            images
+        )["rpn/deltas"]
+        for p in ("fp32", precision)
+    )
+    assert 0 < np.std(rough - exact) / np.std(exact) < tolerance
+
+
+def test_int8_products_cannot_saturate_sixteen_bits(imported_graph, statistics):
+    graph = rewritten(imported_graph, INFOS["int8"], statistics).graph
+    places = {"QLinearConv": 3, "MatMulInteger": 1}
+    kernels = [constant_of(n.inputs[places[n.op_type]]) for n in graph if n.op_type in places]
+    assert len(kernels) > 30
+    assert not any(node.op_type == "Conv" for node in graph)
+    assert all(
+        k.dtype == np.int8 and 2 * 255 * np.abs(k.astype(int)).max() < 2**15 for k in kernels
+    )
+
+
+def test_fp16_holds_features_only(imported_graph, statistics):
+    graph = typed(rewritten(imported_graph, INFOS["fp16"], statistics))
+    half = [node for node in graph if node.outputs[0].dtype == ir.DataType.FLOAT16]
+    assert not {stage_of(node) for node in half} & {
+        "preprocess",
+        "proposals",
+        "selection",
+        "outputs",
+    }
+    in_float32 = {stage_of(n) for n in graph if n.op_type == "Conv" and n not in half}
+    assert in_float32 == {"rpn"}
+    # ROIAlign's only arithmetic in fp16 is the blend of four neighbours.
+    aligning = {node.op_type for node in half if stage_of(node).endswith("align")}
+    assert aligning <= {"Cast", "Concat", "Gather", "MatMul", "Reshape"}
+    assert all(value.dtype != ir.DataType.FLOAT16 for value in graph.outputs)
+
+
+def test_a_layer_that_would_overflow_stays_in_float32(imported_graph, statistics):
+    name = next(name for name in statistics if name.startswith("backbone/stage3_block0_conv1"))
+    huge = statistics | {name: Statistics(high=70_000)}
+    graph = typed(rewritten(imported_graph, INFOS["fp16"], huge))
+    kept = [
+        node.name.split("/")[1]
+        for node in graph
+        if node.op_type == "Conv" and stage_of(node) == "backbone"
+        if is_constant(node.inputs[1]) and node.inputs[1].dtype == ir.DataType.FLOAT
+    ]
+    assert kept == ["stage3_block0_conv1", "stage3_block0_conv2"]
+
+
+def test_calibration_keeps_a_bounded_sample(statistics):
+    sizes = [sum(map(len, seen.samples)) for seen in statistics.values()]
+    assert SAMPLES / 2 < max(sizes) <= 2 * SAMPLES
+
+
+def test_a_grid_holds_zero_exactly_and_gives_up_rare_extremes():
+    values = np.random.default_rng(0).standard_normal(100_000, np.float32)
+    grid = fit_grid([Statistics(-10.0, 10.0, [values])])
+    assert grid.zero in (127, 128)
+    assert 3 < 128 * grid.scale < 6

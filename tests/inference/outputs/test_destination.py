@@ -1,0 +1,125 @@
+import json
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from rcnn_deploy import InputError, save_image
+from rcnn_deploy.inference.runs.prediction import Prediction
+from tests.inference.toy_model import scene
+
+KILLED_AFTER_ONE_PICTURE = """
+import os, sys, pathlib
+from rcnn_deploy.inference.runs.prediction import Prediction
+out = pathlib.Path(sys.argv[2]) if sys.argv[2:] else None
+Prediction(pathlib.Path(sys.argv[1]), ["mon"], out).run(lambda _: os._exit(9))
+"""
+OUT = Path("out")
+
+
+@pytest.fixture
+def predict(toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("mon/a.png", "mon/b.png", "tue/a.png", "tue/b.png", "wed/c.png"):
+        save_image(name, scene(blue=(30, 3, 60, 40) if "mon" in name else None))
+
+    def run(source, out=None, on_outcome=lambda _: None, stop=None, **options):
+        return Prediction(toy, [source], out, device="cpu", **options).run(on_outcome, stop)
+
+    return run
+
+
+def files(folder):
+    paths = [path.relative_to(folder) for path in Path(folder).rglob("[!.]*.*")]
+    return {path.as_posix(): (folder / path).read_bytes() for path in paths}
+
+
+def sources(folder):
+    lines = Path(folder, "detections.jsonl").read_text().splitlines()
+    return [json.loads(line)["source"] for line in lines]
+
+
+def test_by_default_each_run_has_its_own_folder_even_at_the_same_time(predict):
+    monday = files(predict("mon").out)
+    inner = []
+    outer = predict("wed", on_outcome=lambda _: inner.append(predict("tue").out), save=["jsonl"])
+    assert (outer.out, inner) == (Path("predictions-2"), [Path("predictions-3")])
+    assert files(Path("predictions")) == monday
+    assert (sources(outer.out), sources(inner[0])) == (["wed/c.png"], ["tue/a.png", "tue/b.png"])
+
+
+def test_two_runs_cant_share_a_named_folder(predict):
+    def second(_):
+        with pytest.raises(InputError, match="Another run is writing"):
+            predict("tue", OUT)
+
+    assert predict("mon", OUT, second).pictures == 2
+    assert sources(OUT) == ["mon/a.png", "mon/b.png"]
+
+
+def test_a_run_on_the_same_inputs_replaces_the_earlier_one(predict):
+    predict("mon", OUT)
+    save_image("mon/new.png", scene())
+    assert predict("mon", OUT, score_threshold=0.9).earlier is None
+    assert files(OUT) == files(predict("mon", score_threshold=0.9).out)
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [("tue", {}), ("wed", {}), ("mon", {"save": ["jsonl"], "score_threshold": 0.9})],
+)
+def test_results_that_a_run_doesnt_redo_move_aside_whole(predict, source, options):
+    monday = files(predict("mon", OUT).out)
+    assert predict(source, OUT, **options).earlier == OUT / "earlier-1"
+    kept = {f"earlier-1/{name}": content for name, content in monday.items()}
+    assert files(OUT) == files(predict(source, **options).out) | kept
+
+
+def test_a_repeat_can_add_a_kind_and_runs_without_json_can_gather(predict):
+    predict("mon", OUT)
+    predict("mon", OUT, save=["masks"])
+    assert files(OUT) == files(predict("mon", save=["pictures", "jsonl", "coco", "masks"]).out)
+    for source in ("mon", "wed"):
+        predict(source, Path("gallery"), save=["pictures"])
+    assert sorted(files(Path("gallery"))) == [f"annotated/{name}.png" for name in "abc"]
+
+
+def test_a_stopped_repeat_doesnt_cost_the_whole_run(predict):
+    whole = files(predict("mon", OUT).out)
+    stop = threading.Event()
+    summary = predict("mon", OUT, lambda _: stop.set(), stop)
+    assert summary.stopped and sources(OUT) == ["mon/a.png"]
+    assert files(summary.earlier) == whole
+
+
+def test_an_exception_keeps_what_is_done(predict):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        predict("mon", OUT, interrupt)
+    assert sources(OUT) == ["mon/a.png"]
+    assert len(json.loads((OUT / "coco_results.json").read_text())) == 2
+
+
+@pytest.mark.parametrize("out", [[], [OUT]])
+def test_a_kill_leaves_the_earlier_run_and_the_next_one_tidies_up(predict, toy, out):
+    first = predict("tue", *out).out
+    before = files(first)
+    done = subprocess.run([sys.executable, "-c", KILLED_AFTER_ONE_PICTURE, toy, *out])
+    assert done.returncode == 9 and list(Path().rglob(".partial-*"))
+    assert before.items() <= files(first).items()
+    predict("tue", *out)
+    assert not list(Path().rglob(".partial-*"))
+
+
+def test_a_file_of_the_users_with_a_results_name_is_kept(predict):
+    OUT.mkdir()
+    (OUT / "coco_results.json").write_text('[{"image_id": 1}]')
+    with pytest.raises(InputError, match="not an earlier result"):
+        predict("mon", OUT)
+    for source in ("mon", "tue"):
+        predict(source, OUT, save=["jsonl"])
+    assert (OUT / "coco_results.json").read_text() == '[{"image_id": 1}]'

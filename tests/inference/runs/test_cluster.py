@@ -1,0 +1,136 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+import pytest
+
+from rcnn_deploy import save_image
+from tests.inference.footage import moving_square, write_clip
+
+pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
+
+HEAD_NODE = """
+import sys, ray
+context = ray.init(address="local", num_cpus=2, num_gpus=0, resources={"TPU": 0},
+    include_dashboard=False, object_store_memory=200 * 1024**2, _node_ip_address="127.0.0.1")
+print(context.address_info["gcs_address"], flush=True)
+sys.stdin.read()
+ray.shutdown()
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A Ray on 127.0.0.1 that contacts nothing else: its address, and an environment to join it."""
+    # Ray's sockets need a shorter path than pytest's folders have.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        # Without this file Ray asks cloud metadata addresses where it is, usage statistics or not.
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        environment = os.environ | {
+            "HOME": home,
+            "RAY_TMPDIR": home,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            # Stay on loopback, instead of finding this host's address by way of a DNS server's.
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        }
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([sys.executable, "-c", HEAD_NODE], env=environment, **pipes) as head:
+            address = head.stdout.readline().strip()
+            assert address.startswith("127.0.0.1:")
+            started = psutil.Process(head.pid).children(recursive=True)
+            yield address, environment
+        for process in started:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def test_ray_writes_what_a_local_run_writes(cluster, cli, toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for index in range(12):
+        save_image(f"in/{index % 2}/{index // 2}.png", moving_square(index))
+    write_clip(Path("in/0/clip.mp4"), 70)
+    Path("in/1/bad.jpg").write_bytes(b"junk")
+    arguments = ["predict", str(toy), "in", "--save", "pictures,jsonl,coco,masks"]
+    assert cli(*arguments, "--out", "local").status == 2
+    address, environment = cluster
+    command = [sys.executable, "-m", "rcnn_deploy", *arguments, "--out", "ray", "--ray", address]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 2, done.stderr
+    assert "bad.jpg is damaged" in done.stderr and "1 of 14 inputs" in done.stderr
+
+    def files(folder):
+        paths = [path for path in Path(folder).rglob("*") if path.is_file()]
+        return {path.relative_to(folder): path.read_bytes() for path in paths}
+
+    assert len(files("local")) > 12 + 12 + 70
+    assert files("ray") == files("local")
+
+
+def test_a_cluster_that_is_not_there_is_reported_at_once(cli, toy, tmp_path):
+    save_image(tmp_path / "a.png", moving_square(0))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        nowhere = f"127.0.0.1:{closed.getsockname()[1]}"
+        for address, cause in ((nowhere, "No Ray cluster answers"), ("head", "running cluster")):
+            outcome = cli("predict", toy, tmp_path, "--out", tmp_path / "out", "--ray", address)
+            assert outcome.status == 2
+            assert cause in outcome.err
+    assert not (tmp_path / "out").exists()
+
+
+# Workers get this class by value, so they run it without importing the script.
+FRAGILE_WORKERS = """
+import os, signal, sys, time
+import ray.data
+from rcnn_deploy.cli.app import main
+from rcnn_deploy.inference.runs import cluster
+
+class Fragile(cluster._Worker):
+    def _run(self, task, jobs):
+        for outcome in super()._run(task, jobs):
+            if getattr(outcome, "source", "").endswith("fatal.png"):
+                os._exit(1)
+            if getattr(outcome, "source", "").endswith("stop.png"):
+                os.kill(driver, signal.SIGTERM)
+                while not self._attempts.is_stopped():
+                    time.sleep(0.05)
+            yield outcome
+
+def pool(**sizes):
+    print("Most workers:", sizes["max_size"])
+    return strategy(**sizes)
+
+driver, strategy, ray.data.ActorPoolStrategy = os.getpid(), ray.data.ActorPoolStrategy, pool
+cluster._Worker, cluster._LEAST_TASKS = Fragile, 8
+main(sys.argv[1:])
+"""
+
+
+def test_a_fatal_input_is_left_out_and_a_signal_keeps_the_rest(cluster, toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = ["a", "b-fatal", "c", "d", "e-stop", *(f"f{index:02}" for index in range(11))]
+    for name in names:
+        save_image(f"in/{name}.png", moving_square(0))
+    address, environment = cluster
+    arguments = ["predict", toy, "in", "--ray", address, "--threads", "2"]
+    done = subprocess.run(
+        [sys.executable, "-c", FRAGILE_WORKERS, *arguments],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 128 + signal.SIGTERM, done.stderr
+    assert "b-fatal.png is left out" in done.stderr
+    assert "Most workers: 8" in done.stdout  # The cluster has room for one now.
+    lines = Path("predictions/detections.jsonl").read_text().splitlines()
+    assert [Path(json.loads(line)["source"]).stem for line in lines] == ["a", "c", "d", "e-stop"]
+    assert not list(Path().rglob(".partial-*"))

@@ -1,0 +1,105 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rcnn_deploy.core.images import save_image
+from rcnn_deploy.core.masks import paste
+from rcnn_deploy.data.dataset import Dataset, Instance, Sample
+from rcnn_deploy.data.labels.geometry import Runs
+from rcnn_deploy.data.loading import load_dataset
+from rcnn_deploy.network.model import MaskRCNN
+from rcnn_deploy.training.batching.anchor_targets import NEUTRAL
+from rcnn_deploy.training.batching.augment import make_example
+from rcnn_deploy.training.batching.batches import BATCH_SIGNATURE, Batches, all_anchors
+from rcnn_deploy.training.objective.forward import compute_losses
+from rcnn_deploy.training.plan import new_run
+from rcnn_deploy.training.settings import TrainSettings, resolve_settings
+from rcnn_deploy.training.starting_point import fresh_start
+from tests.networks import SMALL
+
+EVERYTHING = TrainSettings(flips=("horizontal", "vertical", "both"), scale_jitter=(0.7, 1.5))
+
+
+@pytest.fixture(scope="module")
+def corner(tmp_path_factory):
+    """A white triangle, off centre, on black."""
+    mask = np.zeros((120, 200), bool)
+    mask[10:70, 20:80] = np.tri(60, dtype=bool)
+    path = tmp_path_factory.mktemp("corner") / "corner.png"
+    save_image(path, np.uint8(mask[..., None] * [255, 255, 255]))
+    return Sample(path, 120, 200, (Instance(1, (20, 10, 80, 70), shape=Runs.from_mask(mask)),))
+
+
+@given(st.integers(0, 1000))
+def test_boxes_and_masks_move_with_the_image(corner, seed):
+    example = make_example(SMALL, EVERYTHING, corner, np.random.default_rng(seed))
+    white = example.image[..., 0] > example.image.max() / 2
+    rows, columns = np.nonzero(white)
+    extent = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+    np.testing.assert_allclose(example.boxes[0], extent, atol=2)
+    patch, drawn = (
+        paste(example.masks[0] / 255, example.mask_extents[0], white.shape),
+        np.zeros_like(white),
+    )
+    drawn[patch.window] = patch.pixels
+    assert (drawn & white).sum() / (drawn | white).sum() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("flips", "quarters"),
+    [((), {(0, 0)}), (("vertical",), {(0, 0), (0, 1)}), (("both",), {(0, 0), (1, 1)})],
+)
+def test_each_flip_is_a_setting(corner, flips, quarters):
+    random, settings = np.random.default_rng(0), TrainSettings(flips=flips, scale_jitter=(1, 1))
+    corners = [make_example(SMALL, settings, corner, random).boxes[0] for _ in range(12)]
+    assert {(x1 > 50, y1 > 20) for x1, y1, _, _ in corners} == quarters
+
+
+def test_sizes_share_a_batch_and_anchors_on_padding_are_neutral(corner, tmp_path):
+    save_image(tmp_path / "tall.png", np.full((200, 50, 3), 200, np.uint8))
+    data = Dataset((corner, Sample(tmp_path / "tall.png", 200, 50)), SMALL.class_names, True)
+    settings = TrainSettings(batch_size=2, scale_jitter=(1, 1), rpn_samples=5000)
+    batch = Batches(data, SMALL, settings).batch(0)
+    tall = int(batch.class_ids[:, 0].argmin())
+    assert batch.canvases.shape == (2, 128, 128, 3)
+    assert batch.canvases[tall, :, :32].all() and not batch.canvases[tall, :, 32:].any()
+    anchors = all_anchors(SMALL, 128, 128)
+    on_image = np.flatnonzero(anchors[:, 0] + anchors[:, 2] < 64)
+    assert sorted(batch.anchor_ids[tall][batch.anchor_labels[tall] != NEUTRAL]) == list(on_image)
+
+
+def test_a_batch_depends_on_its_step_and_the_seed_alone(corner):
+    data = Dataset((corner,) * 3, SMALL.class_names, True)
+    batches = Batches(data, SMALL, EVERYTHING)
+    streamed = [each[0] for each in batches.stream(range(2, 9), [0])]
+    np.testing.assert_equal(streamed, [batches.batch(step) for step in range(2, 9)])
+    reseeded = Batches(data, SMALL, EVERYTHING.model_copy(update={"seed": 1})).batch(2)
+    assert not np.array_equal(reseeded.canvases, streamed[0].canvases)
+
+
+def losses_of(data, masks=True):
+    settings = resolve_settings({"preset": "tiny", "batch_size": 1})
+    network = MaskRCNN.from_arrays(*fresh_start(settings, data.class_names, masks))
+    compute = tf.function(lambda b: compute_losses(network, settings, b), [BATCH_SIGNATURE])
+    batches = Batches(data, network.spec, settings)
+    return np.array([compute(batches.batch(step)) for step in range(len(data))])
+
+
+def test_empty_images_and_vanishing_objects_keep_a_finite_loss_and_are_counted(corner):
+    specks = (Instance(0, (5, 5, 5, 5)), Instance(0, (5, 5, 5.5, 60)))
+    samples = (corner, replace(corner, instances=()), replace(corner, instances=specks))
+    data = Dataset(samples, SMALL.class_names, True)
+    losses = losses_of(data)
+    assert np.isfinite(losses).all() and (losses[:, 4] > 0).sum() == 1
+    settings = resolve_settings({"preset": "tiny"})
+    _, (note,) = new_run(settings, None, data, data, tf.distribute.get_strategy())
+    assert note.startswith("2 of 3 objects") and "corner.png" in note
+
+
+def test_coco_with_its_crowds_and_empty_images_keeps_a_finite_loss(shared):
+    losses = losses_of(load_dataset(shared / "data/coco"))
+    assert losses.shape == (20, 5) and np.isfinite(losses).all()
