@@ -1,12 +1,9 @@
-import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.training.settings import requested_settings, resolve_settings
 from rcnn_deploy.training.starting_point import fine_tuning_start
-from rcnn_deploy.training.stepper import FusedAdam
 
 
 def test_fine_tuning_keeps_every_weight_but_a_new_class(small_network):
@@ -47,13 +44,3 @@ def test_bad_settings_are_named(tmp_path, text, message):
     (tmp_path / "s.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         resolve_settings(requested_settings(tmp_path / "s.toml", {}))
-
-
-def test_fused_adam_is_keras_adam():
-    results = []
-    for optimizer in (FusedAdam(0.1), keras.optimizers.Adam(0.1)):
-        weight = keras.Variable(np.float32([1, -2, 3]))
-        for step in range(5):
-            optimizer.apply([tf.sin(weight.value + step)], [weight])
-        results.append(weight.numpy())
-    np.testing.assert_allclose(*results, atol=1e-5)

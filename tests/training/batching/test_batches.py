@@ -16,7 +16,7 @@ from rcnn_deploy.training.batching.anchor_targets import NEUTRAL
 from rcnn_deploy.training.batching.augment import make_example
 from rcnn_deploy.training.batching.batches import BATCH_SIGNATURE, Batches, all_anchors
 from rcnn_deploy.training.objective.forward import compute_losses
-from rcnn_deploy.training.plan import new_run
+from rcnn_deploy.training.plan import _vanishing_objects
 from rcnn_deploy.training.settings import TrainSettings, resolve_settings
 from rcnn_deploy.training.starting_point import fresh_start
 from tests.networks import SMALL
@@ -95,8 +95,7 @@ def test_empty_images_and_vanishing_objects_keep_a_finite_loss_and_are_counted(c
     data = Dataset(samples, SMALL.class_names, True)
     losses = losses_of(data)
     assert np.isfinite(losses).all() and (losses[:, 4] > 0).sum() == 1
-    settings = resolve_settings({"preset": "tiny"})
-    _, (note,) = new_run(settings, None, data, data, tf.distribute.get_strategy())
+    (note,) = _vanishing_objects(SMALL, data)
     assert note.startswith("2 of 3 objects") and "corner.png" in note
 
 
