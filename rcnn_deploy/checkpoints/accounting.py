@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, listing
 
 Shape = tuple[int, ...]
-
-
-def some_of(names: Iterable[str], shown: int = 6) -> str:
-    """A list short enough for a message: "a, b and 3 more"."""
-    listed = list(names)
-    rest = f" and {len(listed) - shown} more" if len(listed) > shown else ""
-    return ", ".join(name[:120] for name in listed[:shown]) + rest
 
 
 def check_tensors(found: Mapping[str, Shape], expected: Mapping[str, Shape], problem: str) -> None:
@@ -29,7 +22,7 @@ def check_tensors(found: Mapping[str, Shape], expected: Mapping[str, Shape], pro
             if found.get(name, shape) != shape
         ],
     }
-    lines = [f"  {label}: {some_of(names)}" for label, names in differences.items() if names]
+    lines = [f"  {label}: {listing(names)}" for label, names in differences.items() if names]
     if lines:
         raise InputError("\n".join([problem, *lines]))
 

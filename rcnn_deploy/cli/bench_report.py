@@ -9,7 +9,7 @@ from rcnn_deploy.benchmark.profiling.profile import Cost, Profile
 from rcnn_deploy.benchmark.results import Report
 from rcnn_deploy.benchmark.runs import BenchOptions, bench
 from rcnn_deploy.cli.console import progress_bar, say, show_table, warn
-from rcnn_deploy.data.problems import listing
+from rcnn_deploy.core.errors import listing
 
 _ROWS_SHOWN = 10
 
@@ -96,7 +96,7 @@ def _caveats(report: Report) -> Iterable[str]:
         if (share := result.replayed_share) is not None and share < 1:
             yield f"{result.model} needed the plain graph in {1 - share:.0%} of the runs."
         if nodes := result.cpu_nodes:
-            names = listing(nodes, len(nodes), _ROWS_SHOWN)
+            names = listing(nodes, _ROWS_SHOWN)
             yield f"{result.model} fell back to the CPU for {names}. --json lists them all."
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from rcnn_deploy.cli.console import say, show_table, warn
-from rcnn_deploy.data.problems import listing
+from rcnn_deploy.core.errors import listing
 from rcnn_deploy.evaluation.average_precision import Figures, Scores
 
 
@@ -43,13 +43,13 @@ def show_scores(scores: Scores, max_detections: int) -> None:
             "--set max_detections=N when you export or evaluate the checkpoint."
         )
     if names := scores.unlabelled_classes:
-        say(f"Not scored, as the data has none: {listing(names, len(names), 10)}.")
+        say(f"Not scored, as the data has none: {listing(names, 10)}.")
     if names := scores.unknown_classes:
         share = len(scores.by_class) / (len(scores.by_class) + len(names))
         as_zero = ", ".join(
             f"{kind} AP {100 * share * getattr(scores, f'{kind}_ap'):.1f}" for kind in kinds
         )
         warn(
-            f"Not scored, as the model has no such class: {listing(names, len(names), 10)}. "
+            f"Not scored, as the model has no such class: {listing(names, 10)}. "
             f"Counting each as 0 would give {as_zero}."
         )

@@ -67,18 +67,18 @@ class Detections:
         size = (int(image_size[0]), int(image_size[1]))
         count = int(outputs[contract.NUM_DETECTIONS][index])
         kept = np.arange(count)
-        frames = np.array(outputs[contract.BOXES][index][:count], np.float32)
+        extents = np.array(outputs[contract.BOXES][index][:count], np.float32)
         if spec.mask_paste == "rounded":
-            frames = np.rint(frames)
-            kept = kept[(frames[:, 2:] > frames[:, :2]).all(axis=1)]
+            extents = np.rint(extents)
+            kept = kept[(extents[:, 2:] > extents[:, :2]).all(axis=1)]
 
         def take(name: str, dtype: type) -> Any:
             return np.asarray(outputs[name][index], dtype)[kept]
 
         masks = None
         if spec.masks:
-            grids = zip(take(contract.MASKS, np.float32), frames[kept], strict=True)
-            masks = tuple(PredictedMask(grid, frame, size) for grid, frame in grids)
+            grids = zip(take(contract.MASKS, np.float32), extents[kept], strict=True)
+            masks = tuple(PredictedMask(grid, box, size) for grid, box in grids)
         boxes, scores = take(contract.BOXES, np.float32), take(contract.SCORES, np.float32)
         ids, truncated = take(contract.CLASS_IDS, np.int32), count >= spec.max_detections
         return cls(boxes, scores, ids, spec.class_names, size, masks, truncated=truncated)

@@ -34,6 +34,13 @@ def close_match_hint(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_folded[matches[0]]}?" if matches else ""
 
 
+def listing(names: Iterable[object], limit: int = 5) -> str:
+    """The first few of `names`, for a message: "a, b and 3 more"."""
+    listed = list(names)
+    shown = ", ".join(f"{name!s:.400}" for name in listed[:limit])
+    return f"{shown} and {len(listed) - limit:,} more" if len(listed) > limit else shown
+
+
 def install_hint(extra: str) -> str:
     return f'In the rcnn-deploy checkout, run: pip install ".[{extra}]"'
 

@@ -63,6 +63,7 @@ def load_image(source: ImageSource) -> Pixels:
     if isinstance(source, np.ndarray):
         return _from_array(source)
     if isinstance(source, Image.Image):
+        check_image_size(source.height, source.width, "The PIL image")
         with _explained("The PIL image"):
             return _from_pillow(source, "The PIL image")
     if isinstance(source, bytes | bytearray | memoryview):
@@ -80,11 +81,15 @@ def load_image(source: ImageSource) -> Pixels:
 def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
     """The (height, width) that `load_image` would give, from the file's header alone."""
     with open_image(Path(path), str(path)) as image:
-        check_image_size(image.height, image.width, str(path))
         height, width = image.height, image.width
         if isinstance(image, TiffImageFile):  # Its size may be the turned one already.
             height, width = image.tag_v2[IMAGELENGTH], image.tag_v2[IMAGEWIDTH]
         return (width, height) if exif_orientation(image) >= 5 else (height, width)
+
+
+def image_orientation(path: Path) -> int:
+    with open_image(path, str(path)) as image:
+        return exif_orientation(image)
 
 
 def check_image_size(height: int, width: int, name: str) -> None:
@@ -144,6 +149,7 @@ def open_image(file: Path | io.BytesIO, name: str) -> Iterator[Image.Image]:
         file.open("rb") if isinstance(file, Path) else file as stream,
         _identify(stream, name) as image,
     ):
+        check_image_size(image.height, image.width, name)
         yield image
 
 
@@ -174,7 +180,6 @@ def exif_orientation(image: Image.Image) -> int:
 
 
 def _from_pillow(image: Image.Image, name: str) -> Pixels:
-    check_image_size(image.height, image.width, name)
     # TIFF's decoders turn the picture themselves.
     orientation = 1 if image.format == "TIFF" else exif_orientation(image)
     with _unmapped(image):

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rcnn_deploy.core.errors import InputError, close_match_hint
+from rcnn_deploy.core.errors import InputError, close_match_hint, listing
 from rcnn_deploy.data.digests import photo_digests
 from rcnn_deploy.data.labels.entries import clean_name
-from rcnn_deploy.data.labels.geometry import Box, Shape, rasterise, rectangle
-from rcnn_deploy.data.problems import Problems, listing
+from rcnn_deploy.data.labels.geometry import Box, Segmentation, rasterise, rectangle
+from rcnn_deploy.data.problems import Problems
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,21 +23,21 @@ class Instance:
 
     box: (x1, y1, x2, y2), continuous pixels of the upright image, inside it and never empty.
     crowd: a region to ignore in training and evaluation.
-    shape: polygons or run lengths; None in a boxes-only dataset.
+    segmentation: polygons or run lengths; None in a boxes-only dataset.
     """
 
     class_id: int
     box: Box
     crowd: bool = False
-    shape: Shape | None = None
+    segmentation: Segmentation | None = None
 
     def rle(self, height: int, width: int) -> dict[str, Any] | None:
         """The mask as COCO RLE with text counts, given the sample's size; None for a box."""
-        return None if self.shape is None else rasterise(self.shape, height, width).coco()
+        return rasterise(self.segmentation, height, width).coco() if self.segmentation else None
 
     def mask_crop(self, height: int, width: int) -> tuple[np.ndarray, tuple[int, int]]:
         """bool [rows, columns] cut to the mask's extent, and its (top, left). A box is filled."""
-        return rasterise(self.shape or (rectangle(self.box),), height, width).crop()
+        return rasterise(self.segmentation or (rectangle(self.box),), height, width).crop()
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Dataset:
-    """If `has_masks`, every instance has a shape with at least one pixel; if not, none has."""
+    """If `has_masks`, every instance has a segmentation that covers a pixel; if not, none."""
 
     samples: tuple[Sample, ...]
     class_names: tuple[str, ...]
@@ -118,36 +118,25 @@ class Dataset:
             return self
         places = {clean_name(name): index for index, name in enumerate(names)}
         new_ids = [places.get(clean_name(name)) for name in self.class_names]
-
-        def new_id(sample: Sample, class_id: int) -> int:
-            if (found := new_ids[class_id]) is None:
-                name = self.class_names[class_id]
-                raise InputError(
-                    f"{sample.path} has an object of the unknown class {name!r}."
-                    f"{close_match_hint(name, names)} The known classes are "
-                    f"{listing(names, len(names), 20)}. Rename or remove it in the labels."
-                )
-            return found
-
-        return self._renumbered(names, new_id)
+        samples = []
+        for sample in self.samples:
+            instances = []
+            for old in sample.instances:
+                if (class_id := new_ids[old.class_id]) is None:
+                    name = self.class_names[old.class_id]
+                    raise InputError(
+                        f"{sample.path} has an object of the unknown class {name!r}."
+                        f"{close_match_hint(name, names)} The known classes are "
+                        f"{listing(names, 20)}. Rename or remove it in the labels."
+                    )
+                instances.append(Instance(class_id, old.box, old.crowd, old.segmentation))
+            samples.append(replace(sample, instances=tuple(instances)))
+        return replace(self, samples=tuple(samples), class_names=tuple(names))
 
     def renamed(self, new_names: Mapping[str, str]) -> Dataset:
         """Rename some classes. Those that then share a name become one."""
-        if not new_names:
-            return self
-        names = [new_names.get(name, name) for name in self.class_names]
-        places = {name: index for index, name in enumerate(dict.fromkeys(names))}
-        return self._renumbered(list(places), lambda _, class_id: places[names[class_id]])
-
-    def _renumbered(self, names: Sequence[str], new_id: Callable[[Sample, int], int]) -> Dataset:
-        samples = []
-        for sample in self.samples:
-            instances = (
-                Instance(new_id(sample, i.class_id), i.box, i.crowd, i.shape)
-                for i in sample.instances
-            )
-            samples.append(replace(sample, instances=tuple(instances)))
-        return replace(self, samples=tuple(samples), class_names=tuple(names))
+        names = tuple(new_names.get(name, name) for name in self.class_names)
+        return replace(self, class_names=names).with_classes(list(dict.fromkeys(names)))
 
 
 def _copies(samples: Sequence[Sample]) -> list[list[int]]:

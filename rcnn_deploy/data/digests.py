@@ -17,7 +17,7 @@ MOST_THREADS = 8
 
 
 def photo_digest(path: Path) -> str:
-    """Of the upright pixels, so it outlasts edited metadata and saving again without loss.
+    """A hash of the upright pixels, which editing metadata or saving losslessly doesn't change.
 
     Checkpoints and ONNX files store these: a change here makes their training photos unknown.
     """

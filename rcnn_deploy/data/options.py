@@ -18,7 +18,8 @@ FormatName = Literal[
     "masks",
 ]
 BoxRule = Literal["fill", "skip"]
-Frame = Literal["upright", "stored", "resized"]
+# What the labels were drawn on: the photo after its EXIF rotation, before it, or at another size.
+LabelFrame = Literal["upright", "stored", "resized"]
 
 
 @dataclass(frozen=True)
@@ -30,4 +31,4 @@ class ReadOptions:
     class_attribute: str | None = None
     data_format: FormatName | None = None
     plain_boxes: BoxRule | None = None
-    label_frame: Frame | None = None
+    label_frame: LabelFrame | None = None

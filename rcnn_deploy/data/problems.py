@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 
 @dataclass(frozen=True)
@@ -22,11 +21,9 @@ class Problem:
 
 class Problems:
     def __init__(self) -> None:
-        self._files: dict[str, Counter[str]] = {}
+        self._files: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, text: str, file: object, count: int = 1) -> None:
-        if text not in self._files:
-            self._files[text] = Counter()
         # A file's name need not be valid text, and reports must be.
         self._files[text][str(file).encode(errors="backslashreplace").decode()] += count
 
@@ -35,9 +32,3 @@ class Problems:
 
     def __len__(self) -> int:
         return len(self._files)
-
-
-def listing(names: Iterable[object], total: int, limit: int = 5) -> str:
-    """Join the first few of `total` names: "a, b and 3 more"."""
-    shown = ", ".join(f"{name!s:.400}" for name in islice(names, limit))
-    return f"{shown} and {total - limit:,} more" if total > limit else shown

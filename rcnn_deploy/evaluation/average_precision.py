@@ -16,10 +16,9 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.data.labels.entries import clean_name
-from rcnn_deploy.data.problems import listing
 
 # AP is the area under the whole precision-recall curve, so it needs the doubtful detections too.
 LOW_SCORE_THRESHOLD = 0.05
@@ -137,8 +136,8 @@ def _match_classes(model: Sequence[str], labelled: Mapping[int, str]) -> dict[st
     if all(index is None for index in class_ids.values()):
         names = list(labelled.values())
         raise InputError(
-            f"The model finds {listing(model, len(model), 10)}, but the data's objects are "
-            f"{listing(names, len(names), 10)}. Classes are matched by name. To pair them, give "
+            f"The model finds {listing(model, 10)}, but the data's objects are "
+            f"{listing(names, 10)}. Classes are matched by name. To pair them, give "
             f"`evaluate` or `tune` --class-map {shlex.quote(f'{names[0]}={model[0]}')}."
         )
     return class_ids

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Literal
 
-from rcnn_deploy.core.errors import InputError, close_match_hint
+from rcnn_deploy.core.errors import InputError, close_match_hint, listing
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, clean_name
-from rcnn_deploy.data.problems import listing
 
 Split = Literal["unseen", "all"]
 ON_TRAINING_PHOTOS = "or pass --split all to judge on training photos, whose scores flatter."
@@ -65,7 +64,7 @@ def _checked(class_map: Mapping[str, str], data: Dataset, model: Sequence[str]) 
                 return candidate
         raise InputError(
             f"--class-map takes DATA=MODEL, and the {owner} has no class {name!r}."
-            f"{close_match_hint(name, known)} Its classes are {listing(known, len(known), 10)}."
+            f"{close_match_hint(name, known)} Its classes are {listing(known, 10)}."
         )
 
     return {

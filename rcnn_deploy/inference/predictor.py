@@ -27,7 +27,7 @@ _MOST_DECODERS = 8
 # A batch closes early at this many input pixels, so that large photos don't pile up in memory.
 _BATCH_PIXELS = 32_000_000
 
-Result = tuple[Frame, Detections]
+PredictedFrame = tuple[Frame, Detections]
 
 
 class Predictor:
@@ -104,7 +104,7 @@ class Predictor:
         batch_size: int | None = None,
         max_frames: int | None = None,
         on_error: Callable[[InputError], None] | None = None,
-    ) -> Generator[Result, None, None]:
+    ) -> Generator[PredictedFrame, None, None]:
         """As `stream`, but yield `(frame, found)`; `frame.image` is the decoded picture."""
         size = self._batch_size(batch_size)
         # A CPU's cores are busy with the model. Beside a GPU they are free to decode and paste.
@@ -115,8 +115,8 @@ class Predictor:
         predict = partial(self._predict_frames, size, spare_cores)
         # The model runs in the workers, and the caller's iterable never leaves the caller's thread.
         with closing(frames), ThreadPoolExecutor(workers, "rcnn-deploy") as pool:
-            batches = _neighbours(frames, size)
-            running: list[Future[list[Result]]] = []
+            batches = _batches(frames, size)
+            running: list[Future[list[PredictedFrame]]] = []
             while True:
                 try:
                     batch = next(batches, None)
@@ -144,7 +144,9 @@ class Predictor:
             return asked or 1
         return min(asked or GPU_BATCH, self.session.largest_batch or MAX_BATCH)
 
-    def _predict_frames(self, size: int, paste: bool, frames: Sequence[Frame]) -> list[Result]:
+    def _predict_frames(
+        self, size: int, paste: bool, frames: Sequence[Frame]
+    ) -> list[PredictedFrame]:
         images = [frame.image for frame in frames]
         found: list[Detections] = []
         while images:
@@ -180,7 +182,7 @@ class Predictor:
         ]
 
 
-def _neighbours(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:
+def _batches(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:
     """Group consecutive frames of one size, giving each group up as soon as it is complete."""
     batch: list[Frame] = []
     try:

@@ -7,11 +7,10 @@ from contextlib import contextmanager, nullcontext
 
 import tensorflow as tf
 
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.files.outputs import lock_folder
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
-from rcnn_deploy.data.problems import listing
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.batching.augment import learnable
 from rcnn_deploy.training.devices import choose_strategy, compute_dtype, is_chief
@@ -111,7 +110,7 @@ def _vanishing_objects(spec: ModelSpec, dataset: Dataset) -> list[str]:
         return []
     message = (
         f"{lost:,} of {total:,} objects are under a pixel across at this model's image size, and "
-        f"are left out: {listing(files, len(files), 3)}. To keep them, raise short_side and "
+        f"are left out: {listing(files, 3)}. To keep them, raise short_side and "
         "long_side under [model] in --settings."
     )
     if lost == total:

@@ -112,8 +112,8 @@ def content_digest(*datasets: Dataset, masks: bool) -> str:
         digest.update(sample.digest.encode())
         for instance in sample.instances:
             digest.update(struct.pack("<4d?", *instance.box, instance.crowd))
-            if masks and isinstance(instance.shape, Runs):
-                digest.update(instance.shape.counts.encode())
-            elif masks and isinstance(instance.shape, tuple):
-                digest.update(b"|".join(instance.shape))
+            if masks and isinstance(instance.segmentation, Runs):
+                digest.update(instance.segmentation.counts.encode())
+            elif masks and isinstance(instance.segmentation, tuple):
+                digest.update(b"|".join(instance.segmentation))
     return digest.hexdigest()

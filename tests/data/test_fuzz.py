@@ -133,7 +133,7 @@ def test_damage_gives_a_sound_dataset_or_a_clean_error(tmp_path, write):
                 for instance in sample.instances:
                     x1, y1, x2, y2 = instance.box
                     assert 0 <= x1 < x2 <= sample.width and 0 <= y1 < y2 <= sample.height
-                    assert (instance.shape is not None) == dataset.has_masks
+                    assert (instance.segmentation is not None) == dataset.has_masks
                     if dataset.has_masks:
                         assert instance.mask_crop(sample.height, sample.width)[0].any()
         path.write_bytes(content)

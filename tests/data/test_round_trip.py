@@ -58,7 +58,7 @@ def test_masks_read_back_the_same_from_every_format(tmp_path_factory, written):
             assert np.array_equal(mask_of(instance, sample), expected), write.__name__
             rows, columns = np.nonzero(expected)
             of_pixels = (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)
-            box = bounds(points) if isinstance(instance.shape, tuple) else of_pixels
+            box = bounds(points) if isinstance(instance.segmentation, tuple) else of_pixels
             assert instance.box == pytest.approx(box, abs=1e-9)
 
 

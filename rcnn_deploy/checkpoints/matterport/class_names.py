@@ -12,9 +12,8 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from rcnn_deploy.checkpoints.accounting import some_of
 from rcnn_deploy.checkpoints.source import SYNTAX_ERRORS, parse_quietly, read_text
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, listing
 
 # COCO's categories in the order of their ids, which is the order of mask_rcnn_coco.h5.
 _COCO = """person bicycle car motorcycle airplane bus train truck boat traffic_light fire_hydrant
@@ -61,7 +60,7 @@ def read_class_names(argument: str, count: int) -> tuple[str, ...]:
     if len(names) != count:
         raise InputError(
             f"{source} has {len(names)} class name{'s' * (len(names) != 1)}"
-            f"{' after the background' * has_background} ({some_of(names) or 'none'}), but the "
+            f"{' after the background' * has_background} ({listing(names) or 'none'}), but the "
             f"checkpoint has {count}. List them in training order, without the background."
         )
     for name, times in Counter(names).items():

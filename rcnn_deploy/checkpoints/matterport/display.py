@@ -8,11 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rcnn_deploy.checkpoints.accounting import some_of
 from rcnn_deploy.checkpoints.matterport import keys
 from rcnn_deploy.checkpoints.matterport.settings import UserConfig, normalise
 from rcnn_deploy.checkpoints.source import MAX_LOG_BYTES, read_bytes
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, listing
 
 MAX_TABLES = 1000
 # A logger may have put a time or a name before each row, and a browser no-break spaces in it.
@@ -45,9 +44,9 @@ def read_display(path: Path) -> UserConfig | None:
             raise InputError(f"{path} has over {MAX_TABLES:,} configs. Copy one into a file.")
     usable = [table for table in tables if not keys.is_for_training(table.values)] or tables
     if disputed := keys.disputed([table.values for table in usable]):
-        lines = some_of(table.source.rpartition(" ")[2] for table in usable)
+        lines = listing(table.source.rpartition(" ")[2] for table in usable)
         raise InputError(
-            f"{path} shows configs at lines {lines}, which differ in {some_of(disputed)}. Copy "
+            f"{path} shows configs at lines {lines}, which differ in {listing(disputed)}. Copy "
             "the one that you predict with into a file of its own."
         )
     return usable[-1] if usable else None

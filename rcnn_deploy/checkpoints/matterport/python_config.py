@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from rcnn_deploy.checkpoints.accounting import some_of
 from rcnn_deploy.checkpoints.matterport import keys
 from rcnn_deploy.checkpoints.matterport.settings import UserConfig, normalise
 from rcnn_deploy.checkpoints.script.expressions import MAX_STEPS, TooComplexError
 from rcnn_deploy.checkpoints.script.operations import is_plain
 from rcnn_deploy.checkpoints.script.reader import Script
 from rcnn_deploy.checkpoints.script.values import UNKNOWN, Class, Function, Instance
-from rcnn_deploy.core.errors import InputError, close_match_hint
+from rcnn_deploy.core.errors import InputError, close_match_hint, listing
 
 _ARRAYS = ("MEAN_PIXEL", "RPN_BBOX_STD_DEV", "BBOX_STD_DEV")
 _BASE = keys.UNSET | {key: np.array(keys.DEFAULTS[key]) for key in _ARRAYS}
@@ -27,7 +26,7 @@ _INSTEAD = "give a log with the output of config.display(), or a TOML file with 
 
 
 @dataclass(eq=False)
-class _Reading:
+class _Candidate:
     """One class's inference settings. A value may be `UNKNOWN`."""
 
     kind: Class
@@ -64,18 +63,18 @@ class _Chooser:
     def choose(self) -> UserConfig:
         if not self._wanted:
             raise self._no_class()
-        readings = [self._read(kind) for kind in self._wanted]
-        usable = [each for each in readings if not keys.is_for_training(each.values)] or readings
-        for reading in usable:
-            self._check_bases(reading.kind)
-            self._check_spelling(reading)
-            self._check_readable(reading)
-            self._check_doubts(reading)
+        candidates = [self._read(kind) for kind in self._wanted]
+        usable = [c for c in candidates if not keys.is_for_training(c.values)] or candidates
+        for candidate in usable:
+            self._check_bases(candidate.kind)
+            self._check_spelling(candidate)
+            self._check_readable(candidate)
+            self._check_doubts(candidate)
         self._check_agreement(usable)
         chosen = usable[-1]
-        if skipped := [reading.kind.name for reading in readings if reading not in usable]:
+        if skipped := [candidate.kind.name for candidate in candidates if candidate not in usable]:
             self._notes.append(
-                f"Read {chosen.kind.name}, as the settings of {some_of(skipped)} are for training."
+                f"Read {chosen.kind.name}, as the settings of {listing(skipped)} are for training."
             )
         others = (kind.path for kind in chosen.kind.layers() if kind.path not in (None, self._path))
         self._notes += [f"Inherited settings were read from {p}." for p in dict.fromkeys(others)]
@@ -85,23 +84,23 @@ class _Chooser:
         source = f"{self._path}:{chosen.kind.name}"
         return UserConfig(source, values, is_coco, list(dict.fromkeys(self._notes)))
 
-    def _read(self, kind: Class) -> _Reading:
-        reading = _Reading(kind, list(kind.instances))
+    def _read(self, kind: Class) -> _Candidate:
+        candidate = _Candidate(kind, list(kind.instances))
         # A class that is passed around may be called with anything, if it takes arguments.
-        if not kind.instances or (kind.is_loose and kind.holder("__init__")):
-            arguments: list[Any] | None = None if kind.is_loose else []
-            reading.instances.append(self._script.instantiate(kind, arguments, {}))
+        if not kind.instances or (kind.escapes and kind.holder("__init__")):
+            arguments: list[Any] | None = None if kind.escapes else []
+            candidate.instances.append(self._script.instantiate(kind, arguments, {}))
         for key in keys.INFERENCE_KEYS:
-            self._script.spend(len(reading.instances) * (1 + len(kind.ancestors)))
-            holders = [instance.holder(key) for instance in reading.instances]
+            self._script.spend(len(candidate.instances) * (1 + len(kind.ancestors)))
+            holders = [instance.holder(key) for instance in candidate.instances]
             found = {self._plain(key, each.attributes[key]) for each in holders if each}
             if not found:
                 continue
             found |= {keys.UNSET.get(key)} if None in holders else set()
-            reading.values[key] = found.pop() if len(found) == 1 else UNKNOWN
+            candidate.values[key] = found.pop() if len(found) == 1 else UNKNOWN
             places = (each.places[key] for each in holders if each and key in each.places)
-            reading.places[key] = some_of(dict.fromkeys(places), 3) or self._path.name
-        return reading
+            candidate.places[key] = listing(dict.fromkeys(places), 3) or self._path.name
+        return candidate
 
     def _plain(self, key: str, value: Any) -> Any:
         value = self._script.resolve(value)
@@ -119,7 +118,7 @@ class _Chooser:
             hint = close_match_hint(self._class_name[:60], names)
             return InputError(
                 f"{self._path} has no class {self._class_name}.{hint} "
-                f"Its configs: {some_of(names) or 'none'}."
+                f"Its configs: {listing(names) or 'none'}."
             )
         return InputError(
             f"{self._path} has no subclass of Matterport's Config. Give the file that defines "
@@ -135,10 +134,10 @@ class _Chooser:
                     f"can't be found. Put that class's file beside this one, {_INSTEAD}."
                 )
 
-    def _check_spelling(self, reading: _Reading) -> None:
-        layers = [*reading.instances, *reading.kind.layers()]
+    def _check_spelling(self, candidate: _Candidate) -> None:
+        layers = [*candidate.instances, *candidate.kind.layers()]
         # A fork's own Config declares the keys that the fork has added.
-        forks = [k for k in reading.kind.ancestors if k.name == "Config" and not k.ancestors]
+        forks = [k for k in candidate.kind.ancestors if k.name == "Config" and not k.ancestors]
         declared = {name for fork in forks for name in fork.attributes}
         ignored: dict[str, None] = {}
         for layer in layers:
@@ -158,45 +157,45 @@ class _Chooser:
                 if name.isupper():
                     ignored[f"{name} (did you mean {key}?)" if key and not is_own else name] = None
         if ignored:
-            self._notes.append(f"Not Matterport's settings, so not used: {some_of(ignored, 12)}.")
+            self._notes.append(f"Not Matterport's settings, so not used: {listing(ignored, 12)}.")
 
-    def _check_readable(self, reading: _Reading) -> None:
-        for key in keys.keys_that_matter(reading.values):
-            if reading.get(key) is UNKNOWN:
-                others = [self._option(kind) for kind in self._configs if kind is not reading.kind]
+    def _check_readable(self, candidate: _Candidate) -> None:
+        for key in keys.keys_that_matter(candidate.values):
+            if candidate.get(key) is UNKNOWN:
+                others = [self._option(k) for k in self._configs if k is not candidate.kind]
                 raise InputError(
-                    f"{reading.kind.name}.{key} ({reading.places[key]}) can't be read without "
+                    f"{candidate.kind.name}.{key} ({candidate.places[key]}) can't be read without "
                     f"running the file, which is never done. Write its value there, {_INSTEAD}."
                     + (f" Or choose with --config FILE:CLASS, as in {others[-1]}" if others else "")
                 )
 
-    def _check_doubts(self, reading: _Reading) -> None:
+    def _check_doubts(self, candidate: _Candidate) -> None:
         self._script.spend(len(self._script.doubts))
-        matter = keys.keys_that_matter(reading.values)
+        matter = keys.keys_that_matter(candidate.values)
         for doubt in list(self._script.doubts):
             key = doubt.name
-            if doubt.target not in (None, *reading.kind.layers()) or (
-                key and (key not in matter or self._plain(key, doubt.value) == reading.get(key))
+            if doubt.target not in (None, *candidate.kind.layers()) or (
+                key and (key not in matter or self._plain(key, doubt.value) == candidate.get(key))
             ):
                 continue
             change = f"{doubt.place} may change {key or 'any setting'} when the script runs"
             if not self._class_name:
                 raise InputError(
                     f"{change}. Write the value in the class, {_INSTEAD}. To take the class as "
-                    f"it is written, give {self._option(reading.kind)}"
+                    f"it is written, give {self._option(candidate.kind)}"
                 )
-            self._notes.append(f"{change}; {reading.kind.name} is taken as it is written.")
+            self._notes.append(f"{change}; {candidate.kind.name} is taken as it is written.")
 
-    def _check_agreement(self, readings: list[_Reading]) -> None:
-        if not (disputed := keys.disputed([reading.values for reading in readings])):
+    def _check_agreement(self, candidates: list[_Candidate]) -> None:
+        if not (disputed := keys.disputed([candidate.values for candidate in candidates])):
             return
-        lines = [f"The Config subclasses in {self._path} disagree on {some_of(disputed)}."]
-        if len({reading.kind.name for reading in readings}) == 1:
-            lines[0] += f" All are called {readings[0].kind.name}, so rename the one to use."
+        lines = [f"The Config subclasses in {self._path} disagree on {listing(disputed)}."]
+        if len({candidate.kind.name for candidate in candidates}) == 1:
+            lines[0] += f" All are called {candidates[0].kind.name}, so rename the one to use."
         lines[0] += " Choose one with --config FILE:CLASS:"
-        for reading in readings[:8]:
-            values = some_of(f"{key} = {reading.get(key)!r}" for key in disputed)
-            lines.append(f"  {self._option(reading.kind)}    ({values})")
+        for candidate in candidates[:8]:
+            values = listing(f"{key} = {candidate.get(key)!r}" for key in disputed)
+            lines.append(f"  {self._option(candidate.kind)}    ({values})")
         lines.append("The classes of your objects are never read from it: give --classes a,b.")
         raise InputError("\n".join(lines))
 

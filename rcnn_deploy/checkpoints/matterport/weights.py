@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rcnn_deploy.checkpoints.accounting import Shape, check_tensors, check_values, some_of
+from rcnn_deploy.checkpoints.accounting import Shape, check_tensors, check_values
 from rcnn_deploy.checkpoints.hdf5 import ArrayFile
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.spec import MAX_CLASSES
 
 # TensorFlow appends _1, _2... to a name that it has seen before, and :0 to a variable's.
@@ -122,7 +122,7 @@ class MatterportWeights:
         elif any("/vars/" in path for path in paths):
             cause = "is a Keras 3 .weights.h5 file, which keeps no layer names"
         else:
-            cause = f"is not a Matterport checkpoint: it holds {some_of(paths, 3) or 'no arrays'}"
+            cause = f"is not a Matterport checkpoint: it holds {listing(paths, 3) or 'no arrays'}"
         raise InputError(
             f"{self._file.path} {cause}. Give a mask_rcnn_*.h5 file that training saved."
         )
@@ -135,7 +135,7 @@ class MatterportWeights:
             raise InputError(
                 f"{self._file.path}: {layer}/kernel {state}, so the file is incomplete or comes "
                 "from a fork with another network. Matterport's ResNet models can be imported."
-                + (f"\n  Left over: {some_of(strays)}" if strays else "")
+                + (f"\n  Left over: {listing(strays)}" if strays else "")
             )
         return shape
 
@@ -185,7 +185,7 @@ class MatterportWeights:
         head = [layer for layer in kernels if layer.startswith("mrcnn_mask_")]
         if set(head[-len(found) :]) != found:
             raise InputError(
-                f"{self._file.path} does not list {some_of(sorted(found))} one after the other, "
+                f"{self._file.path} does not list {listing(sorted(found))} one after the other, "
                 "at the end of the mask head. Only such a head can be imported."
             )
         return tuple(head[-len(found) :])

@@ -15,7 +15,7 @@ from rcnn_deploy.checkpoints.script.operations import (
     apply,
     items_of,
 )
-from rcnn_deploy.checkpoints.script.values import UNKNOWN, Class, Frame, Imported, attribute_of
+from rcnn_deploy.checkpoints.script.values import UNKNOWN, Class, Imported, Scope, attribute_of
 
 MAX_STEPS = 2_000_000
 
@@ -32,7 +32,7 @@ class Evaluator(ABC):
         """What an `Imported` name stands for, and `UNKNOWN` for data changed in place."""
 
     @abstractmethod
-    def call(self, node: ast.Call, callee: Any, frame: Frame) -> Any:
+    def call(self, node: ast.Call, callee: Any, scope: Scope) -> Any:
         """A call that is not arithmetic: it may make an instance or change an object."""
 
     def spend(self, steps: int) -> None:
@@ -54,95 +54,95 @@ class Evaluator(ABC):
                     names[name] = UNKNOWN
         return names
 
-    def data(self, node: ast.expr, frame: Frame) -> Any:
+    def data(self, node: ast.expr, scope: Scope) -> Any:
         """The value of an operand, an argument or an item, which are not followed further."""
-        value = self.resolve(self.evaluate(node, frame))
+        value = self.resolve(self.evaluate(node, scope))
         if isinstance(value, Class):
-            value.is_loose = True
+            value.escapes = True
         self.spend(len(value) if hasattr(value, "__len__") else 0)
         return value
 
-    def evaluate(self, node: ast.expr, frame: Frame) -> Any:
-        self.spend(4 + len(frame.names.maps) // 2)
+    def evaluate(self, node: ast.expr, scope: Scope) -> Any:
+        self.spend(4 + len(scope.names.maps) // 2)
         match node:
             case ast.Constant(value):
                 return apply(lambda plain: plain, value)
             case ast.Name(name):
                 # Builtins, and classes pasted without their imports, count as imported.
-                outside = Imported(("numpy" if name == "np" else name,), frame.path.parent)
-                return frame.names.get(name, outside)
+                outside = Imported(("numpy" if name == "np" else name,), scope.path.parent)
+                return scope.names.get(name, outside)
             case ast.Attribute(owner, name):
-                return attribute_of(self.evaluate(owner, frame), name)
+                return attribute_of(self.evaluate(owner, scope), name)
             case ast.Tuple(items) | ast.List(items):
-                return apply(lambda *plain: plain, *(self.data(item, frame) for item in items))
+                return apply(lambda *plain: plain, *(self.data(item, scope) for item in items))
             case ast.Dict(keys, values) if all(isinstance(key, ast.Constant) for key in keys):
                 pairs = zip(keys, values, strict=True)
-                return {getattr(key, "value", None): self.data(v, frame) for key, v in pairs}
+                return {getattr(key, "value", None): self.data(v, scope) for key, v in pairs}
             case ast.UnaryOp(op, operand):
-                return apply(OPERATORS.get(type(op)), self.data(operand, frame))
+                return apply(OPERATORS.get(type(op)), self.data(operand, scope))
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
-                operands = self.data(left, frame), self.data(right, frame)
+                operands = self.data(left, scope), self.data(right, scope)
                 return apply(OPERATORS.get(type(op)), *operands)
             case ast.BoolOp(op, parts):
-                *first, last = (self.data(part, frame) for part in parts)
+                *first, last = (self.data(part, scope) for part in parts)
                 for value in first:
                     if (truth := apply(bool, value)) is not isinstance(op, ast.And):
                         return UNKNOWN if truth is UNKNOWN else value
                 return last
             case ast.IfExp(test, body, otherwise):
-                if (truth := apply(bool, self.data(test, frame))) is not UNKNOWN:
-                    return self.evaluate(body if truth else otherwise, frame)
+                if (truth := apply(bool, self.data(test, scope))) is not UNKNOWN:
+                    return self.evaluate(body if truth else otherwise, scope)
             case ast.Subscript(owner, ast.Slice(lower, upper, step)):
-                limits = [part and self.data(part, frame) for part in (lower, upper, step)]
-                return apply(lambda all_, *at: all_[slice(*at)], self.data(owner, frame), *limits)
+                limits = [part and self.data(part, scope) for part in (lower, upper, step)]
+                return apply(lambda all_, *at: all_[slice(*at)], self.data(owner, scope), *limits)
             case ast.Subscript(owner, index):
-                whole, key = self.data(owner, frame), self.data(index, frame)
+                whole, key = self.data(owner, scope), self.data(index, scope)
                 if isinstance(whole, dict) and isinstance(key, str | int):
                     return whole.get(key, UNKNOWN)
                 return apply(lambda items, at: items[at], whole, key)
             case ast.ListComp(item, [loop]) | ast.GeneratorExp(item, [loop]):
-                if (result := self._comprehension(item, loop, frame)) is not UNKNOWN:
+                if (result := self._comprehension(item, loop, scope)) is not UNKNOWN:
                     return result
             case ast.Call():
-                return self._call(node, frame)
-        self.skim(node, frame.within(self.unknown_names(node)))
+                return self._call(node, scope)
+        self.scan(node, scope.within(self.unknown_names(node)))
         return UNKNOWN
 
-    def skim(self, node: ast.AST, frame: Frame) -> None:
+    def scan(self, node: ast.AST, scope: Scope) -> None:
         """Read the expressions in something that isn't followed, since they may make a config."""
         for part in ast.iter_child_nodes(node):
             if isinstance(part, ast.expr):
-                self.data(part, frame)
+                self.data(part, scope)
             elif not isinstance(part, ast.stmt):
-                self.skim(part, frame)
+                self.scan(part, scope)
 
-    def _comprehension(self, item: ast.expr, loop: ast.comprehension, frame: Frame) -> Any:
-        values = apply(items_of, self.data(loop.iter, frame))
+    def _comprehension(self, item: ast.expr, loop: ast.comprehension, scope: Scope) -> Any:
+        values = apply(items_of, self.data(loop.iter, scope))
         if values is UNKNOWN or not isinstance(loop.target, ast.Name):
             return UNKNOWN
         results = []
-        for inner in (frame.within({loop.target.id: value}) for value in values):
+        for inner in (scope.within({loop.target.id: value}) for value in values):
             tests = [apply(bool, self.data(test, inner)) for test in loop.ifs]
             if False not in tests:
                 results.append(self.data(item, inner) if UNKNOWN not in tests else UNKNOWN)
         return apply(lambda *plain: plain, *results)
 
-    def _call(self, node: ast.Call, frame: Frame) -> Any:
+    def _call(self, node: ast.Call, scope: Scope) -> Any:
         if isinstance(node.func, ast.Attribute) and node.func.attr in METHODS:
             function, operands = METHODS[node.func.attr], [node.func.value, *node.args]
         else:
-            callee = self.evaluate(node.func, frame)
+            callee = self.evaluate(node.func, scope)
             name = ".".join(callee.parts) if isinstance(callee, Imported) else ""
             if name not in FUNCTIONS:
-                return self.call(node, callee, frame)
+                return self.call(node, callee, scope)
             function, operands = FUNCTIONS[name], node.args
         if any(word.arg != "dtype" for word in node.keywords):
             return UNKNOWN
         operands = [*operands, *(word.value for word in node.keywords)]
-        return apply(function, *(self._argument(operand, frame) for operand in operands))
+        return apply(function, *(self._argument(operand, scope) for operand in operands))
 
-    def _argument(self, node: ast.expr, frame: Frame) -> Any:
-        value = self.evaluate(node, frame)
+    def _argument(self, node: ast.expr, scope: Scope) -> Any:
+        value = self.evaluate(node, scope)
         self.spend(len(value) if hasattr(value, "__len__") else 0)
         is_dtype = isinstance(value, Imported) and value.parts[-1] in DTYPES
         return value.parts[-1] if is_dtype else self.resolve(value)

@@ -22,11 +22,11 @@ from rcnn_deploy.checkpoints.script.values import (
     UNKNOWN,
     Class,
     Doubt,
-    Frame,
     Function,
     Imported,
     Instance,
     Namespace,
+    Scope,
     attribute_of,
     class_of,
 )
@@ -54,22 +54,23 @@ class Script(Walker):
         self._presumed = {name: Class(name=name, presumed=held) for name, held in presumed.items()}
         self._modules: dict[Path, Any] = {}
         self._found: dict[Imported, tuple[Path, int] | None] = {}
-        self._shadows: dict[Class, type] = {}
+        self._stand_ins: dict[Class, type] = {}
         self._functions: deque[Function] = deque()
         self._load(path)
         while self._functions:
             function = self._functions.popleft()
-            self.stretch = next(self.stretches)
-            owner, node = function.frame.owner, function.node
+            self.block = next(self.blocks)
+            owner, node = function.scope.owner, function.node
             receiver = None
             if owner and "staticmethod" not in map(ast.unparse, node.decorator_list):
                 # What a constructor does to its own instance is seen where it is called.
-                receiver = Instance(kind=Class() if node.name == "__init__" else owner, is_any=True)
+                kind = Class() if node.name == "__init__" else owner
+                receiver = Instance(kind=kind, is_self=True)
             self._enter(function, receiver, None, {})
 
     def instantiate(self, kind: Class, arguments: Any, keywords: dict[str, Any]) -> Instance:
         """`arguments` is a list, or None if they are not known."""
-        instance = Instance(kind=kind, stretch=self.stretch)
+        instance = Instance(kind=kind, block=self.block)
         self._initialise(instance, list(kind.layers()), arguments, keywords)
         instance.is_built = True
         return instance
@@ -90,16 +91,16 @@ class Script(Walker):
                 value = attribute_of(value, name)
         return UNKNOWN
 
-    def declare(self, node: ast.stmt, frame: Frame) -> None:
+    def declare(self, node: ast.stmt, scope: Scope) -> None:
         match node:
             case ast.Import(aliases):
                 for alias in aliases:
-                    module = Imported(tuple(alias.name.split(".")), frame.path.parent)
+                    module = Imported(tuple(alias.name.split(".")), scope.path.parent)
                     self.resolve(module)  # Importing it may be all it takes to change a class.
                     module = module if alias.asname else replace(module, parts=module.parts[:1])
-                    frame.names[alias.asname or module.parts[0]] = module
+                    scope.names[alias.asname or module.parts[0]] = module
             case ast.ImportFrom(name, aliases, level):
-                folder = frame.path.parent.joinpath(*[".."] * min(level - 1, 8)).resolve()
+                folder = scope.path.parent.joinpath(*[".."] * min(level - 1, 8)).resolve()
                 module = Imported(tuple((name or folder.name).split(".")), folder)
                 for alias in aliases:
                     value = module if alias.name == "*" else attribute_of(module, alias.name)
@@ -109,45 +110,45 @@ class Script(Walker):
                         names = {k: v for k, v in found.attributes.items() if k[0] != "_"}
                     self.spend(len(names))
                     for key, item in names.items():
-                        self.bind(key, item, frame, node)
+                        self.bind(key, item, scope, node)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
-                self.bind(node.name, self._define_function(node, frame), frame, node)
+                self.bind(node.name, self._define_function(node, scope), scope, node)
             case ast.ClassDef():
-                frame.names[node.name] = self._define_class(node, frame)
+                scope.names[node.name] = self._define_class(node, scope)
 
-    def call(self, node: ast.Call, callee: Any, frame: Frame) -> Any:
-        layers = list(frame.receiver.kind.layers()) if frame.receiver else []
+    def call(self, node: ast.Call, callee: Any, scope: Scope) -> Any:
+        layers = list(scope.receiver.kind.layers()) if scope.receiver else []
         match node.func, node.args:
             case ast.Name("super" | "isinstance" | "issubclass" | "print" | "dir" | "hasattr"), _:
                 pass
             case ast.Name("type"), [value]:
-                return attribute_of(self.data(value, frame), "__class__")
+                return attribute_of(self.data(value, scope), "__class__")
             case ast.Name("setattr"), [owner, name, value]:
-                key = self.data(name, frame)
+                key = self.data(name, scope)
                 key = key if isinstance(key, str) else None
-                self.set_attribute(owner, key, self.data(value, frame), frame)
+                self.set_attribute(owner, key, self.data(value, scope), scope)
             case ast.Name("type"), [_, ast.Tuple([_, *_]), _]:
-                self.doubts.append(Doubt(frame.place(node)))
+                self.doubts.append(Doubt(scope.place(node)))
             case ast.Name("exec") | ast.Attribute(_, "__setattr__"), _:
-                self.doubts.append(Doubt(frame.place(node)))
-            case ast.Attribute(ast.Call(ast.Name("super")), "__init__"), given if frame.receiver:
-                later = layers[layers.index(frame.owner) + 1 :] if frame.owner in layers else []
-                self._initialise(frame.receiver, later, *self._arguments(node, given, frame))
-            case ast.Attribute(base, "__init__"), [_, *given] if frame.receiver:
-                if kind := class_of(self.resolve(self.evaluate(base, frame))):
-                    arguments = self._arguments(node, given, frame)
-                    self._initialise(frame.receiver, list(kind.layers()), *arguments)
+                self.doubts.append(Doubt(scope.place(node)))
+            case ast.Attribute(ast.Call(ast.Name("super")), "__init__"), given if scope.receiver:
+                later = layers[layers.index(scope.owner) + 1 :] if scope.owner in layers else []
+                self._initialise(scope.receiver, later, *self._arguments(node, given, scope))
+            case ast.Attribute(base, "__init__"), [_, *given] if scope.receiver:
+                if kind := class_of(self.resolve(self.evaluate(base, scope))):
+                    arguments = self._arguments(node, given, scope)
+                    self._initialise(scope.receiver, list(kind.layers()), *arguments)
             case ast.Attribute(owner, method), _ if _MUTATORS.fullmatch(method):
-                self.skim(node, frame)
-                self.mutate(owner, frame)
+                self.scan(node, scope)
+                self.mutate(owner, scope)
             case _:
-                return self._hand_over(node, callee, frame)
+                return self._call_unseen(node, callee, scope)
         return UNKNOWN
 
-    def _hand_over(self, node: ast.Call, name: Any, frame: Frame) -> Any:
+    def _call_unseen(self, node: ast.Call, name: Any, scope: Scope) -> Any:
         """Doubt whatever the callee could do to its arguments out of sight."""
         callee = self.resolve(name)
-        arguments, keywords = self._arguments(node, node.args, frame)
+        arguments, keywords = self._arguments(node, node.args, scope)
         is_unseen = (
             isinstance(name, Imported)
             and callee is UNKNOWN
@@ -155,30 +156,30 @@ class Script(Walker):
             and not self._library.search(".".join(name.parts))
         )
         mutates = isinstance(callee, Function) and any(
-            parameter.arg in callee.frame.volatile for parameter in callee.node.args.args
+            parameter.arg in callee.scope.volatile for parameter in callee.node.args.args
         )
         for value in [*(arguments or ()), *keywords.values()]:
             if isinstance(value, Class) or (isinstance(value, Instance) and is_unseen):
-                self.doubts.append(Doubt(frame.place(node), class_of(value)))
+                self.doubts.append(Doubt(scope.place(node), class_of(value)))
             if mutates or (is_unseen and isinstance(value, dict)):
                 self.mark_changed(value)
         # Where branches made different configs, the name is all that is left to go by.
         for given in [*node.args, *(word.value for word in node.keywords)] if is_unseen else ():
             name = getattr(given, "id", "")
-            if name.lower().endswith(("config", "cfg")) and frame.names.get(name) is UNKNOWN:
-                self.doubts.append(Doubt(frame.place(node)))
+            if name.lower().endswith(("config", "cfg")) and scope.names.get(name) is UNKNOWN:
+                self.doubts.append(Doubt(scope.place(node)))
         if not (kind := class_of(callee)):  # An instance here is a class method's `cls`.
             return UNKNOWN
         if (arguments != [] or "**" in keywords) and not kind.holder("__init__"):
-            self.doubts.append(Doubt(frame.place(node), kind))
+            self.doubts.append(Doubt(scope.place(node), kind))
         kind.instances.append(instance := self.instantiate(kind, arguments, keywords))
-        if frame.path == self.path:
+        if scope.path == self.path:
             self.classes.append(kind)
         return instance
 
-    def _arguments(self, node: ast.Call, given: list[ast.expr], frame: Frame) -> tuple[Any, Any]:
-        arguments = [self.data(argument, frame) for argument in given]
-        keywords = {word.arg or "**": self.data(word.value, frame) for word in node.keywords}
+    def _arguments(self, node: ast.Call, given: list[ast.expr], scope: Scope) -> tuple[Any, Any]:
+        arguments = [self.data(argument, scope) for argument in given]
+        keywords = {word.arg or "**": self.data(word.value, scope) for word in node.keywords}
         return None if any(isinstance(a, ast.Starred) for a in given) else arguments, keywords
 
     def _load(self, path: Path) -> None:
@@ -195,9 +196,9 @@ class Script(Walker):
                     self.names_read.add(name)
         module = Namespace({"__name__": "__main__" if path == self.path else path.stem})
         self._modules[path.resolve()] = module
-        stretch, self.stretch = self.stretch, 0
-        self.run(tree.body, Frame(path, ChainMap(module.attributes), volatile))
-        self.stretch = stretch
+        block, self.block = self.block, 0
+        self.run(tree.body, Scope(path, ChainMap(module.attributes), volatile))
+        self.block = block
 
     def _module(self, path: Path) -> Any:
         if path not in self._modules and len(self._modules) < MAX_MODULES:
@@ -214,41 +215,41 @@ class Script(Walker):
         return self._found[name]
 
     def _define_function(
-        self, node: ast.FunctionDef | ast.AsyncFunctionDef, frame: Frame
+        self, node: ast.FunctionDef | ast.AsyncFunctionDef, scope: Scope
     ) -> Function:
         spec = node.args
         pairs = [
             *zip(reversed(spec.posonlyargs + spec.args), reversed(spec.defaults), strict=False),
             *zip(spec.kwonlyargs, spec.kw_defaults, strict=True),
         ]
-        defaults = {name.arg: self.data(value, frame) for name, value in pairs if value}
-        if frame.enclosing is None:
-            frame = replace(frame, owner=None)
+        defaults = {name.arg: self.data(value, scope) for name, value in pairs if value}
+        if scope.enclosing is None:
+            scope = replace(scope, owner=None)
         else:
-            frame = replace(frame, names=frame.enclosing, enclosing=None)
-        self._functions.append(function := Function(node, frame, defaults))
+            scope = replace(scope, names=scope.enclosing, enclosing=None)
+        self._functions.append(function := Function(node, scope, defaults))
         return function
 
-    def _define_class(self, node: ast.ClassDef, frame: Frame) -> Class:
-        kind = Class(name=node.name, place=frame.place(node), path=frame.path, stretch=self.stretch)
-        bases = [base for expression in node.bases if (base := self._base(expression, frame))]
+    def _define_class(self, node: ast.ClassDef, scope: Scope) -> Class:
+        kind = Class(name=node.name, place=scope.place(node), path=scope.path, block=self.block)
+        bases = [base for expression in node.bases if (base := self._base(expression, scope))]
         kind.ancestors = self._ancestors(kind, bases)
-        outside = frame.names if frame.enclosing is None else frame.enclosing
+        outside = scope.names if scope.enclosing is None else scope.enclosing
         names = outside.new_child(kind.attributes)
-        self.run(node.body, Frame(frame.path, names, frame.volatile, outside, kind))
+        self.run(node.body, Scope(scope.path, names, scope.volatile, outside, kind))
         # Decorators and metaclasses can do anything to a class, and a constructor's to its call.
         wrappers = [*node.decorator_list, *(word.value for word in node.keywords)]
         if isinstance(constructor := kind.attributes.get("__init__"), Function):
             wrappers += constructor.node.decorator_list
         for wrapper in wrappers:
             if not re.match(r"(dataclasses\.)?dataclass\b|(abc\.)?ABCMeta$", ast.unparse(wrapper)):
-                self.doubts.append(Doubt(frame.place(wrapper), kind))
-        if frame.path == self.path:
+                self.doubts.append(Doubt(scope.place(wrapper), kind))
+        if scope.path == self.path:
             self.classes.append(kind)
         return kind
 
-    def _base(self, node: ast.expr, frame: Frame) -> Class | None:
-        value = self.evaluate(node, frame)
+    def _base(self, node: ast.expr, scope: Scope) -> Class | None:
+        value = self.evaluate(node, scope)
         if isinstance(value, Imported) and value.parts[-1] in ("object", "ABC"):
             return None
         base = self.resolve(value)
@@ -259,14 +260,13 @@ class Script(Walker):
         self.spend(100 * (1 + len(bases)))
         if sum(1 + len(base.ancestors) for base in bases) > MAX_ANCESTORS:
             raise TooComplexError
-        for base in bases:
-            self._shadows.setdefault(base, type("Shadow", (), {"kind": base}))
+        parents = [self._stand_ins.setdefault(b, type("StandIn", (), {"kind": b})) for b in bases]
         try:
-            shadow = type("Shadow", tuple(self._shadows[base] for base in bases), {"kind": kind})
+            stand_in = type("StandIn", tuple(parents), {"kind": kind})
         except TypeError:
             return (Class(name="bases that Python can't put in order"),)
-        self._shadows[kind] = shadow
-        return tuple(vars(ancestor)["kind"] for ancestor in shadow.__mro__[1:-1])
+        self._stand_ins[kind] = stand_in
+        return tuple(vars(ancestor)["kind"] for ancestor in stand_in.__mro__[1:-1])
 
     def _initialise(
         self, instance: Instance, layers: list[Class], arguments: Any, keywords: dict[str, Any]
@@ -282,14 +282,14 @@ class Script(Walker):
         self, function: Function, receiver: Instance | None, given: Any, keywords: dict[str, Any]
     ) -> None:
         """Read a function's body, taking from `keywords` those that it names."""
-        spec, stretch = function.node.args, self.stretch
+        spec, block = function.node.args, self.block
         positional = [parameter.arg for parameter in spec.posonlyargs + spec.args]
         local = self.unknown_names(spec)
         if given is not None and "**" not in keywords:
             local |= function.defaults | dict(zip(positional[1:], given, strict=False))
         local |= {name: keywords.pop(name) for name in list(keywords) if name in local}
-        local |= dict.fromkeys(local.keys() & function.frame.volatile, UNKNOWN)
+        local |= dict.fromkeys(local.keys() & function.scope.volatile, UNKNOWN)
         if receiver and positional:
             local[positional[0]] = receiver
-        self.run(function.node.body, replace(function.frame.within(local), receiver=receiver))
-        self.stretch = stretch
+        self.run(function.node.body, replace(function.scope.within(local), receiver=receiver))
+        self.block = block

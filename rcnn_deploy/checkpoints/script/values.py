@@ -27,8 +27,8 @@ class Namespace:
 
     attributes: dict[str, Any] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)
-    # The stretch of code that made it. Only assignments in that same stretch are sure to happen.
-    stretch: int = 0
+    # The basic block that made it. Only assignments in that same block are sure to happen.
+    block: int = 0
 
     def layers(self) -> Iterator[Namespace]:
         """Where an attribute is sought, nearest first."""
@@ -48,7 +48,7 @@ class Class(Namespace):
     presumed: dict[str, Any] | None = None
     instances: list[Instance] = field(default_factory=list)
     # Whether it is passed around, and so may be called with any arguments.
-    is_loose: bool = False
+    escapes: bool = False
 
     def layers(self) -> Iterator[Class]:
         yield self
@@ -59,8 +59,8 @@ class Class(Namespace):
 class Instance(Namespace):
     kind: Class = field(default_factory=Class)
     is_built: bool = False
-    # Whether it stands for whichever instance a method is called on.
-    is_any: bool = False
+    # Whether it is a method's `self`, which stands for any instance.
+    is_self: bool = False
 
     def layers(self) -> Iterator[Namespace]:
         yield self
@@ -68,7 +68,7 @@ class Instance(Namespace):
 
 
 @dataclass(eq=False)
-class Frame:
+class Scope:
     """Where a statement stands."""
 
     path: Path
@@ -80,7 +80,7 @@ class Frame:
     owner: Class | None = None  # in a class body or a method
     receiver: Instance | None = None
 
-    def within(self, names: dict[str, Any]) -> Frame:
+    def within(self, names: dict[str, Any]) -> Scope:
         return replace(self, names=self.names.new_child(names))
 
     def place(self, node: ast.stmt | ast.expr) -> str:
@@ -96,7 +96,7 @@ class Frame:
 @dataclass(eq=False)
 class Function:
     node: ast.FunctionDef | ast.AsyncFunctionDef
-    frame: Frame
+    scope: Scope
     defaults: dict[str, Any]
 
 
@@ -113,7 +113,7 @@ class Doubt:
 def attribute_of(value: Any, name: str) -> Any:
     if isinstance(value, Imported):
         return replace(value, parts=(*value.parts, name)) if len(value.parts) < 16 else UNKNOWN
-    if isinstance(value, Instance) and (name == "__class__" or value.is_any):
+    if isinstance(value, Instance) and (name == "__class__" or value.is_self):
         return value.kind if name == "__class__" else UNKNOWN
     for layer in value.layers() if isinstance(value, Namespace) else ():
         if name in layer.attributes:

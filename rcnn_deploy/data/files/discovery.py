@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.data.files.folder import Folder, fold
-from rcnn_deploy.data.files.left_out import LeftOut
 from rcnn_deploy.data.files.parsing import read_json
 from rcnn_deploy.data.formats import (
     coco,
@@ -25,7 +25,6 @@ from rcnn_deploy.data.formats import (
 )
 from rcnn_deploy.data.labels.entries import Reading
 from rcnn_deploy.data.options import ReadOptions
-from rcnn_deploy.data.problems import listing
 
 # COCO's files for other tasks, which lie beside its instances_*.json.
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
@@ -58,9 +57,15 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
         tables = folder.given_files(".csv", ".tsv")
         native["run-length"] = [file for file in tables if run_length.recognises(file, folder)]
     if not _with_labels(readings):
+        readers: dict[str, Callable[[list[Path], Folder, Reading], None]] = {
+            "label-studio": label_studio.read,
+            "supervisely": supervisely.read,
+            "cvat": cvat.read,
+            "run-length": partial(run_length.read, frame=options.label_frame),
+        }
         for name, files in native.items():
             if files and chosen in (None, name):
-                _read_native(name, files, folder, options, readings[name])
+                readers[name](files, folder, readings[name])
     # Masks often lie beside the labels they were made from, which say more.
     if chosen in (None, "masks") and not _with_labels(readings):
         masks.read(folder, readings["masks"])
@@ -90,11 +95,7 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
 
 
 def _with_labels(readings: dict[str, Reading]) -> dict[str, Reading]:
-    return {
-        name: reading
-        for name, reading in readings.items()
-        if not all(isinstance(entry, LeftOut) for entry in reading.entries)
-    }
+    return {name: r for name, r in readings.items() if any(not e.left_out for e in r.entries)}
 
 
 def _json_files(folder: Folder, splits: Collection[str]) -> tuple[list[Path], bool]:
@@ -127,7 +128,7 @@ def _read_json(
 ) -> list[Path]:
     """Read the formats that share .json, or list them in `native`. Return the other files."""
     unknown = []
-    regions: list[via.Pending] = []
+    regions: list[via.Unnamed] = []
     for file in files:
         parsed = read_json(file, coco.compact)
         content = parsed if isinstance(parsed, dict) else {}
@@ -155,23 +156,8 @@ def _read_json(
     return unknown
 
 
-def _read_native(
-    name: str, files: list[Path], folder: Folder, options: ReadOptions, reading: Reading
-) -> None:
-    if name == "label-studio":
-        label_studio.read(files, folder, reading)
-    elif name == "supervisely":
-        supervisely.read(files, folder, reading)
-    elif name == "cvat":
-        for file in files:
-            cvat.read(file, folder, reading)
-    else:
-        for file in files:
-            run_length.read(file, folder, reading, options.label_frame)
-
-
 def _nothing_found(path: Path, chosen: str | None, unknown: list[Path]) -> str:
-    seen = f" Not in a known format: {listing(unknown, len(unknown), 3)}." if unknown else ""
+    seen = f" Not in a known format: {listing(unknown, 3)}." if unknown else ""
     if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
         return f"{path} is an archive. Unpack it, and give the folder."
     return (

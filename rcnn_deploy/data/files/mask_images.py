@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import check_image_size, open_image
+from rcnn_deploy.core.images import open_image
 from rcnn_deploy.data.labels.geometry import Runs
 from rcnn_deploy.data.limits import MAX_OBJECTS
 
@@ -26,7 +26,6 @@ def read_values(file: Path | bytes, name: object) -> np.ndarray:
     at the top of spread-out grey levels, is an object.
     """
     with open_image(io.BytesIO(file) if isinstance(file, bytes) else file, str(name)) as image:
-        check_image_size(image.height, image.width, str(name))
         if image.format == "JPEG":
             raise InputError(f"{name} is a JPEG, which blurs a mask's values. Export masks as PNG.")
         mode = image.mode

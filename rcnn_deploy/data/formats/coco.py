@@ -6,18 +6,16 @@ import math
 from array import array
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
 from rcnn_deploy.data.files.folder import Folder
-from rcnn_deploy.data.files.parsing import Coordinate, Record, Side, check, stated_size
-from rcnn_deploy.data.labels.alignment import StudioEntry
+from rcnn_deploy.data.files.schemas import Coordinate, Record, RunLength, Side, check, stated_size
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
-from rcnn_deploy.data.labels.geometry import Box, Runs, Shape, extent, rectangle, run_lengths
+from rcnn_deploy.data.labels.geometry import Box, Runs, Segmentation, extent, rectangle, run_lengths
 
 ENDLESS_BOX = "Objects whose box is infinite or not a number were skipped"
 
@@ -57,7 +55,7 @@ class Rle(Record):
 
 
 class RleList(Record):
-    counts: list[Annotated[int, Field(ge=0, le=MAX_IMAGE_PIXELS)]]
+    counts: list[RunLength]
 
 
 class Polygons(Record):
@@ -114,7 +112,7 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
             labels.append(label)
 
     # CVAT sets iscrowd to say "stored as a mask".
-    masks = [label for label in labels if isinstance(label.shape, Runs)]
+    masks = [label for label in labels if isinstance(label.segmentation, Runs)]
     if from_cvat and masks and all(label.crowd for label in masks):
         for label in masks:
             label.crowd = False
@@ -143,7 +141,6 @@ def _drop_endless_box(record: Any) -> bool:
 
 def _read_images(document: Document, path: Path, folder: Folder) -> dict[str, Entry]:
     studio = isinstance(document.info, dict) and document.info.get("contributor") == "Label Studio"
-    kind = StudioEntry if studio else Entry
     split = folder.split_of(path, by_name=True)
     entries: dict[str, Entry] = {}
     for index, record in enumerate(document.images):
@@ -155,12 +152,12 @@ def _read_images(document: Document, path: Path, folder: Folder) -> dict[str, En
             )
         found = folder.image_named(image.file_name, path)
         size = stated_size(image.height, image.width)
-        entries[image.id] = kind(path, image.file_name, found, [], size, split)
+        entries[image.id] = Entry(path, image.file_name, found, [], size, split, stretched=studio)
     return entries
 
 
 def _read_label(annotation: Annotation, name: str, entry: Entry, index: int) -> Label | None:
-    shape = _read_shape(annotation.segmentation, entry, index) if annotation.segmentation else None
+    segmentation = _read_segmentation(annotation.segmentation, entry, index)
     box: Box | None = None
     if annotation.bbox:
         if len(annotation.bbox) != 4:
@@ -170,17 +167,19 @@ def _read_label(annotation: Annotation, name: str, entry: Entry, index: int) -> 
             )
         x, y, width, height = annotation.bbox
         box = (x, y, x + width, y + height)
-        if shape is None and isinstance(annotation.attributes, dict):
+        if segmentation is None and isinstance(annotation.attributes, dict):
             cvat = check(CvatAttributes, annotation.attributes, entry.source, "annotations", index)
             if cvat.rotation:
                 box = extent((rectangle(box, math.radians(cvat.rotation)),))
-    if box is None and shape is None:
+    if box is None and segmentation is None:
         return None
-    return Label(name, box, shape, bool(annotation.iscrowd))
+    return Label(name, segmentation, box, bool(annotation.iscrowd))
 
 
-def _read_shape(value: Any, entry: Entry, index: int) -> Shape | None:
+def _read_segmentation(value: Any, entry: Entry, index: int) -> Segmentation | None:
     place = (entry.source, "annotations", index)
+    if not value:
+        return None
     if isinstance(value, dict):
         return _read_runs(check(Rle, value, *place, "segmentation"), entry, index)
     if not isinstance(value, tuple):

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 from xml.etree.ElementTree import Element
 
 import numpy as np
-from pydantic import Field
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
 from rcnn_deploy.data.files.folder import Folder, split_named
-from rcnn_deploy.data.files.parsing import (
+from rcnn_deploy.data.files.parsing import read_start, read_xml
+from rcnn_deploy.data.files.schemas import (
     Coordinate,
     Offset,
+    Outline,
     Record,
+    RunLength,
     Side,
     check,
-    read_start,
-    read_xml,
     stated_size,
 )
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
@@ -55,12 +55,8 @@ class Ellipse(Record):
     rotation: Coordinate = 0
 
 
-class Outline(Record):
-    points: list[tuple[Coordinate, Coordinate]]
-
-
 class Mask(Record):
-    rle: list[Annotated[int, Field(ge=0, le=MAX_IMAGE_PIXELS)]]
+    rle: list[RunLength]
     left: Offset
     top: Offset
     width: Side
@@ -71,7 +67,12 @@ def recognises(path: Path) -> bool:
     return ROOT.search(read_start(path)) is not None
 
 
-def read(path: Path, folder: Folder, reading: Reading) -> None:
+def read(paths: Sequence[Path], folder: Folder, reading: Reading) -> None:
+    for path in paths:
+        _read_file(path, folder, reading)
+
+
+def _read_file(path: Path, folder: Folder, reading: Reading) -> None:
     root = read_xml(path)
     if root.find("track") is not None:
         raise InputError(
@@ -114,17 +115,17 @@ def _read_shape(shape: Element, entry: Entry, place: tuple[Any, ...]) -> Label:
             corners = check(Corners, shape.attrib, *place)
             box = (corners.xtl, corners.ytl, corners.xbr, corners.ybr)
             if not corners.rotation % 360:
-                return Label(name, box)
-            return Label(name, shape=(rectangle(box, math.radians(corners.rotation)),), drawn=True)
+                return Label(name, box=box)
+            return Label(name, (rectangle(box, math.radians(corners.rotation)),), fillable=True)
         case "ellipse":
             oval = check(Ellipse, shape.attrib, *place)
             angle = math.radians(oval.rotation)
-            return Label(name, shape=(ellipse(oval.cx, oval.cy, oval.rx, oval.ry, angle),))
+            return Label(name, (ellipse(oval.cx, oval.cy, oval.rx, oval.ry, angle),))
         case "polygon":
             pairs = [pair.split(",") for pair in shape.get("points", "").split(";") if pair.strip()]
-            return Label(name, shape=(polygon(check(Outline, {"points": pairs}, *place).points),))
+            return Label(name, (polygon(check(Outline, {"points": pairs}, *place).points),))
     fields = {**shape.attrib, "rle": shape.get("rle", "").split(",")}
-    return Label(name, shape=_read_mask(check(Mask, fields, *place), entry))
+    return Label(name, _read_mask(check(Mask, fields, *place), entry))
 
 
 def _read_mask(mask: Mask, entry: Entry) -> Runs:

@@ -15,9 +15,9 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import image_size, is_image_file
 from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.folder import Folder, fold
-from rcnn_deploy.data.files.left_out import LeftOut
-from rcnn_deploy.data.files.parsing import Record, check, read_json
-from rcnn_deploy.data.formats.label_studio_regions import Result, read_regions
+from rcnn_deploy.data.files.parsing import read_json
+from rcnn_deploy.data.files.schemas import Record, check
+from rcnn_deploy.data.formats.label_studio_regions import ResultItem, read_regions
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Reading
 
 UNLABELLED = "Tasks with no submitted annotation were skipped"
@@ -26,7 +26,7 @@ UPLOAD = re.compile(r"(?:.*/)?upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)")
 
 
 class Annotation(Record):
-    result: list[Result] | None
+    result: list[ResultItem] | None
     cancelled: bool | None = Field(None, validation_alias=AliasChoices("was_cancelled", "skipped"))
     ground_truth: bool | None = None
     changed: str | None = Field(None, validation_alias=AliasChoices("updated_at", "created_at"))
@@ -65,9 +65,9 @@ def read(paths: Sequence[Path], folder: Folder, reading: Reading) -> None:
                 image = _original(originals.get(_as_uploaded(upload[1]), set()), path, folder)
             done = [each for each in task.annotations or () if not each.cancelled]
             if not done:
-                reading.entries.append(LeftOut(path, name, image, [], reason=UNLABELLED))
+                reading.entries.append(Entry(path, name, image, left_out=UNLABELLED))
                 continue
-            entry = Entry(path, name, image, [], split=folder.split_of(path, by_name=True))
+            entry = Entry(path, name, image, split=folder.split_of(path, by_name=True))
             if len(done) > 1:
                 reading.problems.add(SEVERAL, entry.title)
             best = max(done[::-1], key=lambda each: (bool(each.ground_truth), each.changed or ""))
@@ -135,7 +135,7 @@ def _original(names: set[str], path: Path, folder: Folder) -> Path | None:
     return folder.image_named(min(names), path) if names else None
 
 
-def _size(results: list[Result], image: Path | None) -> tuple[int, int] | None:
+def _size(results: list[ResultItem], image: Path | None) -> tuple[int, int] | None:
     """What the percentages are of. The editor states 1x1 for an image that it has not loaded."""
     for result in results:
         height, width = int(result.original_height or 0), int(result.original_width or 0)

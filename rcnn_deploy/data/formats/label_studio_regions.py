@@ -10,18 +10,18 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.data.files import embedded
-from rcnn_deploy.data.files.parsing import Coordinate, Record, check
+from rcnn_deploy.data.files.schemas import Coordinate, Outline, Record, check
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label
-from rcnn_deploy.data.labels.geometry import Runs, ellipse, polygon, turn
-from rcnn_deploy.data.labels.parts import canvas, is_painted, mask_from_picture, mask_from_rows
-from rcnn_deploy.data.problems import Problems, listing
+from rcnn_deploy.data.labels.geometry import Runs, bounds, ellipse, polygon, turn
+from rcnn_deploy.data.labels.parts import is_painted, mask_from_picture, mask_from_rows
+from rcnn_deploy.data.problems import Problems
 
 GEOMETRY = ("x", "y", "width", "height", "radiusX", "points", "rle", "imageDataURL", "vertices")
 
 
-class Result(Record):
+class ResultItem(Record):
     id: str | None = None
     to_name: str | None = None
     original_height: Coordinate | None = None
@@ -49,10 +49,6 @@ class Ellipse(Record):
     rotation: Coordinate = 0
 
 
-class Outline(Record):
-    points: list[tuple[Coordinate, Coordinate]]
-
-
 class Brush(Record):
     rle: list[Annotated[int, Field(ge=0, le=255)]]
 
@@ -61,7 +57,7 @@ class Bitmask(Record):
     imageDataURL: str
 
 
-def read_regions(results: list[Result], entry: Entry, problems: Problems) -> Iterator[Label]:
+def read_regions(results: list[ResultItem], entry: Entry, problems: Problems) -> Iterator[Label]:
     """A region has a result for each control that describes it, and each repeats its geometry."""
     regions: dict[tuple[str | int, str], list[dict[str, Any]]] = {}
     for index, result in enumerate(results):
@@ -79,45 +75,45 @@ def read_regions(results: list[Result], entry: Entry, problems: Problems) -> Ite
         elif len(names) > 1:
             raise InputError(
                 f"{entry.title} has a region with several labels: "
-                f"{listing(names, len(names), 3):.200}. Leave the one that is its class."
+                f"{listing(names, 3):.200}. Leave the one that is its class."
             )
         elif entry.size:
             yield _read_region("".join(names), values[0], entry, place)
 
 
 def _read_region(name: str, value: dict[str, Any], entry: Entry, place: tuple[Any, ...]) -> Label:
-    height, width = canvas(entry)
+    height, width = entry.mask_size()
 
     def pixels(x: float, y: float) -> tuple[float, float]:
         # Rounded, so that a vertex on a pixel's edge rasterises as it did before the division.
         return round(x * width / 100, 9), round(y * height / 100, 9)
 
     if "rle" in value:
-        return Label(name, shape=_read_brush(bytes(check(Brush, value, *place).rle), entry))
+        return Label(name, _read_brush(bytes(check(Brush, value, *place).rle), entry))
     if "imageDataURL" in value:
         picture = embedded.decode(check(Bitmask, value, *place).imageDataURL, entry.source)
-        return Label(name, shape=mask_from_picture(picture, entry))
+        return Label(name, mask_from_picture(picture, entry))
     if "points" in value:
         points = check(Outline, value, *place).points
-        return Label(name, shape=(polygon(pixels(*point) for point in points),))
+        return Label(name, (polygon(pixels(*point) for point in points),))
     if "radiusX" in value:
         # The editor draws x and y as the centre, though its manual calls them a corner.
         oval = check(Ellipse, value, *place)
         centre, radii = pixels(oval.x, oval.y), pixels(oval.radiusX, oval.radiusY)
-        return Label(name, shape=(ellipse(*centre, *radii, math.radians(oval.rotation)),))
+        return Label(name, (ellipse(*centre, *radii, math.radians(oval.rotation)),))
     if "vertices" in value:
         raise InputError(f"{entry.title} has a vector region, which can't be read. Use polygons.")
     box = check(Rectangle, value, *place)
     (x1, y1), (x2, y2) = pixels(box.x, box.y), pixels(box.x + box.width, box.y + box.height)
     if not box.rotation % 360:
-        return Label(name, (min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)))
+        return Label(name, box=bounds([(x1, y1), (x2, y2)]))
     corners = turn([(x1, y1), (x2, y1), (x2, y2), (x1, y2)], x1, y1, math.radians(box.rotation))
-    return Label(name, shape=(polygon(corners),), drawn=True)
+    return Label(name, (polygon(corners),), fillable=True)
 
 
 def _read_brush(packed: bytes, entry: Entry) -> Runs:
     """The runs are of the RGBA bytes of the whole image, and the mask is the alpha."""
-    height, width = canvas(entry)
+    height, width = entry.mask_size()
     try:
         ends, values = _unpack(packed, 4 * height * width)
     except ValueError:

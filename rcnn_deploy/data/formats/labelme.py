@@ -6,33 +6,29 @@ import math
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import check_image_size
 from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.mask_images import read_values
-from rcnn_deploy.data.files.parsing import Coordinate, Record, Side, check, stated_size
+from rcnn_deploy.data.files.schemas import Point, Record, Side, check, stated_size
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading, clean_name
 from rcnn_deploy.data.labels.geometry import (
     Polygon,
     Runs,
+    bounds,
     ellipse,
     extent,
     polygon,
-    rasterise,
     rectangle,
-    union,
 )
-from rcnn_deploy.data.labels.objects import check_polygons
+from rcnn_deploy.data.labels.parts import join_segmentations, mask_from_patch
 
 WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
 class Part(Record):
     label: str
-    points: list[tuple[Coordinate, Coordinate]]
+    points: list[Point]
     group_id: str | None = None
     shape_type: str | None = None
     mask: str | None = None
@@ -75,14 +71,11 @@ def _join(name: str, parts: list[Part], entry: Entry) -> Label:
     outlines = tuple(_outline(part, entry.source) for part in parts if part.shape_type != "mask")
     masks = [_mask(part, entry) for part in parts if part.shape_type == "mask"]
     if masks:
-        if outlines := tuple(outline for outline in outlines if len(outline) >= 6):
-            check_polygons(outlines, extent(outlines), entry.source)
-            masks.append(rasterise(outlines, masks[0].height, masks[0].width))
-        return Label(name, shape=union(masks))
-    drawn = all(part.shape_type == "rectangle" for part in parts)
-    if drawn and len(parts) == 1:
-        return Label(name, extent(outlines), drawn=True)
-    return Label(name, shape=outlines, drawn=drawn)
+        return Label(name, join_segmentations([*masks, outlines], entry))
+    fillable = all(part.shape_type == "rectangle" for part in parts)
+    if fillable and len(parts) == 1:
+        return Label(name, box=extent(outlines), fillable=True)
+    return Label(name, outlines, fillable=fillable)
 
 
 def _outline(part: Part, path: Path) -> Polygon:
@@ -90,7 +83,7 @@ def _outline(part: Part, path: Path) -> Polygon:
         case "polygon" | "oriented_rectangle" | None, points:
             return polygon(points)
         case "rectangle", [_, _] | [_, _, _, _] as corners:
-            return rectangle(extent((polygon(corners),)))
+            return rectangle(bounds(corners))
         case "circle", [centre, rim]:
             return ellipse(*centre, math.dist(centre, rim), math.dist(centre, rim))
     raise InputError(
@@ -106,12 +99,6 @@ def _mask(part: Part, entry: Entry) -> Runs:
             f"{entry.source} has a mask shape, but not its pixels, its place or the image's size. "
             "Save it again in LabelMe."
         )
-    height, width = entry.size
-    check_image_size(height, width, f"The image of {entry.source}")
     patch = read_values(embedded.decode(part.mask, entry.source), f"A mask in {entry.source}")
-    columns, rows = np.nonzero(patch.T)
-    columns, rows = columns + int(part.points[0][0]), rows + int(part.points[0][1])
-    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    if not inside.any():
-        return Runs.from_lengths([height * width], height, width)
-    return Runs.from_pixels((columns * height + rows)[inside], height, width)
+    left, top = map(int, part.points[0])
+    return mask_from_patch(patch != 0, entry, top, left)

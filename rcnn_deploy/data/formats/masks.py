@@ -57,7 +57,7 @@ def read(folder: Folder, reading: Reading) -> None:
         if shapes and values == {WHITE} and len(shapes := split_patches(shapes[0], path)) > 1:
             text = "Black and white masks were split into one object for each separate patch"
             reading.problems.add(text, path)
-        entry.labels += [Label(name, shape=runs) for runs in shapes]
+        entry.labels += [Label(name, runs) for runs in shapes]
 
 
 def _read_masks(files: dict[Path, str], folder: Folder, reading: Reading) -> tuple[Masks, bool]:
@@ -142,7 +142,7 @@ def _label_patches(masks: Masks, names: dict[int, str], values: set[int], readin
             if not is_no_class(value, names):
                 alone = len(values) == 1 and len(names) < 2
                 name = only_class if alone else _class_of(value, names, path)
-                entry.labels += [Label(name, shape=patch) for patch in split_patches(runs, path)]
+                entry.labels += [Label(name, patch) for patch in split_patches(runs, path)]
         text = "Masks hold classes, so each separate patch is an object; those that touch are one"
         reading.problems.add(text, path)
 
@@ -166,7 +166,7 @@ def _label_by_class_maps(
     names = class_names(folder, {value for *_, value in found if value})
     reading.class_names = list(names.values())
     for entry, runs, path, value in found:
-        entry.labels.append(Label(_class_of(value, names, path) if value else "", shape=runs))
+        entry.labels.append(Label(_class_of(value, names, path) if value else "", runs))
 
 
 def _class_of(value: int, names: dict[int, str], path: Path) -> str:

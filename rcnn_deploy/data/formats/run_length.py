@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from rcnn_deploy.core import images
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.images import image_orientation, image_size
 from rcnn_deploy.data.files.folder import Folder, fold
-from rcnn_deploy.data.files.parsing import Record, Side, check, read_start, read_text, stated_size
+from rcnn_deploy.data.files.parsing import read_start, read_text
+from rcnn_deploy.data.files.schemas import Record, Side, check, stated_size
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Runs
-from rcnn_deploy.data.labels.parts import canvas, mask_from_rows
+from rcnn_deploy.data.labels.parts import mask_from_rows
 from rcnn_deploy.data.limits import MAX_JSON_BYTES
-from rcnn_deploy.data.options import Frame
+from rcnn_deploy.data.options import LabelFrame
 
 IMAGE_AND_CLASS = ("imageidclassid", "imagelabel")
 # The headings of each column, without case or punctuation, the likeliest first.
@@ -60,7 +61,12 @@ def recognises(path: Path, folder: Folder) -> bool:
     )
 
 
-def read(path: Path, folder: Folder, reading: Reading, frame: Frame | None) -> None:
+def read(paths: Sequence[Path], folder: Folder, reading: Reading, frame: LabelFrame | None) -> None:
+    for path in paths:
+        _read_file(path, folder, reading, frame)
+
+
+def _read_file(path: Path, folder: Folder, reading: Reading, frame: LabelFrame | None) -> None:
     text = read_text(path, MAX_JSON_BYTES)
     header = _header(text[:1024])
     if header is None:
@@ -71,20 +77,20 @@ def read(path: Path, folder: Folder, reading: Reading, frame: Frame | None) -> N
         if row.image not in entries:
             image = folder.image_named(row.image, path) or folder.image_for(path, stem=row.image)
             split = folder.split_of(path, by_name=True) or folder.split_of(image or path)
-            entries[row.image] = Entry(path, row.image, image, [], split=split)
+            entries[row.image] = Entry(path, row.image, image, split=split)
         entry = entries[row.image]
         if row.runs.lower() not in NO_RUNS:
             entry.size = entry.size or stated_size(row.height, row.width) or _size(entry, frame)
             if entry.size:
-                objects.append((entry, row.name, _edges(row.runs, canvas(entry), place)))
+                objects.append((entry, row.name, _edges(row.runs, entry.mask_size(), place)))
     heading = header.headings[header.columns["runs"]]
     along_rows = _goes_along_rows(objects, heading, path)
     for entry, name, edges in objects:
-        height, width = canvas(entry)
+        height, width = entry.mask_size()
         if along_rows:
-            entry.labels.append(Label(name, shape=mask_from_rows(edges, width, entry)))
+            entry.labels.append(Label(name, mask_from_rows(edges, width, entry)))
         else:
-            entry.labels.append(Label(name, shape=Runs.from_edges(edges, height, width)))
+            entry.labels.append(Label(name, Runs.from_edges(edges, height, width)))
     reading.entries += entries.values()
 
 
@@ -124,14 +130,12 @@ def _rows(text: str, header: Header, path: Path) -> Iterator[tuple[str, Row]]:
         raise InputError(f"{path} is not valid CSV: {error}. Export it again.") from None
 
 
-def _size(entry: Entry, frame: Frame | None) -> tuple[int, int] | None:
+def _size(entry: Entry, frame: LabelFrame | None) -> tuple[int, int] | None:
     """The size that the runs count in. None if the image is missing or unreadable."""
     if entry.image is None:
         return None
     try:
-        size = images.image_size(entry.image)
-        with images.open_image(entry.image, str(entry.image)) as image:
-            orientation = images.exif_orientation(image)
+        size, orientation = image_size(entry.image), image_orientation(entry.image)
     except InputError:
         return None
     if orientation != 1 and frame not in ("upright", "stored"):
@@ -174,7 +178,7 @@ def _goes_along_rows(
         starts, ends = edges[0::2], edges[1::2]
         in_columns, in_rows = (
             (starts[1:] < ends[:-1] + step) & (ends[1:] > starts[:-1] + step)
-            for step in canvas(entry)
+            for step in entry.mask_size()
         )
         down += int((in_columns & ~in_rows).sum())
         along += int((in_rows & ~in_columns).sum())

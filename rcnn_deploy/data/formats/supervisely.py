@@ -12,22 +12,27 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file
 from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.folder import Folder, fold
-from rcnn_deploy.data.files.parsing import (
+from rcnn_deploy.data.files.parsing import read_json
+from rcnn_deploy.data.files.schemas import (
     Coordinate,
     Offset,
+    Point,
     Record,
     Side,
     check,
-    read_json,
     stated_size,
 )
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
-from rcnn_deploy.data.labels.geometry import Box, extent, polygon, rectangle
-from rcnn_deploy.data.labels.parts import join_groups, join_shapes, mask_from_picture, with_holes
+from rcnn_deploy.data.labels.geometry import Box, bounds, polygon, rectangle
+from rcnn_deploy.data.labels.parts import (
+    join_groups,
+    join_segmentations,
+    mask_from_picture,
+    with_holes,
+)
 from rcnn_deploy.data.limits import MAX_TEXT_BYTES
 
 WITHOUT_AREA = ("point", "line", "graph")
-Point = tuple[Coordinate, Coordinate]
 
 
 class Class(Record):
@@ -137,16 +142,16 @@ def _read_figure(
     match kind:
         case "rectangle":
             corners = check(Corners, record.get("points"), *place, "points")
-            return Label(name, _box(corners.exterior))
+            return Label(name, box=_box(corners.exterior))
         case "oriented_bbox":
             turned = check(OrientedBox, record, *place)
-            return Label(name, shape=(rectangle(_box(turned.points), turned.angle),), drawn=True)
+            return Label(name, (rectangle(_box(turned.points), turned.angle),), fillable=True)
         case "bitmap" | "alpha_mask":
             bitmap = check(Bitmap, record.get("bitmap"), *place, "bitmap")
             picture = embedded.decode(bitmap.data, entry.source)
             with suppress(zlib.error):  # The PNG need not be compressed again.
                 picture = zlib.decompressobj().decompress(picture, MAX_TEXT_BYTES)
-            return Label(name, shape=mask_from_picture(picture, entry, *bitmap.origin[::-1]))
+            return Label(name, mask_from_picture(picture, entry, *bitmap.origin[::-1]))
         case "polygon":
             parts = [check(Rings, record.get("points"), *place, "points")]
         case "multipolygon":
@@ -160,10 +165,10 @@ def _read_figure(
         with_holes(polygon(part.exterior), [polygon(hole) for hole in part.interior or ()], entry)
         for part in parts
     ]
-    return Label(name, shape=join_shapes(shapes, entry))
+    return Label(name, join_segmentations(shapes, entry))
 
 
 def _box(corners: tuple[Point, Point]) -> Box:
     """The corners are pixels, and both lie inside the box."""
-    x1, y1, x2, y2 = extent((polygon(corners),))
+    x1, y1, x2, y2 = bounds(corners)
     return x1, y1, x2 + 1, y2 + 1

@@ -9,22 +9,14 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from rcnn_deploy.core.errors import InputError, close_match_hint
+from rcnn_deploy.core.errors import InputError, close_match_hint, listing
 from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.folder import Folder
-from rcnn_deploy.data.files.left_out import LeftOut
-from rcnn_deploy.data.files.parsing import (
-    Coordinate,
-    Record,
-    check,
-    parse_json,
-    read_start,
-    read_text,
-)
+from rcnn_deploy.data.files.parsing import parse_json, read_start, read_text
+from rcnn_deploy.data.files.schemas import Coordinate, Record, check
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, NO_AREA_SHAPES, Entry, Label, Reading
-from rcnn_deploy.data.labels.geometry import ellipse, polygon
+from rcnn_deploy.data.labels.geometry import bounds, ellipse, polygon
 from rcnn_deploy.data.limits import MAX_JSON_BYTES
-from rcnn_deploy.data.problems import listing
 
 CSV_HEADER = re.compile(r"^.*region_shape_attributes.*", re.MULTILINE | re.IGNORECASE)
 FLAG_VALUES = frozenset({"true", "false", "yes", "no"})
@@ -36,7 +28,7 @@ NOT_LABELLED = (
 )
 
 # An object, and the values of its attributes. A checkbox may have several.
-Pending = tuple[Entry, Label, dict[str, tuple[str, ...]]]
+Unnamed = tuple[Entry, Label, dict[str, tuple[str, ...]]]
 
 
 class Image(Record):
@@ -51,7 +43,7 @@ class Region(Record):
     region_attributes: dict[str, Any] | None = None
 
 
-class Outline(Record):
+class Polyline(Record):
     all_points_x: list[Coordinate]
     all_points_y: list[Coordinate]
 
@@ -113,27 +105,26 @@ def parse_csv(path: Path) -> dict[str, Any]:
                 image = images.setdefault(name, {"filename": name, "regions": []})
                 if not shape:
                     image["file_attributes"] = parse_json(row.get("file_attributes") or "{}", place)
-                image["regions"].append(
-                    {"shape_attributes": shape, "region_attributes": attributes}
-                )
+                region = {"shape_attributes": shape, "region_attributes": attributes}
+                image["regions"].append(region)
     except csv.Error as error:
         raise InputError(f"{path} is not valid CSV: {error}. Export it again.") from None
     return images
 
 
-def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) -> list[Pending]:
+def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) -> list[Unnamed]:
     """Add the file's images. Their objects wait for `name_classes`, which sees every file."""
     images = content.get("_via_img_metadata", content)
     if not isinstance(images, dict):
         raise InputError(f"{path}: _via_img_metadata should be an object. Save the project again.")
     split = folder.split_of(path, by_name=True)
-    pending: list[Pending] = []
+    unnamed: list[Unnamed] = []
     for key, record in sorted(images.items()):
         image = check(Image, record, path, key)
         found = folder.image_named(image.filename, path)
         if found is None and image.base64_img_data:
             found = embedded.extract(image.base64_img_data, path)
-        entry = Entry(path, image.filename, found, [], split=split)
+        entry = Entry(path, image.filename, found, split=split)
         labelled = _is_background(image.file_attributes)
         regions = image.regions or []
         if not isinstance(regions, dict | list):
@@ -150,11 +141,10 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
                 continue
             entry.labels.append(label)
             attributes = (region.region_attributes or {}).items()
-            pending.append((entry, label, {k: vs for k, v in attributes if (vs := _values(v))}))
-        if not labelled:
-            entry = LeftOut(path, image.filename, found, [], reason=NOT_LABELLED)
+            unnamed.append((entry, label, {k: vs for k, v in attributes if (vs := _values(v))}))
+        entry.left_out = None if labelled else NOT_LABELLED
         reading.entries.append(entry)
-    return pending
+    return unnamed
 
 
 def _is_background(attributes: Any) -> bool:
@@ -168,7 +158,7 @@ def _read_shape(shape: dict[str, Any], place: tuple[Any, ...]) -> Label | None:
     implied = next((name for key, name in SHAPE_BY_KEY.items() if key in shape), None)
     match shape.get("name") or implied:
         case "polygon" | "polyline" as kind:
-            outline = check(Outline, shape, *place)
+            outline = check(Polyline, shape, *place)
             xs, ys = outline.all_points_x, outline.all_points_y
             if len(xs) != len(ys):
                 raise InputError(
@@ -177,19 +167,18 @@ def _read_shape(shape: dict[str, Any], place: tuple[Any, ...]) -> Label | None:
                 )
             if kind == "polyline" and len(xs) < 3:
                 return None
-            return Label(DEFAULT_CLASS, shape=(polygon(zip(xs, ys, strict=True)),))
+            return Label(DEFAULT_CLASS, (polygon(zip(xs, ys, strict=True)),))
         case "rect":
             rect = check(Rect, shape, *place)
-            x1, x2 = sorted((rect.x, rect.x + rect.width))
-            y1, y2 = sorted((rect.y, rect.y + rect.height))
-            return Label(DEFAULT_CLASS, (x1, y1, x2, y2), drawn=True)
+            corners = [(rect.x, rect.y), (rect.x + rect.width, rect.y + rect.height)]
+            return Label(DEFAULT_CLASS, box=bounds(corners), fillable=True)
         case "circle":
             circle = check(Circle, shape, *place)
-            return Label(DEFAULT_CLASS, shape=(ellipse(circle.cx, circle.cy, circle.r, circle.r),))
+            return Label(DEFAULT_CLASS, (ellipse(circle.cx, circle.cy, circle.r, circle.r),))
         case "ellipse":
             oval = check(Ellipse, shape, *place)
             points = ellipse(oval.cx, oval.cy, oval.rx, oval.ry, oval.theta)
-            return Label(DEFAULT_CLASS, shape=(points,))
+            return Label(DEFAULT_CLASS, (points,))
         case "point":
             return None
         case other:
@@ -207,18 +196,18 @@ def _values(value: Any) -> tuple[str, ...]:
     return tuple(text for text in texts if text)
 
 
-def name_classes(pending: list[Pending], chosen: str | None, reading: Reading) -> None:
+def name_classes(unnamed: list[Unnamed], chosen: str | None, reading: Reading) -> None:
     """Name each object from the attribute `chosen`, or else from the only one that can be meant."""
     columns: dict[str, Counter[tuple[str, ...]]] = {}
-    for _, _, attributes in pending:
+    for _, _, attributes in unnamed:
         for key, values in attributes.items():
             columns.setdefault(key, Counter())[values] += 1
-    if chosen == "none" or not pending or not (columns or chosen):
+    if chosen == "none" or not unnamed or not (columns or chosen):
         return
-    chosen = chosen or _class_attribute(pending, columns)
+    chosen = chosen or _class_attribute(unnamed, columns)
     if chosen not in columns:
         choices = (
-            f"{key[:60]!r} ({listing((' + '.join(v)[:30] for v in counts), len(counts), 4)})"
+            f"{key[:60]!r} ({listing((' + '.join(v)[:30] for v in counts), 4)})"
             for key, counts in columns.items()
         )
         cause = (
@@ -226,37 +215,37 @@ def name_classes(pending: list[Pending], chosen: str | None, reading: Reading) -
             if chosen
             else "it is not clear which attribute is the class."
         )
-        reading.unsettled = (
-            f"In {pending[0][0].source}, {cause} "
-            f"There are {listing(choices, len(columns), 8) or 'none'}. "
+        reading.ambiguity = (
+            f"In {unnamed[0][0].source}, {cause} "
+            f"There are {listing(choices, 8) or 'none'}. "
             "Pass --class-attribute NAME, or --class-attribute none for a single class."
         )
         return
-    for entry, label, attributes in pending:
+    for entry, label, attributes in unnamed:
         values = attributes.get(chosen, ("",))
         label.name = values[0]
         if len(values) > 1:
-            reading.unsettled = (
+            reading.ambiguity = (
                 f"{entry.title} has an object that is both {values[0]!r} and {values[1]!r}. "
                 f"Tick one value of {chosen!r}, or pass another --class-attribute."
             )
 
 
 def _class_attribute(
-    pending: list[Pending], columns: dict[str, Counter[tuple[str, ...]]]
+    unnamed: list[Unnamed], columns: dict[str, Counter[tuple[str, ...]]]
 ) -> str | None:
     """The attribute that most objects have, with one value each, if there is just one such."""
     likely = [
         key
         for key, counts in columns.items()
-        if 2 * counts.total() > len(pending)
+        if 2 * counts.total() > len(unnamed)
         and all(len(values) == 1 for values in counts)
         and not all(values[0].casefold() in FLAG_VALUES for values in counts)
         and not 20 < len(counts) == counts.total()  # a serial number or a caption
     ]
     if not likely:
         return None
-    for _, _, attributes in pending:
+    for _, _, attributes in unnamed:
         named_by_another = attributes and likely[0] not in attributes
         if named_by_another or len({attributes.get(key) for key in likely}) > 1:
             return None

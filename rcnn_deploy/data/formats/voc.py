@@ -9,8 +9,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
-from pycocotools import mask as coco_mask
 
+from rcnn_deploy.core.boxes import box_iou
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.files.folder import Folder, Key, fold, path_parts
 from rcnn_deploy.data.files.mask_images import (
@@ -19,16 +19,10 @@ from rcnn_deploy.data.files.mask_images import (
     split_objects,
     split_patches,
 )
-from rcnn_deploy.data.files.parsing import (
-    Coordinate,
-    Record,
-    check,
-    read_text,
-    read_xml,
-    stated_size,
-)
+from rcnn_deploy.data.files.parsing import read_text, read_xml
+from rcnn_deploy.data.files.schemas import Coordinate, Record, check, stated_size
 from rcnn_deploy.data.labels.entries import Entry, Label, Reading
-from rcnn_deploy.data.labels.geometry import Box, Runs, overlap, polygon
+from rcnn_deploy.data.labels.geometry import Box, Runs, polygon
 from rcnn_deploy.data.limits import MAX_OBJECTS
 
 # The least box IoU at which a mask is taken to be an object's.
@@ -99,14 +93,14 @@ def _read_entry(root: ElementTree.Element, path: Path, folder: Folder) -> Entry:
         nested = {tag: _fields(element.find(tag)) for tag in ("bndbox", "polygon")}
         found = check(Object, _fields(element) | nested, path, "object", index)
         box = (found.bndbox.xmin, found.bndbox.ymin, found.bndbox.xmax, found.bndbox.ymax)
-        label = Label(found.name, box, crowd=found.difficult.lower() in ("1", "true"))
+        label = Label(found.name, box=box, crowd=found.difficult.lower() in ("1", "true"))
         if found.polygon:
             numbers = range(1, (len(found.polygon) + 1) // 2 + 1)
             try:
                 points = [(found.polygon[f"x{n}"], found.polygon[f"y{n}"]) for n in numbers]
             except KeyError as tag:
                 raise InputError(f"{path}: a polygon has no {tag}. Export again.") from None
-            label.shape = (polygon(points),)
+            label.segmentation = (polygon(points),)
         labels.append(label)
     claimed = stated_size(round(max(size.height, 0)), round(max(size.width, 0)))
     return Entry(path, stated or path.stem, image, labels, claimed, folder.split_of(path))
@@ -123,8 +117,8 @@ def _count_from_one(label: Label) -> None:
     """The first pixel is 1, and a box includes its last row and column."""
     assert label.box is not None
     label.box = (label.box[0] - 1, label.box[1] - 1, *label.box[2:])
-    if isinstance(label.shape, tuple):
-        label.shape = tuple(array("d", [value - 1 for value in part]) for part in label.shape)
+    if isinstance(parts := label.segmentation, tuple):
+        label.segmentation = tuple(array("d", [value - 1 for value in part]) for part in parts)
 
 
 def _listed_splits(folder: Folder, tasks: tuple[str, str]) -> dict[Key, str]:
@@ -164,22 +158,21 @@ def _attach_masks(entry: Entry, path: Path, reading: Reading) -> None:
     ]
     _split_classes(masks, [box for _, box, _ in pairs], path)
     boxes = {value: runs.box() for value, runs in masks.items()}
-    if all(overlap(box, boxes[n]) >= 0.5 for _, box, n in pairs if n in boxes):
+    if all(box_iou(box, boxes[n]).item() >= 0.5 for _, box, n in pairs if n in boxes):
         for label, _, number in pairs:
-            label.shape = masks.pop(number, label.shape)
-    _match_by_overlap([(label, box) for label, box, _ in pairs if not label.shape], masks)
+            label.segmentation = masks.pop(number, label.segmentation)
+    _match_by_overlap([(label, box) for label, box, _ in pairs if not label.segmentation], masks)
     if masks:
         reading.problems.add("Masks that match no object in the XML were skipped", path, len(masks))
 
 
 def _split_classes(masks: dict[int, Runs], boxes: list[Box], path: Path) -> None:
     """A value whose patches fill different boxes is a class. Put its patches in its place."""
-    xywh = np.array([[x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2 in boxes])
+    corners = np.array(boxes)
     unused = count(max(0, len(boxes), *masks) + 1)
     for value in [value for value, runs in masks.items() if len(boxes) > 1 and is_scattered(runs)]:
         patches = split_patches(masks[value], path)
-        extents = coco_mask.toBbox([patch.coco() for patch in patches])
-        overlaps = (coco_mask.iou(extent[None], xywh, [0] * len(xywh)) for extent in extents)
+        overlaps = (box_iou(patch.box(), corners) for patch in patches)
         if len({row.argmax() for row in overlaps if row.max() >= MIN_PATCH_OVERLAP}) > 1:
             del masks[value]
             masks.update(zip(unused, patches, strict=False))
@@ -190,11 +183,11 @@ def _match_by_overlap(labels: list[tuple[Label, Box]], masks: dict[int, Runs]) -
     if not masks:
         return
     values = list(masks)
-    boxes = coco_mask.toBbox([runs.coco() for runs in masks.values()])
+    boxes = np.array([runs.box() for runs in masks.values()])
     best = []
-    for index, (_, (x1, y1, x2, y2)) in enumerate(labels):
-        overlaps = coco_mask.iou(boxes, np.array([[x1, y1, x2 - x1, y2 - y1]]), [0])[:, 0]
+    for index, (_, box) in enumerate(labels):
+        overlaps = box_iou(box, boxes)[0]
         best.append((-overlaps.max(), index, values[overlaps.argmax()]))
     for negated, index, value in sorted(best):
         if -negated >= MIN_OVERLAP and value in masks:
-            labels[index][0].shape = masks.pop(value)
+            labels[index][0].segmentation = masks.pop(value)

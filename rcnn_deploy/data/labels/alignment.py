@@ -10,11 +10,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from rcnn_deploy.core import images
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.images import image_orientation
 from rcnn_deploy.data.labels.entries import Entry, Label
 from rcnn_deploy.data.labels.geometry import Box, Polygon, Runs, extent
-from rcnn_deploy.data.options import Frame
+from rcnn_deploy.data.options import LabelFrame
 from rcnn_deploy.data.problems import Problems
 
 Size = tuple[int, int]
@@ -35,15 +35,6 @@ ASSUMED = (
     "Images have an EXIF rotation and were taken as labelled upright "
     "(if not, pass --label-frame stored)"
 )
-
-
-class StudioEntry(Entry):
-    """From Label Studio's COCO export, which was drawn on the upright photo that a browser shows.
-
-    Yet it states the stored size, and stretches polygons, but not boxes, to that size.
-    """
-
-    __slots__ = ()
 
 
 @dataclass(frozen=True)
@@ -80,31 +71,31 @@ class Placement:
         for label in labels:
             if label.box is not None:
                 label.box = self.move_box(label.box)
-            if isinstance(label.shape, Runs):
-                label.shape = self.move_runs(label.shape)
-            elif label.shape is not None:
-                label.shape = tuple(self.move(part) for part in label.shape)
+            if isinstance(label.segmentation, Runs):
+                label.segmentation = self.move_runs(label.segmentation)
+            elif label.segmentation is not None:
+                label.segmentation = tuple(self.move(part) for part in label.segmentation)
 
 
 def make_upright(
-    found: Sequence[tuple[Entry, Path, Size]], frame: Frame | None, problems: Problems
+    found: Sequence[tuple[Entry, Path, Size]], frame: LabelFrame | None, problems: Problems
 ) -> None:
     """Move the labels of each (entry, image, upright size), in place."""
     found = [item for item in found if item[0].labels]
     if frame != "stored":
         for entry, path, upright in found:
-            if isinstance(entry, StudioEntry):
+            if entry.stretched:
                 _undo_stretch(entry, path, upright)
-    # A tool treats all its images alike, so the telling ones decide for the rest, such as
-    # those turned by 180 degrees.
+    # One tool labelled every image, so those whose labels show which way up they were drawn
+    # decide for those that can't, such as photos turned by 180 degrees.
     votes = [None if frame else _drawn_on_stored(*item) for item in found]
     all_stored = frame == "stored" or (True in votes and False not in votes)
     for (entry, path, upright), vote in zip(found, votes, strict=True):
         orientation = 1
-        follows = vote is None and (frame is not None or not isinstance(entry, StudioEntry))
+        follows = vote is None and (frame is not None or not entry.stretched)
         if vote or (follows and all_stored):
-            orientation = _orientation(path)
-        elif follows and frame is None and entry.size is None and _orientation(path) != 1:
+            orientation = image_orientation(path)
+        elif follows and frame is None and entry.size is None and image_orientation(path) != 1:
             problems.add(ASSUMED, path)
         canvas = upright[::-1] if TURNS[orientation][0] else upright
         size = (1, 1) if entry.relative else _canvas_size(entry, path, canvas, frame, problems)
@@ -118,14 +109,14 @@ def _undo_stretch(entry: Entry, path: Path, upright: Size) -> None:
     stated = entry.size
     if stated is None or (stated[0] - stated[1]) * (upright[0] - upright[1]) >= 0:
         return
-    if TURNS[_orientation(path)][0] and not any(isinstance(x.shape, Runs) for x in entry.labels):
+    if _is_sideways(path) and not entry.has_runs:
         entry.size = stated[::-1]
-        Placement(stated, 1, entry.size).apply(label for label in entry.labels if label.shape)
+        outlined = [label for label in entry.labels if label.segmentation]
+        Placement(stated, 1, entry.size).apply(outlined)
 
 
-def _orientation(path: Path) -> int:
-    with images.open_image(path, str(path)) as image:
-        return images.exif_orientation(image)
+def _is_sideways(path: Path) -> bool:
+    return TURNS[image_orientation(path)][0]
 
 
 def _drawn_on_stored(entry: Entry, path: Path, upright: Size) -> bool | None:
@@ -133,7 +124,7 @@ def _drawn_on_stored(entry: Entry, path: Path, upright: Size) -> bool | None:
     stored = upright[::-1]
     if entry.relative or stored == upright or entry.size not in (None, stored):
         return None
-    if not TURNS[_orientation(path)][0]:
+    if not _is_sideways(path):
         return None
     fits_stored, fits_upright = _fits(entry, stored), _fits(entry, upright)
     if fits_stored != fits_upright:
@@ -144,24 +135,23 @@ def _drawn_on_stored(entry: Entry, path: Path, upright: Size) -> bool | None:
 def _fits(entry: Entry, size: Size) -> bool:
     height, width = size
     for label in entry.labels:
-        if isinstance(label.shape, Runs):
-            return (label.shape.height, label.shape.width) == size
-        box = extent(label.shape) if label.shape else label.box
-        if box and (box[2] > 1.02 * width + 1 or box[3] > 1.02 * height + 1):
+        if isinstance(label.segmentation, Runs):
+            return (label.segmentation.height, label.segmentation.width) == size
+        *_, right, bottom = label.extent
+        if right > 1.02 * width + 1 or bottom > 1.02 * height + 1:
             return False
     return True
 
 
 def _canvas_size(
-    entry: Entry, path: Path, actual: Size, frame: Frame | None, problems: Problems
+    entry: Entry, path: Path, actual: Size, frame: LabelFrame | None, problems: Problems
 ) -> Size:
     """The size of the picture that the labels were drawn on."""
     stated = entry.size
     if stated is None or stated == actual:
         return actual
-    has_runs = any(isinstance(label.shape, Runs) for label in entry.labels)
-    swapped = stated == actual[::-1] and TURNS[_orientation(path)][0]
-    if not has_runs and (frame in ("upright", "stored") or (swapped and frame is None)):
+    swapped = stated == actual[::-1] and _is_sideways(path)
+    if not entry.has_runs and (frame in ("upright", "stored") or (swapped and frame is None)):
         problems.add("Stated image sizes are wrong; the labels were used as they are", path)
         return actual
     rounding = max(stated) + max(actual)
@@ -169,7 +159,7 @@ def _canvas_size(
     if frame == "resized" or (in_proportion and _fits(entry, stated)):
         problems.add(SCALED, path)
         return stated
-    other = "" if has_runs else ", or --label-frame upright if only the stated size is wrong"
+    other = "" if entry.has_runs else ", or --label-frame upright if only the stated size is wrong"
     raise InputError(
         f"{path} is {actual[1]}x{actual[0]}, but {entry.source} labels it as "
         f"{stated[1]}x{stated[0]}. Pass --label-frame resized if the images were stretched "

@@ -5,21 +5,20 @@ from __future__ import annotations
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.images import image_size
 from rcnn_deploy.core.spec import MAX_CLASSES
 from rcnn_deploy.data.dataset import Dataset, Instance, Sample
-from rcnn_deploy.data.files.left_out import drop_left_out
 from rcnn_deploy.data.labels.alignment import Size, make_upright
 from rcnn_deploy.data.labels.entries import Entry, Label, Reading, clean_name
-from rcnn_deploy.data.labels.geometry import Box, Shape, rasterise, rectangle
+from rcnn_deploy.data.labels.geometry import Box, Segmentation, rasterise, rectangle
 from rcnn_deploy.data.labels.objects import fit_label
 from rcnn_deploy.data.limits import MAX_NAME_LENGTH, MAX_OBJECTS
 from rcnn_deploy.data.options import ReadOptions
-from rcnn_deploy.data.problems import Problems, listing
+from rcnn_deploy.data.problems import Problems
 
 MISSING = "Images are labelled but missing, and were skipped"
 UNREADABLE = "Images can't be read, and were skipped"
@@ -35,8 +34,13 @@ Found = tuple[Entry, Path, Size]
 def merge_repeats(entries: Sequence[Entry], problems: Problems) -> list[Entry]:
     """Keep one entry for each image. One listed in two splits stays in the held-out one."""
     rank = {None: 0, "train": 1, "test": 2, "val": 3}
+    seen = {entry.image for entry in entries if not entry.left_out}
+    for entry in entries:
+        if entry.left_out and (entry.image is None or entry.image not in seen):
+            problems.add(entry.left_out, entry.image or entry.title)
+            seen.add(entry.image)
     kept: dict[str, Entry] = {}
-    for entry in drop_left_out(entries, problems):
+    for entry in (entry for entry in entries if not entry.left_out):
         key = os.path.normpath(entry.image) if entry.image else entry.title
         first = kept.setdefault(key, entry)
         if first is entry or entry.image is None:
@@ -59,12 +63,13 @@ def assemble(
     """Return the dataset and each sample's split. A `survey` notes what would stop training."""
     problems = reading.problems
     found = _find_images(entries, path, options.skip_missing or survey, problems)
-    if found and reading.unsettled:
-        raise InputError(reading.unsettled)
+    if found and reading.ambiguity:
+        raise InputError(reading.ambiguity)
     make_upright(found, options.label_frame, problems)
     for entry, image, size in found:
         entry.labels = _usable_labels(entry, str(image), size, problems)
-    has_masks = not options.boxes_only and any(_labels_have_shapes(item[0]) for item in found)
+    outlined = (x.segmentation and not x.fillable for entry, _, _ in found for x in entry.labels)
+    has_masks = not options.boxes_only and any(outlined)
     if has_masks:
         found, has_masks = _settle_plain_boxes(found, options, problems, survey=survey)
     labels = [label for entry, _, _ in found for label in entry.labels]
@@ -88,10 +93,7 @@ def assemble(
     for entry, image, (height, width) in found:
         if not entry.labels:
             problems.add("Images have no objects, and count as background", image)
-        instances = tuple(
-            Instance(ids[label.name], _box(label), label.crowd, label.shape if has_masks else None)
-            for label in entry.labels
-        )
+        instances = tuple(_instance(label, ids[label.name], has_masks) for label in entry.labels)
         samples.append(Sample(image, height, width, instances))
     dataset = Dataset(tuple(samples), names, has_masks, problems)
     if not survey:
@@ -104,14 +106,14 @@ def require_objects(dataset: Dataset, path: Path) -> None:
         return
     causes = {problem.text: problem for problem in dataset.problems}
     if not dataset.samples and MISSING in causes:
-        raise _all_missing(path, list(causes[MISSING].files))
-    told = "".join(f" {p.text}: {listing(p.files, len(p.files), 3)}." for p in causes.values())
+        raise _all_missing(path, causes[MISSING].files)
+    told = "".join(f" {p.text}: {listing(p.files, 3)}." for p in causes.values())
     raise InputError(f"{path} has no usable object.{told} Correct the labels, and export again.")
 
 
-def _all_missing(path: Path, names: Sequence[str]) -> InputError:
+def _all_missing(path: Path, names: Iterable[str]) -> InputError:
     return InputError(
-        f"All the images labelled in {path} are missing: {listing(names, len(names), 3)}. "
+        f"All the images labelled in {path} are missing: {listing(names, 3)}. "
         "Put them beside the annotations, or in an images folder there."
     )
 
@@ -121,21 +123,20 @@ def _box(label: Label) -> Box:
     return label.box
 
 
-def _labels_have_shapes(entry: Entry) -> bool:
-    return any(label.shape and not label.drawn for label in entry.labels)
+def _instance(label: Label, class_id: int, has_masks: bool) -> Instance:
+    return Instance(class_id, _box(label), label.crowd, label.segmentation if has_masks else None)
 
 
 def _find_images(
     entries: Sequence[Entry], path: Path, skip_missing: bool, problems: Problems
 ) -> list[Found]:
-    missing = [entry for entry in entries if entry.image is None]
-    names = listing((entry.name for entry in missing), len(missing))
+    missing = [entry.name for entry in entries if entry.image is None]
     if missing and len(missing) == len(entries) and not skip_missing:
-        raise _all_missing(path, [entry.name for entry in missing])
+        raise _all_missing(path, missing)
     if missing and not skip_missing:
         raise InputError(
             f"{len(missing):,} of the {len(entries):,} images labelled in {path} are missing: "
-            f"{names}. Add them, or pass --skip-missing to go on without them."
+            f"{listing(missing)}. Add them, or pass --skip-missing to go on without them."
         )
     found = []
     for entry in entries:
@@ -177,15 +178,15 @@ def _settle_plain_boxes(
     """Deal with boxes that stand among masks. Return the images kept, and whether masks stay."""
 
     def is_plain(label: Label) -> bool:
-        settled = label.crowd or (label.drawn and options.plain_boxes is None)
-        return label.shape is None and not settled
+        settled = label.crowd or (label.fillable and options.plain_boxes is None)
+        return label.segmentation is None and not settled
 
     plain = {image: n for entry, image, _ in found if (n := sum(map(is_plain, entry.labels)))}
     if plain and options.plain_boxes is None:
         if not survey:
             raise InputError(
                 f"Some objects have masks, but {sum(plain.values()):,} have only a box, in "
-                f"{listing(plain, len(plain), 3)}. Pass {MIXED_ADVICE}."
+                f"{listing(plain, 3)}. Pass {MIXED_ADVICE}."
             )
         text = f"Objects have only a box while others have masks, so training needs {MIXED_ADVICE}"
         for image, count in plain.items():
@@ -197,16 +198,16 @@ def _settle_plain_boxes(
         found = [item for item in found if item[1] not in plain]
     for entry, image, size in found:
         for label in entry.labels:
-            if label.shape is None:
+            if label.segmentation is None:
                 problems.add("Rectangles among masks were filled to make masks", image)
-                label.shape = _filled(_box(label), size)
+                label.segmentation = _filled(_box(label), size)
     return found, True
 
 
-def _filled(box: Box, size: Size) -> Shape:
-    shape = (rectangle(box),)
-    if min(box[2] - box[0], box[3] - box[1]) > 2 or rasterise(shape, *size).box()[2]:
-        return shape
+def _filled(box: Box, size: Size) -> Segmentation:
+    whole = (rectangle(box),)
+    if min(box[2] - box[0], box[3] - box[1]) > 2 or rasterise(whole, *size).box()[2]:
+        return whole
     # The box lies between pixel centres: take the pixels that it touches.
     return (rectangle((box[0] // 1, box[1] // 1, -(-box[2] // 1), -(-box[3] // 1))),)
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from rcnn_deploy.data.labels.geometry import Box, Shape
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.images import check_image_size
+from rcnn_deploy.data.labels.geometry import Box, Runs, Segmentation, extent
 from rcnn_deploy.data.problems import Problems
 
 # The class of objects in files that name none.
@@ -17,16 +19,22 @@ NO_AREA_SHAPES = "Points and lines were skipped"
 
 @dataclass(slots=True)
 class Label:
-    """An object with a shape, a box, or both, in which case the shape counts.
+    """An object with a segmentation, a box, or both, in which case the segmentation counts.
 
-    drawn: the box comes from a tool in which a rectangle is one of the shapes to outline with.
+    fillable: it is a rectangle from a tool that outlines with them, so among masks it is one.
     """
 
     name: str
+    segmentation: Segmentation | None = None
     box: Box | None = None
-    shape: Shape | None = None
     crowd: bool = False
-    drawn: bool = False
+    fillable: bool = False
+
+    @property
+    def extent(self) -> Box:
+        box = extent(self.segmentation) if self.segmentation else self.box
+        assert box is not None
+        return box
 
 
 @dataclass(slots=True)
@@ -36,19 +44,34 @@ class Entry:
     image: where that image is, or None if it was not found.
     size: (height, width) if the file states it.
     relative: coordinates are fractions of the image's size.
+    stretched: Label Studio's COCO export states a turned photo's stored size, and stretches
+        polygons, but not boxes, to it.
+    left_out: why the image is no part of the dataset, unless another entry labels it.
     """
 
     source: Path
     name: str
     image: Path | None
-    labels: list[Label]
+    labels: list[Label] = field(default_factory=list)
     size: tuple[int, int] | None = None
     split: str | None = None
     relative: bool = False
+    stretched: bool = False
+    left_out: str | None = None
 
     @property
     def title(self) -> str:
         return f"{self.name:.400} in {self.source}"
+
+    @property
+    def has_runs(self) -> bool:
+        return any(isinstance(label.segmentation, Runs) for label in self.labels)
+
+    def mask_size(self) -> tuple[int, int]:
+        if self.size is None:
+            raise InputError(f"{self.title} has a mask, but not the image's size. Export it again.")
+        check_image_size(*self.size, self.title)
+        return self.size
 
 
 @dataclass
@@ -57,14 +80,14 @@ class Reading:
 
     class_names: those that the files declare, in their order.
     masks: image files that were read as labels.
-    unsettled: an ambiguity to stop for, once it is known that there are images at all.
+    ambiguity: an ambiguity to stop for, once it is known that there are images at all.
     """
 
     entries: list[Entry] = field(default_factory=list)
     class_names: list[str] = field(default_factory=list)
     problems: Problems = field(default_factory=Problems)
     masks: set[Path] = field(default_factory=set)
-    unsettled: str | None = None
+    ambiguity: str | None = None
 
 
 @lru_cache(maxsize=8192)

@@ -1,4 +1,4 @@
-"""Compact object shapes: COCO polygons or run lengths, rasterised by pycocotools."""
+"""An object's segmentation, as COCO's polygons or run lengths, rasterised by pycocotools."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from pycocotools import mask as coco_mask
 Box: TypeAlias = tuple[float, float, float, float]
 # x1, y1, x2, y2, ... in float64: pycocotools rounds at tenths, where float32 would move pixels.
 Polygon: TypeAlias = "array[float]"
+Points: TypeAlias = list[tuple[float, float]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +76,7 @@ class Runs:
         return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(-1, self.height).T
 
 
-Shape: TypeAlias = "tuple[Polygon, ...] | Runs"
+Segmentation: TypeAlias = "tuple[Polygon, ...] | Runs"
 
 
 def uncancelled(edges: np.ndarray) -> np.ndarray:
@@ -107,12 +108,13 @@ def run_lengths(counts: str) -> np.ndarray:
     return lengths
 
 
-def rasterise(shape: Shape, height: int, width: int) -> Runs:
-    if isinstance(shape, Runs):
-        if (shape.height, shape.width) != (height, width):
-            raise ValueError(f"the mask is {shape.width}x{shape.height}, not {width}x{height}")
-        return shape
-    parts = coco_mask.frPyObjects([part.tolist() for part in shape], height, width)
+def rasterise(segmentation: Segmentation, height: int, width: int) -> Runs:
+    if isinstance(segmentation, Runs):
+        runs = segmentation
+        if (runs.height, runs.width) != (height, width):
+            raise ValueError(f"the mask is {runs.width}x{runs.height}, not {width}x{height}")
+        return runs
+    parts = coco_mask.frPyObjects([part.tolist() for part in segmentation], height, width)
     return Runs.from_coco(coco_mask.merge(parts))
 
 
@@ -126,22 +128,16 @@ def without(mask: Runs, holes: Runs) -> Runs:
     return Runs.from_edges(np.concatenate(edges), mask.height, mask.width)
 
 
-def extent(shape: Shape) -> Box:
-    if isinstance(shape, Runs):
-        return shape.box()
-    values = [value for part in shape for value in part] if len(shape) > 1 else shape[0].tolist()
+def extent(segmentation: Segmentation) -> Box:
+    if isinstance(segmentation, Runs):
+        return segmentation.box()
+    values = array("d", b"".join(segmentation)).tolist()
     xs, ys = values[0::2], values[1::2]
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def overlap(first: Box, second: Box) -> float:
-    """Intersection over union."""
-    width = min(first[2], second[2]) - max(first[0], second[0])
-    height = min(first[3], second[3]) - max(first[1], second[1])
-    if width <= 0 or height <= 0:
-        return 0.0
-    areas = sum((box[2] - box[0]) * (box[3] - box[1]) for box in (first, second))
-    return width * height / max(areas - width * height, 1e-12)
+def bounds(points: Iterable[Sequence[float]]) -> Box:
+    return extent((polygon(points),))
 
 
 def polygon(points: Iterable[Sequence[float]]) -> Polygon:
@@ -164,9 +160,7 @@ def ellipse(x: float, y: float, radius_x: float, radius_y: float, angle: float =
     return polygon(turn(points, x, y, angle) if angle else points)
 
 
-def turn(
-    points: list[tuple[float, float]], x: float, y: float, angle: float
-) -> list[tuple[float, float]]:
+def turn(points: Points, x: float, y: float, angle: float) -> Points:
     """Turn clockwise about (x, y) by `angle` radians."""
     cos, sin = math.cos(angle), math.sin(angle)
     return [

@@ -7,9 +7,10 @@ from operator import mul
 
 import numpy as np
 
+from rcnn_deploy.core.boxes import box_iou
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.labels.entries import Label
-from rcnn_deploy.data.labels.geometry import Box, Polygon, extent, overlap, rasterise
+from rcnn_deploy.data.labels.geometry import Box, Polygon, rasterise
 from rcnn_deploy.data.limits import MAX_COORDINATE, MAX_OUTLINE_PIXELS, MAX_POINTS
 from rcnn_deploy.data.problems import Problems
 
@@ -22,16 +23,15 @@ SHORT_PART = "Polygon parts with under 3 points were skipped"
 
 def fit_label(label: Label, height: int, width: int, file: str, problems: Problems) -> bool:
     """Set the label's box, inside the image. Return False, with a note, if nothing is left."""
-    shape = label.shape
-    if isinstance(shape, tuple) and any(len(part) < 6 for part in shape):
-        label.shape = shape = tuple(part for part in shape if len(part) >= 6) or None
-        problems.add(SHORT_PART if shape else EMPTY, file)
-        if shape is None:
+    parts = label.segmentation if isinstance(label.segmentation, tuple) else ()
+    if any(len(part) < 6 for part in parts):
+        label.segmentation = parts = tuple(part for part in parts if len(part) >= 6)
+        problems.add(SHORT_PART if parts else EMPTY, file)
+        if not parts:
             return False
-    box = extent(shape) if shape else label.box
-    assert box is not None
-    if isinstance(shape, tuple):
-        check_polygons(shape, box, file)
+    box = label.extent
+    if parts:
+        check_polygons(parts, box, file)
     if box[2] <= box[0] or box[3] <= box[1]:
         problems.add(EMPTY, file)
         return False
@@ -41,8 +41,8 @@ def fit_label(label: Label, height: int, width: int, file: str, problems: Proble
     if inside[2] <= inside[0] or inside[3] <= inside[1]:
         problems.add(OUTSIDE, file)
         return False
-    if isinstance(shape, tuple) and (inside != box or _may_miss_every_pixel(shape, box)):
-        pixels = rasterise(shape, height, width).box()
+    if parts and (inside != box or _may_miss_every_pixel(parts, box)):
+        pixels = rasterise(parts, height, width).box()
         if pixels[2] == 0:
             problems.add(OUTSIDE if clipped else EMPTY, file)
             return False
@@ -52,7 +52,7 @@ def fit_label(label: Label, height: int, width: int, file: str, problems: Proble
             inside = (near[0], near[1], near[2], near[3])
     if clipped:
         problems.add(CLIPPED, file)
-    if shape and label.box and _disagree(label.box, box):
+    if label.segmentation and label.box and _disagree(label.box, box):
         problems.add(WRONG_BOX, file)
     label.box = inside
     return True
@@ -91,4 +91,4 @@ def _may_miss_every_pixel(parts: tuple[Polygon, ...], box: Box) -> bool:
 
 def _disagree(stated: Box, actual: Box) -> bool:
     far = max(abs(a - b) for a, b in zip(stated, actual, strict=True)) > 2
-    return far and overlap(stated, actual) < 0.8
+    return far and box_iou(stated, actual).item() < 0.8

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import check_image_size, open_image
+from rcnn_deploy.core.images import open_image
 from rcnn_deploy.data.labels.entries import Entry, Label, clean_name
 from rcnn_deploy.data.labels.geometry import (
     Polygon,
     Runs,
-    Shape,
+    Segmentation,
     extent,
     rasterise,
     rectangle,
@@ -23,14 +23,6 @@ from rcnn_deploy.data.labels.geometry import (
 )
 from rcnn_deploy.data.labels.objects import check_polygons
 from rcnn_deploy.data.limits import MAX_OUTLINE_PIXELS
-
-
-def canvas(entry: Entry) -> tuple[int, int]:
-    """The stated (height, width), which every mask needs."""
-    if entry.size is None:
-        raise InputError(f"{entry.title} has a mask, but not the image's size. Export it again.")
-    check_image_size(*entry.size, entry.title)
-    return entry.size
 
 
 def join_groups(parts: Iterable[tuple[str | None, Label]], entry: Entry) -> list[Label]:
@@ -43,28 +35,28 @@ def join_groups(parts: Iterable[tuple[str | None, Label]], entry: Entry) -> list
 
 def _joined(labels: list[Label], entry: Entry) -> Label:
     # A box that is grouped with an outline is that outline's box, and adds nothing.
-    if shapes := [label.shape for label in labels if label.shape and not label.drawn]:
-        return Label(labels[0].name, shape=join_shapes(shapes, entry))
-    boxes = [extent(label.shape) if label.shape else label.box for label in labels]
-    return Label(labels[0].name, extent(tuple(rectangle(box) for box in boxes if box)))
+    outlined = [label.segmentation for label in labels if label.segmentation and not label.fillable]
+    if outlined:
+        return Label(labels[0].name, join_segmentations(outlined, entry))
+    return Label(labels[0].name, box=extent(tuple(rectangle(label.extent) for label in labels)))
 
 
-def join_shapes(shapes: Sequence[Shape], entry: Entry) -> Shape:
-    masks = [shape for shape in shapes if isinstance(shape, Runs)]
-    outlines = tuple(part for shape in shapes if isinstance(shape, tuple) for part in shape)
+def join_segmentations(pieces: Sequence[Segmentation], entry: Entry) -> Segmentation:
+    masks = [piece for piece in pieces if isinstance(piece, Runs)]
+    outlines = tuple(part for piece in pieces if isinstance(piece, tuple) for part in piece)
     return union([*masks, _filled(outlines, entry)]) if masks else outlines
 
 
-def with_holes(outline: Polygon, holes: Sequence[Polygon], entry: Entry) -> Shape:
+def with_holes(outline: Polygon, holes: Sequence[Polygon], entry: Entry) -> Segmentation:
     return without(_filled([outline], entry), _filled(holes, entry)) if holes else (outline,)
 
 
 def _filled(outlines: Sequence[Polygon], entry: Entry) -> Runs:
     parts = tuple(part for part in outlines if len(part) >= 6)
     if not parts:
-        return Runs.from_edges(np.zeros(0, np.int64), *canvas(entry))
+        return Runs.from_edges(np.zeros(0, np.int64), *entry.mask_size())
     check_polygons(parts, extent(parts), entry.title)
-    return rasterise(parts, *canvas(entry))
+    return rasterise(parts, *entry.mask_size())
 
 
 def mask_from_rows(
@@ -74,7 +66,7 @@ def mask_from_rows(
 
     edges: int [2N], where each run starts and ends, counting from 0 along the window's rows.
     """
-    height, width = canvas(entry)
+    height, width = entry.mask_size()
     # Runs down the columns start and end where a pixel differs from the one above it.
     starts, ends = uncancelled(np.r_[edges, edges + columns]).reshape(-1, 2).T
     lengths = ends - starts
@@ -90,13 +82,15 @@ def mask_from_rows(
 
 def mask_from_picture(content: bytes, entry: Entry, top: int = 0, left: int = 0) -> Runs:
     """Place a picture whose opaque pixels, or if it has no transparency bright ones, are a mask."""
-    name = f"A mask of {entry.title}"
-    with open_image(io.BytesIO(content), name) as image:
-        check_image_size(image.height, image.width, name)
+    with open_image(io.BytesIO(content), f"A mask of {entry.title}") as image:
         band = "A" if image.has_transparency_data else "L"
         values = np.asarray(image.convert("LA").getchannel(band))
-    changes = np.diff(is_painted(values).ravel(), prepend=False, append=False)
-    return mask_from_rows(np.flatnonzero(changes), values.shape[1], entry, top, left)
+    return mask_from_patch(is_painted(values), entry, top, left)
+
+
+def mask_from_patch(pixels: np.ndarray, entry: Entry, top: int, left: int) -> Runs:
+    changes = np.diff(pixels.ravel(), prepend=False, append=False)
+    return mask_from_rows(np.flatnonzero(changes), pixels.shape[1], entry, top, left)
 
 
 def is_painted(values: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import Pixels, save_image
 from rcnn_deploy.inference.outputs.drawing import draw
-from rcnn_deploy.inference.predictor import Predictor, Result
+from rcnn_deploy.inference.predictor import PredictedFrame, Predictor
 from rcnn_deploy.inference.runs.inputs import MASKS, PICTURES, Job
 from rcnn_deploy.inference.sources.frames import Frame
 from rcnn_deploy.inference.sources.paths import label
@@ -85,7 +85,7 @@ def run_jobs(
     yield from failures
 
 
-def _save(job: Job, results: Iterable[Result], settings: Settings) -> Iterator[Outcome]:
+def _save(job: Job, results: Iterable[PredictedFrame], settings: Settings) -> Iterator[Outcome]:
     pictures, masks = settings.out / PICTURES, settings.out / MASKS
     video = _Video(pictures / f"{job.name}.mp4")
     # After a failure, the input's other frames are not written in that folder.

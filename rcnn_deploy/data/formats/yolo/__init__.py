@@ -6,10 +6,9 @@ from pathlib import Path
 
 from rcnn_deploy.core.images import is_image_file
 from rcnn_deploy.data.files.folder import Folder, fold
-from rcnn_deploy.data.files.left_out import LeftOut
 from rcnn_deploy.data.files.parsing import read_start
 from rcnn_deploy.data.formats.yolo.config import YAML_SUFFIXES, dataset_folder, find_config
-from rcnn_deploy.data.formats.yolo.names import NAME_FILES, class_names, own_files
+from rcnn_deploy.data.formats.yolo.names import NAME_FILES, class_names, nearest_files
 from rcnn_deploy.data.formats.yolo.rows import ROW, are_poses, read_rows, to_label
 from rcnn_deploy.data.formats.yolo.splits import Splits
 from rcnn_deploy.data.labels.entries import Entry, Reading
@@ -24,15 +23,15 @@ def read(folder: Folder, reading: Reading, config_file: Path | None) -> None:
     files = _label_files(folder)
     if not files:
         return
-    own = [config_file] if config_file else own_files(folder)
-    config = find_config(own, None if config_file else folder.root)
+    nearest = [config_file] if config_file else nearest_files(folder)
+    config = find_config(nearest, None if config_file else folder.root)
     splits = Splits(config, folder, files, reading.problems)
     rows = {path: list(read_rows(path)) for path in files if splits.has_labels(path)}
     every_row = [row for found in rows.values() for row in found]
     used = {row.class_id for row in every_row}
     if config_file and config and not config.names:
-        own = own_files(folder)
-    names = class_names(config, own, used, reading.problems)
+        nearest = nearest_files(folder)
+    names = class_names(config, nearest, used, reading.problems)
     if not names and not (config and config.count):
         text = "No data.yaml or classes.txt names the classes, so their numbers are the names"
         reading.problems.add(text, folder.given)
@@ -51,7 +50,7 @@ def read(folder: Folder, reading: Reading, config_file: Path | None) -> None:
         reading.entries += _without_labels(folder, reading.entries, splits)
     for path in (path for path in files if path not in rows):
         image = folder.image_at(folder.stem_key(path))
-        reading.entries.append(LeftOut(path, path.stem, image, [], reason=UNLISTED))
+        reading.entries.append(Entry(path, path.stem, image, left_out=UNLISTED))
 
 
 def _label_files(folder: Folder) -> list[Path]:
@@ -79,7 +78,7 @@ def _without_labels(folder: Folder, labelled: list[Entry], splits: Splits) -> li
         elif not is_image_file(image):
             reason = UNDECODABLE
         else:
-            entries.append(Entry(image, image.name, image, [], split=splits.of(image, image)))
+            entries.append(Entry(image, image.name, image, split=splits.of(image, image)))
             continue
-        entries.append(LeftOut(image, image.name, image, [], reason=reason))
+        entries.append(Entry(image, image.name, image, left_out=reason))
     return entries

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.files.folder import Folder, absolute, fold
-from rcnn_deploy.data.files.parsing import Record, check, read_json, read_lines
+from rcnn_deploy.data.files.parsing import read_json, read_lines
+from rcnn_deploy.data.files.schemas import Record, check
 from rcnn_deploy.data.formats.class_lists import read_class_list
 from rcnn_deploy.data.formats.yolo.config import Config, find_config
 from rcnn_deploy.data.problems import Problems
@@ -28,7 +29,7 @@ class Notes(Record):
     categories: list[Category]
 
 
-def own_files(folder: Folder) -> list[Path]:
+def nearest_files(folder: Folder) -> list[Path]:
     """The files that are as near to the labels as the nearest one that names classes."""
     for files in folder.surroundings:
         if _lists(files) or find_config(files, folder.root):

@@ -66,10 +66,10 @@ def to_label(row: Row, names: dict[int, str], *, poses: bool) -> Label:
     if row.class_id not in names:
         raise _unknown_class(row.place, str(row.class_id))
     if len(values) > 4:
-        return Label(names[row.class_id], shape=(values,))
+        return Label(names[row.class_id], (values,))
     x, y, width, height = values
     box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-    return Label(names[row.class_id], box)
+    return Label(names[row.class_id], box=box)
 
 
 def _unknown_class(place: str, number: str) -> InputError:

@@ -36,12 +36,12 @@ class Splits:
         return stated
 
     def has_labels(self, path: Path) -> bool:
-        return path in self._listed or self._is_unspoken(path)
+        return path in self._listed or self._is_undescribed(path)
 
     def has_image(self, path: Path) -> bool:
-        return self._stated(path) is not None or self._is_unspoken(path)
+        return self._stated(path) is not None or self._is_undescribed(path)
 
-    def _is_unspoken(self, path: Path) -> bool:
+    def _is_undescribed(self, path: Path) -> bool:
         """Whether data.yaml says nothing that can be followed about this part of the folder."""
         return (
             not self._listed
