@@ -25,7 +25,7 @@ import psutil
 from rcnn_deploy import Predictor, draw, load_image, save_image
 from rcnn_deploy.core.files.atomic import write_bytes, write_json
 from rcnn_deploy.core.files.folders import find_images
-from rcnn_deploy.inference.sources.video import write_video
+from rcnn_deploy.inference.outputs.video import write_video
 
 MB = 1e6
 # Level: the last quarter of a run peaks at most this far above the first half.

@@ -16,7 +16,8 @@ from typer import Option
 from rcnn_deploy.cli.console import progress_bar, say, show_table, warn
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.files.outputs import check_outputs, claim_files
-from rcnn_deploy.data.options import BoxRule, FormatName, LabelFrame, ReadOptions
+from rcnn_deploy.data.options import BoxRule, FormatName, ReadOptions
+from rcnn_deploy.data.options import LabelFrame as FrameName
 
 if TYPE_CHECKING:
     from rcnn_deploy.data.dataset import Dataset
@@ -36,7 +37,7 @@ PlainBoxes = Annotated[
     Option("--plain-boxes", help="For boxes among masks: fill them, or skip their images."),
 ]
 LabelFrame = Annotated[
-    LabelFrame | None,
+    FrameName | None,
     Option(
         "--label-frame",
         help="What the labels were drawn on: the upright image, the image before its EXIF "

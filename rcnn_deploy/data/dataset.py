@@ -63,6 +63,11 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.samples)
 
+    def __repr__(self) -> str:
+        objects = sum(len(sample.instances) for sample in self.samples)
+        kind, names = "masks" if self.has_masks else "boxes only", listing(self.class_names, 10)
+        return f"<Dataset: {len(self):,} images, {objects:,} objects, {kind}; {names}>"
+
     @property
     def has_objects(self) -> bool:
         """Whether there is anything to learn or to find: an object that is not a crowd."""

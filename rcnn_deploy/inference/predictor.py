@@ -112,7 +112,7 @@ class Predictor:
         decoders = min(self._settings[1] or os.cpu_count() or 1, _MOST_DECODERS) * spare_cores
         workers = _GPU_WORKERS if spare_cores else 1
         frames = read_frames(sources, self.session.check_size, on_error, max_frames, decoders)
-        predict = partial(self._predict_frames, size, spare_cores)
+        predict = partial(self._run_frames, size, spare_cores)
         # The model runs in the workers, and the caller's iterable never leaves the caller's thread.
         with closing(frames), ThreadPoolExecutor(workers, "rcnn-deploy") as pool:
             batches = _batches(frames, size)
@@ -144,9 +144,7 @@ class Predictor:
             return asked or 1
         return min(asked or GPU_BATCH, self.session.largest_batch or MAX_BATCH)
 
-    def _predict_frames(
-        self, size: int, paste: bool, frames: Sequence[Frame]
-    ) -> list[PredictedFrame]:
+    def _run_frames(self, size: int, paste: bool, frames: Sequence[Frame]) -> list[PredictedFrame]:
         images = [frame.image for frame in frames]
         found: list[Detections] = []
         while images:

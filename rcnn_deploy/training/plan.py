@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 import tensorflow as tf
 
 from rcnn_deploy.core.errors import InputError, listing
-from rcnn_deploy.core.files.outputs import lock_folder
+from rcnn_deploy.core.files.locks import lock_folder
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.network.model import MaskRCNN

@@ -13,7 +13,7 @@ import pytest
 
 from rcnn_deploy.cli import training
 from rcnn_deploy.cli.training import ProgressWatcher
-from rcnn_deploy.core.files.outputs import lock_folder
+from rcnn_deploy.core.files.locks import lock_folder
 from rcnn_deploy.data.digests import photo_digest
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint

@@ -66,3 +66,9 @@ def test_an_unknown_class_is_named_with_its_file():
 def test_a_box_crops_to_a_filled_mask():
     crop, corner = Instance(0, BOX).mask_crop(10, 10)
     assert (crop.shape, corner) == ((7, 4), (2, 1)) and crop.all()
+
+
+def test_a_dataset_prints_its_counts_and_not_its_labels():
+    sample = Sample(Path("a.jpg"), 9, 9, (Instance(0, (0, 0, 5, 5)),) * 3)
+    dataset = Dataset((sample, sample), ("cat", "dog"), has_masks=False)
+    assert repr(dataset) == "<Dataset: 2 images, 6 objects, boxes only; cat, dog>"

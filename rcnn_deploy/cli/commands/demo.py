@@ -11,7 +11,7 @@ from rcnn_deploy.cli.console import say
 from rcnn_deploy.cli.exporting import require_export_packages
 from rcnn_deploy.cli.options import Device
 from rcnn_deploy.cli.training import run_training
-from rcnn_deploy.core.files.outputs import lock_new_folder
+from rcnn_deploy.core.files.locks import lock_new_folder
 from rcnn_deploy.data.options import ReadOptions
 
 # Each set's share of --images, and its seed.

@@ -18,7 +18,7 @@ from rcnn_deploy.core.images import is_image_file
 FOLDER_MARKER = ".rcnn-deploy-predictions"
 # Lists our files in a folder that may also hold the user's, now or later.
 FILE_LIST = ".rcnn-deploy-files"
-# How each JSON file of `predict` starts. They have no list, as a move would leave it behind.
+# How each JSON file of `predict` starts. They are told by that, so that they can be moved.
 RECORD_STARTS = {
     "detections.jsonl": (b'{"source": ',),
     "coco_results.json": (b'[\n{"image_id": ', b"[\n]"),
@@ -126,7 +126,7 @@ def own_files(folder: Path, names: Collection[str] | None = None) -> set[str]:
         ours |= {"curves.png", "log.csv"}.intersection(names)
     if FILE_LIST in names:
         return ours | _read_list(folder).intersection(names)
-    # Previews whose list is missing are known by the two series standing together.
+    # Without a list, the previews of `inspect` are known by both of its series being there.
     if "batch_001.jpg" in names and any(name.startswith("labels_001_") for name in names):
         ours.update(filter(_PREVIEW.fullmatch, names))
     return ours

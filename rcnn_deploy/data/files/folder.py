@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import unquote
@@ -82,6 +82,13 @@ def _has_own_photos(folder: Path) -> bool:
     if 0 < 2 * len(labels) <= sum(path.suffix.lower() in (".jpg", ".jpeg") for path in photos):
         return True
     return 2 * len(labels & {path.with_suffix("") for path in photos}) >= max(len(labels), 1)
+
+
+def _index(pairs: Iterable[tuple[Key, Path]]) -> dict[Key, list[Path]]:
+    index: dict[Key, list[Path]] = {}
+    for key, path in pairs:
+        index.setdefault(key, []).append(path)
+    return index
 
 
 class Folder:
@@ -218,7 +225,7 @@ class Folder:
         key = self.stem_key(source, stem)
         found = self._by_stem.get(key)
         if not found and key[:-1] not in self._stem_folders:
-            found = self._by_bare_stem.get(key[-1])
+            found = self._by_bare_stem.get(key[-1:])
         if not found:
             return None
         wanted = fold("".join(path_parts(stated)[-1:]))
@@ -253,34 +260,22 @@ class Folder:
             )
         return best
 
-    def _keyed_images(self) -> Iterator[tuple[Key, Path]]:
-        return ((self.key(path), path) for path in self.images)
-
     @cached_property
     def _listed(self) -> set[Path]:
         return set(self.files)
 
     @cached_property
     def _by_ending(self) -> dict[Key, list[Path]]:
-        index: dict[Key, list[Path]] = {}
-        for key, path in self._keyed_images():
-            for start in range(len(key)):
-                index.setdefault(key[start:], []).append(path)
-        return index
+        keys = ((self.key(path), path) for path in self.images)
+        return _index((key[start:], path) for key, path in keys for start in range(len(key)))
 
     @cached_property
     def _by_stem(self) -> dict[Key, list[Path]]:
-        index: dict[Key, list[Path]] = {}
-        for path in sorted(self.images, key=_is_original):
-            index.setdefault(self.stem_key(path), []).append(path)
-        return index
+        return _index((self.stem_key(path), path) for path in sorted(self.images, key=_is_original))
 
     @cached_property
-    def _by_bare_stem(self) -> dict[str, list[Path]]:
-        index: dict[str, list[Path]] = {}
-        for key, paths in self._by_stem.items():
-            index.setdefault(key[-1], []).extend(paths)
-        return index
+    def _by_bare_stem(self) -> dict[Key, list[Path]]:
+        return _index((key[-1:], path) for key, paths in self._by_stem.items() for path in paths)
 
     @cached_property
     def _label_folders(self) -> set[Path]:
@@ -292,8 +287,8 @@ class Folder:
 
     @cached_property
     def _folder_names(self) -> set[str]:
-        return {name for key, _ in self._keyed_images() for name in _without_roles(key[:-1])}
+        return {name for folders in self._stem_folders for name in folders}
 
     @cached_property
     def _splits(self) -> set[str | None]:
-        return {split_named(key[:-1]) for key, _ in self._keyed_images()} - {None}
+        return set(map(self.split_of, self.images)) - {None}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,31 +15,33 @@ from pathlib import Path
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import partial_folder, remove_abandoned, write_bytes
 from rcnn_deploy.core.files.folders import FOLDER_MARKER, RECORD_STARTS, is_record
-from rcnn_deploy.core.files.outputs import (
-    check_file,
-    check_folder,
-    is_unused,
-    lock_folder,
-    lock_new_folder,
-)
-from rcnn_deploy.inference.outputs.records import recorded_sources
+from rcnn_deploy.core.files.locks import is_unused, lock_folder, lock_new_folder
+from rcnn_deploy.core.files.outputs import check_file, check_folder
 from rcnn_deploy.inference.runs.inputs import MASKS, PICTURES, Job
 
 DEFAULT_FOLDER = "predictions"
-# Holds the `run_digest` of the folder's results, if they are one whole run.
-_DIGEST = ".rcnn-deploy-run"
+# Says which inputs the folder's results are of, and their `run_digest` if they are one whole run.
+_STAMP = ".rcnn-deploy-run"
 
 
-def run_digest(jobs: Sequence[Job], files: Iterable[Path | None], *settings: object) -> str | None:
-    """Equal for two runs that must find the same objects; `None` if a camera is read."""
-    digest = hashlib.sha256(json.dumps([settings, [job.label for job in jobs]]).encode())
-    for source in (*filter(None, files), *(job.source for job in jobs)):
-        if isinstance(source, int):
-            return None
-        with suppress(OSError):
-            status = source.stat()
-            digest.update(ascii((str(source.absolute()), status.st_size, status.st_mtime)).encode())
-    return digest.hexdigest()
+def run_digest(jobs: Sequence[Job], files: Iterable[Path | None], *settings: object) -> str:
+    """Equal for two runs that must find the same objects."""
+    sources = (*filter(None, files), *(job.source for job in jobs))
+    return _hash(settings, [job.label for job in jobs], [_version(source) for source in sources])
+
+
+def _version(source: Path | int) -> str:
+    """Differs for another file or a changed one, and for each recording from a camera."""
+    if isinstance(source, int):
+        return secrets.token_hex(8)
+    with suppress(OSError):
+        status = source.stat()
+        return _hash(str(source.absolute()), status.st_size, status.st_mtime)
+    return ""
+
+
+def _hash(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:16]
 
 
 def check_destination(
@@ -62,34 +65,40 @@ class Destination:
     def __init__(self, out: Path, work: Path, earlier: Sequence[str]) -> None:
         self.out, self.work, self._earlier = out, work, earlier
 
-    def publish(self, jobs: Sequence[Job], digest: str | None, is_whole: bool) -> Path | None:
+    def publish(self, jobs: Sequence[Job], digest: str, is_whole: bool) -> Path | None:
         """Put the run in `out`. Returns the folder that the earlier results moved to, if they did.
 
         They are replaced name by name where that loses nothing, and leaves no JSON beside the
         pictures of another run.
         """
-        aside, stamp = None, self.out / _DIGEST
+        aside, inputs = None, {job.name: _version(job.source) for job in jobs}
         try:
-            is_repeat = stamp.exists() and stamp.read_text() == digest
-            stamp.unlink(missing_ok=True)
-            is_one_run = True
-            if self._earlier:
-                new = set(_files(self.work, ["."]))
-                old = set(_files(self.out, self._earlier))
-                is_one_run = is_whole and (is_repeat or (old <= new and self._are_redone(jobs)))
-                if not is_one_run and any(str(path) in RECORD_STARTS for path in old | new):
-                    aside, is_one_run = self._move_aside(), True
-                self._move_in(new)
-            if digest and is_whole and is_one_run:
-                write_bytes(stamp, digest.encode())
+            earlier_digest, earlier_inputs = self._take_stamp()
+            new = set(_files(self.work, ["."])) if self._earlier else set()
+            old = set(_files(self.out, self._earlier))
+            is_redone = old <= new and set(earlier_inputs.values()) <= set(inputs.values())
+            is_known = bool(earlier_inputs)
+            if old and not (is_whole and is_known and (digest == earlier_digest or is_redone)):
+                has_json = any(str(path) in RECORD_STARTS for path in old | new)
+                clashes = any(inputs.get(name, was) != was for name, was in earlier_inputs.items())
+                if has_json or clashes or not is_known:
+                    aside = self._move_aside()
+                else:
+                    inputs, is_whole = earlier_inputs | inputs, False
+            self._move_in(new)
+            write_bytes(self.out / _STAMP, json.dumps([is_whole and digest, inputs]).encode())
         except OSError as error:
             raise InputError(f"Can't put the results in {self.out}: {error}.") from error
         return aside
 
-    def _are_redone(self, jobs: Sequence[Job]) -> bool:
-        now = {Path(job.label).absolute() for job in jobs}
-        before = recorded_sources(self.out)
-        return before is not None and all(Path(source).absolute() in now for source in before)
+    def _take_stamp(self) -> tuple[object, dict[str, str]]:
+        """It is removed, so that results which a kill leaves half moved pass for nobody's."""
+        stamp = self.out / _STAMP
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            digest, inputs = json.loads(stamp.read_bytes())
+            stamp.unlink()
+            return digest, dict(inputs)
+        return None, {}
 
     def _move_aside(self) -> Path:
         names = (self.out / f"earlier-{number}" for number in count(1))

@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -16,10 +16,10 @@ import numpy as np
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import atomic_path
-from rcnn_deploy.core.files.folders import is_record
 from rcnn_deploy.inference.runs.inputs import Job
 
 LINES, COCO_RESULTS, COCO_IMAGES = "detections.jsonl", "coco_results.json", "coco_images.json"
+_MOST_PARTS = 32  # of a path that are compared
 
 
 class CocoFile(NamedTuple):
@@ -38,10 +38,11 @@ class CocoIds:
     def match(cls, file: CocoFile, jobs: Sequence[Job]) -> Self:
         """Find each job among the file's images, by the longest ending that their paths share."""
         source, dataset = file
-        endings = _Endings()
+        ids: dict[tuple[str, ...], list[int | str]] = {}
         try:
             for image in dataset["images"]:
-                endings.add(_parts(image["file_name"]), image["id"])
+                for ending in _endings(image["file_name"]):
+                    ids.setdefault(ending, []).append(image["id"])
             # Roboflow repeats a class's name for an unused parent, so the used one goes last.
             uses = Counter(item["category_id"] for item in dataset.get("annotations", ()))
             ranked = sorted(dataset["categories"], key=lambda category: uses[category["id"]])
@@ -52,7 +53,7 @@ class CocoIds:
             ) from None
         labels: dict[int | str, str] = {}
         for job in jobs:
-            best = endings.nearest(_parts(str(job.source)))
+            best = next(filter(None, map(ids.get, _endings(str(job.source)))), [])
             if len(best) != 1:
                 raise InputError(
                     f"{source} lists {len(best) or 'no'} images that could be {job.label}. "
@@ -66,49 +67,15 @@ class CocoIds:
         return cls({label: id_ for id_, label in labels.items()}, categories)
 
 
-def _parts(path: str) -> list[str]:
-    return unicodedata.normalize("NFC", path).replace("\\", "/").split("/")
-
-
-@dataclass
-class _Endings:
-    """A trie of paths, read from the file's name up."""
-
-    ids: list[int | str] = field(default_factory=list)  # of the paths that end this way
-    longer: dict[str, _Endings] = field(default_factory=dict)
-
-    def add(self, parts: Sequence[str], id_: int | str) -> None:
-        node = self
-        for part in reversed(parts):
-            node = node.longer.setdefault(part, _Endings())
-            node.ids.append(id_)
-
-    def nearest(self, parts: Sequence[str]) -> list[int | str]:
-        node = self
-        for part in reversed(parts):
-            if part not in node.longer:
-                break
-            node = node.longer[part]
-        return node.ids
+def _endings(path: str) -> list[tuple[str, ...]]:
+    """The path's last parts, from all of them down to the file's name."""
+    parts = unicodedata.normalize("NFC", path).replace("\\", "/").split("/")[-_MOST_PARTS:]
+    return [tuple(parts[start:]) for start in range(len(parts))]
 
 
 def record_names(lines: bool, coco: bool, ids: CocoIds | None) -> list[str]:
     wanted = {LINES: lines, COCO_RESULTS: coco, COCO_IMAGES: coco and ids is None}
     return [name for name in wanted if wanted[name]]
-
-
-def recorded_sources(out: Path) -> set[str] | None:
-    """The inputs that the JSON files in `out` name, or `None` if they are damaged."""
-    try:
-        if is_record(out, LINES):
-            with (out / LINES).open("rb") as lines:
-                return {str(json.loads(line)["source"]) for line in lines}
-        if is_record(out, COCO_IMAGES):
-            images = json.loads((out / COCO_IMAGES).read_bytes())["images"]
-            return {str(image["file_name"]) for image in images}
-    except (ValueError, KeyError, TypeError):
-        return None
-    return set()
 
 
 @contextmanager

@@ -38,7 +38,7 @@ _CONNECT_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Fleet:
+class Cluster:
     """Where and how the workers run."""
 
     address: str  # HOST:PORT of the head node, or "auto"
@@ -107,7 +107,7 @@ class _Worker:
 
 
 def run_on_ray(
-    fleet: Fleet,
+    cluster: Cluster,
     model: Path,
     score_threshold: float | None,
     jobs: Sequence[Job],
@@ -118,18 +118,18 @@ def run_on_ray(
     require_extra("ray", "--ray", "ray", "pyarrow", "pandas")
     if any(isinstance(job.source, int) for job in jobs):
         raise InputError("A camera can't be read over Ray. Leave out --ray.")
-    wanted = parse_device(fleet.device)
+    wanted = parse_device(cluster.device)
     if wanted and wanted.index:
         raise InputError("Ray gives each worker its GPU. Leave the number out of --device.")
-    Session(model, "cpu", fleet.threads)  # Refuses a bad file before any worker starts.
-    ray, cleanup = _connect(fleet.address), ExitStack()
+    Session(model, "cpu", cluster.threads)  # Refuses a bad file before any worker starts.
+    ray, cleanup = _connect(cluster.address), ExitStack()
     try:
         resources = ray.cluster_resources()
         gpus, cores = int(resources.get("GPU", 0)), int(resources.get("CPU", 0))
         on_gpu = wanted.provider != CPU if wanted else gpus > 0
         if on_gpu and not gpus:
-            raise SetupError(f"The Ray cluster has no GPU for --device {fleet.device}.")
-        threads = fleet.threads or 1
+            raise SetupError(f"The Ray cluster has no GPU for --device {cluster.device}.")
+        threads = cluster.threads or 1
         largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
         if threads > largest:
             raise InputError(
@@ -140,7 +140,7 @@ def run_on_ray(
         unfinished = dict(enumerate(_split(jobs, workers)))
         tasks = [{"task": _pack(task)} for task in unfinished.items()]
         options = {
-            "device": fleet.device if on_gpu else "cpu",
+            "device": cluster.device if on_gpu else "cpu",
             "threads": threads,
             "score_threshold": score_threshold,
         }

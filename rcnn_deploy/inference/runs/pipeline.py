@@ -16,11 +16,12 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import Pixels, save_image
 from rcnn_deploy.inference.outputs.drawing import draw
+from rcnn_deploy.inference.outputs.video import write_video
 from rcnn_deploy.inference.predictor import PredictedFrame, Predictor
 from rcnn_deploy.inference.runs.inputs import MASKS, PICTURES, Job
 from rcnn_deploy.inference.sources.frames import Frame
 from rcnn_deploy.inference.sources.paths import label
-from rcnn_deploy.inference.sources.video import count_frames, write_video
+from rcnn_deploy.inference.sources.video import count_frames
 
 # The objects in one picture, why an input gave none, or why a file is missing.
 Outcome = Detections | InputError

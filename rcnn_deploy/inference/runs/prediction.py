@@ -18,7 +18,7 @@ from rcnn_deploy.inference.outputs.destination import (
 )
 from rcnn_deploy.inference.outputs.records import CocoFile, CocoIds, open_records, record_names
 from rcnn_deploy.inference.predictor import Predictor
-from rcnn_deploy.inference.runs.cluster import Fleet, run_on_ray
+from rcnn_deploy.inference.runs.cluster import Cluster, run_on_ray
 from rcnn_deploy.inference.runs.inputs import plan_jobs
 from rcnn_deploy.inference.runs.pipeline import (
     Outcome,
@@ -89,9 +89,9 @@ class Prediction:
         )
         if out is not None:
             check_destination(out, self._settings.folders, self._records, self._inputs)
-        self._engine: Fleet | Predictor
+        self._engine: Cluster | Predictor
         if ray is not None:
-            self._engine = Fleet(ray, device, threads)
+            self._engine = Cluster(ray, device, threads)
             self.where = f"the Ray cluster at {ray}"
         else:
             self._engine = Predictor(model, device, threads, score_threshold)

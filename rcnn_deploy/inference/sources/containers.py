@@ -1,15 +1,12 @@
-"""The two things about a video file's container that OpenCV neither tells nor sets."""
+"""How long a video file says it is, which OpenCV doesn't tell."""
 
 from __future__ import annotations
 
 import io
 import struct
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
-
-TICKS_PER_SECOND = 90_000  # MPEG's clock, of which the common frame rates take whole numbers
 
 _MATROSKA, _SEGMENT = bytes.fromhex("1a45dfa3"), bytes.fromhex("18538067")
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
@@ -24,7 +21,7 @@ def declared_size(path: Path) -> int:
         if head[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free"):
             # Some cameras append data of their own, which is no box.
             wanted = (b"moov", b"moof", b"mdat")
-            return max((end for kind, _, end in _boxes(file) if kind in wanted), default=0)
+            return max((end for kind, end in _boxes(file) if kind in wanted), default=0)
         if head.startswith(b"RIFF"):
             end = file.seek(0)
             while file.read(4) == b"RIFF":  # A long AVI is a row of these.
@@ -49,45 +46,8 @@ def declared_size(path: Path) -> int:
     return 0
 
 
-def set_durations(path: Path, ticks: Sequence[int]) -> None:
-    """Give each frame its own duration, in an MP4 that OpenCV wrote at a constant rate.
-
-    The file has one track with its frames in order. Its index, `moov`, comes last, so it can grow.
-    """
-    runs = [(len(list(run)), duration) for duration, run in groupby(ticks)]
-    clock = struct.pack(">IQ", TICKS_PER_SECOND, sum(ticks))
-
-    def rewrite(content: bytes) -> bytes:
-        boxes = []
-        for kind, start, end in _boxes(io.BytesIO(content)):
-            body = content[start + 8 : end]
-            if kind in (b"moov", b"trak", b"mdia", b"minf", b"stbl"):
-                body = rewrite(body)
-            elif kind == b"stts":
-                body = struct.pack(">II", 0, len(runs))
-                body += b"".join(struct.pack(">II", *run) for run in runs)
-            # Headers become version 1, as 32 bits of ticks would end after 13 hours.
-            elif kind in (b"mvhd", b"mdhd"):
-                body = b"\1" + bytes(19) + clock + body[32 if body[0] else 20 :]
-            elif kind == b"tkhd":
-                track = struct.pack(">16xI4xQ", 1, sum(ticks))
-                body = b"\1" + body[1:4] + track + body[36 if body[0] else 24 :]
-            elif kind == b"edts":  # It would cut the video to its former length.
-                continue
-            boxes.append(struct.pack(">I4s", 8 + len(body), kind) + body)
-        return b"".join(boxes)
-
-    with path.open("rb+") as file:
-        *_, (_, start, _) = _boxes(file)
-        file.seek(start)
-        index = rewrite(file.read())
-        file.seek(start)
-        file.write(index)
-        file.truncate()
-
-
-def _boxes(file: BinaryIO) -> Iterator[tuple[bytes, int, int]]:
-    """The kind, start and declared end of each outermost box of an MP4 or QuickTime file."""
+def _boxes(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
+    """The kind and declared end of each outermost box of an MP4 or QuickTime file."""
     start, length = 0, file.seek(0, io.SEEK_END)
     while start + 8 <= length:
         file.seek(start)
@@ -95,5 +55,5 @@ def _boxes(file: BinaryIO) -> Iterator[tuple[bytes, int, int]]:
         size = int.from_bytes(file.read(8)) if size == 1 else size
         if size < 8:  # 0 stands for the rest of the file, however long.
             return
-        yield kind, start, start + size
         start += size
+        yield kind, start

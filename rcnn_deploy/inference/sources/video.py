@@ -1,28 +1,20 @@
-"""Video files and cameras as timed RGB frames, and MP4 files that a browser plays."""
+"""Video files and cameras as timed RGB frames."""
 
 from __future__ import annotations
 
-import functools
-import logging
 import time
-from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
-from fractions import Fraction
-from importlib.util import find_spec
+from collections.abc import Generator
 from pathlib import Path
-from typing import Protocol, cast
+from typing import cast
 
 import cv2
-import numpy as np
 
-from rcnn_deploy.core.errors import InputError, install_hint
-from rcnn_deploy.core.files.atomic import atomic_path
+from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import Pixels, check_image_size
-from rcnn_deploy.inference.sources.containers import TICKS_PER_SECOND, declared_size, set_durations
+from rcnn_deploy.inference.sources.containers import declared_size
 
 _DEFAULT_FPS = 30.0
 _LONGEST_DAMAGE = 1000  # frames that are tried after one that fails to decode
-_BT_601, _LIMITED_RANGE = 6, 1  # FFmpeg's numbers for how it turns RGB into YUV by default
 
 
 def read_video(source: Path | int) -> Generator[tuple[Pixels, float, float], None, None]:
@@ -88,94 +80,3 @@ def count_frames(path: Path) -> int:
     count = max(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
     capture.release()
     return count
-
-
-class Append(Protocol):
-    def __call__(self, frame: Pixels, seconds: float | None = None) -> None:
-        """Add an RGB frame, to be shown at `seconds`, or else one period after the last."""
-
-
-@contextmanager
-def write_video(path: Path, size: tuple[int, int], fps: float) -> Iterator[Append]:
-    """Yield a function that appends frames of `size` to an atomically written MP4."""
-    height, width = (side + side % 2 for side in size)  # The codecs need even sides.
-    period, last = round(TICKS_PER_SECOND / fps), None
-
-    def append(frame: Pixels, seconds: float | None = None) -> None:
-        nonlocal last
-        if last is None:
-            last = 0
-        elif seconds is None:
-            last += period
-        else:
-            last = max(round(seconds * TICKS_PER_SECOND), last + 1)
-        even = cv2.copyMakeBorder(frame, 0, size[0] % 2, 0, size[1] % 2, cv2.BORDER_REPLICATE)
-        encode(cast(Pixels, even), last)
-
-    encoder = _h264 if find_spec("av") else _vp9
-    with atomic_path(path) as partial, encoder(partial.absolute(), height, width, period) as encode:
-        yield append
-
-
-@contextmanager
-def _h264(
-    path: Path, height: int, width: int, period: int
-) -> Iterator[Callable[[Pixels, int], None]]:
-    import av
-
-    tick = Fraction(1, TICKS_PER_SECOND)
-
-    def mux(frame: av.VideoFrame | None) -> None:
-        for packet in stream.encode(frame):
-            packet.duration = period  # It counts for the last frame alone.
-            file.mux(packet)
-
-    def encode(pixels: Pixels, ticks: int) -> None:
-        frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-        frame.pts, frame.time_base = ticks, tick
-        mux(frame)
-
-    try:
-        with av.open(str(path), "w", "mp4", options={"movflags": "+faststart"}) as file:
-            # With B-frames, the file's length comes out wrong when the rate varies.
-            options = {"preset": "veryfast", "crf": "20", "bf": "0"}
-            stream = file.add_stream("h264", 1 / (period * tick), options)
-            stream.height, stream.width, stream.pix_fmt = height, width, "yuv420p"
-            codec = stream.codec_context
-            codec.time_base, codec.colorspace, codec.color_range = tick, _BT_601, _LIMITED_RANGE
-            yield encode
-            mux(None)
-    except av.FFmpegError as error:
-        raise OSError(f"a {width}×{height} video failed there ({error.strerror})") from error
-
-
-@contextmanager
-def _vp9(
-    path: Path, height: int, width: int, period: int
-) -> Iterator[Callable[[Pixels, int], None]]:
-    """Of the codecs that browsers play in an MP4, this is the one that OpenCV's wheels encode."""
-    _mention_faster_encoder()
-    times: list[int] = []
-
-    def encode(pixels: Pixels, ticks: int) -> None:
-        times.append(ticks)
-        writer.write(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
-
-    codec, fps = cv2.VideoWriter.fourcc(*"vp09"), TICKS_PER_SECOND / period
-    writer = cv2.VideoWriter(str(path), cv2.CAP_FFMPEG, codec, fps, (width, height))
-    try:
-        if not writer.isOpened():
-            raise OSError(f"OpenCV can't start a {width}×{height} video there")
-        yield encode
-    finally:
-        writer.release()
-    if count_frames(path) < len(times):  # OpenCV raises nothing on a full disk.
-        raise OSError("not every frame reached the disk")
-    set_durations(path, [*np.diff(times).tolist(), period])
-
-
-@functools.cache
-def _mention_faster_encoder() -> None:
-    logging.getLogger("rcnn_deploy").warning(
-        "Video is encoded much faster with the 'video' extra. %s", install_hint("video")
-    )

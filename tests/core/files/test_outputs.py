@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files.outputs import FolderInUseError, check_outputs, lock_folder
+from rcnn_deploy.core.files.locks import FolderInUseError, lock_folder
+from rcnn_deploy.core.files.outputs import check_outputs
 from rcnn_deploy.core.images import save_image
 from tests.conftest import ROOT
 
 HOLDS_THE_LOCK = """
 import sys, pathlib
-from rcnn_deploy.core.files.outputs import lock_folder
+from rcnn_deploy.core.files.locks import lock_folder
 with lock_folder(pathlib.Path(sys.argv[1])):
     print("locked", flush=True)
     sys.stdin.read()

@@ -8,6 +8,7 @@ import pytest
 
 from rcnn_deploy import InputError, save_image
 from rcnn_deploy.inference.runs.prediction import Prediction
+from tests.inference.footage import Camera
 from tests.inference.toy_model import scene
 
 KILLED_AFTER_ONE_PICTURE = """
@@ -84,6 +85,27 @@ def test_a_repeat_can_add_a_kind_and_runs_without_json_can_gather(predict):
     for source in ("mon", "wed"):
         predict(source, Path("gallery"), save=["pictures"])
     assert sorted(files(Path("gallery"))) == [f"annotated/{name}.png" for name in "abc"]
+
+
+@pytest.mark.parametrize("save", [["pictures"], ["pictures", "jsonl"], ["jsonl"]])
+@pytest.mark.parametrize("second", ["another folder", "new photos in the folder"])
+def test_other_photos_under_the_same_names_cost_no_results(predict, monkeypatch, save, second):
+    out = OUT.absolute()
+    monkeypatch.chdir("mon")
+    monday = files(predict(".", out, save=save).out)
+    if second == "another folder":
+        monkeypatch.chdir("../tue")
+    else:
+        Path("../tue/a.png").replace("a.png")
+    assert predict(".", out, save=save).earlier == out / "earlier-1"
+    assert files(out / "earlier-1") == monday
+
+
+def test_a_second_recording_keeps_the_first(predict, monkeypatch):
+    Camera(monkeypatch)
+    first = files(predict("camera:0", OUT, max_frames=3).out)
+    assert predict("camera:0", OUT, max_frames=2).earlier == OUT / "earlier-1"
+    assert files(OUT / "earlier-1") == first
 
 
 def test_a_stopped_repeat_doesnt_cost_the_whole_run(predict):

@@ -1,5 +1,6 @@
 import resource
 import struct
+import sys
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -7,22 +8,15 @@ import av
 import numpy as np
 import pytest
 
-from rcnn_deploy import InputError
+from rcnn_deploy import InputError, SetupError
+from rcnn_deploy.inference.outputs.video import write_video
 from rcnn_deploy.inference.sources import video
 from rcnn_deploy.inference.sources.frames import read_frames
 from rcnn_deploy.inference.sources.paths import describe_left_out, expand
-from rcnn_deploy.inference.sources.video import read_video, write_video
+from rcnn_deploy.inference.sources.video import read_video
 from tests.inference.footage import Camera, moving_square, write_clip
 
 UNEVEN = [0, 0.04, 0.08, 0.5, 0.52, 0.54, 2.0, 2.04]
-
-
-@pytest.fixture(params=["h264", "vp9"])
-def codec(request, monkeypatch):
-    """What is written with the `video` extra, and without it."""
-    if request.param == "vp9":
-        monkeypatch.setattr(video, "find_spec", lambda name: None)
-    return request.param
 
 
 def record(path, times, codec="h264", sound=0, **options):
@@ -49,7 +43,7 @@ def steady(count, first=0):
     return [index / 50 for index in range(first, first + count)]
 
 
-def test_a_video_keeps_its_colours_rate_and_last_row(tmp_path, codec):
+def test_a_video_keeps_its_colours_rate_and_last_row(tmp_path):
     path, picture = tmp_path / "видео: 1.mp4", moving_square(0, (47, 63))
     with write_video(path, (47, 63), 12.5) as append:
         for _ in range(3):
@@ -59,7 +53,7 @@ def test_a_video_keeps_its_colours_rate_and_last_row(tmp_path, codec):
     np.testing.assert_allclose(frames[0][0][20, 8], picture[20, 8], atol=8)
 
 
-def test_a_copy_keeps_uneven_timing_in_a_form_that_browsers_play(tmp_path, codec):
+def test_a_copy_keeps_uneven_timing_in_a_form_that_browsers_play(tmp_path):
     frames = list(read_frames(record(tmp_path / "in.mp4", UNEVEN), lambda *size: None))
     assert [frame.time for frame in frames] == pytest.approx(UNEVEN)
     with write_video(tmp_path / "out.mp4", (48, 64), 25) as append:
@@ -67,11 +61,17 @@ def test_a_copy_keeps_uneven_timing_in_a_form_that_browsers_play(tmp_path, codec
             append(frame.image, frame.time)
     with av.open(tmp_path / "out.mp4") as file:
         (stream,) = file.streams.video
-        assert (stream.codec_context.name, stream.pix_fmt) == (codec, "yuv420p")
+        assert (stream.codec_context.name, stream.pix_fmt) == ("h264", "yuv420p")
         assert [frame.time for frame in file.decode(stream)] == pytest.approx(UNEVEN)
         assert file.duration / av.time_base == pytest.approx(2.08)
     content = (tmp_path / "out.mp4").read_bytes()
-    assert codec == "vp9" or content.index(b"moov") < content.index(b"mdat")
+    assert content.index(b"moov") < content.index(b"mdat")
+
+
+def test_without_pyav_writing_a_video_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(SetupError, match=r"\[cpu\]"), write_video(tmp_path / "a.mp4", (8, 8), 9):
+        pass
 
 
 def test_a_camera_is_timed_by_the_clock(monkeypatch):
@@ -135,7 +135,7 @@ def test_junk_is_no_video(tmp_path):
         list(read_video(tmp_path / "junk.mp4"))
 
 
-def test_frames_that_do_not_reach_the_disk_leave_the_earlier_video(tmp_path, codec):
+def test_frames_that_do_not_reach_the_disk_leave_the_earlier_video(tmp_path):
     path = write_clip(tmp_path / "clip.mp4", 2)
     before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     noise = np.random.default_rng(0).integers(0, 256, (9, 48, 64, 3), np.uint8)
