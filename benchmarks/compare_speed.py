@@ -31,10 +31,10 @@ from benchmarks.systems import (
 from rcnn_deploy.benchmark.footprint import peak_resident_mb
 from rcnn_deploy.benchmark.machine import Machine
 from rcnn_deploy.benchmark.timing import Latency, interleave, speedup
-from rcnn_deploy.cli.console import err, say, show_table
 from rcnn_deploy.core.boxes import box_iou
 from rcnn_deploy.core.errors import CheckFailedError, InputError, close_match_hint
 from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.reports import Table, err, print_blocks
 from rcnn_deploy.evaluation.matching import pair_up
 
 OWN_SIZE_SYSTEMS = ("matterport", "fp32", "int8")
@@ -177,11 +177,13 @@ def show(rows: dict[str, dict[str, Any]]) -> None:
         ]
 
     columns = ["system", "median\nms", "p90\nms", "speed", "peak\nMB", "objects", "people\nfound"]
-    show_table("From a decoded photo to pasted masks", columns, (cells(*r) for r in rows.items()))
+    print_blocks(
+        Table("From a decoded photo to pasted masks", columns, (cells(*r) for r in rows.items()))
+    )
     for name, row in rows.items():
         if SYSTEMS.get(name, System("our_onnx")).worker == "our_onnx" and row["speedup_over"]:
             ratios = ", ".join(f"{x:.2f}× {other}" for other, x in row["speedup_over"].items())
-            say(f"{name}: {ratios}")
+            print_blocks(f"{name}: {ratios}")
 
 
 def main() -> None:
@@ -201,12 +203,12 @@ def main() -> None:
     rows = measure(systems, files, photos, size, rounds)
     show(rows)
     machine = Machine.describe()
-    say(str(machine))
+    print_blocks(str(machine))
     short_side, long_side = SIDES[size]
     output = arguments.json or HERE / "results" / f"speed-{long_side}.json"
     method = {"short_side": short_side, "long_side": long_side, "photos": len(photos)}
     write_json(output, {"machine": asdict(machine), **method, "rounds": rounds, "systems": rows})
-    say(f"Wrote {output}")
+    print_blocks(f"Wrote {output}")
 
 
 if __name__ == "__main__":

@@ -28,10 +28,10 @@ from benchmarks.environments import (
 from benchmarks.processes import Child, take_turns
 from benchmarks.systems import PEDESTRIANS
 from rcnn_deploy.benchmark.machine import Machine
-from rcnn_deploy.cli.console import err, say, show_table
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.reports import Table, err, print_blocks
 from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.data.loading import ReadOptions, load_splits
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, average_precision
@@ -119,16 +119,18 @@ def main() -> None:
             k: scores[k] for k in FIGURES
         }
 
-    show_table(
-        f"Training on {len(train)} images, scored on {len(val)}",
-        ["system", "minutes", "box AP", "mask AP", "box AP50", "mask AP50"],
-        (
-            [name, f"{row['seconds'] / 60:.1f}", *(f"{100 * row[key]:.1f}" for key in FIGURES)]
-            for name, row in rows.items()
-        ),
+    print_blocks(
+        Table(
+            f"Training on {len(train)} images, scored on {len(val)}",
+            ["system", "minutes", "box AP", "mask AP", "box AP50", "mask AP50"],
+            (
+                [name, f"{row['seconds'] / 60:.1f}", *(f"{100 * row[key]:.1f}" for key in FIGURES)]
+                for name, row in rows.items()
+            ),
+        )
     )
     share = seconds["ours"] / seconds["theirs"]
-    say(f"rcnn-deploy took {share:.0%} of torchvision's time.")
+    print_blocks(f"rcnn-deploy took {share:.0%} of torchvision's time.")
     results = {
         "machine": asdict(Machine.describe()),
         "versions": installed_versions("tensorflow", "keras") | found["versions"],
@@ -141,7 +143,7 @@ def main() -> None:
         "systems": rows,
     }
     write_json(arguments.json, results)
-    say(f"Wrote {arguments.json}")
+    print_blocks(f"Wrote {arguments.json}")
 
 
 if __name__ == "__main__":

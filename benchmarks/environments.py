@@ -10,8 +10,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from rcnn_deploy.cli.console import err
 from rcnn_deploy.core.errors import InputError, RcnnDeployError, SetupError
+from rcnn_deploy.core.reports import err
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent

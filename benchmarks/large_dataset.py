@@ -23,8 +23,8 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from rcnn_deploy.cli.console import show_table
 from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.reports import Table, print_blocks
 from rcnn_deploy.data.loading import load_dataset
 
 IMAGES, OBJECTS, CLASSES = 118_000, 860_000, 80
@@ -109,8 +109,12 @@ def main() -> None:
             path = fresh.submit(generate, Path(name), scale).result()
             measured = fresh.submit(measure, Path(name)).result()
             rows.append({"file_mb": round(path.stat().st_size / 1e6), **measured})
-    show_table(
-        "Loading, above the memory of the imports", list(rows[0]), [list(r.values()) for r in rows]
+    print_blocks(
+        Table(
+            "Loading, above the memory of the imports",
+            list(rows[0]),
+            [list(r.values()) for r in rows],
+        )
     )
     if arguments.json:
         write_json(arguments.json, rows)

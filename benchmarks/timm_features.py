@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.environments import HERE, add_environment_option, python_for, run_script, run_step
-from rcnn_deploy.cli.console import show_table
-from rcnn_deploy.cli.tensorflow_start import start_tensorflow
 from rcnn_deploy.core.errors import CheckFailedError
 from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.reports import Table, print_blocks
+from rcnn_deploy.jobs.tensorflow_start import start_tensorflow
 
 PRESETS = ("resnet18", "resnet50")
 # Float32 rounding alone. A wrong padding, stride or epsilon is orders of magnitude more.
@@ -45,10 +45,12 @@ def main() -> None:
     start_tensorflow()
     with tempfile.TemporaryDirectory() as folder:
         errors = {preset: relative_errors(preset, torch, Path(folder)) for preset in PRESETS}
-    show_table(
-        "Largest difference from timm, over timm's largest value",
-        ["preset", *errors[PRESETS[0]]],
-        ([preset, *(f"{e:.1e}" for e in levels.values())] for preset, levels in errors.items()),
+    print_blocks(
+        Table(
+            "Largest difference from timm, over timm's largest value",
+            ["preset", *errors[PRESETS[0]]],
+            ([preset, *(f"{e:.1e}" for e in levels.values())] for preset, levels in errors.items()),
+        )
     )
     write_json(arguments.json, {"tolerance": TOLERANCE, "relative_errors": errors})
     if not all(error <= TOLERANCE for levels in errors.values() for error in levels.values()):

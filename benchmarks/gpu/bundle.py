@@ -99,7 +99,7 @@ def read_photos(folder: Path, size: str) -> list[Photo]:
 def _store_keras_results(folder: Path, size: str) -> None:
     import tensorflow as tf
 
-    from rcnn_deploy.cli.checkpoints import load_network
+    from rcnn_deploy.jobs.networks import load_network
     from rcnn_deploy.network.detector import KerasDetector
 
     sides = [

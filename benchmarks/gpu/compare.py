@@ -21,9 +21,9 @@ from benchmarks.systems import CLASSES, SIDES, Files
 from rcnn_deploy import Predictor, save_image
 from rcnn_deploy.benchmark.machine import Machine
 from rcnn_deploy.benchmark.timing import interleave, speedup
-from rcnn_deploy.cli.console import err, say, show_table
 from rcnn_deploy.core.errors import CheckFailedError, InputError
 from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.reports import Table, err, print_blocks
 from rcnn_deploy.inference.predictor import GPU_BATCH
 from rcnn_deploy.inference.runtime.devices import CPU, choose_device
 
@@ -43,20 +43,24 @@ def compare_on_gpu(arguments: argparse.Namespace) -> None:
     if not arguments.bundle:
         bundle.prepare(folder, sizes, Files(arguments.work.resolve(), {}, {}))
     if arguments.prepare:
-        say(f"Wrote {folder}. On the GPU's machine, give --device cuda --bundle with that folder.")
+        print_blocks(
+            f"Wrote {folder}. On the GPU's machine, give --device cuda --bundle with that folder."
+        )
         return
 
     started = time.monotonic()
     results = {size: _Comparison(arguments, folder, size).run() for size in sizes}
     seconds, machine = time.monotonic() - started, Machine.describe()
-    say(f"{machine}\nThis took {seconds:.0f} s.")
+    print_blocks(f"{machine}\nThis took {seconds:.0f} s.")
     rehearsal = choose_device(arguments.device).provider == CPU
     output = (
         arguments.json or (arguments.work if rehearsal else HERE / "results") / "speed-gpu.json"
     )
     method = {"device": arguments.device, "seconds": seconds}
     write_json(output, {"machine": asdict(machine), **method, "sizes": results})
-    say(f"Wrote {output}" + ". It is a rehearsal on the CPU: no time in it is a GPU's." * rehearsal)
+    print_blocks(
+        f"Wrote {output}" + ". It is a rehearsal on the CPU: no time in it is a GPU's." * rehearsal
+    )
     if not all(check["holds"] for result in results.values() for check in result["checks"]):
         raise CheckFailedError("A check failed; see above.")
 
@@ -133,23 +137,27 @@ class _Comparison:
         return times
 
     def _show(self, title: str, times: dict[str, dict[str, Any]]) -> None:
-        show_table(
-            f"Checks at {title}",
-            ["file", "check", "value", "limit", ""],
-            (
-                [name, c.name, f"{c.value:.3g}", f"{c.limit:g}", "ok" if c.holds else "FAILS"]
-                for name, c in self.checks
-            ),
+        print_blocks(
+            Table(
+                f"Checks at {title}",
+                ["file", "check", "value", "limit", ""],
+                (
+                    [name, c.name, f"{c.value:.3g}", f"{c.limit:g}", "ok" if c.holds else "FAILS"]
+                    for name, c in self.checks
+                ),
+            )
         )
         titles = {"singly": "a decoded photo to masks", "stream": "a stream of JPEG files"}
         for mode in (mode for mode in titles if mode in times):
-            show_table(
-                f"At {title}: {titles[mode]}",
-                ["system", "median ms", "images/s", "speed"],
-                (
-                    [name, f"{r['ms']:,.1f}", f"{1000 / r['ms']:,.1f}", f"{r['speed']:.2f}×"]
-                    for name, r in times[mode].items()
-                ),
+            print_blocks(
+                Table(
+                    f"At {title}: {titles[mode]}",
+                    ["system", "median ms", "images/s", "speed"],
+                    (
+                        [name, f"{r['ms']:,.1f}", f"{1000 / r['ms']:,.1f}", f"{r['speed']:.2f}×"]
+                        for name, r in times[mode].items()
+                    ),
+                )
             )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.workers import Detect, serve
-from rcnn_deploy.cli.checkpoints import load_network
+from rcnn_deploy.jobs.networks import load_network
 from rcnn_deploy.network.detector import KerasDetector
 
 

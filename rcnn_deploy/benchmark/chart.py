@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rcnn_deploy.benchmark.results import Report
+from rcnn_deploy.benchmark.results import BenchResult
 from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.files.atomic import atomic_path
 
@@ -22,7 +22,7 @@ def check_chart(path: Path) -> None:
     require_extra("bench", "--chart", "matplotlib")
 
 
-def draw_chart(report: Report, path: Path) -> None:
+def draw_chart(report: BenchResult, path: Path) -> None:
     from matplotlib.figure import Figure
 
     results = report.results

@@ -17,7 +17,7 @@ from rcnn_deploy.benchmark.pipeline import Pass, run_pass
 from rcnn_deploy.benchmark.profiling.gpu_kernels import time_kernels
 from rcnn_deploy.benchmark.profiling.peak import measure_peak
 from rcnn_deploy.benchmark.profiling.profile import Profile, profile_model, summarise
-from rcnn_deploy.benchmark.results import Report, Result
+from rcnn_deploy.benchmark.results import BenchResult, Measurement
 from rcnn_deploy.benchmark.timing import Latency, interleave, speedup
 from rcnn_deploy.benchmark.workload import (
     choose_images,
@@ -26,6 +26,7 @@ from rcnn_deploy.benchmark.workload import (
     resized_copies,
 )
 from rcnn_deploy.core.errors import InputError, require_extra
+from rcnn_deploy.core.progress import count
 from rcnn_deploy.inference.predictor import MAX_BATCH, Predictor
 from rcnn_deploy.inference.runtime.session import Session
 
@@ -70,12 +71,7 @@ class _Setup:
         return self.predictor.session
 
 
-def bench(
-    models: Sequence[Path],
-    images: Path | None = None,
-    options: BenchOptions = BenchOptions(),
-    on_progress: Callable[[int, int], object] = lambda done, total: None,
-) -> Report:
+def measure(models: Sequence[Path], images: Path | None, options: BenchOptions) -> BenchResult:
     """Time `models` on a folder of images, or on generated ones."""
     paths = None if images is None else list_images(images)
     if options.profile:
@@ -97,7 +93,7 @@ def bench(
         steps = itertools.count(1)
 
         def advance() -> None:
-            on_progress(next(steps), total)
+            count("Timing", next(steps), total)
 
         footprints = []
         for setup in setups:
@@ -123,10 +119,12 @@ def bench(
             advance()
     distinct_names = len({model.name for model in models}) == len(set(models))
     results = [
-        _result(s.model.name if distinct_names else str(s.model), s, setups[0], footprint, profile)
+        _measurement(
+            s.model.name if distinct_names else str(s.model), s, setups[0], footprint, profile
+        )
         for s, footprint, profile in zip(setups, footprints, profiles, strict=True)
     ]
-    return Report(
+    return BenchResult(
         machine=Machine.describe(),
         images=len(workload.paths),
         generated_images=images is None,
@@ -138,11 +136,11 @@ def bench(
 
 
 def _load(models: Sequence[Path], options: BenchOptions) -> list[_Setup]:
-    count = len(models) * (len(options.threads) or 1) * (len(options.batches) or 1)
-    if not 1 <= count <= MAX_SETUPS:
+    combinations = len(models) * (len(options.threads) or 1) * (len(options.batches) or 1)
+    if not 1 <= combinations <= MAX_SETUPS:
         raise InputError(
-            f"These models, batch sizes and thread counts make {count} combinations; one run "
-            f"takes 1 to {MAX_SETUPS}."
+            f"These models, batch sizes and thread counts make {combinations} combinations; "
+            f"one run takes 1 to {MAX_SETUPS}."
         )
     setups = []
     for model, threads in itertools.product(models, options.threads or (None,)):
@@ -160,7 +158,7 @@ def _load(models: Sequence[Path], options: BenchOptions) -> list[_Setup]:
 
 
 def _time(setups: Sequence[_Setup], rounds: int, warmup: int, advance: Callable[[], None]) -> None:
-    def job(setup: _Setup) -> Callable[[int], None]:
+    def timed(setup: _Setup) -> Callable[[int], None]:
         def run(index: int) -> None:
             image = setup.images[index % len(setup.images)]
             setup.passes.append(run_pass(setup.predictor, image, setup.batch))
@@ -169,20 +167,20 @@ def _time(setups: Sequence[_Setup], rounds: int, warmup: int, advance: Callable[
         return run
 
     # Each pass times its own phases, which leaves the progress bar out.
-    interleave({str(index): job(setup) for index, setup in enumerate(setups)}, rounds, warmup)
+    interleave({str(index): timed(setup) for index, setup in enumerate(setups)}, rounds, warmup)
     for setup in setups:
         del setup.passes[:warmup]
 
 
-def _result(
+def _measurement(
     name: str, setup: _Setup, baseline: _Setup, footprint: Footprint, profile: Profile | None
-) -> Result:
+) -> Measurement:
     def per_image(of: _Setup) -> list[float]:
         return [each.total / of.batch for each in of.passes]
 
     decode, graph, paste, detections, replayed = zip(*setup.passes, strict=True)
     session = setup.session
-    return Result(
+    return Measurement(
         model=name,
         precision=session.info.precision,
         target=session.info.target,

@@ -1,4 +1,4 @@
-"""Timing several jobs fairly on a machine whose speed drifts."""
+"""Timing several calls fairly on a machine whose speed drifts."""
 
 from __future__ import annotations
 
@@ -11,23 +11,23 @@ import numpy as np
 
 
 def interleave(
-    jobs: Mapping[str, Callable[[int], object]], rounds: int, warmup: int
+    calls: Mapping[str, Callable[[int], object]], rounds: int, warmup: int
 ) -> dict[str, list[float]]:
-    """Seconds that each job took in each round. A job's argument is the round's index.
+    """Seconds that each call took in each round. A call's argument is the round's index.
 
-    Every round runs each job once, starting one job later than the round before, so that drift
+    Every round runs each call once, starting one call later than the round before, so that drift
     falls on all alike. `warmup` untimed rounds come first, and also count from 0.
     """
-    names = list(jobs)
+    names = list(calls)
     for index in range(warmup):
         for name in names:
-            jobs[name](index)
+            calls[name](index)
     seconds: dict[str, list[float]] = {name: [] for name in names}
     for index in range(rounds):
         for turn in range(len(names)):
             name = names[(index + turn) % len(names)]
             start = time.perf_counter()
-            jobs[name](index)
+            calls[name](index)
             seconds[name].append(time.perf_counter() - start)
     return seconds
 

@@ -1,25 +1,34 @@
-"""The `rcnn-deploy` command: each module in `commands` gives one subcommand."""
+"""The `rcnn-deploy` command. Each subcommand is a job, and its options are the job's keywords."""
 
 from __future__ import annotations
 
+import inspect
 import io
-import os
-import pkgutil
+import shlex
 import sys
-from collections.abc import Sequence
-from importlib import import_module, metadata
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from typing import Annotated, Any
 
 import typer
 
-from rcnn_deploy.cli import commands
-from rcnn_deploy.cli.console import err, say
+import rcnn_deploy
+from rcnn_deploy.cli.options import COMMANDS, for_typer
 from rcnn_deploy.core.errors import RcnnDeployError
+from rcnn_deploy.core.progress import reporting
+from rcnn_deploy.core.reports import err, print_blocks
+
+# The command to suggest, from a job's result and options.
+_NEXT: dict[str, Callable[[Any, dict[str, Any]], list[object]]] = {
+    "train": lambda run, given: ["export", run.best, "-o", given["out"] / "model.onnx"],
+    "export": lambda model, given: ["predict", model.path, given["images"] or "PHOTOS"],
+    "tune": lambda model, _: ["bench", model.path, "--images", model.photos],
+}
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        say(f"rcnn-deploy {metadata.version('rcnn-deploy')}")
+        print_blocks(f"rcnn-deploy {metadata.version('rcnn-deploy')}")
         raise typer.Exit
 
 
@@ -32,7 +41,33 @@ def _options(
     pass
 
 
-def build_app() -> typer.Typer:
+def _add_command(app: typer.Typer, name: str) -> None:
+    job = getattr(rcnn_deploy, name)
+
+    def command(**given: Any) -> None:
+        try:
+            with reporting(True):
+                result = job(**given)
+        except KeyboardInterrupt:
+            raise typer.Exit(130) from None
+        print_blocks(*result.blocks())
+        if result.error:
+            raise result.error
+        if name in _NEXT:
+            words = map(str, _NEXT[name](result, given))
+            print_blocks("Next: " + shlex.join(["rcnn-deploy", *words]))
+
+    keywords = inspect.signature(job).parameters.values()
+    options = [for_typer(name, keyword) for keyword in keywords if keyword.name != "progress"]
+    vars(command)["__signature__"] = inspect.Signature(options)
+    command.__annotations__ = {option.name: option.annotation for option in options}
+    app.command(name, help=job.__doc__.partition("\n")[0])(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. Exits with 0, 1 for a failed check, or 2 for bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class name may not fit the console's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     app = typer.Typer(
         help="Mask R-CNN from labelled photos, or a Matterport .h5, to a verified ONNX file.",
         no_args_is_help=True,
@@ -41,19 +76,11 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
     )
     app.callback()(_options)
-    for module in pkgutil.iter_modules(commands.__path__):
-        app.command(module.name)(import_module(f"{commands.__name__}.{module.name}").command)
-    return app
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command. Exits with 0, 1 for a failed check, or 2 for bad input."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A class name may not fit the console's encoding.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    first = (sys.argv[1:] if arguments is None else arguments)[:1]
+    for name in COMMANDS.keys() & first or COMMANDS:  # A command imports no job but its own.
+        _add_command(app, name)
     try:
-        build_app()(arguments, prog_name="rcnn-deploy")
+        app(arguments, prog_name="rcnn-deploy")
     except RcnnDeployError as error:
         message = " ".join([f"Error: {error}", *getattr(error, "__notes__", ())])
         err.print(message, style="red", soft_wrap=True)

@@ -1,47 +1,122 @@
-"""Options that several commands share."""
+"""What `--help` says of each option. Names, types and defaults are in the jobs' signatures."""
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Annotated
+from collections.abc import Sequence
+from inspect import Parameter
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 from typer import Argument, Option
 
-Config = Annotated[
-    str | None,
-    Option(
-        "--config",
-        metavar="FILE[:CLASS]|coco|pixellib|default",
-        help="The settings an .h5 was trained with: your Python config (read, never run), a log "
+Help = dict[str, tuple[str | None, str]]  # By keyword: the value's placeholder, and a sentence.
+
+_SHARED: Help = {
+    "checkpoint": ("CHECKPOINT", "A .keras from `train`, or a Matterport .h5."),
+    "output": ("MODEL.onnx", "The ONNX file to write."),
+    "config": (
+        "FILE[:CLASS]|coco|pixellib|default",
+        "The settings an .h5 was trained with: your Python config (read, never run), a log "
         "with the output of config.display(), or TOML.",
     ),
-]
-Classes = Annotated[
-    str | None,
-    Option("--classes", metavar="a,b|FILE", help="An .h5's class names, without the background."),
-]
-Overrides = Annotated[
-    list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Change a setting; `inspect` lists them."),
-]
-Device = Annotated[
-    str, Option("--device", metavar="auto|cpu|cuda|cuda:N|tensorrt", help="Where the model runs.")
-]
-JsonFile = Annotated[
-    Path | None, Option("--json", metavar="FILE", help="Also write the report as JSON.")
-]
-BoxesOnly = Annotated[bool, Option("--boxes-only", help="Use the boxes and ignore any masks.")]
-SkipMissing = Annotated[
-    bool, Option("--skip-missing", help="Go on without images that are labelled but absent.")
-]
-Preset = Annotated[
-    str | None,
-    Option("--preset", metavar="tiny|resnet18|resnet50", help="The network. Default: resnet18."),
-]
-SettingsFile = Annotated[
-    Path | None, Option("--settings", metavar="FILE.toml", help="Training and model settings.")
-]
-Checkpoint = Annotated[Path, Argument(help="A .keras from `train`, or a Matterport .h5.")]
-OutputModel = Annotated[
-    Path, Option("--output", "-o", metavar="MODEL.onnx", help="The ONNX file to write.")
-]
+    "classes": ("a,b|FILE", "An .h5's class names, without the background."),
+    "set": ("KEY=VALUE", "Change a setting; `inspect` lists them."),
+    "device": ("auto|cpu|cuda|cuda:N|tensorrt", "Where the model runs."),
+    "json": ("FILE", "Also write the report as JSON."),
+    "preset": ("tiny|resnet18|resnet50", "The network. Default: resnet18."),
+    "settings": ("FILE.toml", "Training and model settings."),
+    "epochs": ("N", "Passes over the data."),
+    "split": (None, "unseen leaves out the photos that the model trained on."),
+    "class_map": ("DATA=MODEL,...", "Count a labelled class as one of the model's."),
+    "boxes_only": (None, "Use the boxes and ignore any masks."),
+    "skip_missing": (None, "Go on without images that are labelled but absent."),
+    "class_attribute": ("NAME|none", "The VIA attribute that is the class."),
+    "data_format": (None, "The labels to read, where a folder holds several kinds."),
+    "plain_boxes": (None, "For boxes among masks: fill them, or skip their images."),
+    "label_frame": (
+        None,
+        "What the labels were drawn on: the upright image, the image before its EXIF "
+        "rotation, or an image that was resized since.",
+    ),
+}
+COMMANDS: dict[str, Help] = {
+    "demo": {
+        "out": ("DIR", "Default: demo, then demo-2 and so on."),
+        "images": ("N", "How many to train on."),
+    },
+    "inspect": {
+        "path": ("CHECKPOINT|MODEL.onnx|DATA", "The file or folder to look at."),
+        "out": ("DIR", "Draw the labels, and augmented batches, here."),
+        "count": ("N", "How many of each to draw."),
+    },
+    "train": {
+        "data": ("DATA", "A dataset's folder or annotation file."),
+        "out": ("RUN", "The folder for checkpoints and the log."),
+        "val": ("DATA", "Default: the data's own split, or else a seeded one."),
+        "from_": ("CHECKPOINT", "Fine-tune a .keras or an .h5."),
+        "seed": ("N", "Fixes the split, the weights and the order."),
+        "resume": (None, "Go on with the run in --out."),
+    },
+    "export": {
+        "images": ("DIR", "Photos to check on; fp16 and int8 need them."),
+        "target": (None, "What to make it fastest on. Default: this machine's device."),
+        "precision": (None, "int8 is for CPUs, fp16 for CUDA."),
+        "fixed_shape": ("BxHxW", "Freeze the batch size, height and width."),
+    },
+    "verify": {
+        "model": ("MODEL.onnx", "The ONNX file to check."),
+        "images": ("DIR", "Photos to check on. Default: generated scenes."),
+        "count": ("N", "How many of the photos to use, at most."),
+    },
+    "predict": {
+        "model": ("MODEL.onnx", "A file from `export`."),
+        "sources": ("SOURCE...", "Images, videos, folders, quoted globs, or camera:N."),
+        "out": ("DIR", "Default: predictions, then predictions-2 and so on."),
+        "save": ("KINDS", "What to write, from pictures,jsonl,coco,masks."),
+        "score_threshold": ("SCORE", "The least confidence to report; by default, the model's."),
+        "coco_ids": ("FILE", "Number the COCO results as this annotation file does."),
+        "threads": ("N", "Cores to use; with --ray, for each worker."),
+        "batch_size": ("N", "Images of one size to run together; 1 on a CPU, 8 on a GPU."),
+        "max_frames": ("N", "Stop each video or camera after this many frames."),
+        "ray": ("ADDRESS", "Run on this Ray cluster: HOST:PORT or auto."),
+    },
+    "evaluate": {
+        "model": ("MODEL", "An .onnx, .keras or .h5 file."),
+        "data": ("DATA", "Labelled images; their validation split, if any."),
+    },
+    "bench": {
+        "models": ("MODEL...", "ONNX files. Speeds are given relative to the first."),
+        "images": ("DIR", "Photos to run on; otherwise generated images."),
+        "batch": ("N,N...", "Batch sizes to compare, such as 1,4,8."),
+        "threads": ("N,N...", "Thread counts to compare; by default, every core."),
+        "rounds": ("N", "Timed runs of each model."),
+        "warmup": ("N", "Untimed runs before those."),
+        "profile": (None, "Show time by stage and operator, and the share of peak."),
+        "chart": ("FILE", "Draw the results as .png, .svg or .pdf."),
+    },
+    "tune": {
+        "data": ("DATA", "Labelled photos like those the model will see."),
+        "max_ap_loss": ("POINTS", "The mask AP, out of 100, that speed may cost."),
+        "time_limit": ("MINUTES", "For the search; the last checks come on top."),
+    },
+    "doctor": {},
+}
+
+
+def for_typer(command: str, keyword: Parameter) -> Parameter:
+    """A job's keyword-only parameters and `output` are options, and the others are arguments."""
+    metavar, sentence = (_SHARED | COMMANDS[command])[keyword.name]
+    if keyword.name == "output":
+        form = Option("--output", "-o", metavar=metavar, help=sentence)
+    elif keyword.kind is Parameter.KEYWORD_ONLY:
+        flag = "--" + keyword.name.strip("_").replace("_", "-")
+        form = Option(flag, metavar=metavar, help=sentence)
+    else:
+        form = Argument(metavar=metavar, help=sentence)
+    return keyword.replace(annotation=Annotated[_shell_type(keyword.annotation), form])
+
+
+def _shell_type(kind: Any) -> Any:
+    while get_origin(kind) in (Union, UnionType, Annotated):
+        kind = get_args(kind)[0]
+    return list[str] if get_origin(kind) is Sequence else kind

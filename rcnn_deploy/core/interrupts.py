@@ -17,6 +17,12 @@ class Stop(threading.Event):
 
     exit_status = 0
 
+    @property
+    def exception(self) -> BaseException:
+        """What ends the program as the signal would have, once the files are safe."""
+        is_ctrl_c = self.exit_status == 128 + signal.SIGINT
+        return KeyboardInterrupt() if is_ctrl_c else SystemExit(self.exit_status)
+
 
 @contextmanager
 def stop_on_signals(*, even_if_ignored: bool = False) -> Iterator[Stop]:

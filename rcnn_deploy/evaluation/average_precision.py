@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import io
 import shlex
+import sys
+import threading
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -26,6 +27,7 @@ COCO_DETECTION_LIMIT = 100
 SIZES = ("small", "medium", "large")
 
 Annotation = dict[str, Any]
+_MUTING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -203,13 +205,27 @@ def _evaluate(
         coco.createIndex()
         return coco
 
-    with redirect_stdout(io.StringIO()):
+    with _muted_pycocotools():
         results = indexed(map(_sized_by_mask, found) if kind == "segm" else found)
         evaluation = COCOeval(indexed(truth), results, kind)
         evaluation.params.maxDets = [limit]
         evaluation.evaluate()
         evaluation.accumulate()
     return evaluation
+
+
+@contextmanager
+def _muted_pycocotools() -> Iterator[None]:
+    """Redirecting stdout would also swallow what the program's other threads print."""
+    namespaces = [vars(sys.modules[owner.__module__]) for owner in (COCO, COCOeval)]
+    with _MUTING:
+        for names in namespaces:
+            names["print"] = lambda *_: None
+        try:
+            yield
+        finally:
+            for names in namespaces:
+                del names["print"]
 
 
 def _means(evaluation: COCOeval, classes: Sequence[int], size: int) -> tuple[float, float, float]:

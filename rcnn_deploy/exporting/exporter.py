@@ -3,36 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 import onnx_ir as ir
 
 from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.files.atomic import write_bytes
-from rcnn_deploy.evaluation.agreement import Agreement, agreement
+from rcnn_deploy.core.progress import step
+from rcnn_deploy.evaluation.agreement import agreement
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
 from rcnn_deploy.exporting.passes.precision.calibration import calibrate
 from rcnn_deploy.exporting.photos import Shape, parity_batches, photo_batches, spread
-from rcnn_deploy.exporting.proof.gate import detect_all, require_agreement, split_photos
+from rcnn_deploy.exporting.proof.gate import Proof, detect_all, split_photos
 from rcnn_deploy.exporting.proof.parity import check_parity
-from rcnn_deploy.exporting.proof.parity_report import ParityReport
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.network.model import MaskRCNN
 
 PARITY_PHOTOS = 4
-
-
-class Listener(Protocol):
-    def on_step(self, name: str) -> None: ...
-
-    def on_parity(self, report: ParityReport) -> None: ...
-
-    def on_agreement(self, found: Agreement, photos: int) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -41,18 +32,18 @@ class Export:
 
     network: MaskRCNN
     info: ModelInfo
-    listener: Listener
     photos: Sequence[Path] = ()
     fixed_shape: Shape | None = None
     device: str = "cpu"
+    proof: Proof = field(default_factory=Proof)
 
     def write(self, path: Path) -> None:
-        self.listener.on_step("Converting")
+        step("Converting")
         plain = convert(self.network, self.fixed_shape)
         content = self.proven_float32(plain)
         if self.info.precision != "fp32":
             calibration, held_out = split_photos(self.photos, self.info.precision)
-            self.listener.on_step(f"Calibrating on {len(calibration)} photos")
+            step(f"Calibrating on {len(calibration)} photos")
             model = lowered(plain, self.info, calibration, self.fixed_shape)
             content = self.gated(model, content, held_out)
         write_bytes(path, content)
@@ -61,17 +52,16 @@ class Export:
         content = checked_bytes(
             rewritten(plain, self.info.model_copy(update={"precision": "fp32"}))
         )
-        self.listener.on_step("Checking against Keras")
+        step("Checking against Keras")
         photos = spread(self.photos, PARITY_PHOTOS)
         batches = partial(parity_batches, self.info.spec, photos, self.fixed_shape)
         report = check_parity(self.network, content, batches, self.device)
-        self.listener.on_parity(report)
-        report.require_passed("Nothing was written.")
+        self.proof.require_parity(report, "Nothing was written.")
         return content
 
     def gated(self, model: ir.Model, float32: bytes, held_out: Sequence[Path]) -> bytes:
         """The lower-precision `model` with its agreement written in, if that is good enough."""
-        self.listener.on_step(f"Comparing with float32 on {len(held_out)} other photos")
+        step(f"Comparing with float32 on {len(held_out)} other photos")
         reference, candidate = (
             detect_all(
                 partial(Session(content, self.device).run, score_threshold=LOW_SCORE_THRESHOLD),
@@ -81,9 +71,8 @@ class Export:
             for content in (float32, checked_bytes(model))
         )
         found = agreement(reference, candidate, self.info.spec.score_threshold)
-        self.listener.on_agreement(found, len(held_out))
         advice = "Nothing was written. Give more varied photos with --images, or export in fp32."
-        require_agreement(found, self.info.precision, advice)
+        self.proof.require_agreement(found, len(held_out), self.info.precision, advice)
         figures = found.to_json() | {"photos": len(held_out)}
         return checked_bytes(labelled(model, self.info.model_copy(update={"agreement": figures})))
 

@@ -6,14 +6,28 @@ import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
-
 from rcnn_deploy.core.files.atomic import atomic_path
 from rcnn_deploy.training.state import CURVES, LOG
 
 
+def quality(row: Mapping[str, float]) -> float:
+    """What picks the best epoch."""
+    return row["box_ap"] + row.get("mask_ap", 0.0)
+
+
+def describe_epoch(row: Mapping[str, float], epochs: int) -> str:
+    loss = sum(value for name, value in row.items() if name.endswith("_loss"))
+    mask = f"  mask AP {100 * row['mask_ap']:.1f}" if "mask_ap" in row else ""
+    return (
+        f"Epoch {row['epoch']:.0f}/{epochs}  loss {loss:.3f}  "
+        f"box AP {100 * row['box_ap']:.1f}{mask}  {row['seconds']:.0f} s"
+    )
+
+
 def write_log(run: Path, history: Sequence[Mapping[str, float]]) -> None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
     columns = list(history[0])
     with atomic_path(run / LOG) as partial, partial.open("w", newline="") as file:
         csv.writer(file).writerows(

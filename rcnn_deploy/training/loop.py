@@ -2,43 +2,29 @@
 
 from __future__ import annotations
 
-import signal
-import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from rcnn_deploy.core.errors import CheckFailedError
 from rcnn_deploy.core.images import load_image
+from rcnn_deploy.core.interrupts import stop_on_signals
+from rcnn_deploy.core.progress import count, note, warn
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, average_precision
 from rcnn_deploy.network.checkpoint import save_checkpoint
 from rcnn_deploy.network.detector import DivergedError, KerasDetector
 from rcnn_deploy.training.batching.batches import Batches
 from rcnn_deploy.training.devices import is_chief
-from rcnn_deploy.training.log import write_log
+from rcnn_deploy.training.log import describe_epoch, quality, write_log
 from rcnn_deploy.training.objective.losses import LOSS_NAMES
 from rcnn_deploy.training.state import BEST, LAST, RunState
 from rcnn_deploy.training.stepper import Stepper
 
 # A long epoch is saved on the way too, so a kill loses no more than this.
 SECONDS_BETWEEN_SAVES = 300
-
-
-class Watcher(Protocol):
-    def on_step(self, done: int, total: int, losses: Mapping[str, float]) -> None: ...
-
-    def on_epoch(self, row: Mapping[str, float], is_best: bool) -> None: ...
-
-
-def quality(row: Mapping[str, float]) -> float:
-    """What picks the best epoch."""
-    return row["box_ap"] + row.get("mask_ap", 0.0)
 
 
 class Trainer:
@@ -63,11 +49,11 @@ class Trainer:
         self.detector = KerasDetector(self.stepper.network, LOW_SCORE_THRESHOLD)
         self._saved_at = time.monotonic()
 
-    def train(self, watcher: Watcher) -> None:
-        """Go on to the last epoch. On Ctrl-C, save and raise `KeyboardInterrupt`."""
+    def train(self) -> None:
+        """Go on to the last epoch. On Ctrl-C or SIGTERM, save first."""
         record, per_epoch = self.record, self.batches.steps_per_epoch
         steps = range(record.step, self.total_steps)
-        with _deferred_interrupt() as interrupted:
+        with stop_on_signals(even_if_ignored=True) as stop:
             if record.step == 0:
                 self._save_state()
             for batches in self.batches.stream(steps, self.stepper.local_replicas):
@@ -76,13 +62,14 @@ class Trainer:
                     raise self._diverged()
                 record.step += 1
                 record.loss_sums = (losses + np.array(record.loss_sums)).tolist()
-                watcher.on_step(record.step, self.total_steps, self._mean_losses())
+                count("Training", record.step, self.total_steps, **self._mean_losses())
                 if record.step % per_epoch == 0:
-                    self._end_epoch(watcher)
-                elif interrupted.is_set() or self._unsaved_seconds() > SECONDS_BETWEEN_SAVES:
+                    self._end_epoch()
+                elif stop.is_set() or self._unsaved_seconds() > SECONDS_BETWEEN_SAVES:
                     self._save_state()
-                if interrupted.is_set():
-                    raise KeyboardInterrupt
+                if stop.is_set():
+                    warn("Stopped. To go on, run the same command with --resume.")
+                    raise stop.exception
         self.stepper.wait_for_all()
 
     def _mean_losses(self) -> dict[str, float]:
@@ -90,7 +77,7 @@ class Trainer:
         names = LOSS_NAMES if self.record.spec.masks else LOSS_NAMES[:-1]
         return {name: self.record.loss_sums[index] / steps for index, name in enumerate(names)}
 
-    def _end_epoch(self, watcher: Watcher) -> None:
+    def _end_epoch(self) -> None:
         record = self.record
         losses = {f"{name}_loss": mean for name, mean in self._mean_losses().items()}
         record.loss_sums = [0.0] * len(LOSS_NAMES)
@@ -117,7 +104,7 @@ class Trainer:
             save_checkpoint(self.stepper.network, self.run / name)
         write_log(self.run, record.history)
         self._save_state()
-        watcher.on_epoch(row, is_best)
+        note(describe_epoch(row, record.settings.epochs) + "  best so far" * is_best, **row)
 
     def _save_state(self) -> None:
         if self.is_chief:
@@ -141,22 +128,3 @@ class Trainer:
             f"The loss turned NaN at step {self.record.step + 1}, so training stopped.{kept} "
             f"Start a new run with a learning_rate below {self.record.settings.learning_rate:g}."
         )
-
-
-@contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C into a flag, to be seen between steps. The second acts at once."""
-    interrupted = threading.Event()
-    if threading.current_thread() is not threading.main_thread():  # Signals reach no other.
-        yield interrupted
-        return
-
-    def note(*_: object) -> None:
-        interrupted.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    previous = signal.signal(signal.SIGINT, note)
-    try:
-        yield interrupted
-    finally:
-        signal.signal(signal.SIGINT, previous)

@@ -9,12 +9,13 @@ import tensorflow as tf
 
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.files.locks import lock_folder
+from rcnn_deploy.core.progress import warn
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.batching.augment import learnable
 from rcnn_deploy.training.devices import choose_strategy, compute_dtype, is_chief
-from rcnn_deploy.training.job import Job, other_run_error
+from rcnn_deploy.training.inputs import TrainingInputs, other_run_error
 from rcnn_deploy.training.loop import Trainer
 from rcnn_deploy.training.starting_point import fine_tuning_start, fresh_start
 from rcnn_deploy.training.state import (
@@ -26,35 +27,34 @@ from rcnn_deploy.training.state import (
     refuse_existing_run,
 )
 
-Note = Callable[[str], None]
-
 
 @contextmanager
-def open_run(job: Job, load_source: Callable[[], MaskRCNN] | None, note: Note) -> Iterator[Trainer]:
+def open_run(
+    inputs: TrainingInputs, load_source: Callable[[], MaskRCNN] | None
+) -> Iterator[Trainer]:
     """Start or resume the run, and keep other trainings out of its folder meanwhile."""
     strategy = choose_strategy()
-    with lock_folder(job.run) if is_chief(strategy) else nullcontext():
+    with lock_folder(inputs.run) if is_chief(strategy) else nullcontext():
         # Another training may have used the folder while this one was reading its data.
-        if is_chief(strategy) and not job.resume:
-            refuse_existing_run(job.run)
-        state = _resumed(job, strategy) if job.resume else _new(job, load_source, strategy, note)
-        val = _unseen(job.val, state.training_photos - job.train.digests, note)
-        state.training_photos |= job.train.digests
+        if is_chief(strategy) and not inputs.resume:
+            refuse_existing_run(inputs.run)
+        state = _resumed(inputs, strategy) if inputs.resume else _new(inputs, load_source, strategy)
+        val = _unseen(inputs.val, state.training_photos - inputs.train.digests)
+        state.training_photos |= inputs.train.digests
         if state.record.content_digest is None:
             masks = state.record.spec.masks
-            state.record.content_digest = content_digest(job.train, job.val, masks=masks)
-        trainer = Trainer(job.run, state, job.train, val, strategy)
+            state.record.content_digest = content_digest(inputs.train, inputs.val, masks=masks)
+        trainer = Trainer(inputs.run, state, inputs.train, val, strategy)
         del state  # A second copy of every weight.
         yield trainer
 
 
 def _new(
-    job: Job,
+    inputs: TrainingInputs,
     load_source: Callable[[], MaskRCNN] | None,
     strategy: tf.distribute.Strategy,
-    note: Note,
 ) -> RunState:
-    settings, train = job.settings, job.train
+    settings, train = inputs.settings, inputs.train
     inherited: frozenset[str] = frozenset()
     if load_source is None:
         spec, weights = fresh_start(settings, train.class_names, train.has_masks)
@@ -64,13 +64,12 @@ def _new(
         spec, weights, changes = fine_tuning_start(
             source, settings, train.class_names, train.has_masks
         )
-        note(changes)
-    for message in _vanishing_objects(spec, train):
-        note(message)
+        warn(changes)
+    _check_object_sizes(spec, train)
     record = Record(
         spec=spec,
         settings=settings,
-        data_digest=data_digest(train, job.val),
+        data_digest=data_digest(train, inputs.val),
         split_by_content=True,
         replicas=strategy.num_replicas_in_sync,
         dtype=compute_dtype(settings.mixed_precision).name,
@@ -78,27 +77,27 @@ def _new(
     return RunState(record, weights, training_photos=inherited)
 
 
-def _resumed(job: Job, strategy: tf.distribute.Strategy) -> RunState:
-    state = RunState.load(job.run)
+def _resumed(inputs: TrainingInputs, strategy: tf.distribute.Strategy) -> RunState:
+    state = RunState.load(inputs.run)
     if strategy.num_replicas_in_sync != state.record.replicas:
-        raise other_run_error(job.run, f"on {state.record.replicas} device(s)")
+        raise other_run_error(inputs.run, f"on {state.record.replicas} device(s)")
     state.record.format_version = STATE_VERSION
     return state
 
 
-def _unseen(val: Dataset, inherited: frozenset[str], note: Note) -> Dataset:
+def _unseen(val: Dataset, inherited: frozenset[str]) -> Dataset:
     """The validation photos that the checkpoint being fine-tuned did not train on."""
     unseen = val.without(inherited)
     seen = f"The --from checkpoint trained on {len(val) - len(unseen):,} of the validation photos"
     if not unseen.has_objects:
-        note(f"{seen}, so the AP will flatter. Give others with --val.")
+        warn(f"{seen}, so the AP will flatter. Give others with --val.")
         return val
     if len(unseen) < len(val):
-        note(f"{seen}, so those are left out.")
+        warn(f"{seen}, so those are left out.")
     return unseen
 
 
-def _vanishing_objects(spec: ModelSpec, dataset: Dataset) -> list[str]:
+def _check_object_sizes(spec: ModelSpec, dataset: Dataset) -> None:
     total, lost, files = 0, 0, []
     for sample in dataset.samples:
         objects = sum(not instance.crowd for instance in sample.instances)
@@ -107,7 +106,7 @@ def _vanishing_objects(spec: ModelSpec, dataset: Dataset) -> list[str]:
         if vanishing:
             files.append(sample.path.name)
     if not lost:
-        return []
+        return
     message = (
         f"{lost:,} of {total:,} objects are under a pixel across at this model's image size, and "
         f"are left out: {listing(files, 3)}. To keep them, raise short_side and "
@@ -115,4 +114,4 @@ def _vanishing_objects(spec: ModelSpec, dataset: Dataset) -> list[str]:
     )
     if lost == total:
         raise InputError(message)
-    return [message]
+    warn(message)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from matplotlib.figure import Figure
 
 from rcnn_deploy.core.files.atomic import atomic_path
-from rcnn_deploy.tuning.result import Result
+from rcnn_deploy.tuning.result import TuneResult
 
 STYLES = {
     "chosen": {"marker": "*", "color": "tab:green", "s": 220},
@@ -16,7 +14,7 @@ STYLES = {
 }
 
 
-def plot_trials(result: Result, path: Path) -> None:
+def plot_trials(result: TuneResult) -> None:
     figure = Figure(figsize=(8, 5), layout="constrained")
     axes = figure.subplots()
     original = result.trials[0].verdict
@@ -34,5 +32,5 @@ def plot_trials(result: Result, path: Path) -> None:
     axes.margins(0.1, 0.3)
     axes.grid(alpha=0.3)
     axes.legend()
-    with atomic_path(path) as partial:
+    with atomic_path(result.plot) as partial:
         figure.savefig(partial, dpi=110)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import onnx_ir as ir
 from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.errors import CheckFailedError, InputError
 from rcnn_deploy.core.files.atomic import write_bytes
+from rcnn_deploy.core.reports import Block, Caution, Report, Table
 from rcnn_deploy.evaluation.average_precision import average_precision
 from rcnn_deploy.exporting.exporter import Export
 from rcnn_deploy.exporting.photos import spread
@@ -23,14 +25,49 @@ from rcnn_deploy.tuning.search import Search, Trial, paths
 LEAST_OBJECTS_A_CLASS = 10
 
 
-@dataclass(frozen=True)
-class Result:
+@dataclass(frozen=True, repr=False)
+class TuneResult(Report):
+    path: Path
+    plot: Path
+    photos: Path  # the folder of the first one
+    searched_images: int
+    confirming_images: int
     trials: list[Trial]
     chosen: Trial
     budget: float
     uncertainty: float
     gave_up: list[str]
     caveats: list[str]
+
+    def blocks(self) -> Iterator[Block]:
+        yield Table(
+            f"Each change on top of those kept before it, on {self.searched_images} images",
+            ("Change", "Speed", "Box AP", "Mask AP", "Recall", "Precision", "Outcome"),
+            (
+                (
+                    trial.name,
+                    f"{trial.speedup:.2f}×",
+                    f"{trial.verdict.box_ap:.1f}",
+                    "" if trial.verdict.mask_ap is None else f"{trial.verdict.mask_ap:.1f}",
+                    f"{trial.verdict.agreement.recall:.3f}",
+                    f"{trial.verdict.agreement.precision:.3f}",
+                    trial.outcome,
+                )
+                for trial in self.trials
+            ),
+        )
+        if self.chosen is self.trials[0]:
+            yield "No faster model held within the budget, so this is the original in float32."
+        elif verdict := self.chosen.confirmation:
+            yield (
+                f"It is {self.chosen.speedup:.2f}× as fast. On {self.confirming_images} images "
+                f"that the search didn't see, AP changes by {-verdict.ap_loss:+.1f} ± "
+                f"{self.uncertainty:.1f}, and it finds {verdict.agreement.recall:.1%} of the "
+                "original's objects. What it gave up:"
+            )
+        yield from (f"- {sacrifice}" for sacrifice in self.gave_up)
+        yield from map(Caution, self.caveats)
+        yield f"Wrote {self.path} and {self.plot}."
 
     def to_json(self) -> dict[str, Any]:
         def row(trial: Trial) -> dict[str, Any]:
@@ -52,7 +89,7 @@ class Result:
         }
 
 
-def conclude(search: Search, output: Path) -> Result:
+def conclude(search: Search, output: Path, plot: Path) -> TuneResult:
     """Write the fastest of the search's models that is confirmed and passes `export`'s checks."""
     while True:
         chosen, model, uncertainty = search.confirm()
@@ -67,13 +104,18 @@ def conclude(search: Search, output: Path) -> Result:
                 raise
             chosen.outcome = "failed export's checks"
     write_bytes(output, content)
-    return Result(search.trials, chosen, search.confirming.budget, uncertainty, gave_up, doubts)
+    files = output, plot, search.data.samples[0].path.parent
+    images, budget = (
+        (len(search.searching.data), len(search.confirming.data)),
+        search.confirming.budget,
+    )
+    return TuneResult(*files, *images, search.trials, chosen, budget, uncertainty, gave_up, doubts)
 
 
 def _proven(search: Search, info: ModelInfo, model: ir.Model | None) -> bytes:
     network, plain = search.plain(info)
     photos = spread(paths(search.confirming.data), GATE_PHOTOS)
-    export = Export(network, info, search.watcher, photos, device=search.device)
+    export = Export(network, info, photos, device=search.device)
     content = export.proven_float32(plain)
     if model is None or info.precision == "fp32":
         return content

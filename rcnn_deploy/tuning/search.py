@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
 import onnx_ir as ir
 
@@ -15,10 +14,11 @@ from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import load_image
+from rcnn_deploy.core.progress import note, step
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.evaluation.selection import ON_TRAINING_PHOTOS, Selection
-from rcnn_deploy.exporting.exporter import Listener, lowered
+from rcnn_deploy.exporting.exporter import lowered
 from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
 from rcnn_deploy.exporting.photos import spread
 from rcnn_deploy.exporting.proof.gate import LEAST_OBJECTS, LEAST_PHOTOS, shortfalls
@@ -45,9 +45,8 @@ class Trial:
     outcome: str = "kept"
     confirmation: Verdict | None = None
 
-
-class Watcher(Listener, Protocol):
-    def on_trial(self, trial: Trial) -> None: ...
+    def describe(self) -> str:
+        return f"        {self.speedup:.2f}× as fast, AP {self.verdict.ap:.1f}: {self.outcome}"
 
 
 class Search:
@@ -61,7 +60,6 @@ class Search:
         budget: float,
         seconds: float,
         device: str,
-        watcher: Watcher,
     ) -> None:
         self._more_photos = "Give more labelled photos of its classes" + (
             f" that it didn't train on, {ON_TRAINING_PHOTOS}" if selection.left_out else "."
@@ -72,7 +70,7 @@ class Search:
                 f"are {len(selection.judged)}. {self._more_photos}"
             )
         self._deadline = time.monotonic() + seconds
-        self.network, self.device, self.watcher = network, device, watcher
+        self.network, self.device = network, device
         # Training photos can't judge a model, but do show how crowded and small its objects get.
         self.data = selection.whole
         self.timed_out = False
@@ -81,10 +79,10 @@ class Search:
         self._timing_images = [load_image(p) for p in spread(paths(searched), TIMING_ROUNDS)]
         self._plain: tuple[MaskRCNN, ir.Model] | None = None
 
-        watcher.on_step("Measuring the original")
+        step("Measuring the original")
         self._original = self._load(self.build(original))
         # Leave time for a dozen trials or so, however slow the model or large the data.
-        (each,) = interleave({"": self._job(self._original)}, 1, 1).values()
+        (each,) = interleave({"": self._timed(self._original)}, 1, 1).values()
         count = min(max(int(seconds / 12 / each[0]), 2 * LEAST_PHOTOS), MOST_IMAGES)
         self.searching, self.confirming = (
             self._judge(_thinned(part, count), budget) for part in (searched, confirming)
@@ -94,7 +92,7 @@ class Search:
         self._fastest = self._original
 
     def run(self) -> None:
-        self.watcher.on_trial(self.trials[0])
+        note(self.trials[0].describe())
         longest_trial = 0.0
         for ladder in ladders(self.trials[0].info, self.data):
             for move in ladder:
@@ -105,7 +103,7 @@ class Search:
                 trial = self._try(move)
                 longest_trial = max(longest_trial, time.monotonic() - started)
                 self.trials.append(trial)
-                self.watcher.on_trial(trial)
+                note(trial.describe())
                 if trial.verdict.objection:
                     break
 
@@ -116,7 +114,7 @@ class Search:
         """
         while True:
             trial, model = self._kept.pop()
-            self.watcher.on_step(f"Confirming '{trial.name}' on {len(self.confirming.data)} images")
+            step(f"Confirming '{trial.name}' on {len(self.confirming.data)} images")
             if model is None:
                 found = self.confirming.original
             else:
@@ -144,7 +142,7 @@ class Search:
         return lowered(plain, info, self._calibration)
 
     def _try(self, move: Move) -> Trial:
-        self.watcher.on_step(f"Trying {move.name}")
+        step(f"Trying {move.name}")
         best = self._kept[-1][0]
         info = move.applied_to(best.info)
         model = self.build(info)
@@ -175,12 +173,12 @@ class Search:
     def _load(self, model: ir.Model) -> Predictor:
         return Predictor(checked_bytes(model), self.device)
 
-    def _job(self, predictor: Predictor) -> Callable[[int], object]:
+    def _timed(self, predictor: Predictor) -> Callable[[int], object]:
         return lambda index: predictor(self._timing_images[index % len(self._timing_images)]).mask
 
     def _speedup(self, slower: Predictor, faster: Predictor) -> float:
-        jobs = {"slower": self._job(slower), "faster": self._job(faster)}
-        return speedup(*interleave(jobs, TIMING_ROUNDS, warmup=1).values())
+        calls = {"slower": self._timed(slower), "faster": self._timed(faster)}
+        return speedup(*interleave(calls, TIMING_ROUNDS, warmup=1).values())
 
 
 def paths(data: Dataset) -> list[Path]:

@@ -6,11 +6,11 @@ import pytest
 from rcnn_deploy.benchmark import runs
 from rcnn_deploy.benchmark.footprint import Footprint, measure_footprint, peak_resident_mb
 from rcnn_deploy.benchmark.pipeline import Pass
-from rcnn_deploy.benchmark.runs import BenchOptions, bench
+from rcnn_deploy.benchmark.runs import BenchOptions, measure
 from rcnn_deploy.benchmark.workload import choose_images
-from rcnn_deploy.cli.bench_report import show_bench
 from rcnn_deploy.core.errors import SetupError
 from rcnn_deploy.core.images import save_image
+from rcnn_deploy.core.reports import print_blocks
 from tests.inference import toy_model
 
 
@@ -33,7 +33,7 @@ def report(tmp_path, photo, monkeypatch):
     monkeypatch.setattr(runs, "run_pass", run_pass)
     monkeypatch.setattr(runs, "measure_footprint", lambda *_: Footprint(1, 2, 3))
     options = BenchOptions("cpu", batches=(1, 4), rounds=3, warmup=1)
-    return bench([toy_model.write(tmp_path / "m.onnx")], photo, options)
+    return measure([toy_model.write(tmp_path / "m.onnx")], photo, options)
 
 
 def test_figures_are_for_one_image_and_leave_out_the_warm_up(report):
@@ -46,7 +46,7 @@ def test_figures_are_for_one_image_and_leave_out_the_warm_up(report):
 
 def test_work_on_the_cpu_and_runs_without_replay_are_named(report, capsys):
     result = replace(report.results[0], cpu_nodes=("rpn/shared (Conv)",), replayed_share=0.75)
-    show_bench(replace(report, results=(result,)))
+    print_blocks(*replace(report, results=(result,)).blocks())
     warnings = capsys.readouterr().err
     assert "fell back to the CPU for rpn/shared (Conv)" in warnings and "in 25% of" in warnings
 

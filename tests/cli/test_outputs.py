@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from rcnn_deploy.cli.datasets import draw_labels
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.data.shapes import write_shapes
+from rcnn_deploy.jobs.inspect import draw_labels
 from tests.inference import toy_model
 
 

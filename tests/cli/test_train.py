@@ -11,12 +11,12 @@ import sys
 import numpy as np
 import pytest
 
-from rcnn_deploy.cli import training
-from rcnn_deploy.cli.training import ProgressWatcher
 from rcnn_deploy.core.files.locks import lock_folder
 from rcnn_deploy.data.digests import photo_digest
 from rcnn_deploy.data.shapes import write_shapes
+from rcnn_deploy.jobs import train
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
+from rcnn_deploy.training import loop
 from rcnn_deploy.training.state import RunState
 from rcnn_deploy.training.stepper import Stepper
 from tests.released.results import MODELS
@@ -76,7 +76,7 @@ def test_kill_and_ctrl_c_resume_to_the_same_result(cli, arguments, tmp_path, mon
 
     step = RunState.load(broken).record.step
     with monkeypatch.context() as patch:
-        patch.setattr(ProgressWatcher, "on_step", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(loop, "count", lambda *_, **__: signal.raise_signal(signal.SIGINT))
         stopped = cli(*arguments, "--out", broken, "--resume")
     assert stopped.status == 130 and RunState.load(broken).record.step == step + 1
 
@@ -161,7 +161,7 @@ def test_a_folder_in_use_or_used_meanwhile_is_refused(cli, arguments, tmp_path, 
     assert done.status == 2 and "Another run is writing" in done.err
 
     first = tmp_path / "best.keras"
-    monkeypatch.setattr(training, "start_tensorflow", lambda: first.write_text("first"))
+    monkeypatch.setattr(train, "start_tensorflow", lambda: first.write_text("first"))
     done = cli(*arguments, "--out", tmp_path)
     assert "already holds a run" in done.err and first.read_text() == "first"
 

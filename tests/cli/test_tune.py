@@ -1,10 +1,12 @@
 """Real trials, on a network small enough to convert in seconds."""
 
 import json
+from pathlib import Path
 from unittest.mock import Mock
 
 from rcnn_deploy import Predictor
 from rcnn_deploy.core.errors import CheckFailedError
+from rcnn_deploy.core.files.outputs import check_outputs
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.exporting.exporter import Export
@@ -37,6 +39,9 @@ def test_a_model_that_fails_the_last_gate_gives_way_to_the_next(cli, tmp_path, m
     info = Predictor("m.onnx", "cpu").session.info
     assert (info.precision, info.spec.proposals) == ("fp32", 20)
     assert info.training_photos == network.training_photos
+    # A second run may replace all three files.
+    check_outputs(model=Path("m.onnx"), report=Path("r.json"), chart=Path("m.tune.png"))
+    assert Path("m.tune.png").stat().st_size > 5000
 
 
 def test_the_labels_are_not_replaced_by_the_report(cli, tmp_path):

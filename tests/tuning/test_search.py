@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from unittest.mock import Mock
 
 import pytest
 
@@ -54,13 +53,13 @@ def stand_in_search(data, misses):
             predict.spec, predict.cost = info.spec, cost(info)
             return predict
 
-        def _job(self, predictor):
+        def _timed(self, predictor):
             return lambda _: None
 
         def _speedup(self, slower, faster):
             return slower.cost / faster.cost
 
-    search = StandIn(None, ORIGINAL, Selection(data, data), 1.0, 600, "cpu", Mock())
+    search = StandIn(None, ORIGINAL, Selection(data, data), 1.0, 600, "cpu")
     search.run()
     return search
 
@@ -94,7 +93,11 @@ def test_each_ladder_stops_at_its_first_loss(data):
         "The data has no star. The tuned model may be much worse at those."
     ]
     assert "too small to tell" in result.caveats(search, 1.5)[-1]
-    json.dumps(result.Result(search.trials, chosen, 1.0, uncertainty, [], []).to_json())
+    tuned = result.TuneResult(
+        "m", "p", "d", 18, 12, search.trials, chosen, 1.0, uncertainty, [], []
+    )
+    assert json.loads(json.dumps(tuned.to_json()))["chosen"]["name"] == "long side 96"
+    assert "On 12 images that the search didn't see" in repr(tuned)
 
 
 def test_a_model_that_fails_on_unseen_images_gives_way_to_a_slower_one(data):

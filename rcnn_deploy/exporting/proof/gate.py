@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import CheckFailedError, InputError
+from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.progress import note
+from rcnn_deploy.core.reports import Block, Report, Table
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.evaluation.agreement import Agreement
 from rcnn_deploy.exporting.photos import spread
+from rcnn_deploy.exporting.proof.parity_report import ParityReport
 
 LEAST_PHOTOS = 8
 CALIBRATION_PHOTOS = 32
@@ -51,13 +56,49 @@ def shortfalls(found: Agreement) -> list[str]:
     ]
 
 
-def require_agreement(found: Agreement, precision: str, consequence: str) -> None:
-    if found.objects < LEAST_OBJECTS:
-        raise InputError(
-            f"The float32 model finds {found.objects} objects in the photos that {precision} is "
-            f"judged on, and judging takes {LEAST_OBJECTS}. Give --images photos with its objects."
-        )
-    if lacking := shortfalls(found):
-        raise CheckFailedError(
-            f"The {precision} model has lost too much: {'; '.join(lacking)}. {consequence}"
-        )
+@dataclass(repr=False)
+class Proof(Report):
+    """The checks made on a file so far. Each is reported before it may raise."""
+
+    parity: ParityReport | None = None
+    agreement: Agreement | None = None
+    photos: int = 0  # that the agreement was measured on
+    differing: list[str] = field(default_factory=list)  # settings that the checkpoint has otherwise
+
+    def require_parity(self, parity: ParityReport, consequence: str) -> None:
+        self.parity = parity
+        note(*parity.blocks())
+        parity.require_passed(consequence)
+
+    def require_agreement(
+        self, found: Agreement, photos: int, precision: str, consequence: str
+    ) -> None:
+        self.agreement, self.photos = found, photos
+        note(self._table(found))
+        if found.objects < LEAST_OBJECTS:
+            raise InputError(
+                f"The float32 model finds {found.objects} objects in the photos that {precision} "
+                f"is judged on, and judging takes {LEAST_OBJECTS}. Give --images photos with its "
+                "objects."
+            )
+        if lacking := shortfalls(found):
+            raise CheckFailedError(
+                f"The {precision} model has lost too much: {'; '.join(lacking)}. {consequence}"
+            )
+
+    def blocks(self) -> Iterator[Block]:
+        yield from self.parity.blocks() if self.parity else ()
+        yield from [self._table(self.agreement)] if self.agreement else ()
+
+    def save(self, path: Path | None) -> None:
+        report = self.parity.to_json() if self.parity else {}
+        if found := self.agreement:
+            passed = found.objects >= LEAST_OBJECTS and not shortfalls(found)
+            report |= {"passed": passed, "agreement": found.to_json()}
+        if path and report:
+            write_json(path, report | {"passed": report["passed"] and not self.differing})
+
+    def _table(self, found: Agreement) -> Table:
+        rows = [(key, f"{value:.4g}", LEAST.get(key, "")) for key, value in found.to_json().items()]
+        title = f"Agreement with float32 on {self.photos} photos"
+        return Table(title, ("Figure", "Value", "Least"), rows)

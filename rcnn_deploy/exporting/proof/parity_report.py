@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.errors import CheckFailedError
+from rcnn_deploy.core.reports import Block, Report, Table
 
 
 def _largest(keras: np.ndarray, onnx: np.ndarray) -> float:
@@ -61,8 +62,8 @@ CHECKS = {
 }
 
 
-@dataclass
-class ParityReport:
+@dataclass(repr=False)
+class ParityReport(Report):
     """The worst error of each check over all images."""
 
     provider: str = ""
@@ -103,6 +104,19 @@ class ParityReport:
                 "Neither Keras nor the ONNX graph gave any object to compare, even with the "
                 f"background muted. {consequence}"
             )
+
+    def blocks(self) -> Iterator[Block]:
+        rows = [
+            (stage, quantity, f"{error:.2g}", f"{limit:g}", "ok" if error <= limit else "FAILS")
+            for (stage, quantity, limit, _), error in self.rows()
+        ]
+        columns = ("Stage", "Compared", "Error", "Limit", "")
+        yield Table(f"ONNX on {self.provider} against Keras", columns, rows)
+        yield f"{self.objects} objects were matched in {self.images} images."
+        if self.forced:
+            yield "No image had an object, so these were forced by muting the background class."
+        if self.near_ties:
+            yield f"Rounding tipped a near tie in {self.near_ties} batches; Keras followed suit."
 
     def to_json(self) -> dict[str, Any]:
         checks = [

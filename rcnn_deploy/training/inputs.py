@@ -24,7 +24,7 @@ from rcnn_deploy.training.state import (
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingInputs:
     """Every sample of `train` and `val` has its digest."""
 
     run: Path
@@ -34,7 +34,7 @@ class Job:
     resume: bool
 
 
-def read_job(
+def read_inputs(
     data: Path,
     val: Path | None,
     options: ReadOptions,
@@ -42,7 +42,7 @@ def read_job(
     requested: Mapping[str, Any],
     fine_tuning: bool = False,
     resume: bool = False,
-) -> Job:
+) -> TrainingInputs:
     """With `resume`, refuse whatever would make the run in the folder `run` a different one."""
     settings = resolve_settings(requested, fine_tuning)
     check_folder(run)
@@ -54,10 +54,10 @@ def read_job(
         settings = record.settings
     by_content = record is None or record.split_by_content
     parts = load_splits(data, val, options, settings.seed, by_content)
-    job = Job(run, settings, parts[0].with_digests(), parts[1].with_digests(), resume)
+    inputs = TrainingInputs(run, settings, parts[0].with_digests(), parts[1].with_digests(), resume)
     if record is not None:
-        _check_data(job, record)
-    return job
+        _check_data(inputs, record)
+    return inputs
 
 
 def other_run_error(run: Path, started: str) -> InputError:
@@ -82,9 +82,11 @@ def _check_settings(
             raise other_run_error(run, f"with {key} = {stored[key]}, not {requested[key]}")
 
 
-def _check_data(job: Job, record: Record) -> None:
+def _check_data(inputs: TrainingInputs, record: Record) -> None:
     masks = record.spec.masks
-    if data_digest(job.train, job.val) != record.data_digest or (masks and not job.train.has_masks):
-        raise other_run_error(job.run, "on other data, or with other data options")
-    if record.content_digest not in (None, content_digest(job.train, job.val, masks=masks)):
-        raise other_run_error(job.run, "on other data: a photo or a label has changed since")
+    if data_digest(inputs.train, inputs.val) != record.data_digest or (
+        masks and not inputs.train.has_masks
+    ):
+        raise other_run_error(inputs.run, "on other data, or with other data options")
+    if record.content_digest not in (None, content_digest(inputs.train, inputs.val, masks=masks)):
+        raise other_run_error(inputs.run, "on other data: a photo or a label has changed since")

@@ -9,38 +9,38 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import load_image, save_image
 from rcnn_deploy.data.loading import ReadOptions, load_splits
 from rcnn_deploy.data.shapes import write_shapes
-from rcnn_deploy.training.job import read_job
+from rcnn_deploy.training.inputs import read_inputs
 from rcnn_deploy.training.state import Record, RunState, content_digest, data_digest
 from tests.networks import SMALL
 
 
 @pytest.fixture
-def job(tmp_path):
+def inputs(tmp_path):
     write_shapes(tmp_path / "data", 6, seed=0, size=32)
 
     def read(requested, **options):
-        return read_job(
+        return read_inputs(
             tmp_path / "data", None, ReadOptions(), tmp_path / "run", requested, **options
         )
 
     return read
 
 
-def save(job, parts=None, **fields):
-    parts = parts or (job.train, job.val)
+def save(inputs, parts=None, **fields):
+    parts = parts or (inputs.train, inputs.val)
     fields = {
         "content_digest": content_digest(*parts, masks=True),
         "split_by_content": True,
     } | fields
     record = Record(
         spec=SMALL,
-        settings=job.settings,
+        settings=inputs.settings,
         data_digest=data_digest(*parts),
         replicas=1,
         dtype="float32",
         **fields,
     )
-    RunState(record, {}).save(job.run)
+    RunState(record, {}).save(inputs.run)
 
 
 @pytest.mark.parametrize("fine_tuning", [False, True])
@@ -52,24 +52,24 @@ def save(job, parts=None, **fields):
         {"learning_rate": "1e-3", "epochs": "4", "scale_jitter": ["1", 2], "mixed_precision": "no"},
     ],
 )
-def test_the_command_that_started_a_run_resumes_it(job, requested, fine_tuning):
-    started = job(requested, fine_tuning=fine_tuning)
+def test_the_command_that_started_a_run_resumes_it(inputs, requested, fine_tuning):
+    started = inputs(requested, fine_tuning=fine_tuning)
     save(started)
     for again, with_source in [(requested, fine_tuning), (requested, False), ({}, False)]:
-        assert job(again, fine_tuning=with_source, resume=True).settings == started.settings
+        assert inputs(again, fine_tuning=with_source, resume=True).settings == started.settings
 
 
 @pytest.mark.parametrize(
     "change", [{"frozen_stages": 1}, {"preset": "tiny"}, {"model": {"short_side": 64}}]
 )
-def test_other_settings_are_refused(job, change):
-    save(job({}))
+def test_other_settings_are_refused(inputs, change):
+    save(inputs({}))
     with pytest.raises(InputError, match=f"started with {next(iter(change))} ="):
-        job(change, resume=True)
+        inputs(change, resume=True)
 
 
 @pytest.mark.parametrize("change", ["mask", "polygon", "crowd", "photo"])
-def test_changed_content_is_refused_though_names_and_boxes_are_the_same(job, tmp_path, change):
+def test_changed_content_is_refused_though_names_and_boxes_are_the_same(inputs, tmp_path, change):
     labels, photo = tmp_path / "data/annotations.json", tmp_path / "data/shapes_00001.png"
     document = json.loads(labels.read_text())
     first, triangle = document["annotations"][0], [[2, 2, 20, 2, 2, 20]]
@@ -77,7 +77,7 @@ def test_changed_content_is_refused_though_names_and_boxes_are_the_same(job, tmp
     if change == "mask":
         first["segmentation"] = {"size": [32, 32], "counts": [0, 2, 30, 1, 991]}
     labels.write_text(json.dumps(document))
-    save(job({}))
+    save(inputs({}))
     if change == "photo":
         save_image(photo, 255 - load_image(photo))
     first |= {
@@ -87,13 +87,13 @@ def test_changed_content_is_refused_though_names_and_boxes_are_the_same(job, tmp
     }.get(change, {})
     labels.write_text(json.dumps(document))
     with pytest.raises(InputError, match="a photo or a label has changed"):
-        job({}, resume=True)
+        inputs({}, resume=True)
 
 
-def test_a_format_1_run_keeps_its_split_though_copies_straddle_it(job, tmp_path):
+def test_a_format_1_run_keeps_its_split_though_copies_straddle_it(inputs, tmp_path):
     shutil.copytree(tmp_path / "data", tmp_path / "copies")
     shutil.move(tmp_path / "copies", tmp_path / "data")
     train, val = load_splits(tmp_path / "data", None, ReadOptions(), 0, by_content=False)
     assert train.digests & val.digests
-    save(job({}), (train, val), format_version=1, content_digest=None, split_by_content=False)
-    assert job({}, resume=True).val == val
+    save(inputs({}), (train, val), format_version=1, content_digest=None, split_by_content=False)
+    assert inputs({}, resume=True).val == val

@@ -1,13 +1,13 @@
-"""rcnn_deploy.cli.datasets."""
+"""`inspect` on a dataset."""
 
 import json
 
 import pytest
 
-from rcnn_deploy.cli.datasets import draw_labels, inspect_data, report_problems
+from rcnn_deploy import inspect, load_dataset
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import load_image
-from rcnn_deploy.data.loading import ReadOptions, load_dataset
+from rcnn_deploy.jobs.inspect import draw_labels
 from tests.data import writers
 from tests.data.writers import PHOTOS, TRIANGLE, Photo
 
@@ -15,8 +15,7 @@ from tests.data.writers import PHOTOS, TRIANGLE, Photo
 def test_inspect_lists_a_missing_image_and_goes_on(tmp_path, capsys):
     writers.coco(tmp_path / "set", [*PHOTOS, Photo("gone", 32, 48, [("[red]x", TRIANGLE)])])
     (tmp_path / "set/images/gone.jpg").unlink()
-    dataset = inspect_data(tmp_path / "set", ReadOptions(), tmp_path / "report.json")
-    printed = capsys.readouterr().out
+    printed = str(inspect(tmp_path / "set", json=tmp_path / "report.json"))
     assert "2 images, 3 objects" in printed and "gone.jpg" in printed and "[red]x" in printed
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["images"], report["instances"]) == (2, 3)
@@ -24,14 +23,14 @@ def test_inspect_lists_a_missing_image_and_goes_on(tmp_path, capsys):
     counts = {"instances": 2, "images": 2, "small": 2, "medium": 0, "large": 0}
     assert report["by_class"]["dog"] == counts
     assert report["sizes"]["object_side"]["min"] == round((14 * 16) ** 0.5, 2)
-    report_problems(dataset)
+    load_dataset(tmp_path / "set", skip_missing=True, progress=True)
     assert "gone.jpg" in capsys.readouterr().err
 
 
 def test_inspect_reports_before_it_fails_when_every_image_is_missing(tmp_path, capsys):
     writers.put(tmp_path / "set/a.json", writers.coco_document(PHOTOS))
     with pytest.raises(InputError, match="All the images"):
-        inspect_data(tmp_path / "set", ReadOptions(), tmp_path / "report.json")
+        inspect(tmp_path / "set", json=tmp_path / "report.json", progress=True)
     assert "b.jpg" in capsys.readouterr().out
     assert json.loads((tmp_path / "report.json").read_text())["problems"][0]["count"] == 2
 
@@ -39,7 +38,7 @@ def test_inspect_reports_before_it_fails_when_every_image_is_missing(tmp_path, c
 def test_the_report_never_replaces_the_labels(tmp_path):
     writers.coco(tmp_path, PHOTOS)
     with pytest.raises(InputError, match="not an earlier report"):
-        inspect_data(tmp_path, ReadOptions(), tmp_path / "annotations/instances.json")
+        inspect(tmp_path, json=tmp_path / "annotations/instances.json")
     assert len(load_dataset(tmp_path)) == 2
 
 

@@ -1,0 +1,183 @@
+"""`inspect`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from rcnn_deploy.checkpoints.opening import Foreign, is_checkpoint, open_checkpoint
+from rcnn_deploy.core.contract import output_names
+from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.errors import InputError, require_extra
+from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.files.folders import unmark_missing
+from rcnn_deploy.core.files.outputs import check_folder, check_outputs, claim_files
+from rcnn_deploy.core.images import load_image, save_image
+from rcnn_deploy.core.progress import Progress, note, track
+from rcnn_deploy.core.reports import Block, Report, Table
+from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.data.labels.assemble import require_objects
+from rcnn_deploy.data.loading import ReadOptions, survey_dataset
+from rcnn_deploy.data.summary import summarise
+from rcnn_deploy.inference.outputs.drawing import draw
+from rcnn_deploy.inference.runtime.session import Session
+from rcnn_deploy.jobs import calling
+from rcnn_deploy.jobs.calling import AnyPath, Classes, Count, Name, Reading, job
+from rcnn_deploy.jobs.datasets import problem_lines
+from rcnn_deploy.jobs.networks import load_network, read_foreign
+from rcnn_deploy.jobs.tensorflow_start import start_tensorflow
+from rcnn_deploy.training.settings import TrainSettings, requested_settings, resolve_settings
+
+LISTED_FILES = 20
+
+
+@dataclass(frozen=True, repr=False)
+class InspectResult(Report):
+    facts: dict[str, Any]  # as `json` writes them
+    shown: list[Block]
+
+    def blocks(self) -> list[Block]:
+        return self.shown
+
+
+@job
+def inspect(
+    path: Name,
+    *,
+    out: AnyPath | None = None,
+    count: Count = 8,
+    preset: str | None = None,
+    settings: AnyPath | None = None,
+    config: Name | None = None,
+    classes: Classes = None,
+    json: AnyPath | None = None,
+    progress: Progress = False,
+    **reading: Unpack[Reading],
+) -> InspectResult:
+    """Show what a checkpoint, an ONNX file or a dataset holds.
+
+    A dataset's missing images don't stop it. `out` is a folder to draw its labels in.
+    """
+    file, out, json = Path(path), calling.optional_path(out), calling.optional_path(json)
+    is_model = is_checkpoint(path) or file.suffix.lower() == ".onnx"
+    if out and is_model:
+        raise InputError("--out draws a dataset. To draw a model's results, use `predict`.")
+    if out:
+        check_folder(out)
+    check_outputs(report=json, inputs=calling.files_among(path, config, classes))
+    if is_model:
+        facts = _describe_model(path, config, classes)
+        shown = list(_model_blocks(file, facts))
+    else:
+        dataset, splits, *_ = survey_dataset(file, ReadOptions(**reading))
+        facts = summarise(dataset, splits)
+        shown = list(_count_blocks(file, facts)) if dataset.has_objects else []
+        shown += list(problem_lines(dataset, LISTED_FILES)) or ["No problems found."]
+        if not json and any(len(problem.files) > LISTED_FILES for problem in dataset.problems):
+            shown.append("--json FILE lists every file.")
+    if json:
+        write_json(json, facts)
+    if not is_model and not dataset.has_objects:
+        note(*shown)  # The problems tell why.
+        require_objects(dataset, file)
+    if out:
+        requested = requested_settings(calling.optional_path(settings), {"preset": preset})
+        drawn = _draw(dataset, resolve_settings(requested), out, count)
+        shown.append(f"Drew {drawn} pictures in {out}. Anchors: green is positive, red negative.")
+    return InspectResult(facts, shown)
+
+
+def _describe_model(path: Name, config: Name | None, classes: Classes) -> dict[str, Any]:
+    if not is_checkpoint(path):
+        session = Session(Path(path), "cpu")
+        return {
+            "bytes": Path(path).stat().st_size,
+            "images": [*(session.fixed_shape or ("batch", "height", "width")), 3],
+            "outputs": output_names(session.info.spec),
+            "training_photos": len(session.info.training_photos) or None,
+        } | session.info.model_dump(mode="json")
+    opened = open_checkpoint(path, config, classes)
+    if not isinstance(opened, Foreign):
+        network = load_network(path)
+        return {
+            "parameters": network.count_params(),
+            "training_photos": len(network.training_photos) or None,
+            "spec": network.spec.model_dump(mode="json"),
+        }
+    facts = opened.describe()
+    if config or classes:
+        return facts | {"spec": read_foreign(path, opened).spec.model_dump(mode="json")}
+    return facts | {"notes": ["Give --config to see its anchors, image size and thresholds."]}
+
+
+def _model_blocks(path: Path, facts: dict[str, Any]) -> Iterator[Block]:
+    def text(value: Any) -> str:
+        if isinstance(value, dict):
+            return ", ".join(f"{key} {figure:.4g}" for key, figure in value.items())
+        return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+    rows = [(k, text(v)) for k, v in facts.items() if k not in ("spec", "notes") and v is not None]
+    yield Table(path.name, ("", ""), rows)
+    if "spec" in facts:
+        rows = [(key, text(value)) for key, value in facts["spec"].items()]
+        yield Table("Settings, as --set names them", ("Key", "Value"), rows)
+    yield from facts.get("notes", ())
+
+
+def _count_blocks(path: Path, facts: dict[str, Any]) -> Iterator[Block]:
+    crowds = f" ({facts['crowds']:,} of them crowds or difficult)" if facts["crowds"] else ""
+    yield (
+        f"{path}: {facts['images']:,} images, {facts['instances']:,} objects{crowds}, "
+        f"{len(facts['classes']):,} classes, {'masks' if facts['has_masks'] else 'boxes only'}"
+    )
+    if len(facts["splits"]) > 1:
+        yield "Splits: " + ", ".join(f"{name} {n:,}" for name, n in facts["splits"].items())
+    rows = [[name, *counts.values()] for name, counts in facts["by_class"].items()]
+    yield Table("Classes", ["class", "objects", "images", "small", "medium", "large"], rows)
+    yield "Small is a box under 32x32 pixels in area, and large is from 96x96.\n"
+    rows = [
+        [name.replace("_", " "), *(f"{value:,.0f}" for value in values.values())]
+        for name, values in facts["sizes"].items()
+    ]
+    yield Table("Sizes", ["", "least", "5%", "median", "95%", "most"], rows)
+
+
+def _draw(dataset: Dataset, settings: TrainSettings, out: Path, count: int) -> int:
+    require_extra("train", "Drawing batches", "tensorflow")
+    batches = [f"batch_{number + 1:03d}.jpg" for number in range(min(count, len(dataset)))]
+    claim_files(out, batches, "preview")
+    written = draw_labels(dataset, out, count)
+    start_tensorflow()
+    from rcnn_deploy.training.batching.preview import draw_batches
+    from rcnn_deploy.training.starting_point import spec_for
+
+    spec = spec_for(settings, {}, dataset.class_names, dataset.has_masks)
+    written += draw_batches(dataset, spec, settings, out, count)
+    unmark_missing(out)  # The data may fill fewer batches.
+    return len(written)
+
+
+def draw_labels(dataset: Dataset, out_folder: Path, limit: int) -> list[Path]:
+    """Draw the labels of up to `limit` images, spread over the dataset. Returns the new files."""
+    count = min(limit, len(dataset))
+    chosen = [dataset.samples[index * len(dataset) // count] for index in range(count)]
+    names = [*dataset.class_names, *(f"{name} (crowd)" for name in dataset.class_names)]
+    written = [
+        out_folder / f"labels_{number:03d}_{sample.path.stem[:60]}.jpg"
+        for number, sample in enumerate(chosen, start=1)
+    ]
+    claim_files(out_folder, [path.name for path in written], "preview")
+    for sample, path in track("Drawing", zip(chosen, written, strict=True), count):
+        objects, size = sample.instances, (sample.height, sample.width)
+        masks = [rle for instance in objects if (rle := instance.rle(*size))]
+        labels = Detections.from_labels(
+            np.array([instance.box for instance in objects], np.float32).reshape(-1, 4),
+            np.array([i.class_id + i.crowd * len(dataset.class_names) for i in objects], int),
+            names,
+            size,
+            rle=masks if dataset.has_masks else None,
+        )
+        save_image(path, draw(load_image(sample.path), labels))
+    return written

@@ -1,0 +1,64 @@
+"""From any checkpoint to its Keras network."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rcnn_deploy.checkpoints.opening import Foreign, open_checkpoint
+from rcnn_deploy.core.errors import require_extra
+from rcnn_deploy.core.progress import note, warn
+from rcnn_deploy.core.reports import Table
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.jobs.calling import Classes, Name, Pairs, as_list
+from rcnn_deploy.jobs.tensorflow_start import start_tensorflow
+
+if TYPE_CHECKING:
+    from rcnn_deploy.checkpoints.matterport import ImportedCheckpoint
+    from rcnn_deploy.network.model import MaskRCNN
+
+
+def load_network(
+    name: Name, config: Name | None = None, classes: Classes = None, overrides: Pairs = None
+) -> MaskRCNN:
+    require_extra("train", "Reading a checkpoint", "tensorflow")
+    opened = open_checkpoint(name, config, classes)
+    if isinstance(opened, Foreign):
+        imported = read_foreign(name, opened)
+        spec = _overridden(imported.spec, overrides)
+        start_tensorflow()
+        from rcnn_deploy.network.model import MaskRCNN
+
+        return MaskRCNN.from_arrays(spec, imported.weights)
+    start_tensorflow()
+    from rcnn_deploy.network.checkpoint import load_checkpoint
+
+    network = load_checkpoint(opened)
+    return network.with_spec(_overridden(network.spec, overrides))
+
+
+def read_foreign(name: Name, checkpoint: Foreign) -> ImportedCheckpoint:
+    imported = checkpoint.read()
+    rows = [(setting.name, setting.value, setting.origin) for setting in imported.settings]
+    note(Table(f"Settings of {Path(name).name}", ("Setting", "Value", "From"), rows))
+    warn(*imported.notes)
+    return imported
+
+
+def require_export_packages(job: str) -> None:
+    require_extra("train", job, "tensorflow", "tf2onnx", "onnx_ir")
+    require_extra("cpu", job, "onnxruntime")
+
+
+def _overridden(spec: ModelSpec, overrides: Pairs) -> ModelSpec:
+    if isinstance(overrides, Mapping):
+        overrides = [f"{key}={_as_typed(value)}" for key, value in overrides.items()]
+    spec = spec.with_overrides(as_list(overrides))
+    if overrides:
+        note("Changed by --set: " + ", ".join(as_list(overrides)))
+    return spec
+
+
+def _as_typed(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

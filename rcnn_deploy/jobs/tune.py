@@ -1,0 +1,72 @@
+"""`tune`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.files.outputs import check_outputs
+from rcnn_deploy.core.progress import Progress, note
+from rcnn_deploy.evaluation.selection import Split, select
+from rcnn_deploy.inference.runtime.devices import CPU, choose_device
+from rcnn_deploy.jobs import calling
+from rcnn_deploy.jobs.calling import AnyPath, Classes, Name, Pairs, Reading, job
+from rcnn_deploy.jobs.datasets import load_dataset, read_class_map
+from rcnn_deploy.jobs.networks import load_network, require_export_packages
+
+if TYPE_CHECKING:
+    from rcnn_deploy.tuning.result import TuneResult
+
+
+@job
+def tune(
+    checkpoint: Name,
+    data: AnyPath,
+    output: AnyPath,
+    *,
+    max_ap_loss: float = 1.0,
+    time_limit: float = 15,
+    split: Split = "unseen",
+    class_map: Pairs = None,
+    set: Pairs = None,
+    config: Name | None = None,
+    classes: Classes = None,
+    device: str = "auto",
+    json: AnyPath | None = None,
+    progress: Progress = False,
+    **reading: Unpack[Reading],
+) -> "TuneResult":
+    """Write the fastest model for this device that stays within an allowed loss of AP.
+
+    `max_ap_loss` is in points out of 100, and `time_limit` in minutes.
+    """
+    require_export_packages("Tuning")
+    if not 0 <= max_ap_loss <= 100:
+        raise InputError(f"--max-ap-loss is in points from 0 to 100, not {max_ap_loss:g}.")
+    if not 0 < time_limit <= 1e6:
+        raise InputError(f"--time-limit is a number of minutes above 0, not {time_limit:g}.")
+    output, json = Path(output), calling.optional_path(json)
+    plot = output.parent / f"{output.stem}.tune.png"
+    inputs = calling.files_among(checkpoint, data, config, classes)
+    check_outputs(model=output, report=json, chart=plot, inputs=inputs)
+    renames = read_class_map(class_map)
+    on_cpu = choose_device(device).provider == CPU
+    dataset = load_dataset(data, **reading)
+    network = load_network(checkpoint, config, classes, set)
+    spec, photos = network.spec, network.training_photos
+    selection = select(dataset, spec.class_names, photos, split, renames)
+    note(*selection.notes)
+
+    from rcnn_deploy.tuning.plot import plot_trials
+    from rcnn_deploy.tuning.result import conclude
+    from rcnn_deploy.tuning.search import Search
+
+    original = ModelInfo(spec=spec, target="cpu" if on_cpu else "cuda", training_photos=photos)
+    search = Search(network, original, selection, max_ap_loss, 60 * time_limit, device)
+    search.run()
+    result = conclude(search, output, plot)
+    plot_trials(result)
+    if json:
+        write_json(json, result.to_json() | {"left_out": selection.left_out})
+    return result
