@@ -46,7 +46,7 @@ _listener: ContextVar[Callable[[Event], object]] = ContextVar("listener", defaul
 
 @contextmanager
 def reporting(progress: Progress) -> Iterator[None]:
-    """Send this thread's events to a function, or to the terminal if True. False changes nothing."""
+    """Send this thread's events to a function, or if True to the terminal. False leaves them."""
     with ExitStack() as stack:
         if progress is True:
             progress = _Terminal()

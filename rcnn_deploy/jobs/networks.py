@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -61,4 +62,6 @@ def _overridden(spec: ModelSpec, overrides: Pairs) -> ModelSpec:
 
 
 def _as_typed(value: object) -> str:
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

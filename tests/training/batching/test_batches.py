@@ -16,7 +16,7 @@ from rcnn_deploy.training.batching.anchor_targets import NEUTRAL
 from rcnn_deploy.training.batching.augment import make_example
 from rcnn_deploy.training.batching.batches import BATCH_SIGNATURE, Batches, all_anchors
 from rcnn_deploy.training.objective.forward import compute_losses
-from rcnn_deploy.training.plan import _vanishing_objects
+from rcnn_deploy.training.plan import _check_object_sizes
 from rcnn_deploy.training.settings import TrainSettings, resolve_settings
 from rcnn_deploy.training.starting_point import fresh_start
 from tests.networks import SMALL
@@ -89,13 +89,14 @@ def losses_of(data, masks=True):
     return np.array([compute(batches.batch(step)) for step in range(len(data))])
 
 
-def test_empty_images_and_vanishing_objects_keep_a_finite_loss_and_are_counted(corner):
+def test_empty_images_and_vanishing_objects_keep_a_finite_loss_and_are_counted(corner, caplog):
     specks = (Instance(0, (5, 5, 5, 5)), Instance(0, (5, 5, 5.5, 60)))
     samples = (corner, replace(corner, instances=()), replace(corner, instances=specks))
     data = Dataset(samples, SMALL.class_names, True)
     losses = losses_of(data)
     assert np.isfinite(losses).all() and (losses[:, 4] > 0).sum() == 1
-    (note,) = _vanishing_objects(SMALL, data)
+    _check_object_sizes(SMALL, data)
+    (note,) = caplog.messages
     assert note.startswith("2 of 3 objects") and "corner.png" in note
 
 
