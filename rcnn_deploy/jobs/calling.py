@@ -15,7 +15,8 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.progress import reporting
 from rcnn_deploy.data.options import BoxRule, FormatName, Frame, ReadOptions
 
-P, R = ParamSpec("P"), TypeVar("R")
+P = ParamSpec("P")
+R = TypeVar("R")
 
 AnyPath = Path | str
 Paths = Sequence[AnyPath] | AnyPath
