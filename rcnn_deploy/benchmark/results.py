@@ -9,9 +9,8 @@ from typing import Any
 from rcnn_deploy.benchmark.machine import Machine
 from rcnn_deploy.benchmark.profiling.profile import Cost, Profile
 from rcnn_deploy.benchmark.timing import Latency
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.reports import Block, Caution, Report, Table
-from rcnn_deploy.data.problems import listing
 
 _ROWS_SHOWN = 10
 
@@ -113,7 +112,7 @@ def _caveats(report: BenchResult) -> Iterable[str]:
         if (share := result.replayed_share) is not None and share < 1:
             yield f"{result.model} needed the plain graph in {1 - share:.0%} of the runs."
         if nodes := result.cpu_nodes:
-            names = listing(nodes, len(nodes), _ROWS_SHOWN)
+            names = listing(nodes, _ROWS_SHOWN)
             yield f"{result.model} fell back to the CPU for {names}. --json lists them all."
 
 

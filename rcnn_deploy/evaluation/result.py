@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from rcnn_deploy.core.errors import listing
 from rcnn_deploy.core.reports import Block, Caution, Report, Table
-from rcnn_deploy.data.problems import listing
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, Figures, Scores
 
 
@@ -48,12 +48,12 @@ class EvaluateResult(Report, Scores):
                 "--set max_detections=N when you export or evaluate the checkpoint."
             )
         if names := self.unlabelled_classes:
-            yield f"Not scored, as the data has none: {listing(names, len(names), 10)}."
+            yield f"Not scored, as the data has none: {listing(names, 10)}."
         if names := self.unknown_classes:
             share = len(self.by_class) / (len(self.by_class) + len(names))
             as_zero = ", ".join(f"{kind} AP {points(self, kind, share=share)}" for kind in kinds)
             yield Caution(
-                f"Not scored, as the model has no such class: {listing(names, len(names), 10)}. "
+                f"Not scored, as the model has no such class: {listing(names, 10)}. "
                 f"Counting each as 0 would give {as_zero}."
             )
         if self.mask_ap is None:

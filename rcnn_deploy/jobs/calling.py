@@ -13,7 +13,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.progress import reporting
-from rcnn_deploy.data.options import BoxRule, FormatName, Frame, ReadOptions
+from rcnn_deploy.data.options import BoxRule, FormatName, LabelFrame, ReadOptions
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,7 +34,7 @@ class Reading(TypedDict, total=False):
     class_attribute: str | None
     data_format: FormatName | None
     plain_boxes: BoxRule | None
-    label_frame: Frame | None
+    label_frame: LabelFrame | None
 
 
 def job(function: Callable[P, R]) -> Callable[P, R]:
