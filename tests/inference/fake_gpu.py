@@ -21,7 +21,7 @@ def install(monkeypatch):
         sessions=[],
         bound=[],
         captures=weakref.WeakSet(),
-        # "refused", "stale", or the name of an output that a replay spoils
+        # "refused", "stale", an option to refuse, or the name of an output to spoil
         capture_fault=None,
         log_severity=2,
     )
@@ -33,7 +33,7 @@ def install(monkeypatch):
             self.asked = dict(providers)
             self.captured = self.asked.get(CUDA, {}).get("enable_cuda_graph") == "1"
             self.first_run = None
-            if self.captured and machine.capture_fault == "refused":
+            if self.captured and machine.capture_fault in ("refused", *self.asked[CUDA]):
                 raise RuntimeError("This session cannot use the graph capture feature")
             (machine.captures.add if self.captured else machine.sessions.append)(self)
 

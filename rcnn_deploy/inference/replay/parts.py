@@ -41,7 +41,7 @@ WITNESSES = ("rpn/deltas", "proposals/boxes", "box_head/probabilities")
 class Room(NamedTuple):
     """What a static graph has room for. A run that needs more is done by the plain graph."""
 
-    passes: int  # of NMS, for each block of boxes
+    passes: int  # of NMS, for each block of proposals; detections get two thirds as many
     masks: int  # for each image, on average over a batch
 
 
@@ -95,8 +95,11 @@ class Parts:
                 node.replace_input_with(1, add_constant(graph, "mask_align/slots", slots))
         drop_unused(model)
         FoldShapes()(model)
-        nodes = [node for node in graph if node.op_type == "NonMaxSuppression"]
-        changes = [_replace_suppression(node, room.passes) for node in nodes]
+        proposals, detections = (node for node in graph if node.op_type == "NonMaxSuppression")
+        changes = [
+            _replace_suppression(proposals, room.passes),
+            _replace_suppression(detections, 2 * room.passes // 3),
+        ]
         graph.outputs.append(Builder(graph[-1])("Concat", *changes, axis=1))
         graph.outputs[-1].name = UNSETTLED
         graph.sort()

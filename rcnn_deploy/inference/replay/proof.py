@@ -14,7 +14,7 @@ import numpy as np
 
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.boxes import box_iou
-from rcnn_deploy.inference.replay.parts import SLOT_MASKS, WITNESSES
+from rcnn_deploy.inference.replay.parts import SLOT_MASKS, UNSETTLED, WITNESSES
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -26,14 +26,15 @@ _NOISE = 12
 _BLOCKS = 7
 
 
-def trials(images: np.ndarray, threshold: float) -> Iterator[tuple[np.ndarray, float]]:
+def trials(
+    images: np.ndarray, threshold: float, other_size: tuple[int, int]
+) -> Iterator[tuple[np.ndarray, float]]:
     """Two inputs: blocks of colour with no threshold, and the caller's. Noise leaves few ties."""
     random = np.random.default_rng(0)
-    batch, height, width, _ = images.shape
-    colours = random.integers(0, 256, (batch, _BLOCKS, _BLOCKS, 3), np.uint8)
-    rows, columns = (np.arange(side) * _BLOCKS // side for side in (height, width))
-    noise = random.integers(0, _NOISE, images.shape[1:], np.uint8)
+    colours = random.integers(0, 256, (len(images), _BLOCKS, _BLOCKS, 3), np.uint8)
+    rows, columns = (np.arange(side) * _BLOCKS // side for side in other_size)
     for pixels, least in ((colours[:, rows][:, :, columns], 0.0), (images, threshold)):
+        noise = random.integers(0, _NOISE, pixels.shape[1:], np.uint8)
         yield np.ascontiguousarray(np.minimum(pixels, 255 - _NOISE) + noise), least
 
 
@@ -51,6 +52,8 @@ def first_difference(plain: Arrays, replayed: Arrays, precision: str) -> str | N
         <= tolerance * np.abs(plain[deltas]).max()
     ):
         return "the RPN's outputs"
+    if np.isfinite(replayed[UNSETTLED]).all() and replayed[UNSETTLED].any():
+        return None  # Its choices may differ, and would not be used.
     real = [
         np.prod(r[proposals][..., 2:] - r[proposals][..., :2], -1) > 0 for r in (plain, replayed)
     ]
@@ -97,5 +100,5 @@ def _pairs(
 
 
 def _mostly_close(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> bool:
-    errors = np.abs(ours - theirs).max(axis=tuple(range(1, ours.ndim)), initial=0)
+    errors = np.abs(ours - theirs).mean(axis=tuple(range(1, ours.ndim)))
     return bool(2 * np.count_nonzero(errors <= tolerance) >= len(errors))

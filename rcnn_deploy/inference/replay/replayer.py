@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,9 +29,9 @@ from rcnn_deploy.inference.replay.proof import first_difference, trials
 from rcnn_deploy.inference.runtime.engine import GPU_WORK, Engine
 from rcnn_deploy.inference.runtime.library import brief
 
-# Photos take up to 20 passes, and flat pictures 23.
-FIRST_ROOM = Room(passes=32, masks=32)
-MOST_PASSES = 128
+# The proposals of photos have taken up to 20 passes, and those of flat pictures 23.
+FIRST_ROOM = Room(passes=24, masks=32)
+MOST_PASSES = 96
 # A capture gets more room once this many of its runs, and this share of them, have lacked it.
 MISSES_TO_GROW, SHARE_TO_GROW = 8, 0.05
 # Each capture holds its own weights and features, so both their number and their size count.
@@ -63,9 +64,11 @@ class Replayer:
         self._parts = Parts(content, info.spec.masks)
         self._tables = _table_maker(self._parts)
         self._room = FIRST_ROOM._replace(masks=min(FIRST_ROOM.masks, info.spec.max_detections))
-        self._options = {"prefer_nhwc": "1"}
-        # This saves a tenth of the time, but adds 5 to 19 s to each capture.
-        if info.precision == "fp16" and (fixed_shape or info.spec.canvas == "square"):
+        self._fixed_shape = fixed_shape
+        # In fp32, cuDNN may have only a TF32 kernel for a channels-last convolution.
+        self._options = {"prefer_nhwc": "1"} if info.precision == "fp16" else {}
+        if self._options and (fixed_shape or info.spec.canvas == "square"):
+            # This saves a tenth of the time, but adds 5 to 19 s to each capture.
             self._options["fuse_conv_bias"] = "1"
         self._kept: dict[Canvas, _Kept] = {}
         self.failed = False  # The plain graph has then taken over for good.
@@ -100,11 +103,13 @@ class Replayer:
             if not self.failed and (kept := self._capture_for(images, threshold)):
                 with GPU_WORK.shared():
                     results = kept.capture.run(images, self._tables(images.shape, threshold))
-                outcome = _outcome(results)
-                self._learn(kept, outcome)
+                    outcome = _outcome(results)
+                    self._learn(kept, outcome)
+                    del kept  # Freeing a capture is GPU work too.
         except Exception as error:  # onnxruntime's errors share no narrower base.
             self.failed = True
-            self._kept.clear()
+            with GPU_WORK.shared():
+                self._kept.clear()
             logging.getLogger("rcnn_deploy").warning(
                 "Running the plain graph, which is slower, as replay failed: %s.", brief(error)
             )
@@ -125,17 +130,32 @@ class Replayer:
         return self._kept[canvas]
 
     def _proven_capture(self, images: np.ndarray, threshold: float) -> Capture:
+        """A card that fails with the faster convolutions may still replay the usual ones."""
+        if self._options:
+            with suppress(Exception):
+                return self._capture_and_prove(images, threshold)
+            self._options = {}
+        return self._capture_and_prove(images, threshold)
+
+    def _capture_and_prove(self, images: np.ndarray, threshold: float) -> Capture:
         tables = self._tables(images.shape, threshold)
         capture = self._capture(images, tables, self._options | {"enable_cuda_graph": "1"})
         capture.run(images, tables)  # Captures, so that both trials are replays.
         plain = self._engine.open(self._parts.plain())
-        for pixels, least in trials(images, threshold):
+        for pixels, least in trials(images, threshold, self._other_size(images)):
             feeds = {contract.IMAGES: pixels, contract.SCORE_THRESHOLD: np.array(least, np.float32)}
             replayed = capture.run(pixels, self._tables(pixels.shape, least), WITNESSES)
             expected = self._engine.run(plain, feeds)
             if difference := first_difference(expected, replayed, self._info.precision):
                 raise RuntimeError(f"it differs from the plain graph in {difference}")
         return capture
+
+    def _other_size(self, images: np.ndarray) -> tuple[int, int]:
+        """A smaller image on the same canvas, if there is one, to show up stale tables."""
+        height, width = images.shape[1:3]
+        smaller = images[:, : math.ceil(0.75 * height), : math.ceil(0.75 * width)]
+        fits = not self._fixed_shape and self._canvas(smaller) == self._canvas(images)
+        return smaller.shape[1:3] if fits else (height, width)
 
     def _learn(self, kept: _Kept, outcome: str) -> None:
         """Drop a capture that often lacks room, so that the next is made with more."""

@@ -42,10 +42,12 @@ def suppress(
             rows = build("Sub", last_rows, build("Cast", survivors, to=ir.DataType.INT64))
             rivals = build("Concat", build("Gather", table, rows), block, axis=1)
             overlaps = _overlaps(build, rivals, block, iou_threshold)
-            earlier, overlaps = build.several(2, "Split", overlaps, [limit, size], axis=1)
+            # Not an uneven Split, whose CUDA kernel copies its sizes from the host in each run.
+            earlier = build("Slice", overlaps, [0], [limit], [1])
+            overlaps = build("Slice", overlaps, [limit], [limit + size], [1])
             # Once there are `limit` survivors, the rest don't matter and need not settle.
             full = build("Unsqueeze", build("Slice", survivors, [limit - 1], [limit], [1]), [1])
-            hits = build("MatMul", np.ones((1, limit), np.float32), earlier)
+            hits = build("MatMul", np.ones((batch, 1, limit), np.float32), earlier)
             alive = _is_zero(build, build("Add", hits, full))
             overlaps = build("Mul", overlaps, build("Reshape", alive, [batch, size, 1]))
         else:

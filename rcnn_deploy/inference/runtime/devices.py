@@ -35,6 +35,9 @@ class Device:
     index: int = 0
     # Whether a `--target cuda` file is replayed. On the CPU, that only rehearses a GPU's run.
     replays: bool = False
+    # TF32 keeps 10 bits of each factor, which moves boxes by 0.03 px, so an fp32 file goes without.
+    # An fp16 file needs it: turning it off takes every convolution off the tensor cores.
+    tf32: bool = False
 
 
 def parse_device(name: str) -> Device | None:
@@ -90,8 +93,7 @@ def prepare_providers(
         "device_id": str(device.index),
         # The default times every algorithm again for each new shape.
         "cudnn_conv_algo_search": "HEURISTIC",
-        # TF32 keeps 10 bits of each factor, which moves boxes by 0.03 px and scores by 1e-3.
-        "use_tf32": "0",
+        "use_tf32": str(int(device.tf32)),
         **cuda_extras,
     }
     providers: Providers = [(CUDA, cuda_options), (CPU, {})]
@@ -99,7 +101,8 @@ def prepare_providers(
         # TensorRT's wheel loads its libraries on import; a system install needs nothing.
         with contextlib.suppress(ImportError):
             import_module("tensorrt_libs")
-        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # onnxruntime has no such option for TensorRT.
+        if not device.tf32:  # onnxruntime has no such option for TensorRT.
+            os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
         cache = str(_make_engine_cache(device, model))
         tensorrt_options = {
             "device_id": str(device.index),

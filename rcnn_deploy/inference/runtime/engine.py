@@ -32,6 +32,7 @@ class Engine:
     device: Device = ON_CPU
     threads: int | None = None
     profile_prefix: str | None = None
+    optimise: bool = True
 
     def __post_init__(self) -> None:
         threads = self.threads
@@ -56,6 +57,8 @@ class Engine:
         options.enable_mem_pattern = False
         # Workers spin between a run's operators, but give the cores back when it ends.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        if not self.optimise:
+            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if self.on_gpu:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         if self.profile_prefix is not None:

@@ -6,6 +6,7 @@ import numbers
 import os
 import threading
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,7 +24,7 @@ from rcnn_deploy.inference.runtime.devices import (
     provider_error,
     say_once,
 )
-from rcnn_deploy.inference.runtime.engine import GPU_WORK, Engine
+from rcnn_deploy.inference.runtime.engine import GPU_WORK, ON_CPU, Engine
 from rcnn_deploy.inference.runtime.library import brief
 
 if TYPE_CHECKING:
@@ -65,9 +66,13 @@ class Session:
         self._source = model if isinstance(model, bytes) else Path(model).absolute()
         _check_file(self._source, self.name)
         self._version = _version(self._source)
-        self._open(Engine(choose_device(device), threads, profile_prefix))
-        if self.on_gpu and self.info.precision == "int8" and parse_device(device) is None:
-            self._open(Engine(threads=threads, profile_prefix=profile_prefix))
+        chosen = choose_device(device)
+        if chosen.provider != CPU:  # The file's precision decides how a GPU is set up.
+            self._open(Engine(threads=1, optimise=False))
+            chosen = replace(chosen, tf32=self.info.precision == "fp16")
+            if self.info.precision == "int8" and parse_device(device) is None:
+                chosen = ON_CPU
+        self._open(Engine(chosen, threads, profile_prefix))
         if self.on_gpu and self.info.target == "cpu":
             cost = "many times" if self.info.precision == "int8" else "twice"
             say_once(

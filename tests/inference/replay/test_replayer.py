@@ -54,8 +54,19 @@ def test_mixed_sizes_share_a_capture_and_give_the_files_results(machine, cuda_fi
     assert {0, SMALL.max_detections} <= set(counts)
     assert session.replayer.outcomes == {"replayed": len(counts)}
     (captured,) = machine.captures
-    assert captured.asked[fake_gpu.CUDA]["prefer_nhwc"] == "1"
+    assert captured.asked[fake_gpu.CUDA]["use_tf32"] == "0"
     assert not caplog.messages
+
+
+@pytest.mark.parametrize("fault", [None, "fuse_conv_bias"])
+def test_fp16_gets_the_fast_convolutions_if_they_can_be_had(machine, cuda_file, fault):
+    machine.capture_fault = fault
+    session = Session(cuda_file("imported", "fp16"))
+    session.run(PICTURES[0][None])
+    assert session.replayer.outcomes == {"replayed": 1}
+    (options,) = (capture.asked[fake_gpu.CUDA] for capture in machine.captures)
+    assert options["use_tf32"] == "1"
+    assert ("prefer_nhwc" in options) == ("fuse_conv_bias" in options) == (fault is None)
 
 
 def test_a_batch_holds_each_images_own_masks(machine, cuda_file):
@@ -67,7 +78,7 @@ def test_a_batch_holds_each_images_own_masks(machine, cuda_file):
 
 
 def test_more_objects_than_slots_are_exact_and_then_get_more_slots(machine, cuda_file, monkeypatch):
-    monkeypatch.setattr(replayer, "FIRST_ROOM", Room(passes=32, masks=3))
+    monkeypatch.setattr(replayer, "FIRST_ROOM", Room(passes=24, masks=3))
     session, plain = pair(cuda_file("small"))
     image = PICTURES[0][None]
     scores = plain.run(image)["scores"][0].tolist()
@@ -81,7 +92,7 @@ def test_boxes_that_do_not_settle_are_exact_and_then_get_more_passes(machine):
     # With equal scores and no deltas, each anchor of a row suppresses the next alone.
     spec = SMALL.replace(
         short_side=0, long_side=0, rpn_levels=(2,), anchor_ratios=(1,), anchor_sizes=(8,) * 5
-    ).replace(proposal_nms=0.3, pre_nms_proposals=56, masks=False)
+    ).replace(proposal_nms=0.3, pre_nms_proposals=40, masks=False)
     arrays = random_network(spec).arrays()
     arrays |= {name: 0 * values for name, values in arrays.items() if name.startswith("rpn/")}
     graph = convert(MaskRCNN.from_arrays(spec, arrays), fixed_shape=(1, 32, 224))
