@@ -1,25 +1,24 @@
-"""Where an image lands on the network's canvas. `network.preprocess` does this in the graph."""
+"""The sizes of a resized image and its canvas. `network.preprocess` does this in the graph."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.spec import MAX_SIDE, ModelSpec
+from rcnn_deploy.core.spec.stages import MAX_SIDE, CanvasSpec
 
 MAX_CANVAS_PIXELS = MAX_SIDE * MAX_SIDE // 2
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Each field is (height, width) or (top, left), in canvas pixels."""
+    """Each field is (height, width), in canvas pixels."""
 
     resized: tuple[int, int]
     canvas: tuple[int, int]
-    origin: tuple[int, int]
 
 
-def place(spec: ModelSpec, height: int, width: int) -> Placement:
+def place(spec: CanvasSpec, height: int, width: int) -> Placement:
     """Lay out a `height` × `width` image, refusing one whose canvas would exhaust memory."""
     scale = spec.short_side / min(height, width) if spec.short_side else 1.0
     scale = max(scale, spec.min_scale, 0.0 if spec.shrink else 1.0)
@@ -36,5 +35,4 @@ def place(spec: ModelSpec, height: int, width: int) -> Placement:
             f"limit is {MAX_CANVAS_PIXELS:,} pixels. Export with a lower --set long_side=N, or "
             "cut the image into tiles."
         )
-    centred = ((canvas[0] - rows) // 2, (canvas[1] - columns) // 2)
-    return Placement((rows, columns), canvas, centred if spec.placement == "centre" else (0, 0))
+    return Placement((rows, columns), canvas)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.spec import ModelSpec, describe_invalid
+from rcnn_deploy.core.spec import ModelSpec, PredictorSpec
+from rcnn_deploy.core.spec.fields import describe_invalid, refuse_if_newer
+from rcnn_deploy.core.spec.stages import OutputSpec
 
 FORMAT_VERSION = 1
 OPSET = 17
@@ -45,21 +47,23 @@ STAGES = (
 
 Target = Literal["cpu", "cuda"]
 Precision = Literal["fp32", "fp16", "int8"]
+BatchShape = tuple[int, int, int]  # batch, height, width
+Spec = TypeVar("Spec", ModelSpec, PredictorSpec)
 
 
-def output_names(spec: ModelSpec) -> list[str]:
+def output_names(spec: OutputSpec) -> list[str]:
     return [BOXES, SCORES, CLASS_IDS, *([MASKS] if spec.masks else []), NUM_DETECTIONS]
 
 
-class ModelInfo(BaseModel):
+class Metadata(BaseModel, Generic[Spec]):
     """The JSON stored under `METADATA_KEY`, and the digests under `TRAINING_PHOTOS_KEY`."""
 
     model_config = ConfigDict(frozen=True)
 
     format_version: int = FORMAT_VERSION
-    spec: ModelSpec
-    target: Target = "cpu"
-    precision: Precision = "fp32"
+    spec: Spec
+    target: str = "cpu"
+    precision: str = "fp32"
     # For fp16 and int8: how well the file agreed with fp32 on images held out of calibration.
     agreement: dict[str, float] | None = None
     # Sentences for whoever inspects the file, such as what tuning gave up.
@@ -86,8 +90,16 @@ class ModelInfo(BaseModel):
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
+            refuse_if_newer(error, source)
             reason = describe_invalid(error, ModelSpec.model_fields)
             raise InputError(f"{source} has invalid metadata: {reason} Export it again.") from None
+
+
+class ModelInfo(Metadata[ModelSpec]):
+    """All of the metadata, as `export` writes it and `verify` must understand it."""
+
+    target: Target = "cpu"
+    precision: Precision = "fp32"
 
 
 def write_digests(digests: frozenset[str]) -> str:

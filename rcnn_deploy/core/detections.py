@@ -15,7 +15,7 @@ from rcnn_deploy.core.boxes import box_area
 from rcnn_deploy.core.errors import InputError, SetupError
 from rcnn_deploy.core.images import ImageSource, Pixels, load_image
 from rcnn_deploy.core.masks import EncodedMask, InstanceMask, Patch, PredictedMask, Rle, outline
-from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec.stages import OutputSpec
 
 _ROWS_SHOWN = 20
 
@@ -60,7 +60,7 @@ class Detections:
         cls,
         outputs: Mapping[str, np.ndarray],
         index: int,
-        spec: ModelSpec,
+        spec: OutputSpec,
         image_size: tuple[int, int],
     ) -> Self:
         """Copy image `index` out of a batch of the ONNX contract's outputs."""

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.contract import BatchShape, ModelInfo
 from rcnn_deploy.core.files.atomic import write_bytes
 from rcnn_deploy.core.progress import step
 from rcnn_deploy.evaluation.agreement import agreement
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
 from rcnn_deploy.exporting.passes.precision.calibration import calibrate
-from rcnn_deploy.exporting.photos import Shape, parity_batches, photo_batches, spread
+from rcnn_deploy.exporting.photos import parity_batches, photo_batches, spread
 from rcnn_deploy.exporting.proof.gate import Proof, detect_all, split_photos
 from rcnn_deploy.exporting.proof.parity import check_parity
 from rcnn_deploy.exporting.tracing.convert import convert
@@ -33,7 +33,7 @@ class Export:
     network: MaskRCNN
     info: ModelInfo
     photos: Sequence[Path] = ()
-    fixed_shape: Shape | None = None
+    fixed_shape: BatchShape | None = None
     device: str = "cpu"
     proof: Proof = field(default_factory=Proof)
 
@@ -78,7 +78,7 @@ class Export:
 
 
 def lowered(
-    plain: ir.Model, info: ModelInfo, photos: Sequence[Path], fixed_shape: Shape | None = None
+    plain: ir.Model, info: ModelInfo, photos: Sequence[Path], fixed_shape: BatchShape | None = None
 ) -> ir.Model:
     """`plain` in `info`'s precision, calibrated on `photos` and not yet judged."""
     batches = photo_batches(photos, fixed_shape)

@@ -8,12 +8,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from rcnn_deploy.core.contract import BatchShape
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.core.images import image_size, is_image_file, load_image
 from rcnn_deploy.core.spec import ModelSpec
 
-Shape = tuple[int, int, int]  # batch, height, width
 # Their headers are read at once, so that a bad file doesn't end an export minutes in.
 PHOTOS_CHECKED_EARLY = 2000
 
@@ -36,7 +36,7 @@ def spread(photos: Sequence[Path], count: int) -> list[Path]:
     return [photos[index * len(photos) // count] for index in range(count)]
 
 
-def as_batch(image: np.ndarray, fixed_shape: Shape | None) -> np.ndarray:
+def as_batch(image: np.ndarray, fixed_shape: BatchShape | None) -> np.ndarray:
     """A batch of one or, for a fixed shape, as many as it takes, stretched to its size."""
     if fixed_shape is None:
         return image[None]
@@ -44,12 +44,12 @@ def as_batch(image: np.ndarray, fixed_shape: Shape | None) -> np.ndarray:
     return np.stack([cv2.resize(image, (width, height))] * count)
 
 
-def photo_batches(photos: Sequence[Path], fixed_shape: Shape | None) -> Iterator[np.ndarray]:
+def photo_batches(photos: Sequence[Path], fixed_shape: BatchShape | None) -> Iterator[np.ndarray]:
     return (as_batch(load_image(path), fixed_shape) for path in photos)
 
 
 def parity_batches(
-    spec: ModelSpec, photos: Sequence[Path], fixed_shape: Shape | None
+    spec: ModelSpec, photos: Sequence[Path], fixed_shape: BatchShape | None
 ) -> Iterator[np.ndarray]:
     """The photos, or a landscape and a portrait scene. The first shares its batch if it may."""
     side = spec.long_side or spec.short_side or 256

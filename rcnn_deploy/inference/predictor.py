@@ -15,7 +15,7 @@ import numpy as np
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import ImageSource, Pixels, load_image
-from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec import PredictorSpec
 from rcnn_deploy.inference.runtime.session import Session, check_threshold
 from rcnn_deploy.inference.sources.frames import Frame, Source, read_frames
 
@@ -53,7 +53,7 @@ class Predictor:
         self._settings = (device, threads)
 
     @property
-    def spec(self) -> ModelSpec:
+    def spec(self) -> PredictorSpec:
         return self.session.info.spec
 
     @property

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from rcnn_deploy.checkpoints.opening import is_checkpoint
-from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.contract import Metadata, ModelInfo
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError, SetupError
 from rcnn_deploy.core.files.atomic import write_json
@@ -78,7 +78,7 @@ def evaluate(
 
 def _in_keras(
     model: Name, config: Name | None, classes: Classes, overrides: Pairs, device: str
-) -> tuple[ModelInfo, Predict]:
+) -> tuple[Metadata[Any], Predict]:
     kind, _, index = device.strip().lower().partition(":")
     if kind not in ("auto", "cpu", "cuda") or (
         index and not (kind == "cuda" and index.isdecimal())

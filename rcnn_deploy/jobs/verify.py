@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.errors import CheckFailedError, InputError
 from rcnn_deploy.core.files.outputs import check_outputs
 from rcnn_deploy.core.progress import Progress, note, warn
@@ -51,7 +52,7 @@ def verify(
     model, json = Path(model), calling.optional_path(json)
     check_outputs(report=json, inputs=calling.files_among(checkpoint, model, config, classes))
     session = Session(model, device)
-    info, shape = session.info, session.fixed_shape
+    info, shape = ModelInfo.from_metadata(session.metadata, session.name), session.fixed_shape
     photos = spread(list_photos(Path(images)), count) if images else []
     if info.precision != "fp32" and not photos:
         raise InputError(f"{model} is {info.precision}, which is judged on photos. Give --images.")
@@ -62,7 +63,7 @@ def verify(
 
     spec, proof = spec_to_compare(network.spec, info.spec), Proof()
     own, compared = network.spec.model_dump(), spec.model_dump()
-    for key, value in info.spec.model_dump().items():
+    for key, value in info.spec:
         if value != compared[key]:
             proof.differing.append(key)
             warn(f"The file has {key} = {value}, and the checkpoint {compared[key]}.")

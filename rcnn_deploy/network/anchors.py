@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec.stages import AnchorSpec
 
 
-def anchors_at(spec: ModelSpec, indices: tf.Tensor, canvas_size: tf.Tensor) -> tf.Tensor:
+def anchors_at(spec: AnchorSpec, indices: tf.Tensor, canvas_size: tf.Tensor) -> tf.Tensor:
     """Return float32 [..., (x1, y1, x2, y2)], canvas pixels.
 
     indices: int32 [...], counting by level, row, column and ratio, as the RPN's outputs do.
@@ -31,7 +31,7 @@ def anchors_at(spec: ModelSpec, indices: tf.Tensor, canvas_size: tf.Tensor) -> t
     return tf.concat([centres, centres], -1) + corners
 
 
-def _corners(spec: ModelSpec) -> np.ndarray:
+def _corners(spec: AnchorSpec) -> np.ndarray:
     """float32 [levels × ratios, (x1, y1, x2, y2)], around the origin."""
     sizes = np.array([spec.anchor_sizes[level - 2] for level in spec.rpn_levels])
     root = np.sqrt(spec.anchor_ratios)
@@ -39,7 +39,7 @@ def _corners(spec: ModelSpec) -> np.ndarray:
     return np.concatenate([-half, half - spec.corner_offset], -1).astype(np.float32)
 
 
-def count_anchors(spec: ModelSpec, height: int, width: int) -> int:
+def count_anchors(spec: AnchorSpec, height: int, width: int) -> int:
     strides = [spec.anchor_stride << level for level in spec.rpn_levels]
     return len(spec.anchor_ratios) * sum(
         -height // stride * (-width // stride) for stride in strides

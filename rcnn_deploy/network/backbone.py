@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from rcnn_deploy.core.spec import PYRAMID_LEVELS, ModelSpec
-from rcnn_deploy.network.units import Stage, pad_sides
+from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.core.spec.stages import PYRAMID_LEVELS, BackboneSpec
+from rcnn_deploy.network.units import Stage, pad_sides, tag
 
 
 class Backbone(Stage):
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: BackboneSpec) -> None:
         super().__init__("backbone")
         self.spec = spec
         self._add("stem", 7, 3, spec.stem_width, stride=2, relu=True)
@@ -56,7 +57,7 @@ class Backbone(Stage):
         if self.spec.pool_padding == "end":
             x = tf.nn.max_pool2d(x, 3, 2, "SAME")
         else:  # After a ReLU, padding with zeros can't change a maximum.
-            x = tf.nn.max_pool2d(pad_sides(x, 1), 3, 2, "VALID")
+            x = tag(tf.nn.max_pool2d(pad_sides(x, 1), 3, 2, "VALID"), Tag.POOL)
         features = []
         for level, blocks in zip(PYRAMID_LEVELS, self.spec.stage_blocks, strict=True):
             for block in range(blocks):
@@ -68,4 +69,4 @@ class Backbone(Stage):
         shortcut = self.units[f"{path}/shortcut"](x) if f"{path}/shortcut" in self.units else x
         for number in (1, 2) if self.spec.block == "basic" else (1, 2, 3):
             x = self.units[f"{path}/conv{number}"](x)
-        return tf.nn.relu(x + shortcut)
+        return tf.nn.relu(tag(x + shortcut, Tag.MERGE))

@@ -45,7 +45,7 @@ def load_checkpoint(path: Path) -> MaskRCNN:
             f"{path} is cut short, or is not a checkpoint that `rcnn-deploy train` wrote."
         ) from None
     read_versioned_json(json.dumps(config), CHECKPOINT_VERSION, str(path))
-    network = MaskRCNN(ModelSpec.parse(fields, str(path)), photos)
+    network = MaskRCNN(ModelSpec.parse(fields, str(path), saved=True), photos)
     try:
         network.load_weights(path)
     except (*_DAMAGE, zipfile.BadZipFile, zlib.error):

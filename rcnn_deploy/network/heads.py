@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.network.units import Stage
+from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.core.spec.stages import BoxHeadSpec, MaskHeadSpec
+from rcnn_deploy.network.units import Stage, tag
 
 
 class BoxHead(Stage):
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: BoxHeadSpec, channels: int) -> None:
         super().__init__("box_head")
         self.spec = spec
         epsilon = spec.norm_epsilon if spec.head_norm else None
-        inputs, width = spec.box_pool**2 * spec.pyramid_width, spec.box_width
+        inputs, width = spec.box_pool**2 * channels, spec.box_width
         self.add_unit("fc1", (inputs, width), norm_epsilon=epsilon, relu=True)
         self.add_unit("fc2", (width, width), norm_epsilon=epsilon, relu=True)
-        self.add_unit("logits", (width, 1 + spec.num_classes))
-        self.add_unit("deltas", (width, 4 * spec.num_classes))
+        self.add_unit("logits", (width, 1 + spec.num_classes), role=Tag.PREDICTOR)
+        self.add_unit("deltas", (width, 4 * spec.num_classes), role=Tag.PREDICTOR)
 
     def call(self, pooled: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """pooled: [N, pool, pool, channels].
@@ -31,11 +32,11 @@ class BoxHead(Stage):
 
 
 class MaskHead(Stage):
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: MaskHeadSpec, channels: int) -> None:
         super().__init__("mask_head")
         self.spec = spec
         epsilon = spec.norm_epsilon if spec.head_norm else None
-        inputs, width = spec.pyramid_width, spec.mask_width
+        inputs, width = channels, spec.mask_width
         for number in range(1, spec.mask_convs + 1):
             self.add_unit(f"conv{number}", (3, 3, inputs, width), norm_epsilon=epsilon, relu=True)
             inputs = width
@@ -58,14 +59,15 @@ class MaskHead(Stage):
             x = self.units[f"conv{number}"](x)
         for name in self._upsamples():
             kernel, bias = (tf.cast(weight, x.dtype) for weight in self.units[name].folded())
-            x = tf.matmul(tf.reshape(x, [-1, width]), kernel)
+            x = tag(tf.matmul(tf.reshape(x, [-1, width]), kernel), Tag.LAYER)
             x = tf.nn.relu(tf.nn.bias_add(x, tf.tile(bias, [4])))
 
         kernel, bias = self.units["logits"].folded()
         own_kernel = tf.cast(tf.gather(tf.transpose(kernel), class_ids), x.dtype)
         logits = tf.matmul(tf.reshape(x, [-1, size * size, width]), own_kernel[:, :, None])
         logits = tf.cast(logits, tf.float32) + tf.gather(bias, class_ids)[:, None, None]
-        # A pixel's parts still lie together. Sorting them into rows is cheapest on one channel.
+        # Each upsampling left a pixel's four parts side by side. Moving them to their rows and
+        # columns waits until here, where there is one channel to move.
         while side < size:
             half = (size // side) ** 2 // 2
             logits = tf.transpose(tf.reshape(logits, [-1, side, side, 2, half]), [0, 1, 3, 2, 4])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import keras
 import numpy as np
@@ -11,15 +11,20 @@ import tensorflow as tf
 
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec import ModelSpec, stages
 from rcnn_deploy.network.backbone import Backbone
 from rcnn_deploy.network.heads import BoxHead, MaskHead
 from rcnn_deploy.network.preprocess import Layout, lay_out, to_canvas, to_image
 from rcnn_deploy.network.proposals import choose_anchors, proposals_from
-from rcnn_deploy.network.pyramid import Pyramid, used_levels
+from rcnn_deploy.network.pyramid import Pyramid
 from rcnn_deploy.network.roi_align import FeatureTable
 from rcnn_deploy.network.rpn import RpnHead, objectness
-from rcnn_deploy.network.selection import Answers, Selected, choose_candidates, detections_from
+from rcnn_deploy.network.selection import (
+    BoxHeadOutputs,
+    choose_candidates,
+    detections_from,
+    real_slots,
+)
 from rcnn_deploy.network.units import Stage
 
 CHECKPOINT_VERSION = 1
@@ -33,6 +38,54 @@ def _untouched(_name: str, value: tf.Tensor) -> tf.Tensor:
     return value
 
 
+class RoiSelector(Protocol):
+    """The choices in which predicting and training differ. One serves one forward pass."""
+
+    def anchor_scores(self, logits: tf.Tensor) -> tf.Tensor:
+        """What anchors are ranked by: float32 [batch, anchors]."""
+
+    def box_rois(self, proposals: tf.Tensor) -> tf.Tensor:
+        """The boxes for the box head: float32 [batch, R, 4]."""
+
+    def mask_rois(self, head: BoxHeadOutputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The boxes for the mask head, float32 [N, 4], and their int32 image and class ids."""
+
+
+class StageOutputs(NamedTuple):
+    rpn_logits: tf.Tensor
+    rpn_deltas: tf.Tensor
+    box_head: BoxHeadOutputs
+    mask_logits: tf.Tensor | None
+
+
+class _Detecting:
+    """Every proposal goes to the box head, and the detections that it finds to the mask head."""
+
+    def __init__(
+        self, spec: stages.SelectionSpec, layout: Layout, threshold: tf.Tensor, tap: Tap
+    ) -> None:
+        self.spec, self.layout, self.threshold, self.tap = spec, layout, threshold, tap
+
+    def anchor_scores(self, logits: tf.Tensor) -> tf.Tensor:
+        return objectness(logits)
+
+    def box_rois(self, proposals: tf.Tensor) -> tf.Tensor:
+        return proposals
+
+    def mask_rois(self, head: BoxHeadOutputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        spec, tap = self.spec, self.tap
+        with tf.name_scope("selection"):
+            chosen = choose_candidates(spec, head, self.layout, self.threshold)
+            found = detections_from(spec, tap("selection/choices", chosen), head, self.layout)
+            self.found = found._replace(boxes=tap("selection/boxes", found.boxes))
+        with tf.name_scope("mask_align"):
+            self.real = tf.reshape(tf.cast(found.real, tf.int32), [-1])
+            slots = real_slots(self.real)
+            boxes = tf.gather(tf.reshape(self.found.boxes, [-1, 4]), slots)
+            class_ids = tf.gather(tf.reshape(found.class_ids, [-1]), slots)
+            return boxes, slots // spec.max_detections, class_ids
+
+
 @keras.saving.register_keras_serializable("rcnn_deploy")
 class MaskRCNN(keras.Model):
     """Without `spec.masks` it is a Faster R-CNN.
@@ -43,86 +96,82 @@ class MaskRCNN(keras.Model):
     def __init__(self, spec: ModelSpec, training_photos: frozenset[str] = frozenset()) -> None:
         super().__init__(name="mask_rcnn")
         self.spec, self.training_photos = spec, training_photos
-        self.backbone = Backbone(spec)
-        self.pyramid = Pyramid(spec, self.backbone.output_widths)
-        self.rpn = RpnHead(spec)
-        self.box_head = BoxHead(spec)
+        self.backbone = Backbone(spec.only(stages.BackboneSpec))
+        widths, channels = self.backbone.output_widths, spec.pyramid_width
+        self.pyramid = Pyramid(spec.only(stages.PyramidSpec), widths, spec.used_levels)
+        self.rpn = RpnHead(spec.only(stages.RpnSpec), channels)
+        self.box_head = BoxHead(spec.only(stages.BoxHeadSpec), channels)
         if spec.masks:
-            self.mask_head = MaskHead(spec)
+            self.mask_head = MaskHead(spec.only(stages.MaskHeadSpec), channels)
         self.built = True
 
     def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         return self.detect(images, tf.constant(self.spec.score_threshold))
 
+    def forward(
+        self, canvases: tf.Tensor, size: tf.Tensor, selector: RoiSelector, tap: Tap = _untouched
+    ) -> StageOutputs:
+        """canvases: [batch, height, width, 3], normalised. size: int32 [(height, width)]."""
+        spec, proposing = self.spec, self.spec.only(stages.ProposalSpec)
+        maps = self.pyramid(self.backbone(canvases))
+        maps = [tap(f"pyramid/p{n}", m) for n, m in zip(spec.used_levels, maps, strict=True)]
+
+        rpn_logits, rpn_deltas = self.rpn(maps)
+        with tf.name_scope("rpn"):
+            scores = tap("rpn/objectness", selector.anchor_scores(rpn_logits))
+            rpn_deltas = tap("rpn/deltas", rpn_deltas)
+        with tf.name_scope("proposals"):
+            anchors = tap("proposals/choices", choose_anchors(proposing, scores, rpn_deltas, size))
+            proposals = tap("proposals/boxes", proposals_from(proposing, anchors, rpn_deltas, size))
+
+        rois = selector.box_rois(proposals)
+        count = rois.shape[1]
+        with tf.name_scope("box_align"):
+            table = FeatureTable(spec.only(stages.RoiAlignSpec), maps, size)
+            boxes = tf.reshape(rois, [-1, 4])
+            image_ids = tf.range(tf.shape(boxes)[0]) // count
+            pooled = tap("box_align/pooled", table.align(boxes, image_ids, spec.box_pool))
+        logits, deltas = self.box_head(pooled)
+        with tf.name_scope("box_head"):
+            logits = tf.reshape(logits, [-1, count, 1 + spec.num_classes])
+            probabilities = tap("box_head/probabilities", tf.nn.softmax(logits))
+            deltas = tap("box_head/deltas", tf.reshape(deltas, [-1, count, spec.num_classes, 4]))
+            head = BoxHeadOutputs(rois, anchors >= 0, logits, probabilities, deltas)
+
+        boxes, image_ids, class_ids = selector.mask_rois(head)
+        if not spec.masks:
+            return StageOutputs(rpn_logits, rpn_deltas, head, None)
+        with tf.name_scope("mask_align"):
+            pooled = tap("mask_align/pooled", table.align(boxes, image_ids, spec.mask_pool))
+        return StageOutputs(rpn_logits, rpn_deltas, head, self.mask_head(pooled, class_ids))
+
     def detect(
         self, images: tf.Tensor, score_threshold: tf.Tensor, tap: Tap = _untouched
     ) -> dict[str, tf.Tensor]:
         """uint8 [batch, height, width, 3] to the outputs that `core.contract` describes."""
-        spec = self.spec
+        spec, preprocess = self.spec, self.spec.only(stages.PreprocessSpec)
         with tf.name_scope("preprocess"):
-            layout = lay_out(spec, images)
-            canvases = tap("preprocess/canvas", to_canvas(spec, images, layout))
-        maps = self.pyramid(self.backbone(canvases))
-        maps = [tap(f"pyramid/p{n}", m) for n, m in zip(used_levels(spec), maps, strict=True)]
-
-        logits, deltas = self.rpn(maps)
-        with tf.name_scope("rpn"):
-            scores, deltas = tap("rpn/objectness", objectness(logits)), tap("rpn/deltas", deltas)
-        with tf.name_scope("proposals"):
-            anchors = tap("proposals/choices", choose_anchors(spec, scores, deltas, layout.canvas))
-            proposals = tap("proposals/boxes", proposals_from(spec, anchors, deltas, layout.canvas))
-
-        with tf.name_scope("box_align"):
-            table = FeatureTable(spec, maps, layout.canvas)
-            boxes = tf.reshape(proposals, [-1, 4])
-            image_ids = tf.range(tf.shape(boxes)[0]) // spec.proposals
-            pooled = tap("box_align/pooled", table.align(boxes, image_ids, spec.box_pool))
-        logits, deltas = self.box_head(pooled)
-        with tf.name_scope("box_head"):
-            logits = tf.reshape(logits, [-1, spec.proposals, 1 + spec.num_classes])
-            deltas = tf.reshape(deltas, [-1, spec.proposals, spec.num_classes, 4])
-            probabilities = tap("box_head/probabilities", tf.nn.softmax(logits))
-            answers = Answers(
-                proposals, anchors >= 0, probabilities, tap("box_head/deltas", deltas)
-            )
-
-        with tf.name_scope("selection"):
-            chosen = choose_candidates(spec, answers, layout, score_threshold)
-            found = detections_from(spec, tap("selection/choices", chosen), answers, layout)
-            found = found._replace(boxes=tap("selection/boxes", found.boxes))
-        masks = {contract.MASKS: self._masks(table, found, tap)} if spec.masks else {}
-        return self._outputs(found, layout) | masks
-
-    def _masks(self, table: FeatureTable, found: Selected, tap: Tap) -> tf.Tensor:
-        """Run the mask head on the batch's real detections alone, and pad its results."""
-        limit, size = self.spec.max_detections, self.spec.mask_size
-        with tf.name_scope("mask_align"):
-            real = tf.reshape(tf.cast(found.real, tf.int32), [-1])
-            # Never none, because runtimes stumble on empty tensors.
-            count = tf.maximum(tf.reduce_sum(real), 1)
-            # Real slots first, in order, with no ties: CUDA's TopK reorders those past 256 values.
-            total = tf.shape(real)[0]
-            ranks = tf.cast(real * total - tf.range(total), tf.float32)
-            slots = tf.math.top_k(ranks, count).indices
-            boxes = tf.gather(tf.reshape(found.boxes, [-1, 4]), slots)
-            class_ids = tf.gather(tf.reshape(found.class_ids, [-1]), slots)
-            pooled = table.align(boxes, slots // limit, self.spec.mask_pool)
-        logits = self.mask_head(tap("mask_align/pooled", pooled), class_ids)
-        with tf.name_scope("mask_head"):
-            masks = tap("mask_head/masks", tf.sigmoid(logits))
+            layout = lay_out(preprocess, images)
+            canvases = tap("preprocess/canvas", to_canvas(preprocess, images, layout))
+        selector = _Detecting(spec.only(stages.SelectionSpec), layout, score_threshold, tap)
+        mask_logits = self.forward(canvases, layout.canvas, selector, tap).mask_logits
+        found, real = selector.found, selector.real
         with tf.name_scope("outputs"):
-            blank_then_masks = tf.concat([tf.zeros([1, size, size]), masks], 0)
-            return tf.gather(blank_then_masks, tf.reshape(tf.cumsum(real) * real, [-1, limit]))
-
-    def _outputs(self, found: Selected, layout: Layout) -> dict[str, tf.Tensor]:
-        with tf.name_scope("outputs"):
-            boxes = to_image(self.spec, found.boxes, layout)
-            return {
+            boxes = to_image(preprocess, found.boxes, layout)
+            outputs = {
                 contract.BOXES: boxes * tf.cast(found.real, tf.float32)[..., None],
                 contract.SCORES: found.scores,
                 contract.CLASS_IDS: found.class_ids,
                 contract.NUM_DETECTIONS: tf.reduce_sum(tf.cast(found.real, tf.int32), 1),
             }
+        if mask_logits is not None:
+            with tf.name_scope("mask_head"):
+                masks = tap("mask_head/masks", tf.sigmoid(mask_logits))
+            with tf.name_scope("outputs"):
+                blank_then_masks = tf.concat([tf.zeros([1, *[spec.mask_size] * 2]), masks], 0)
+                rows = tf.reshape(tf.cumsum(real) * real, [-1, spec.max_detections])
+                outputs[contract.MASKS] = tf.gather(blank_then_masks, rows)
+        return outputs
 
     def named_weights(self) -> dict[str, keras.Variable]:
         return {
@@ -168,4 +217,4 @@ class MaskRCNN(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(ModelSpec.parse(config["spec"], "The checkpoint"))
+        return cls(ModelSpec.parse(config["spec"], "The checkpoint", saved=True))

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.core.spec.stages import PreprocessSpec
 from rcnn_deploy.network.geometry import as_point, both_corners
+from rcnn_deploy.network.units import tag
 
 
 class Layout(NamedTuple):
-    """`core.canvas.Placement` as tensors, each int32 [(vertical, horizontal)]."""
+    """Where the image lies on the canvas. Each field is int32 [(vertical, horizontal)]."""
 
     image: tf.Tensor
     resized: tf.Tensor
@@ -29,7 +31,7 @@ class Layout(NamedTuple):
         return as_point(self.origin + self.resized)
 
 
-def lay_out(spec: ModelSpec, images: tf.Tensor) -> Layout:
+def lay_out(spec: PreprocessSpec, images: tf.Tensor) -> Layout:
     image = tf.shape(images)[1:3]
     sides = tf.cast(image, tf.float64)  # As in Python, so that sizes round the same way.
     scale = tf.constant(max(spec.min_scale, 0.0 if spec.shrink else 1.0), tf.float64)
@@ -39,7 +41,7 @@ def lay_out(spec: ModelSpec, images: tf.Tensor) -> Layout:
         scale = tf.where(
             tf.round(longest * scale) > spec.long_side, spec.long_side / longest, scale
         )
-    resized = tf.maximum(tf.cast(tf.round(sides * scale), tf.int32), 1)
+    resized = tf.maximum(tag(tf.cast(tf.round(sides * scale), tf.int32), Tag.RESIZED_SIZE), 1)
     if spec.canvas == "square":
         canvas = tf.constant([spec.long_side] * 2)
     else:
@@ -49,14 +51,14 @@ def lay_out(spec: ModelSpec, images: tf.Tensor) -> Layout:
     return Layout(image, resized, canvas, origin)
 
 
-def to_canvas(spec: ModelSpec, images: tf.Tensor, layout: Layout) -> tf.Tensor:
+def to_canvas(spec: PreprocessSpec, images: tf.Tensor, layout: Layout) -> tf.Tensor:
     """uint8 [batch, height, width, 3] to normalised float32 [batch, *layout.canvas, 3].
 
     Resizing and padding are one bilinear lookup, in which the padding's weights are zero. Only
     the rows that it reads become floats, so a large photo costs little more than a small one.
     """
-    rows, down = _taps(spec, layout, 0)
-    columns, across = _taps(spec, layout, 1)
+    rows, down = _neighbours(spec, layout, 0)
+    columns, across = _neighbours(spec, layout, 1)
     # A row is kept as width × 3 numbers: runtimes are slow on an innermost axis of three.
     columns = [tf.reshape(3 * index[:, None] + [0, 1, 2], [-1]) for index in columns]
     across = [tf.reshape(tf.tile(weight[:, None], [1, 3]), [-1]) for weight in across]
@@ -87,7 +89,14 @@ def to_canvas(spec: ModelSpec, images: tf.Tensor, layout: Layout) -> tf.Tensor:
     return tf.reshape(pixels, [batch, *canvas, 3])
 
 
-def _taps(spec: ModelSpec, layout: Layout, axis: int) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+def normalise(spec: PreprocessSpec, canvases: tf.Tensor) -> tf.Tensor:
+    """For uint8 canvases that are laid out already, as training's are."""
+    return (tf.cast(canvases, tf.float32) - spec.pixel_mean) / spec.pixel_std
+
+
+def _neighbours(
+    spec: PreprocessSpec, layout: Layout, axis: int
+) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
     """For each canvas position along `axis`, the two image positions it mixes, and how much."""
     source, target = (tf.cast(size[axis], tf.int64) for size in (layout.image, layout.resized))
     steps = tf.cast(tf.range(layout.canvas[axis]) - layout.origin[axis], tf.int64)
@@ -103,7 +112,7 @@ def _taps(spec: ModelSpec, layout: Layout, axis: int) -> tuple[list[tf.Tensor], 
     return [tf.maximum(tf.minimum(index, source - 1), 0) for index in (after - 1, after)], weights
 
 
-def to_image(spec: ModelSpec, boxes: tf.Tensor, layout: Layout) -> tf.Tensor:
+def to_image(spec: PreprocessSpec, boxes: tf.Tensor, layout: Layout) -> tf.Tensor:
     """Canvas boxes to the input image's pixels, with the far corner where it truly is."""
     offset = spec.corner_offset
     image, resized = as_point(layout.image), as_point(layout.resized)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from rcnn_deploy.core.spec import PYRAMID_LEVELS, ModelSpec
+from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.core.spec.stages import PYRAMID_LEVELS, RoiAlignSpec
 from rcnn_deploy.network.geometry import as_point
+from rcnn_deploy.network.units import tag
 
 
 class FeatureTable:
@@ -16,7 +18,7 @@ class FeatureTable:
     canvas_size: int32 [(height, width)].
     """
 
-    def __init__(self, spec: ModelSpec, maps: list[tf.Tensor], canvas_size: tf.Tensor) -> None:
+    def __init__(self, spec: RoiAlignSpec, maps: list[tf.Tensor], canvas_size: tf.Tensor) -> None:
         self.spec = spec
         self.levels = np.arange(spec.roi_first_level, PYRAMID_LEVELS[-1] + 1, dtype=np.int32)
         maps = maps[-len(self.levels) :]
@@ -32,7 +34,7 @@ class FeatureTable:
         """
         levels = self._level_indices(boxes)
         heights, widths = tf.gather(self.heights, levels), tf.gather(self.widths, levels)
-        # With sizes: onnxruntime takes two plain Splits of one tensor to be the same node.
+        # The sizes are spelt out, or onnxruntime merges this with the Split into two corners.
         x1, y1, x2, y2 = tf.split(boxes, [1, 1, 1, 1], 1)
         columns, across = self._samples(x1, x2, self.canvas[0], widths, size)
         rows, down = self._samples(y1, y2, self.canvas[1], heights, size)
@@ -47,7 +49,7 @@ class FeatureTable:
 
         neighbours = tf.gather(self.rows, tf.reshape(indices, [-1, 4]))
         pooled = tf.matmul(tf.cast(tf.reshape(weights, [-1, 1, 4]), neighbours.dtype), neighbours)
-        return tf.reshape(pooled, [-1, size, size, self.rows.shape[-1]])
+        return tf.reshape(tag(pooled, Tag.BLEND), [-1, size, size, self.rows.shape[-1]])
 
     def _level_indices(self, boxes: tf.Tensor) -> tf.Tensor:
         """4 + round(log2(√area / 224)), by comparing areas, since a box may have none."""

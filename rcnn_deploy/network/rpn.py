@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.network.units import Stage
+from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.core.spec.stages import RpnSpec
+from rcnn_deploy.network.units import Stage, tag
 
 
 class RpnHead(Stage):
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: RpnSpec, inputs: int) -> None:
         super().__init__("rpn")
         self.spec = spec
         ratios = len(spec.anchor_ratios)
         self.add_unit(
             "hidden",
-            (3, 3, spec.pyramid_width, spec.rpn_width),
+            (3, 3, inputs, spec.rpn_width),
             stride=spec.anchor_stride,
             relu=True,
             symmetric=False,
@@ -43,7 +44,7 @@ class RpnHead(Stage):
             features = maps[-1][:, ::2, ::2] if level == 6 else maps[level - 6]
             hidden = self.units["hidden"](features)
             numbers = tf.nn.bias_add(tf.nn.conv2d(hidden, kernel, 1, "VALID"), bias)
-            by_level.append(tf.reshape(numbers, [batch, -1, 5]))
+            by_level.append(tf.reshape(tag(numbers, Tag.PREDICTOR), [batch, -1, 5]))
         predicted = tf.cast(tf.concat(by_level, 1), tf.float32)
         return predicted[..., 0], predicted[..., 1:]
 

@@ -1,4 +1,4 @@
-"""From the box head's answers on each proposal to the final detections.
+"""From the box head's outputs for each proposal to the final detections.
 
 A candidate is a proposal with a class, numbered proposal × classes + class.
 """
@@ -11,22 +11,29 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.core.spec.stages import SelectionSpec
 from rcnn_deploy.network.geometry import apply_deltas, both_corners, clip, take
 from rcnn_deploy.network.preprocess import Layout
 from rcnn_deploy.network.suppression import suppress
+from rcnn_deploy.network.units import tag
 
 # With class_choice="every", NMS sees this many candidates for each detection allowed.
 CANDIDATES_PER_DETECTION = 10
 
 
-class Answers(NamedTuple):
+class BoxHeadOutputs(NamedTuple):
     """What the box head says of each image's P proposals."""
 
     proposals: tf.Tensor  # float32 [batch, P, (x1, y1, x2, y2)], canvas pixels
-    real: tf.Tensor  # bool [batch, P]; the rest is padding
-    probabilities: tf.Tensor  # float32 [batch, P, background + classes]
+    real: tf.Tensor  # bool [batch, spec.proposals]; the RPN's other proposals are padding
+    logits: tf.Tensor  # float32 [batch, P, background + classes]
+    probabilities: tf.Tensor  # their softmax
     deltas: tf.Tensor  # float32 [batch, P, classes, 4]
+
+    @property
+    def candidates(self) -> int:
+        return self.deltas.shape[1] * self.deltas.shape[2]
 
 
 class Selected(NamedTuple):
@@ -39,11 +46,11 @@ class Selected(NamedTuple):
 
 
 def choose_candidates(
-    spec: ModelSpec, answers: Answers, layout: Layout, score_threshold: tf.Tensor
+    spec: SelectionSpec, head: BoxHeadOutputs, layout: Layout, score_threshold: tf.Tensor
 ) -> tf.Tensor:
     """The candidates that become detections: int32 [batch, D], best first, then -1."""
-    candidates, scores = _ranked(spec, answers)
-    boxes, class_ids = _decode(spec, candidates, answers, layout)
+    candidates, scores = _ranked(spec, head)
+    boxes, class_ids = _decode(spec, candidates, head, layout)
     # One NMS serves all classes if each has its own patch of the plane. Patches lie on a square
     # grid, not in a row, to keep coordinates small and so exact.
     side = math.isqrt(spec.num_classes - 1) + 1
@@ -56,37 +63,45 @@ def choose_candidates(
 
 
 def detections_from(
-    spec: ModelSpec, chosen: tf.Tensor, answers: Answers, layout: Layout
+    spec: SelectionSpec, chosen: tf.Tensor, head: BoxHeadOutputs, layout: Layout
 ) -> Selected:
     real, candidates = chosen >= 0, tf.maximum(chosen, 0)
-    boxes, class_ids = _decode(spec, candidates, answers, layout)
-    scores = tf.reshape(answers.probabilities[..., 1:], [-1, spec.proposals * spec.num_classes])
+    boxes, class_ids = _decode(spec, candidates, head, layout)
+    scores = tf.reshape(head.probabilities[..., 1:], [-1, head.candidates])
     keep = tf.cast(real, tf.float32)
     return Selected(boxes * keep[..., None], take(scores, candidates) * keep, class_ids, real)
 
 
-def _ranked(spec: ModelSpec, answers: Answers) -> tuple[tf.Tensor, tf.Tensor]:
+def real_slots(real: tf.Tensor) -> tf.Tensor:
+    """Where the ones are in int32 [N]. Never none, because runtimes stumble on empty tensors."""
+    count, total = tf.maximum(tf.reduce_sum(real), 1), tf.shape(real)[0]
+    # Ones first, in order, with no ties: CUDA's TopK reorders those past 256 values.
+    ranks = tf.cast(real * total - tf.range(total), tf.float32)
+    return tag(tf.math.top_k(ranks, count).indices, Tag.MASK_SLOTS)
+
+
+def _ranked(spec: SelectionSpec, head: BoxHeadOutputs) -> tuple[tf.Tensor, tf.Tensor]:
     """Candidates and their scores, best first. Those that may not be detected score -1."""
     if spec.class_choice == "best":
-        likeliest = tf.argmax(answers.probabilities, -1, tf.int32)
-        scores = tf.reduce_max(answers.probabilities, -1)
-        scores = tf.where(answers.real & (likeliest > 0), scores, -1.0)
-        scores, order = tf.math.top_k(scores, spec.proposals)
+        likeliest = tf.argmax(head.probabilities, -1, tf.int32)
+        scores = tf.reduce_max(head.probabilities, -1)
+        scores = tf.where(head.real & (likeliest > 0), scores, -1.0)
+        scores, order = tf.math.top_k(scores, head.deltas.shape[1])
+        tag(order, Tag.RANKING)
         return order * spec.num_classes + take(tf.maximum(likeliest - 1, 0), order), scores
-    total = spec.proposals * spec.num_classes
-    scores = tf.where(answers.real[..., None], answers.probabilities[..., 1:], -1.0)
-    count = min(total, CANDIDATES_PER_DETECTION * spec.max_detections)
-    scores, candidates = tf.math.top_k(tf.reshape(scores, [-1, total]), count)
-    return candidates, scores
+    scores = tf.where(head.real[..., None], head.probabilities[..., 1:], -1.0)
+    count = min(head.candidates, CANDIDATES_PER_DETECTION * spec.max_detections)
+    scores, candidates = tf.math.top_k(tf.reshape(scores, [-1, head.candidates]), count)
+    return tag(candidates, Tag.RANKING), scores
 
 
 def _decode(
-    spec: ModelSpec, candidates: tf.Tensor, answers: Answers, layout: Layout
+    spec: SelectionSpec, candidates: tf.Tensor, head: BoxHeadOutputs, layout: Layout
 ) -> tuple[tf.Tensor, tf.Tensor]:
     proposal_ids = candidates // spec.num_classes
-    deltas = tf.reshape(answers.deltas, [-1, spec.proposals * spec.num_classes, 4])
+    deltas = tf.reshape(head.deltas, [-1, head.candidates, 4])
     boxes = apply_deltas(
-        take(answers.proposals, proposal_ids),
+        take(head.proposals, proposal_ids),
         take(deltas, candidates),
         spec.box_delta_scale,
         spec.max_size_delta,

@@ -7,6 +7,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from rcnn_deploy.core.graph.tags import Tag
+
+
+def tag(tensor: tf.Tensor, role: Tag) -> tf.Tensor:
+    """Tell the graph passes what the operation that made `tensor` is for. It adds no node."""
+    if tf.is_symbolic_tensor(tensor):
+        tensor.graph.add_to_collection(role.name, tensor)
+    return tensor
+
 
 class Unit(keras.layers.Layer):
     """A convolution or dense layer, with an optional bias, frozen batch norm and ReLU.
@@ -30,9 +39,10 @@ class Unit(keras.layers.Layer):
         norm_epsilon: float | None = None,
         relu: bool = False,
         symmetric: bool = True,
+        role: Tag = Tag.LAYER,
     ) -> None:
         super().__init__(name=name, autocast=False)
-        self.stride, self.relu, self.symmetric = stride, relu, symmetric
+        self.stride, self.relu, self.symmetric, self.role = stride, relu, symmetric, role
         self.norm_epsilon, self.outputs = norm_epsilon, outputs or shape[-1]
         self.kernel = self.add_weight(name="kernel", shape=shape, initializer="zeros")
         self.bias = self._vector("bias", "zeros") if bias else None
@@ -58,7 +68,7 @@ class Unit(keras.layers.Layer):
     def call(self, x: tf.Tensor) -> tf.Tensor:
         kernel, bias = (tf.cast(weight, x.dtype) for weight in self.folded())
         x = tf.matmul(x, kernel) if kernel.shape.rank == 2 else self._convolve(x, kernel)
-        x = tf.nn.bias_add(x, bias)
+        x = tag(tf.nn.bias_add(x, bias), self.role)
         return tf.nn.relu(x) if self.relu else x
 
     def _convolve(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

@@ -8,10 +8,11 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from rcnn_deploy.core.errors import InputError, close_match_hint
-from rcnn_deploy.core.spec import ModelSpec, describe_invalid
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec.fields import Settings, describe_invalid, setting
 
 DEFAULT_PRESET = "resnet18"
 # A trained detector has more to lose than a backbone, and a Matterport one has smaller kernels.
@@ -21,35 +22,33 @@ MAX_SETTINGS_BYTES = 1_000_000
 Scale = Annotated[float, Field(ge=0.1, le=4)]
 
 
-class TrainSettings(BaseModel):
-    """docs/training.md explains each one."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    preset: str = DEFAULT_PRESET
-    backbone_weights: str = ""
-    # 1 freezes the stem, 2 the first stage as well, and so on.
-    frozen_stages: int = Field(2, ge=0, le=5)
-
-    epochs: int = Field(16, ge=1, le=100_000)
-    batch_size: int = Field(1, ge=1, le=256)  # On each device.
-    learning_rate: float = Field(6e-4, gt=0)
-    warmup: float = Field(0.05, ge=0, lt=1)  # A share of all steps.
-    mixed_precision: bool = True
-    seed: int = Field(0, ge=0, lt=2**31)
-
-    # Each image gets one of these, or none, with equal chances.
-    flips: tuple[Literal["horizontal", "vertical", "both"], ...] = ("horizontal",)
-    scale_jitter: tuple[Scale, Scale] = (0.75, 1.25)
-    colour_jitter: float = Field(0.2, ge=0, lt=1)
-
-    # For each image.
-    rpn_samples: int = Field(256, ge=2, le=10_000)
-    roi_samples: int = Field(128, ge=3, le=4096)
-    mask_samples: int = Field(16, ge=1, le=1024)
-
-    # Fields of `ModelSpec`.
-    model: dict[str, Any] = {}
+class TrainSettings(Settings):
+    preset: str = setting(DEFAULT_PRESET, None, "The preset that fills in the other keys")
+    backbone_weights: str = setting("", None, 'A timm repository or folder; `""` is random weights')
+    frozen_stages: int = setting(
+        2, None, "1 freezes the stem, 2 the first stage too. Random weights never are.", ge=0, le=5
+    )
+    epochs: int = setting(16, None, "Passes over the training photos", ge=1, le=100_000)
+    batch_size: int = setting(1, None, "Images on each device. Raise it on a GPU.", ge=1, le=256)
+    learning_rate: float = setting(6e-4, None, "Adam's peak rate; 1e-4 with `--from`", gt=0)
+    warmup: float = setting(
+        0.05, None, "The share of steps up to the peak. A cosine then takes it to 0.", ge=0, lt=1
+    )
+    mixed_precision: bool = setting(
+        True, None, "Features in float16 on a GPU, or bfloat16 on a CPU with AVX-512 BF16"
+    )
+    seed: int = setting(0, None, "Fixes the split, first weights and batches", ge=0, lt=2**31)
+    flips: tuple[Literal["horizontal", "vertical", "both"], ...] = setting(
+        ("horizontal",), None, "Each image gets one of these, or none, with equal chances"
+    )
+    scale_jitter: tuple[Scale, Scale] = setting((0.75, 1.25), None, "Times the model's image size")
+    colour_jitter: float = setting(
+        0.2, None, "How far brightness, contrast and saturation move. Hue is left.", ge=0, lt=1
+    )
+    rpn_samples: int = setting(256, None, "Anchors that an image trains on", ge=2, le=10_000)
+    roi_samples: int = setting(128, None, "ROIs that an image trains on", ge=3, le=4096)
+    mask_samples: int = setting(16, None, "Masks that an image trains on", ge=1, le=1024)
+    model: dict[str, Any] = setting({}, None, "A table of the model's keys, structural ones too")
 
 
 def preset_names() -> list[str]:

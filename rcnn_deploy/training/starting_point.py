@@ -8,7 +8,7 @@ import numpy as np
 
 from rcnn_deploy.checkpoints.timm_resnet import read_timm_resnet
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.spec import STRUCTURAL_FIELDS, ModelSpec
+from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.settings import TrainSettings, resolve_settings
 
@@ -66,9 +66,8 @@ def fine_tuning_start(
     # Predict on the canvas that training uses.
     inherited = source.spec.model_dump() | {"canvas": "fit", "placement": "top_left"}
     spec = spec_for(settings, inherited, class_names, masks)
-    for key in sorted(STRUCTURAL_FIELDS):
-        if getattr(spec, key) != getattr(source.spec, key):
-            raise InputError(f"[model] can't change {key} with --from: the weights fix it.")
+    if fixed := spec.structural_differences(source.spec):
+        raise InputError(f"[model] can't change {fixed[0]} with --from: the weights fix it.")
 
     arrays, old = random_arrays(spec, settings.seed), source.arrays()
     known = [name for name in class_names if name in source.spec.class_names]

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from rcnn_deploy.core.contract import read_digests, read_versioned_json, write_digests
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import atomic_path
 from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec.fields import refuse_if_newer
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.data.labels.geometry import Runs
 from rcnn_deploy.training.settings import TrainSettings
@@ -79,7 +80,9 @@ class RunState:
             return cls(Record.model_validate(fields), weights, optimizer, photos)
         except InputError:
             raise
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            if isinstance(error, ValidationError):
+                refuse_if_newer(error, str(path))
             raise InputError(
                 f"{path} is damaged. Start a new run with --from {run / LAST}."
             ) from None

@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.network.model import MaskRCNN
-from rcnn_deploy.network.pyramid import used_levels
 from rcnn_deploy.training.batching.batches import BATCH_SIGNATURE, Batch
 from rcnn_deploy.training.objective.forward import compute_losses
 from rcnn_deploy.training.optimiser import Adam
@@ -77,7 +76,7 @@ class Stepper:
 
 def _trained_weights(network: MaskRCNN, frozen_stages: int) -> list[keras.Variable]:
     stages = ["stem", "stage2", "stage3", "stage4", "stage5"][:frozen_stages]
-    unused = range(2, used_levels(network.spec)[0])
+    unused = range(2, network.spec.used_levels[0])
     fixed = tuple(
         [f"backbone/{stage}/" for stage in stages]
         + [f"pyramid/{unit}{level}/" for unit in ("lateral", "output") for level in unused]

@@ -1,12 +1,18 @@
+import json
+import zipfile
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rcnn_deploy.core.canvas import place
-from rcnn_deploy.core.contract import METADATA_KEY, ModelInfo
+from rcnn_deploy.core.contract import METADATA_KEY, Metadata, ModelInfo
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec import ModelSpec, PredictorSpec
+from rcnn_deploy.core.spec.stages import BackboneSpec
 from tests.networks import IMPORTED, SMALL
+from tests.released.results import FILES
+from tests.settings_page import PAGE, page
 
 
 def test_set_reads_numbers_lists_and_words():
@@ -55,3 +61,50 @@ def test_a_field_that_earlier_releases_lack_is_saved_only_when_changed():
     assert ModelInfo.from_metadata(larger.to_metadata(), "m.onnx").spec.mask_size == 56
     with pytest.raises(InputError, match="weights fix it"):
         SMALL.with_overrides(["mask_upsamples=2"])
+
+
+def test_the_settings_page_is_current():
+    assert PAGE.read_text("utf-8") == page(), "Run: python -m tests.settings_page"
+
+
+def test_defaults_are_saved_under_the_keys_of_format_1_and_no_others():
+    with zipfile.ZipFile(FILES / "ours.keras") as archive:
+        released = json.loads(archive.read("config.json"))["config"]["spec"]
+    assert SMALL.model_dump().keys() == released.keys()
+    assert ModelSpec(**released).model_dump(mode="json") == released
+
+
+def test_a_stage_sees_its_own_settings_and_no_others():
+    backbone = IMPORTED.only(BackboneSpec)
+    assert (backbone.block, backbone.stem_width) == ("bottleneck", 8)
+    assert not hasattr(backbone, "proposals")
+
+
+def from_a_later_release(reader, **changes):
+    fields = {"format_version": 1, "precision": "bf16", "spec": SMALL.model_dump() | changes}
+    return reader.from_metadata({METADATA_KEY: json.dumps(fields)}, "m.onnx")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"groups": 32}, {"block": "next"}, {"placement": "end"}, {"proposals": 10**5}],
+    ids=str,
+)
+def test_only_the_predictor_takes_a_file_that_differs_inside_the_graph(change):
+    spec = from_a_later_release(Metadata[PredictorSpec], **change).spec
+    assert (spec.class_names, spec.max_detections, spec.stem_width) == (("cat", "dog"), 10, 8)
+    assert change.items() <= spec.model_dump().items()
+    with pytest.raises(InputError, match=f"{min(change)} = .*Upgrade rcnn-deploy"):
+        from_a_later_release(ModelInfo, **change)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"mask_paste": "padded"}, "mask_paste = 'padded'.*Upgrade rcnn-deploy"),
+        ({"max_detections": "many"}, "invalid metadata.*Export it again"),
+    ],
+)
+def test_the_predictor_refuses_what_it_needs_and_cannot_understand(change, message):
+    with pytest.raises(InputError, match=message):
+        from_a_later_release(Metadata[PredictorSpec], **change)

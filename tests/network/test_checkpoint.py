@@ -50,6 +50,7 @@ def test_a_version_1_checkpoint_opens_whole():
     [
         (lambda c: c.update(class_name="Lambda"), "not a checkpoint"),
         (lambda c: c["config"].update(format_version=99), "Upgrade"),
+        (lambda c: c["config"]["spec"].update(groups=32), "groups = 32.*Upgrade"),
         (lambda c: c["config"]["spec"].update(box_width=33), "don't fit"),
         (lambda c: c["config"]["spec"].update(stage_blocks=[1, 1, 1, 2]), "don't fit"),
         (lambda c: c["config"]["spec"].update(stem_width=256, stage_blocks=[64] * 4), "weights"),

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rcnn_deploy.network.anchors import anchors_at, count_anchors
 from rcnn_deploy.network.geometry import apply_deltas, deltas_between
 from rcnn_deploy.network.preprocess import lay_out
-from rcnn_deploy.network.selection import Answers, choose_candidates
+from rcnn_deploy.network.selection import BoxHeadOutputs, choose_candidates
 from rcnn_deploy.network.suppression import suppress
 from tests.network.references import greedy_nms
 from tests.networks import IMPORTED, SMALL
@@ -62,11 +62,12 @@ def test_selection_suppresses_within_a_class_only(choice, expected):
     # A cat; a weaker cat and a dog on the same spot; a cat that is likelier background; padding.
     probabilities = [[0.1, 0.9, 0], [0.2, 0.8, 0], [0.3, 0, 0.7], [0.6, 0.4, 0], [0, 1, 0]]
     real = tf.constant([[True] * 4 + [False]])
-    answers = Answers(
+    head = BoxHeadOutputs(
         tf.constant([proposals], tf.float32),
         real,
+        tf.math.log([probabilities]),
         tf.constant([probabilities]),
         tf.zeros([1, 5, 2, 4]),
     )
     layout = lay_out(spec, tf.zeros([1, 96, 96, 3], tf.uint8))
-    assert list(choose_candidates(spec, answers, layout, tf.constant(0.4))[0]) == expected
+    assert list(choose_candidates(spec, head, layout, tf.constant(0.4))[0]) == expected

@@ -29,7 +29,7 @@ def grey_levels(spec, image):
 @given(SPECS, SIDES, SIDES)
 def test_the_graph_lays_out_as_python_does(spec, height, width):
     layout, expected = lay_out(spec, tf.zeros([1, height, width, 3])), place(spec, height, width)
-    assert [tuple(field.numpy()) for field in layout[1:]] == list(vars(expected).values())
+    assert [tuple(field.numpy()) for field in layout[1:3]] == list(vars(expected).values())
 
 
 @given(SIDES, SIDES)

@@ -13,7 +13,8 @@ from rcnn_deploy.checkpoints.matterport.anchors import TrainingAnchors
 from rcnn_deploy.checkpoints.matterport.keys import DEFAULTS, keys_in_use
 from rcnn_deploy.checkpoints.matterport.weights import Architecture
 from rcnn_deploy.core.errors import InputError, close_match_hint
-from rcnn_deploy.core.spec import ModelSpec, describe_invalid
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec.fields import describe_invalid
 
 Origin = Literal["config", "checkpoint", "assumed"]
 

@@ -11,6 +11,8 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from rcnn_deploy.core.graph.tags import Tag
+
 CHANNELS_LAST, CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 
 _numbers = itertools.count()
@@ -40,7 +42,9 @@ class Builder:
 
     def again(self, node: ir.Node, *inputs: ir.Value) -> ir.Value:
         """`node`'s operation once more, with its leading inputs swapped for these."""
-        return self(node.op_type, *inputs, *node.inputs[len(inputs) :], **node.attributes)
+        result = self(node.op_type, *inputs, *node.inputs[len(inputs) :], **node.attributes)
+        producer_of(result).meta.update(node.meta)
+        return result
 
     def constant(self, values: Any) -> ir.Value:
         return add_constant(self.graph, self._name("constant"), np.asarray(values))
@@ -70,6 +74,20 @@ def input_of(node: ir.Node, index: int = 0) -> ir.Value:
     value = node.inputs[index]
     assert value is not None
     return value
+
+
+def producer_of(value: ir.Value) -> ir.Node:
+    node = value.producer()
+    assert node is not None
+    return node
+
+
+def tag_of(node: ir.Node) -> Tag | None:
+    return node.meta.get("tag")
+
+
+def tagged(graph: ir.Graph, tag: Tag) -> list[ir.Node]:
+    return [node for node in graph if tag_of(node) is tag]
 
 
 def only_consumer(value: ir.Value, op_type: str) -> ir.Node | None:

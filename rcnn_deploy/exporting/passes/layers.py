@@ -4,19 +4,13 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from rcnn_deploy.core.graph.editing import (
-    constant_of,
-    input_of,
-    is_constant,
-    only_consumer,
-    stage_of,
-)
+from rcnn_deploy.core.graph.editing import constant_of, input_of, only_consumer, producer_of, tag_of
+from rcnn_deploy.core.graph.tags import Tag
 
 # These move or pick values without arithmetic, so they work in any precision.
 MOVERS = frozenset(
     {"Concat", "Gather", "Identity", "MaxPool", "Reshape", "Resize", "Slice", "Transpose"}
 )
-_NETWORK_STAGES = ("backbone", "pyramid", "rpn", "box_head", "mask_head")
 
 
 def moved(node: ir.Node) -> list[ir.Value]:
@@ -25,25 +19,11 @@ def moved(node: ir.Node) -> list[ir.Value]:
 
 
 def is_layer(node: ir.Node) -> bool:
-    """A convolution or a dense layer."""
-    return (
-        node.op_type in ("Conv", "MatMul")
-        and stage_of(node) in _NETWORK_STAGES
-        and is_constant(node.inputs[1])
-    )
+    return tag_of(node) in (Tag.LAYER, Tag.LEVEL, Tag.PREDICTOR)
 
 
 def is_merge(node: ir.Node) -> bool:
-    """The sum of two feature maps: a residual block's, or the pyramid's."""
-    return (
-        node.op_type == "Add"
-        and stage_of(node) in ("backbone", "pyramid")
-        and all(
-            (source := input_of(node, i).producer())
-            and source.op_type in ("Conv", "Relu", "Resize")
-            for i in (0, 1)
-        )
-    )
+    return tag_of(node) is Tag.MERGE
 
 
 def result_of(node: ir.Node) -> ir.Value:
@@ -54,13 +34,7 @@ def result_of(node: ir.Node) -> ir.Value:
 
 
 def has_relu(node: ir.Node) -> bool:
-    last = result_of(node).producer()
-    return last is not None and last.op_type == "Relu"
-
-
-def gives_answers(layer: ir.Node) -> bool:
-    """Whether the layer's outputs are scores and box deltas, which stay in float32."""
-    return stage_of(layer) in ("rpn", "box_head") and not has_relu(layer)
+    return producer_of(result_of(node)).op_type == "Relu"
 
 
 def stride_of(node: ir.Node) -> float:
@@ -69,7 +43,7 @@ def stride_of(node: ir.Node) -> float:
         return node.attributes["strides"].as_ints()[0]
     if node.op_type == "Slice" and len(node.inputs) == 5:
         return constant_of(node.inputs[4]).max()
-    return 0.5 if node.op_type == "Resize" else 1
+    return 0.5 if tag_of(node) is Tag.UPSAMPLE else 1
 
 
 def input_strides(graph: ir.Graph) -> dict[ir.Node, float]:

@@ -14,7 +14,9 @@ from rcnn_deploy.core.graph.editing import (
     is_named,
     only_consumer,
     replace,
+    tag_of,
 )
+from rcnn_deploy.core.graph.tags import Tag
 
 # tf2onnx's stand-in for "to the end" in a Slice.
 _WHOLE_AXIS = 1_000_000_000
@@ -27,9 +29,9 @@ class Tidy(ir.passes.InPlacePass):
                 _bypass(node, input_of(node))
             elif node.op_type == "Transpose":
                 _cancel_transposes(node)
-            elif node.op_type == "Resize" and len(node.inputs) == 4:
+            elif tag_of(node) is Tag.UPSAMPLE and len(node.inputs) == 4:
                 _resize_by_scale(node)
-            elif node.op_type == "MaxPool":
+            elif tag_of(node) is Tag.POOL:
                 _absorb_padding(node)
             elif node.op_type == "Conv":
                 _spell_out_padding(node)
@@ -76,14 +78,14 @@ def _measure_before_transposing(node: ir.Node) -> None:
 
 
 def _resize_by_scale(node: ir.Node) -> None:
-    """The pyramid always doubles. Runtimes have a fast path for a constant scale."""
+    """Runtimes have a fast path for a constant scale, and none for a computed size."""
     node.resize_inputs(3)
     node.replace_input_with(1, None)
     node.replace_input_with(2, Builder(node).constant(np.array([1, 1, 2, 2], np.float32)))
 
 
 def _absorb_padding(node: ir.Node) -> None:
-    """The stem's pool follows a ReLU, so its own padding does what the zeros did."""
+    """With no negative values, the pool's own padding does what a Pad's zeros do."""
     before = input_of(node).producer()
     if before and before.op_type == "Pad":
         pads = constant_of(before.inputs[1])[[2, 3, 6, 7]]

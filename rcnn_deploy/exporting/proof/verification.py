@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from rcnn_deploy.core.errors import CheckFailedError
-from rcnn_deploy.core.spec import STRUCTURAL_FIELDS, ModelSpec
+from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.evaluation.agreement import Agreement, agreement
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.exporting.photos import photo_batches
@@ -16,40 +16,17 @@ from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.network.detector import KerasDetector
 from rcnn_deploy.network.model import MaskRCNN
 
-# What `--set` and `tune` choose for a deployment. The other fields are what the weights were
-# trained to, such as anchors, and a file that differs in one of those is a different model.
-DEPLOYMENT_FIELDS = (
-    "short_side",
-    "long_side",
-    "shrink",
-    "min_scale",
-    "canvas",
-    "canvas_multiple",
-    "placement",
-    "rpn_levels",
-    "roi_first_level",
-    "pre_nms_proposals",
-    "proposal_nms",
-    "proposals",
-    "class_choice",
-    "score_threshold",
-    "detection_nms",
-    "max_detections",
-    "mask_paste",
-    "masks",
-)
-
 
 def spec_to_compare(checkpoint: ModelSpec, file: ModelSpec) -> ModelSpec:
     """The checkpoint's spec, deployed as the file is."""
-    misfits = [key for key in STRUCTURAL_FIELDS if getattr(checkpoint, key) != getattr(file, key)]
+    misfits = checkpoint.structural_differences(file)
     misfits += ["the class count"] * (checkpoint.num_classes != file.num_classes)
     misfits += ["masks"] * (file.masks and not checkpoint.masks)
     if misfits:
         raise CheckFailedError(
             f"The ONNX file was not exported from this checkpoint: they differ in {min(misfits)}."
         )
-    deployed = {key: getattr(file, key) for key in DEPLOYMENT_FIELDS}
+    deployed = {key: getattr(file, key) for key in file.keys_where(kind="deployment")}
     # Classes may be renamed, but one name in two places means that they were mixed up.
     names = zip(checkpoint.class_names, file.class_names, strict=True)
     if all(old == new or new not in checkpoint.class_names for old, new in names):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -13,20 +14,35 @@ from tf2onnx import optimizer, tfonnx, utils
 
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.graph.folding import FoldConstants
+from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.exporting.passes.tidy import Tidy
-from rcnn_deploy.exporting.photos import Shape
 from rcnn_deploy.exporting.tracing.naming import NameByStage
 from rcnn_deploy.network.model import MaskRCNN
 
-# The rest of tf2onnx's look for things that this network doesn't have.
+
+class _TransposeOptimizer(optimizer.TransposeOptimizer):
+    def post_optimize_action(self) -> None:
+        """Keep every Transpose. Made a Reshape, where a side is 1, it would hide a map's layout."""
+
+
+# The rest of tf2onnx's optimizers look for things that this network doesn't have.
 _OPTIMIZERS = {
     "identities": optimizer.IdentityOptimizer,
-    "transposes": optimizer.TransposeOptimizer,
+    "transposes": _TransposeOptimizer,
     "duplicates": optimizer.MergeDuplicatedNodesOptimizer,
+}
+# What a tagged operation becomes, where that isn't a Conv or a MatMul.
+_OPERATORS = {
+    Tag.MERGE: "Add",
+    Tag.UPSAMPLE: "Resize",
+    Tag.POOL: "MaxPool",
+    Tag.RANKING: "TopK",
+    Tag.MASK_SLOTS: "TopK",
+    Tag.RESIZED_SIZE: "Cast",
 }
 
 
-def convert(network: MaskRCNN, fixed_shape: Shape | None = None) -> ir.Model:
+def convert(network: MaskRCNN, fixed_shape: contract.BatchShape | None = None) -> ir.Model:
     """A graph with the contract's inputs and outputs. Each tensor that is tapped has its name.
 
     The weights go through tf2onnx as inputs and are attached afterwards. As constants they are
@@ -45,9 +61,12 @@ def convert(network: MaskRCNN, fixed_shape: Shape | None = None) -> ir.Model:
             tensors_to_rename=inputs | outputs,
             custom_op_handlers={"CombinedNonMaxSuppression": (_convert_suppression, [])},
         )
+    tags = dict(_find_tags(traced.graph, converted))
     # By default a step that fails is skipped with a warning, after copying the graph to undo it.
     converted = optimizer.optimize_graph(converted, False, _OPTIMIZERS)
     model = ir.from_proto(converted.make_model("", graph_name="mask_rcnn"))
+    for node in model.graph:
+        node.meta["tag"] = tags.get(node.name)
 
     _attach_constants(model.graph, network)
     _describe(model, network, fixed_shape)
@@ -56,7 +75,9 @@ def convert(network: MaskRCNN, fixed_shape: Shape | None = None) -> ir.Model:
     return Tidy()(model).model
 
 
-def _trace(network: MaskRCNN, fixed_shape: Shape | None) -> tuple[Any, dict[str, str]]:
+def _trace(
+    network: MaskRCNN, fixed_shape: contract.BatchShape | None
+) -> tuple[Any, dict[str, str]]:
     """The traced function, and the name to give each of its output tensors."""
     variables = list(network.named_weights().values())
     names: list[str] = []
@@ -75,6 +96,18 @@ def _trace(network: MaskRCNN, fixed_shape: Shape | None) -> tuple[Any, dict[str,
         [tf.TensorSpec(variable.shape, tf.float32) for variable in variables],
     )
     return traced, {tensor.name: name for tensor, name in zip(traced.outputs, names, strict=True)}
+
+
+def _find_tags(traced: tf.Graph, converted: Any) -> Iterator[tuple[Any, Tag]]:
+    """The tagged nodes, by name. A bias, Cast or Transpose may lie before the tagged tensor."""
+    for tag in Tag:
+        operators = [_OPERATORS[tag]] if tag in _OPERATORS else ["Conv", "MatMul"]
+        for tensor in traced.get_collection(tag.name):
+            node = converted.get_node_by_output(tensor.name)
+            if node is not None and not node.is_const():  # Neither unused nor folded.
+                while node.type not in operators:
+                    node = node.inputs[0]
+                yield node.name, tag
 
 
 def _convert_suppression(graph: Any, node: Any, name: str, _arguments: Any) -> None:
@@ -118,7 +151,7 @@ def _attach_constants(graph: ir.Graph, network: MaskRCNN) -> None:
                 graph.inputs.remove(value)
 
 
-def _describe(model: ir.Model, network: MaskRCNN, fixed_shape: Shape | None) -> None:
+def _describe(model: ir.Model, network: MaskRCNN, fixed_shape: contract.BatchShape | None) -> None:
     spec = network.spec
     batch, height, width = fixed_shape or ("batch", "height", "width")
     shapes: dict[str | None, list[int | str]] = {

@@ -16,6 +16,7 @@ import numpy as np
 
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.canvas import place
+from rcnn_deploy.core.spec import PredictorSpec
 from rcnn_deploy.inference.replay.capture import Arrays, Capture
 from rcnn_deploy.inference.replay.parts import (
     IMAGE_SHAPE,
@@ -41,8 +42,6 @@ MOST_CANVAS_PIXELS = 16 << 20
 IDLE_RUNS = 1000
 _SIZES_REMEMBERED = 64
 
-Canvas = tuple[int, int, int]  # batch, height, width
-
 
 @dataclass
 class _Kept:
@@ -55,7 +54,11 @@ class Replayer:
     """Any number of threads may call `run`. One thread of its own does all the work, in turn."""
 
     def __init__(
-        self, engine: Engine, content: bytes, info: contract.ModelInfo, fixed_shape: bool
+        self,
+        engine: Engine,
+        content: bytes,
+        info: contract.Metadata[PredictorSpec],
+        fixed_shape: bool,
     ) -> None:
         # How many runs were "replayed", and how many were not because they were "unsettled",
         # "crowded" or "uncaptured".
@@ -70,7 +73,7 @@ class Replayer:
         if self._options and (fixed_shape or info.spec.canvas == "square"):
             # This saves a tenth of the time, but adds 5 to 19 s to each capture.
             self._options["fuse_conv_bias"] = "1"
-        self._kept: dict[Canvas, _Kept] = {}
+        self._kept: dict[contract.BatchShape, _Kept] = {}
         self.failed = False  # The plain graph has then taken over for good.
         self._thread = ThreadPoolExecutor(1, "rcnn-deploy-replay")
 
@@ -81,7 +84,7 @@ class Replayer:
 
     def profile(self, batches: Iterable[np.ndarray], repeats: int) -> list[Path]:
         """Run what would be replayed node by node, and return the profiler's traces."""
-        captures: dict[Canvas, Capture] = {}
+        captures: dict[contract.BatchShape, Capture] = {}
         for images in batches:
             tables = self._tables(images.shape, self._info.spec.score_threshold)
             if (canvas := self._canvas(images)) not in captures:
@@ -94,7 +97,7 @@ class Replayer:
     def _capture(self, images: np.ndarray, tables: Arrays, options: dict[str, str]) -> Capture:
         return Capture(self._engine, self._parts, tables, self._canvas(images), self._room, options)
 
-    def _canvas(self, images: np.ndarray) -> Canvas:
+    def _canvas(self, images: np.ndarray) -> contract.BatchShape:
         return len(images), *place(self._info.spec, images.shape[1], images.shape[2]).canvas
 
     def _run_or_give_up(self, images: np.ndarray, threshold: float) -> Arrays | None:
@@ -189,7 +192,7 @@ def _outcome(results: Arrays) -> str:
     return "crowded" if SLOT_MASKS in results and objects > len(results[SLOT_MASKS]) else "replayed"
 
 
-def _within_bounds(canvases: list[Canvas]) -> bool:
+def _within_bounds(canvases: list[contract.BatchShape]) -> bool:
     pixels = sum(map(math.prod, canvases))
     return len(canvases) == 1 or (len(canvases) <= MOST_CAPTURES and pixels <= MOST_CANVAS_PIXELS)
 

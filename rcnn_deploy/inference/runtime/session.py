@@ -16,7 +16,7 @@ import numpy as np
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.errors import InputError, RcnnDeployError, SetupError
-from rcnn_deploy.core.spec import MAX_POOLED_VALUES
+from rcnn_deploy.core.spec.model import MAX_POOLED_VALUES, PredictorSpec, gathered_values
 from rcnn_deploy.inference.runtime.devices import (
     CPU,
     choose_device,
@@ -95,10 +95,9 @@ class Session:
         self.provider: str = self._session.get_providers()[0]
         if self.provider != engine.device.provider:
             raise provider_error(engine.device)
-        metadata = self._session.get_modelmeta().custom_metadata_map
-        self.info = contract.ModelInfo.from_metadata(metadata, self.name)
+        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        self.info = contract.Metadata[PredictorSpec].from_metadata(self.metadata, self.name)
         self._outputs = [output.name for output in self._session.get_outputs()]
-        # (batch, height, width) for a file exported with --fixed-shape.
         self.fixed_shape = self._read_signature()
         self.replayer = self._make_replayer()
         self._process = os.getpid()
@@ -144,7 +143,7 @@ class Session:
             "Make the file with `rcnn-deploy export`."
         )
 
-    def _read_signature(self) -> tuple[int, int, int] | None:
+    def _read_signature(self) -> contract.BatchShape | None:
         inputs = self._session.get_inputs()
         taken = [(given.name, given.type, len(given.shape)) for given in inputs]
         missing = set(contract.output_names(self.info.spec)) - set(self._outputs)
@@ -172,7 +171,7 @@ class Session:
     @property
     def largest_batch(self) -> int | None:
         """CUDA's Gather counts its elements in 32 bits, and would wrap without an error."""
-        return (MAX_POOLED_VALUES - 1) // self.info.spec.gathered_values if self.on_gpu else None
+        return (MAX_POOLED_VALUES - 1) // gathered_values(self.info.spec) if self.on_gpu else None
 
     def check_size(self, height: int, width: int) -> None:
         """Raise unless the model can take an image of this size."""

@@ -7,7 +7,7 @@ from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.graph.editing import constant_of, is_constant, stage_of
 from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
 from rcnn_deploy.exporting.passes.precision.calibration import SAMPLES, Statistics, calibrate
-from rcnn_deploy.exporting.passes.precision.int8 import fit_grid
+from rcnn_deploy.exporting.passes.precision.int8 import fit_quantiser
 from rcnn_deploy.exporting.photos import photo_batches
 from rcnn_deploy.exporting.proof.probing import probe
 from tests.networks import IMPORTED, scene
@@ -88,8 +88,8 @@ def test_calibration_keeps_a_bounded_sample(statistics):
     assert SAMPLES / 2 < max(sizes) <= 2 * SAMPLES
 
 
-def test_a_grid_holds_zero_exactly_and_gives_up_rare_extremes():
+def test_a_quantiser_holds_zero_exactly_and_gives_up_rare_extremes():
     values = np.random.default_rng(0).standard_normal(100_000, np.float32)
-    grid = fit_grid([Statistics(-10.0, 10.0, [values])])
-    assert grid.zero in (127, 128)
-    assert 3 < 128 * grid.scale < 6
+    quantiser = fit_quantiser([Statistics(-10.0, 10.0, [values])])
+    assert quantiser.zero in (127, 128)
+    assert 3 < 128 * quantiser.scale < 6

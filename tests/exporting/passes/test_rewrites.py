@@ -1,4 +1,5 @@
 import functools
+from collections import Counter
 
 import numpy as np
 import onnx_ir as ir
@@ -8,14 +9,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rcnn_deploy.core.contract import OPSET, ModelInfo
-from rcnn_deploy.core.graph.editing import add_constant, serialise
+from rcnn_deploy.core.graph.editing import add_constant, serialise, tag_of
+from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
 from rcnn_deploy.exporting.passes.cpu import roi_parts
 from rcnn_deploy.exporting.passes.cpu.winograd import Winograd
-from rcnn_deploy.exporting.passes.layers import is_merge
+from rcnn_deploy.exporting.passes.layers import is_layer, is_merge
+from rcnn_deploy.exporting.passes.tidy import Tidy
 from rcnn_deploy.exporting.proof.probing import probe
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.runtime.session import Session
+from tests.graphs import built
 from tests.networks import IMPORTED, SMALL, random_network, scene
 
 CHANNELS = 256
@@ -97,6 +101,19 @@ def test_onnxruntime_fuses_every_sum_into_a_convolution(canvas, tmp_path):
     onnxruntime.InferenceSession(serialise(model), options)
     left = {n.name for n in ir.load(tmp_path / "optimised.onnx").graph if n.op_type == "Add"}
     assert len(sums) == 8 and not sums & left
+
+
+def test_a_resize_that_the_network_did_not_tag_keeps_its_size():
+    x = np.ones((1, 1, 2, 2), np.float32)
+    model = built(lambda build, x: [build("Resize", x, None, None, [1, 1, 6, 10])], x)
+    session = onnxruntime.InferenceSession(serialise(Tidy()(model).model))
+    assert session.run(None, {"0": x})[0].shape == (1, 1, 6, 10)
+
+
+def test_every_layer_and_sum_is_tagged(small_graph):
+    tags = Counter(tag_of(node) for node in small_graph.graph)
+    assert set(tags) == {None, *Tag} and (tags[Tag.MERGE], tags[Tag.LEVEL]) == (4 + 3, 4)
+    assert all(is_layer(node) for node in small_graph.graph if node.op_type == "Conv")
 
 
 def test_roi_align_in_parts_changes_nothing(small_graph, small_onnx, monkeypatch):

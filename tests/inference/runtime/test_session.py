@@ -65,6 +65,16 @@ def test_a_bad_model_is_refused_quietly_with_the_cause(tmp_path, capfd, content,
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_file_with_settings_that_this_version_lacks_runs(toy):
+    def later(model):
+        fields = json.loads(model.metadata_props[0].value)
+        fields["spec"] |= {"roi_grid": "adaptive", "groups": 32}
+        model.metadata_props[0].value = json.dumps(fields)
+
+    outputs = Session(edited(later), "cpu").run(IMAGES)
+    np.testing.assert_equal(outputs, Session(toy, "cpu").run(IMAGES))
+
+
 def test_bad_arguments_are_refused(toy, tmp_path):
     with pytest.raises(InputError, match="No such file"):
         Session(tmp_path / "absent.onnx")

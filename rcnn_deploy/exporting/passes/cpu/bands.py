@@ -17,7 +17,7 @@ from rcnn_deploy.core.graph.editing import (
     input_of,
     stage_of,
 )
-from rcnn_deploy.exporting.passes.layers import input_strides, is_merge, stride_of
+from rcnn_deploy.exporting.passes.layers import input_strides, is_layer, is_merge, stride_of
 
 # In canvas rows. Every canvas is a multiple of this, and the coarsest map has one row of it.
 BAND = 32
@@ -77,6 +77,6 @@ class Bands(ir.passes.InPlacePass):
 def _is_pointwise(node: ir.Node, banded: set[ir.Value]) -> bool:
     if stage_of(node) not in ("backbone", "pyramid"):
         return False
-    if node.op_type == "Conv":
+    if is_layer(node):
         return constant_of(node.inputs[1]).shape[2:] == (1, 1)
     return is_merge(node) or (node.op_type in ("Relu", "Resize") and node.inputs[0] in banded)

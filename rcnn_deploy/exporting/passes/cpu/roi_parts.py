@@ -6,7 +6,16 @@ from itertools import pairwise
 
 import onnx_ir as ir
 
-from rcnn_deploy.core.graph.editing import Builder, drop_unused, input_of, replace, stage_of
+from rcnn_deploy.core.graph.editing import (
+    Builder,
+    drop_unused,
+    input_of,
+    producer_of,
+    replace,
+    stage_of,
+    tagged,
+)
+from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec import ModelSpec
 
 PART_BYTES = 4_000_000
@@ -24,9 +33,8 @@ class AlignInParts(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         if self.parts < 2:
             return ir.passes.PassResult(model, False)
-        (blend,) = (n for n in model.graph if n.op_type == "MatMul" and stage_of(n) == "box_align")
-        gather = input_of(blend, 1).producer()
-        assert gather is not None
+        (blend,) = (n for n in tagged(model.graph, Tag.BLEND) if stage_of(n) == "box_align")
+        gather = producer_of(input_of(blend, 1))
         build = Builder(blend)
         count = build("Shape", input_of(gather, 1), end=1)
         bounds = [
@@ -38,7 +46,7 @@ class AlignInParts(ir.passes.InPlacePass):
                 build("Slice", value, start, end)
                 for value in (input_of(blend), input_of(gather, 1))
             )
-            results.append(build("MatMul", weights, build("Gather", input_of(gather), rows)))
+            results.append(build.again(blend, weights, build("Gather", input_of(gather), rows)))
         replace(blend.outputs[0], build("Concat", *results, axis=0))
         drop_unused(model)
         return ir.passes.PassResult(model, True)

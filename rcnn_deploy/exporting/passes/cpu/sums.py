@@ -11,7 +11,8 @@ from rcnn_deploy.exporting.passes.layers import is_merge
 class DeclareSums(ir.passes.InPlacePass):
     """onnxruntime fuses a sum into a convolution only if it can tell that nothing broadcasts.
 
-    It can't see through Winograd's index arithmetic, so a sum's two terms get one symbolic shape.
+    It can't infer the size of a map that `Winograd` gathers, so a sum's two terms are declared
+    to have the same symbolic shape.
     """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:

@@ -73,6 +73,7 @@ class Winograd(ir.passes.InPlacePass):
 def _is_plain_3x3(conv: ir.Node) -> bool:
     return (
         conv.op_type == "Conv"
+        and conv.attributes.get_int("group", 1) == 1
         and constant_of(conv.inputs[1]).shape[2:] == (3, 3)
         and list(conv.attributes.get_ints("strides", [1, 1])) == [1, 1]
         and list(conv.attributes.get_ints("pads", [])) == [1, 1, 1, 1]

@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from rcnn_deploy.core.graph.editing import Builder, drop_unused, input_of, replace
-from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.graph.editing import Builder, drop_unused, replace, tagged
+from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.core.spec.stages import CanvasSpec
 
 # Past any image's side, so that a × _SHIFT / b is at least 1.
 _SHIFT = 2**28
@@ -25,23 +26,20 @@ _LARGEST_DENOMINATOR = 2**20
 
 
 class IntegerSizes(ir.passes.InPlacePass):
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: CanvasSpec) -> None:
         super().__init__()
         self.spec = spec
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        # The sides go to float64 once and come back once, unless the shape is fixed.
-        for node in [node for node in model.graph if node.op_type == "Cast"]:
-            source = input_of(node).producer()
-            if source is not None and source.op_type == "Round":
-                build = Builder(node)
-                sides = build("Shape", model.graph.inputs[0], start=1, end=3)
-                replace(node.outputs[0], build.again(node, resized(build, self.spec, sides)))
+        for node in tagged(model.graph, Tag.RESIZED_SIZE):  # A fixed shape has none.
+            build = Builder(node)
+            sides = build("Shape", model.graph.inputs[0], start=1, end=3)
+            replace(node.outputs[0], build.again(node, resized(build, self.spec, sides)))
         drop_unused(model)
         return ir.passes.PassResult(model, True)
 
 
-def resized(build: Builder, spec: ModelSpec, sides: ir.Value) -> ir.Value:
+def resized(build: Builder, spec: CanvasSpec, sides: ir.Value) -> ir.Value:
     """int64 [(height, width)], before the minimum of one pixel."""
     height, width = build.several(2, "Split", sides, [1, 1])
     least = max(spec.min_scale, 0.0 if spec.shrink and spec.short_side else 1.0)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from rcnn_deploy.core.graph.editing import Builder, input_of, stage_of
+from rcnn_deploy.core.graph.editing import Builder, input_of, tagged
+from rcnn_deploy.core.graph.tags import Tag
 
 LEAST_COUNT = 4
 
@@ -17,7 +18,7 @@ class RoundMaskCount(ir.passes.InPlacePass):
     """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        (top,) = (n for n in model.graph if n.op_type == "TopK" and stage_of(n) == "mask_align")
+        (top,) = tagged(model.graph, Tag.MASK_SLOTS)
         build = Builder(top)
         sizes = (LEAST_COUNT << np.arange(20)).astype(np.float32)
         count = build("Cast", input_of(top, 1), to=ir.DataType.FLOAT)

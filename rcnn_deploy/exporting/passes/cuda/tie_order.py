@@ -7,7 +7,8 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
-from rcnn_deploy.core.graph.editing import Builder, input_of, stage_of
+from rcnn_deploy.core.graph.editing import Builder, input_of, tagged
+from rcnn_deploy.core.graph.tags import Tag
 
 # Opset 17 can't read a float's bits. But min(score × scale, CAP) is a whole number for a score
 # from 2²³ / scale up, so each of these scales tells scores apart over 12 powers of two, and
@@ -19,15 +20,12 @@ SCALES = (2.0**35, 2.0**47, 2.0**59, 2.0**71)
 class BreakTies(ir.passes.InPlacePass):
     """ONNX puts the first of equal scores first, but CUDA's TopK does not. So make none equal.
 
-    Flat parts of an image give runs of equal scores. The TopK that follows an NMS has none.
-    The keys are integers because TensorRT has no float64.
+    Flat parts of an image give runs of equal scores. Each score and its index become one key,
+    and the keys are integers because TensorRT has no float64.
     """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for node in list(model.graph):
-            on_scores = node.op_type == "TopK" and "suppression" not in str(node.name)
-            if not on_scores or stage_of(node) not in ("proposals", "selection"):
-                continue
+        for node in tagged(model.graph, Tag.RANKING):
             build, scores = Builder(node), input_of(node)
             node.replace_input_with(0, unique_keys(build, scores))
             best, indices = node.outputs

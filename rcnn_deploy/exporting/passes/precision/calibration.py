@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from rcnn_deploy.core.graph.editing import Builder, expose, input_of, serialise
+from rcnn_deploy.core.graph.editing import Builder, expose, input_of, producer_of, serialise
 from rcnn_deploy.exporting.passes.layers import is_layer, is_merge, result_of
 from rcnn_deploy.inference.runtime.session import Session
 
@@ -60,9 +60,7 @@ def calibrate(
 
 
 def _probe(value: ir.Value, samples: int) -> dict[str, ir.Value]:
-    producer = value.producer()
-    assert producer is not None
-    build = Builder(producer)
+    build = Builder(producer_of(value))
     flat = build("Reshape", value, [-1])
     # An odd step, so that the samples don't keep to a few columns or channels.
     step = build("Add", build("Mul", build("Div", build("Shape", flat), 2 * samples), 2), 1)

@@ -13,16 +13,10 @@ from rcnn_deploy.core.graph.editing import (
     input_of,
     is_constant,
     replace,
-    stage_of,
+    tag_of,
 )
-from rcnn_deploy.exporting.passes.layers import (
-    MOVERS,
-    gives_answers,
-    is_layer,
-    is_merge,
-    moved,
-    result_of,
-)
+from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.exporting.passes.layers import MOVERS, is_layer, is_merge, moved, result_of
 from rcnn_deploy.exporting.passes.precision.calibration import Statistics
 from rcnn_deploy.exporting.passes.tidy import Tidy
 
@@ -36,22 +30,22 @@ class Fp16(ir.passes.InPlacePass):
         self.statistics = statistics
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        self._halves: dict[ir.Value, ir.Value] = {}
+        self._float16: dict[ir.Value, ir.Value] = {}
         fits = {n: self._fits(n) for n in model.graph if is_layer(n) or is_merge(n)}
         for node in list(model.graph):
             operands = self._operands(node)
-            if node.op_type == "Shape" and input_of(node) in self._halves:
-                node.replace_input_with(0, self._halves[input_of(node)])
-            elif operands and fits.get(node, self._follows_halves(node, operands)):
+            if node.op_type == "Shape" and input_of(node) in self._float16:
+                node.replace_input_with(0, self._float16[input_of(node)])
+            elif operands and fits.get(node, self._reads_float16(node, operands)):
                 build = Builder(node)
-                result = build.again(node, *(self._half(build, value) for value in operands))
+                result = build.again(node, *(self._lower(build, value) for value in operands))
                 restored = build("Cast", result, to=ir.DataType.FLOAT)
-                self._halves[restored] = result
+                self._float16[restored] = result
                 replace(node.outputs[0], restored)
         return Tidy()(model)
 
     def _fits(self, node: ir.Node) -> bool:
-        if is_layer(node) and gives_answers(node):
+        if tag_of(node) is Tag.PREDICTOR:
             return False
         ranges = (self.statistics[str(value.name)] for value in (input_of(node), result_of(node)))
         weights = (np.abs(constant_of(value)).max() for value in node.inputs if is_constant(value))
@@ -65,22 +59,22 @@ class Fp16(ir.passes.InPlacePass):
             return [input_of(node, index) for index in range(len(node.inputs))]
         return []
 
-    def _follows_halves(self, node: ir.Node, operands: list[ir.Value]) -> bool:
-        if node.op_type == "MatMul":  # ROIAlign's weighted sum; not the mask head's last layer.
-            return stage_of(node).endswith("_align") and operands[1] in self._halves
+    def _reads_float16(self, node: ir.Node, operands: list[ir.Value]) -> bool:
+        if node.op_type == "MatMul":
+            return tag_of(node) is Tag.BLEND and operands[1] in self._float16
         features = [value for value in operands if not is_constant(value)]
         return bool(features) and all(
-            value in self._halves and _was_computed_in_half(value) for value in features
+            value in self._float16 and _was_computed_in_half(value) for value in features
         )
 
-    def _half(self, build: Builder, value: ir.Value) -> ir.Value:
-        if value not in self._halves:
-            self._halves[value] = (
+    def _lower(self, build: Builder, value: ir.Value) -> ir.Value:
+        if value not in self._float16:
+            self._float16[value] = (
                 build.constant(constant_of(value).astype(np.float16))
                 if is_constant(value)
                 else build("Cast", value, to=ir.DataType.FLOAT16)
             )
-        return self._halves[value]
+        return self._float16[value]
 
 
 def _was_computed_in_half(value: ir.Value) -> bool:

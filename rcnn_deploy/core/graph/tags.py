@@ -1,0 +1,18 @@
+"""What the network says of its operations, so that graph passes need not guess."""
+
+from enum import Enum
+
+
+class Tag(Enum):
+    """`network.units.tag` sets one, and conversion moves it to the ONNX node's `meta["tag"]`."""
+
+    LAYER = "a convolution or dense layer that gives features"
+    LEVEL = "the convolution that gives a level of the pyramid"
+    PREDICTOR = "a layer that gives scores or box deltas"
+    MERGE = "the sum of two feature maps: a residual block's, or the pyramid's"
+    UPSAMPLE = "nearest-neighbour doubling of a feature map"
+    POOL = "a max pool of values that are never negative"
+    BLEND = "ROIAlign's product of weights that sum to 1 and gathered rows"
+    RANKING = "the best of scores that may tie, each -1 or from 0 to 1"
+    MASK_SLOTS = "the choice of the detections that get a mask"
+    RESIZED_SIZE = "the resized image's size, as it turns from float64 to integers"

@@ -1,0 +1,135 @@
+"""The stages' settings together: all of them for the network, and a few for the predictor."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, TypeVar
+
+from pydantic import ConfigDict, PositiveInt, ValidationError, model_validator
+
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.spec import stages
+from rcnn_deploy.core.spec.fields import Settings, describe_invalid, refuse_if_newer
+
+# The largest array of pooled features that a spec may ask for, in values: 8 GB of float32.
+MAX_POOLED_VALUES = 2**31
+MAX_PARAMETERS = 400_000_000
+
+Group = TypeVar("Group", bound=Settings)
+
+
+class PredictorSpec(stages.OutputSpec, stages.CanvasSpec):
+    """What running a file takes. Its other keys are kept as attributes, unchecked."""
+
+    model_config = ConfigDict(extra="allow")
+
+    # These limit a GPU's batch.
+    pyramid_width: PositiveInt
+    proposals: PositiveInt
+    box_pool: PositiveInt
+    mask_pool: PositiveInt
+
+
+def gathered_values(spec: ModelSpec | PredictorSpec) -> int:
+    """The most numbers that ROIAlign gathers at once for one image."""
+    samples = max(spec.proposals * spec.box_pool**2, spec.max_detections * spec.mask_pool**2)
+    return 4 * samples * spec.pyramid_width
+
+
+# The last stage comes first, because pydantic lists the fields of bases in reverse.
+class ModelSpec(
+    stages.OutputSpec,
+    stages.MaskHeadSpec,
+    stages.SelectionSpec,
+    stages.BoxHeadSpec,
+    stages.RoiAlignSpec,
+    stages.ProposalSpec,
+    stages.RpnSpec,
+    stages.PyramidSpec,
+    stages.BackboneSpec,
+    stages.PreprocessSpec,
+):
+    """Everything but the weights that decides what a model computes. Every saved file has it."""
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if gathered_values(self) >= MAX_POOLED_VALUES:
+            raise ValueError(
+                "ROIAlign would need over 8 GB for one image; lower proposals or max_detections"
+            )
+        upsampled = self.max_detections * self.mask_size**2 * self.mask_width
+        if self.mask_upsamples > 1 and upsampled >= MAX_POOLED_VALUES:
+            raise ValueError("the masks would need over 8 GB for one image; lower max_detections")
+        if self._rough_parameter_count() > MAX_PARAMETERS:
+            raise ValueError(f"these depths and widths make over {MAX_PARAMETERS:,} weights")
+        return self
+
+    def _rough_parameter_count(self) -> int:
+        backbone = sum(
+            18 * blocks * (self.stem_width << stage) ** 2
+            for stage, blocks in enumerate(self.stage_blocks)
+        )
+        pyramid = 9 * self.pyramid_width * (4 * self.pyramid_width + self.rpn_width)
+        box_inputs = self.box_pool**2 * self.pyramid_width + self.box_width + 5 * self.num_classes
+        mask = 9 * self.mask_convs * self.mask_width * max(self.mask_width, self.pyramid_width)
+        return backbone + pyramid + box_inputs * self.box_width + mask
+
+    @property
+    def used_levels(self) -> range:
+        """The pyramid levels that the RPN or ROIAlign reads. The others are never computed."""
+        return range(min(self.rpn_levels[0], self.roi_first_level), stages.PYRAMID_LEVELS[-1] + 1)
+
+    def only(self, group: type[Group]) -> Group:
+        """One stage's settings, without the others'."""
+        return group.model_construct(**{key: getattr(self, key) for key in group.model_fields})
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any], source: str, saved: bool = False) -> Self:
+        """Validate typed or `saved` fields. An `InputError` names `source` and the bad one."""
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            if saved:
+                refuse_if_newer(error, source)
+            raise InputError(f"{source}: {describe_invalid(error, cls.model_fields)}") from None
+
+    def replace(self, **changes: Any) -> Self:
+        """A validated copy with some fields changed."""
+        return self.parse(self.model_dump() | changes, "Invalid setting")
+
+    def with_overrides(self, assignments: Iterable[str]) -> Self:
+        """Apply `--set KEY=VALUE` options, refusing those that would not fit the weights."""
+        changes = dict(self._read_assignment(text) for text in assignments)
+        changed = self.parse(self.model_dump() | changes, "--set")
+        fixed = self.structural_differences(changed)
+        fixed += [
+            f"the length of {key}"
+            for key in self.keys_where(kind="length")
+            if len(getattr(changed, key)) != len(getattr(self, key))
+        ]
+        if changed.masks and not self.masks:
+            fixed.append("masks")
+        if fixed:
+            raise InputError(f"--set can't change {min(fixed)}: the checkpoint's weights fix it.")
+        return changed
+
+    def structural_differences(self, other: ModelSpec) -> list[str]:
+        keys = self.keys_where(kind="structural")
+        return sorted(key for key in keys if getattr(self, key) != getattr(other, key))
+
+    def _read_assignment(self, text: str) -> tuple[str, Any]:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, such as max_detections=50, not {text!r}.")
+        if key not in type(self).model_fields or not isinstance(getattr(self, key), tuple):
+            return key, _read_scalar(value)
+        items = [item.strip().strip("\"'") for item in value.strip("[]()").split(",")]
+        return key, [item if key == "class_names" else _read_scalar(item) for item in items if item]
+
+
+def _read_scalar(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

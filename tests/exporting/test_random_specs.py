@@ -1,0 +1,81 @@
+"""Any small network exports for each target. RCNN_DEPLOY_RANDOM_SPECS=40 tries more of them."""
+
+import os
+import random
+from typing import Literal, get_args, get_origin
+
+import numpy as np
+import pytest
+
+from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
+from rcnn_deploy.exporting.passes.precision.calibration import calibrate
+from rcnn_deploy.exporting.proof.parity import check_parity
+from rcnn_deploy.exporting.tracing.convert import convert
+from rcnn_deploy.inference.runtime.session import Session
+from rcnn_deploy.network.checkpoint import load_checkpoint
+from tests.conftest import ROOT
+from tests.networks import SMALL, random_network, scene
+
+# Sizes of 1 are many, because converters treat them specially.
+VALUES = {
+    "class_names": [("a",), ("a", "b"), tuple("abcde")],
+    "short_side": [0, 40, 64],
+    "long_side": [32, 64, 96],
+    "min_scale": [0, 1.3],
+    "pixel_std": [(1, 1, 1), (58, 57, 59)],
+    "stage_blocks": [(1, 1, 1, 1), (2, 1, 1, 1), (1, 1, 1, 2)],
+    "stem_width": [1, 3, 8],
+    "pyramid_width": [1, 6, 128],
+    "rpn_levels": [(2, 3, 4, 5, 6), (3, 5), (2,), (6,)],
+    "rpn_width": [1, 5, 128],
+    "anchor_ratios": [(1,), (0.5, 1, 2)],
+    "pre_nms_proposals": [1, 20, 5000],
+    "proposals": [1, 7, 40],
+    "box_pool": [2, 7],
+    "box_width": [1, 16],
+    "max_detections": [1, 6, 50],
+    "masks": [True, True, False],
+    "mask_pool": [2, 7],
+    "mask_width": [1, 4, 128],
+    "mask_convs": [1, 2],
+    "mask_upsamples": [1, 2, 3],
+}
+
+
+def values_of(key, field):
+    """Every switch and choice takes part, so a new one is tested as soon as it is declared."""
+    if get_origin(field.annotation) is Literal:
+        return get_args(field.annotation)
+    return VALUES.get(key, [False, True] if field.annotation is bool else [getattr(SMALL, key)])
+
+
+def pick(key, values, number):
+    """Runs of examples go through all of a key's values, in a random order."""
+    cycle, position = divmod(number, len(values))
+    return random.Random(f"{key} {cycle}").sample(values, len(values))[position]
+
+
+def prove(network, fixed_shape=None):
+    images = np.stack([scene(50, 70, seed) for seed in range(2)])
+    plain, spec = convert(network, fixed_shape), network.spec
+    seen = calibrate(labelled(plain.clone(), ModelInfo(spec=spec)), [images], 1, 0.0)
+    for target, lower in (("cpu", "int8"), ("cuda", "fp16")):
+        content = checked_bytes(rewritten(plain, ModelInfo(spec=spec, target=target)))
+        report = check_parity(network, content, lambda: [images], "cpu")
+        assert report.passed, (target, report.errors, spec)
+        lowered = rewritten(plain, ModelInfo(spec=spec, target=target, precision=lower), seen)
+        outputs = Session(checked_bytes(lowered), "cpu").run(images, 0.0)
+        assert all(np.isfinite(values).all() for values in outputs.values()), (lower, spec)
+
+
+@pytest.mark.parametrize("number", range(int(os.environ.get("RCNN_DEPLOY_RANDOM_SPECS", 3))))
+def test_a_random_spec_agrees_with_keras(number):
+    fields = ModelSpec.model_fields.items()
+    spec = ModelSpec(**{key: pick(key, values_of(key, field), number) for key, field in fields})
+    prove(random_network(spec, number), pick("shape", [None, None, (2, 50, 70)], number))
+
+
+def test_a_version_1_checkpoint_one_channel_wide_agrees_with_keras():
+    prove(load_checkpoint(ROOT / "tests/network/version_1.keras"))
