@@ -62,7 +62,7 @@ def verify(
     from rcnn_deploy.exporting.proof.verification import agreement_with_keras, spec_to_compare
 
     spec, proof = spec_to_compare(network.spec, info.spec), Proof()
-    own, compared = network.spec.model_dump(), spec.model_dump()
+    own, compared = dict(network.spec), dict(spec)
     for key, value in info.spec:
         if value != compared[key]:
             proof.differing.append(key)
