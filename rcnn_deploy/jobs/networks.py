@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -54,14 +53,11 @@ def require_export_packages(job: str) -> None:
 
 def _overridden(spec: ModelSpec, overrides: Pairs) -> ModelSpec:
     if isinstance(overrides, Mapping):
-        overrides = [f"{key}={_as_typed(value)}" for key, value in overrides.items()]
+        overrides = [
+            f"{key}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"
+            for key, value in overrides.items()
+        ]
     spec = spec.with_overrides(as_list(overrides))
     if overrides:
         note("Changed by --set: " + ", ".join(as_list(overrides)))
     return spec
-
-
-def _as_typed(value: object) -> str:
-    if value is None or isinstance(value, bool):
-        return json.dumps(value)
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
