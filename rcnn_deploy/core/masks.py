@@ -82,11 +82,20 @@ def encode(patch: Patch, image_size: tuple[int, int]) -> Rle:
     bordered = np.zeros((rows + 2, columns), bool)
     bordered[1:-1] = patch.pixels
     y, x = np.divmod(np.flatnonzero(bordered[1:] != bordered[:-1]), max(columns, 1))
-    # Runs go down the columns. One that ends a column and one that starts the next are the same.
-    edges, repeats = np.unique((x + patch.left) * height + y + patch.top, return_counts=True)
-    edges = edges[(repeats == 1) & (edges < height * width)]
-    counts = np.diff(edges, prepend=0, append=height * width)
+    return encode_edges((x + patch.left) * height + y + patch.top, height, width)
+
+
+def encode_edges(edges: np.ndarray, height: int, width: int) -> Rle:
+    """edges: int [N], in any order, each a column x height + row where a run starts or ends."""
+    inner = uncancelled(edges[edges < height * width])
+    counts = np.diff(inner, prepend=0, append=height * width)
     return _as_text({"size": [height, width], "counts": counts.tolist()})
+
+
+def uncancelled(edges: np.ndarray) -> np.ndarray:
+    """Sort the edges of runs, and drop each two that coincide: they bound nothing."""
+    values, repeats = np.unique(edges, return_counts=True)
+    return values[repeats % 2 == 1]
 
 
 def _as_text(rle: Mapping[str, Any]) -> Rle:

@@ -102,7 +102,7 @@ def predict(
         summary = prediction.run(advance, stop)
     result = PredictResult(
         **vars(summary),
-        inputs=len(prediction.jobs),
+        inputs=len(prediction.inputs),
         where=prediction.where,
         left_out=sorted(prediction.left_out),
     )

@@ -29,7 +29,8 @@ DEFAULTS: dict[str, Any] = {
     "MASK_POOL_SIZE": 14,
     "TRAIN_BN": False,
 }
-# These can only betray a changed network. IMAGE_PADDING is release 2.1's resize mode.
+# These matter only as signs of a changed network, which is refused.
+# IMAGE_PADDING is release 2.1's resize mode.
 GUARDS: dict[str, Any] = {"COMPUTE_BACKBONE_SHAPE": None, "IMAGE_PADDING": True, "MASK_SHAPE": None}
 UNSET = DEFAULTS | GUARDS
 # The shapes of the weights settle these.

@@ -16,8 +16,8 @@ from rcnn_deploy.data.labels.geometry import Runs
 NAME_FILES = ("labelmap.txt", "class_names.txt", "classes.txt", "labels.txt")
 # CVAT's form is name:red,green,blue:parts:actions.
 COLOURED = re.compile(r"([^#].*):(\d{1,3}),(\d{1,3}),(\d{1,3}):.*")
-# The share of values in separate patches that is too high for objects that hide each other:
-# if values come back in any combination, as classes do, and if they are counted off in order.
+# An object that another hides may lie in several patches, but most don't. The values may be classes
+# from this share of such values: where they come in changing combinations, and where they count up.
 SCATTERED_IF_MIXED, SCATTERED_IF_COUNTED = 0.1, 1 / 3
 
 

@@ -42,10 +42,10 @@ def read(folder: Folder, reading: Reading) -> None:
         _label_by_class_maps(masks, maps, folder, reading)
         return
     values = {value for _, objects in masks.values() for value in objects}
-    open_to_doubt = not one_each and not any(_says_instances(path, folder) for path in files)
-    names = class_names(folder, values if only_classes or open_to_doubt else set())
+    may_be_classes = not one_each and not any(_says_instances(path, folder) for path in files)
+    names = class_names(folder, values if only_classes or may_be_classes else set())
     by_file = {path: objects for path, (_, objects) in masks.items()}
-    if only_classes or (open_to_doubt and hold_classes(by_file, names)):
+    if only_classes or (may_be_classes and hold_classes(by_file, names)):
         _label_patches(masks, names, values, reading)
         return
     if len(names) > 1:
@@ -94,6 +94,7 @@ def _says_instances(path: Path, folder: Folder) -> bool:
 
 
 def _stem(path: Path, folder: Folder) -> str:
+    """The stem of the image that a mask belongs to."""
     return path.stem if folder.image_at(folder.stem_key(path)) else MASK_ENDING.sub("", path.stem)
 
 

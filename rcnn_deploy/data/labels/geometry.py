@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from pycocotools import mask as coco_mask
 
+from rcnn_deploy.core.masks import encode_edges
+
 Box: TypeAlias = tuple[float, float, float, float]
 # x1, y1, x2, y2, ... in float64: pycocotools rounds at tenths, where float32 would move pixels.
 Polygon: TypeAlias = "array[float]"
@@ -34,16 +36,8 @@ class Runs:
         return cls.from_coco(coco_mask.encode(np.asfortranarray(mask, np.uint8)))
 
     @classmethod
-    def from_lengths(cls, lengths: Sequence[int] | np.ndarray, height: int, width: int) -> Runs:
-        """lengths: alternately background and object, adding up to height x width."""
-        rle = {"counts": lengths, "size": [height, width]}
-        return cls.from_coco(coco_mask.frPyObjects(rle, height, width))
-
-    @classmethod
     def from_edges(cls, edges: np.ndarray, height: int, width: int) -> Runs:
-        """edges: int [N], in any order, each a column x height + row where a run starts or ends."""
-        inner = uncancelled(edges[edges < height * width])
-        return cls.from_lengths(np.diff(np.r_[0, inner, height * width]), height, width)
+        return cls(encode_edges(edges, height, width)["counts"], height, width)
 
     @classmethod
     def from_pixels(cls, indices: np.ndarray, height: int, width: int) -> Runs:
@@ -77,12 +71,6 @@ class Runs:
 
 
 Segmentation: TypeAlias = "tuple[Polygon, ...] | Runs"
-
-
-def uncancelled(edges: np.ndarray) -> np.ndarray:
-    """Sort the edges of runs, and drop each two that coincide: they bound nothing."""
-    values, repeats = np.unique(edges, return_counts=True)
-    return values[repeats % 2 == 1]
 
 
 def run_lengths(counts: str) -> np.ndarray:

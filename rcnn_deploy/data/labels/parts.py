@@ -9,6 +9,7 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import open_image
+from rcnn_deploy.core.masks import uncancelled
 from rcnn_deploy.data.labels.entries import Entry, Label, clean_name
 from rcnn_deploy.data.labels.geometry import (
     Polygon,
@@ -17,7 +18,6 @@ from rcnn_deploy.data.labels.geometry import (
     extent,
     rasterise,
     rectangle,
-    uncancelled,
     union,
     without,
 )

@@ -17,17 +17,17 @@ from rcnn_deploy.core.files.atomic import partial_folder, remove_abandoned, writ
 from rcnn_deploy.core.files.folders import FOLDER_MARKER, RECORD_STARTS, is_record
 from rcnn_deploy.core.files.locks import is_unused, lock_folder, lock_new_folder
 from rcnn_deploy.core.files.outputs import check_file, check_folder
-from rcnn_deploy.inference.runs.inputs import MASKS, PICTURES, Job
+from rcnn_deploy.inference.runs.inputs import MASKS, PICTURES, Input
 
 DEFAULT_FOLDER = "predictions"
 # Says which inputs the folder's results are of, and their `run_digest` if they are one whole run.
 _STAMP = ".rcnn-deploy-run"
 
 
-def run_digest(jobs: Sequence[Job], files: Iterable[Path | None], *settings: object) -> str:
+def run_digest(inputs: Sequence[Input], files: Iterable[Path | None], *settings: object) -> str:
     """Equal for two runs that must find the same objects."""
-    sources = (*filter(None, files), *(job.source for job in jobs))
-    return _hash(settings, [job.label for job in jobs], [_version(source) for source in sources])
+    sources = (*filter(None, files), *(item.source for item in inputs))
+    return _hash(settings, [item.label for item in inputs], list(map(_version, sources)))
 
 
 def _version(source: Path | int) -> str:
@@ -65,28 +65,28 @@ class Destination:
     def __init__(self, out: Path, work: Path, earlier: Sequence[str]) -> None:
         self.out, self.work, self._earlier = out, work, earlier
 
-    def publish(self, jobs: Sequence[Job], digest: str, is_whole: bool) -> Path | None:
+    def publish(self, inputs: Sequence[Input], digest: str, is_whole: bool) -> Path | None:
         """Put the run in `out`. Returns the folder that the earlier results moved to, if they did.
 
-        They are replaced name by name where that loses nothing, and leaves no JSON beside the
-        pictures of another run.
+        They are replaced if this run redid them all, and joined if neither run has JSON and no
+        name stands for two inputs.
         """
-        aside, inputs = None, {job.name: _version(job.source) for job in jobs}
+        aside, now = None, {item.name: _version(item.source) for item in inputs}
         try:
-            earlier_digest, earlier_inputs = self._take_stamp()
+            earlier_digest, before = self._take_stamp()
             new = set(_files(self.work, ["."])) if self._earlier else set()
             old = set(_files(self.out, self._earlier))
-            is_redone = old <= new and set(earlier_inputs.values()) <= set(inputs.values())
-            is_known = bool(earlier_inputs)
+            is_redone = old <= new and set(before.values()) <= set(now.values())
+            is_known = bool(before)
             if old and not (is_whole and is_known and (digest == earlier_digest or is_redone)):
                 has_json = any(str(path) in RECORD_STARTS for path in old | new)
-                clashes = any(inputs.get(name, was) != was for name, was in earlier_inputs.items())
+                clashes = any(now.get(name, was) != was for name, was in before.items())
                 if has_json or clashes or not is_known:
                     aside = self._move_aside()
                 else:
-                    inputs, is_whole = earlier_inputs | inputs, False
+                    now, is_whole = before | now, False
             self._move_in(new)
-            write_bytes(self.out / _STAMP, json.dumps([is_whole and digest, inputs]).encode())
+            write_bytes(self.out / _STAMP, json.dumps([is_whole and digest, now]).encode())
         except OSError as error:
             raise InputError(f"Can't put the results in {self.out}: {error}.") from error
         return aside
@@ -95,9 +95,9 @@ class Destination:
         """It is removed, so that results which a kill leaves half moved pass for nobody's."""
         stamp = self.out / _STAMP
         with suppress(FileNotFoundError, ValueError, TypeError):
-            digest, inputs = json.loads(stamp.read_bytes())
+            digest, versions = json.loads(stamp.read_bytes())
             stamp.unlink()
-            return digest, dict(inputs)
+            return digest, dict(versions)
         return None, {}
 
     def _move_aside(self) -> Path:

@@ -16,7 +16,7 @@ import numpy as np
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import atomic_path
-from rcnn_deploy.inference.runs.inputs import Job
+from rcnn_deploy.inference.runs.inputs import Input
 
 LINES, COCO_RESULTS, COCO_IMAGES = "detections.jsonl", "coco_results.json", "coco_images.json"
 _MOST_PARTS = 32  # of a path that are compared
@@ -31,12 +31,12 @@ class CocoFile(NamedTuple):
 class CocoIds:
     """A dataset's own numbering, which COCO results must use to be scored against it."""
 
-    images: dict[str, int | str]  # by each job's label
+    images: dict[str, int | str]  # by each input's label
     categories: dict[str, int]  # by class name
 
     @classmethod
-    def match(cls, file: CocoFile, jobs: Sequence[Job]) -> Self:
-        """Find each job among the file's images, by the longest ending that their paths share."""
+    def match(cls, file: CocoFile, inputs: Sequence[Input]) -> Self:
+        """Find each input among the file's images, by the longest ending that their paths share."""
         source, dataset = file
         ids: dict[tuple[str, ...], list[int | str]] = {}
         try:
@@ -52,16 +52,16 @@ class CocoIds:
                 f"{source} is not a COCO annotation file, with images and categories."
             ) from None
         labels: dict[int | str, str] = {}
-        for job in jobs:
-            best = next(filter(None, map(ids.get, _endings(str(job.source)))), [])
+        for item in inputs:
+            best = next(filter(None, map(ids.get, _endings(str(item.source)))), [])
             if len(best) != 1:
                 raise InputError(
-                    f"{source} lists {len(best) or 'no'} images that could be {job.label}. "
+                    f"{source} lists {len(best) or 'no'} images that could be {item.label}. "
                     "Predict on that dataset's images alone, or leave out --coco-ids."
                 )
-            if labels.setdefault(best[0], job.label) != job.label:
+            if labels.setdefault(best[0], item.label) != item.label:
                 raise InputError(
-                    f"{labels[best[0]]} and {job.label} both match one image in {source}. "
+                    f"{labels[best[0]]} and {item.label} both match one image in {source}. "
                     "Leave one of them out."
                 )
         return cls({label: id_ for id_, label in labels.items()}, categories)

@@ -22,8 +22,8 @@ from rcnn_deploy.core.errors import InputError, RcnnDeployError, SetupError, req
 from rcnn_deploy.core.files.atomic import partial_folder
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.inference.runs.attempts import MOST_DEATHS, Attempts
-from rcnn_deploy.inference.runs.inputs import Job
-from rcnn_deploy.inference.runs.pipeline import Outcome, Settings, run_jobs
+from rcnn_deploy.inference.runs.inputs import Input
+from rcnn_deploy.inference.runs.pipeline import Outcome, Settings, run_inputs
 from rcnn_deploy.inference.runtime.devices import CPU, parse_device
 from rcnn_deploy.inference.runtime.library import brief
 from rcnn_deploy.inference.runtime.session import Session
@@ -59,16 +59,16 @@ class _Worker:
     def __call__(self, tasks: dict[str, Any]) -> Iterator[dict[str, Any]]:
         # An error travels as a value: raised, it would reach the user wrapped in a traceback.
         for task in tasks["task"]:
-            number, jobs = _unpack(task)
+            number, inputs = _unpack(task)
             try:
-                outcomes = self._run(number, jobs)
+                outcomes = self._run(number, inputs)
                 while block := list(islice(outcomes, _OUTCOMES_A_BLOCK)):
                     yield {"outcomes": [_pack(block)]}
                 yield {"outcomes": [_pack(number)]}
             except RcnnDeployError as error:
                 yield {"outcomes": [_pack(error)]}
 
-    def _run(self, task: int, jobs: Sequence[Job]) -> Iterator[Outcome]:
+    def _run(self, task: int, inputs: Sequence[Input]) -> Iterator[Outcome]:
         attempts = self._attempts
         if not attempts.folder.exists():
             raise SetupError(
@@ -80,15 +80,15 @@ class _Worker:
             return
         predictor = self._load(task)
         if not is_repeat:
-            yield from run_jobs(predictor, jobs, self._settings, attempts.is_stopped)
+            yield from run_inputs(predictor, inputs, self._settings, attempts.is_stopped)
             return
-        for index, job in enumerate(jobs):
+        for index, item in enumerate(inputs):
             with attempts.attempt(f"{task}-{index}") as is_allowed:
                 if is_allowed:
-                    yield from run_jobs(predictor, [job], self._settings, attempts.is_stopped)
+                    yield from run_inputs(predictor, [item], self._settings, attempts.is_stopped)
                 else:
                     yield InputError(
-                        f"{job.label} is left out: each Ray worker that took it died. "
+                        f"{item.label} is left out: each Ray worker that took it died. "
                         "It may need more memory than a node has."
                     )
 
@@ -110,13 +110,13 @@ def run_on_ray(
     cluster: Cluster,
     model: Path,
     score_threshold: float | None,
-    jobs: Sequence[Job],
+    inputs: Sequence[Input],
     settings: Settings,
     stop: threading.Event,
 ) -> Generator[Outcome, None, None]:
-    """What `run_jobs` yields, computed on a running cluster. `settings.out` must be absolute."""
+    """What `run_inputs` yields, computed on a running cluster. `settings.out` must be absolute."""
     require_extra("ray", "--ray", "ray", "pyarrow", "pandas")
-    if any(isinstance(job.source, int) for job in jobs):
+    if any(isinstance(item.source, int) for item in inputs):
         raise InputError("A camera can't be read over Ray. Leave out --ray.")
     wanted = parse_device(cluster.device)
     if wanted and wanted.index:
@@ -137,7 +137,7 @@ def run_on_ray(
                 "Lower --threads."
             )
         workers = min(cores // threads, gpus if on_gpu else cores)
-        unfinished = dict(enumerate(_split(jobs, workers)))
+        unfinished = dict(enumerate(_split(inputs, workers)))
         tasks = [{"task": _pack(task)} for task in unfinished.items()]
         options = {
             "device": cluster.device if on_gpu else "cpu",
@@ -172,8 +172,8 @@ def run_on_ray(
                 if block >= last:  # Tasks that begin after the stop do nothing.
                     return
         # Ray drops the start of a retry's output if the first try had passed some on.
-        for job in chain.from_iterable(unfinished.values()):
-            yield InputError(f"{job.label} is not finished: its Ray worker died part of the way.")
+        for item in chain.from_iterable(unfinished.values()):
+            yield InputError(f"{item.label} is not finished: its Ray worker died part of the way.")
     except ray.exceptions.RayError as error:
         raise SetupError(
             f"Ray failed: {brief(error)}. Every node needs this rcnn-deploy, with a runtime."
@@ -229,15 +229,15 @@ def _connect(address: str) -> Any:
     return ray
 
 
-def _split(jobs: Sequence[Job], workers: int) -> Iterator[list[Job]]:
+def _split(inputs: Sequence[Input], workers: int) -> Iterator[list[Input]]:
     """Runs of stills, short enough to keep every worker busy; a video is a task of its own."""
-    length = min(math.ceil(len(jobs) / max(4 * workers, _LEAST_TASKS)), _MOST_STILLS_A_TASK)
-    task: list[Job] = []
-    for job in jobs:
-        if task and (len(task) == length or not (job.is_still and task[-1].is_still)):
+    length = min(math.ceil(len(inputs) / max(4 * workers, _LEAST_TASKS)), _MOST_STILLS_A_TASK)
+    task: list[Input] = []
+    for item in inputs:
+        if task and (len(task) == length or not (item.is_still and task[-1].is_still)):
             yield task
             task = []
-        task.append(job)
+        task.append(item)
     yield task
 
 

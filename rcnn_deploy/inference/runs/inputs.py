@@ -19,7 +19,7 @@ _MOST_STEM_BYTES = 255 - len(".jpg")
 
 
 @dataclass(frozen=True)
-class Job:
+class Input:
     source: Path | int  # an absolute path, or a camera
     label: str  # as the user gave it
     name: str  # a relative path without a suffix, unique in the run
@@ -29,13 +29,13 @@ class Job:
         return isinstance(self.source, Path) and not is_video_file(self.source)
 
 
-def plan_jobs(
+def plan_inputs(
     sources: Sequence[str], out: Path | None, on_left_out: Callable[[list[Path]], None]
-) -> list[Job]:
-    """One job for each distinct file or camera, named by its path below their common folder."""
+) -> list[Input]:
+    """One input for each distinct file or camera, named by its path below their common folder."""
     written = [out / PICTURES, out / MASKS] if out else []
     ours = [folder.resolve() for folder in written if os.path.lexists(folder / FOLDER_MARKER)]
-    inputs: dict[Path | int, Path | int] = {}
+    distinct: dict[Path | int, Path | int] = {}
     for source in sources:
         found: Sequence[Path | int] = expand(source, on_left_out)
         fresh = [item for item in found if not _is_inside(item, ours)]
@@ -45,17 +45,17 @@ def plan_jobs(
                 "Choose another --out."
             )
         for item in fresh:
-            inputs.setdefault(item if isinstance(item, int) else _absolute(item), item)
+            distinct.setdefault(item if isinstance(item, int) else _absolute(item), item)
 
-    parents = {item.parent.parts for item in inputs if isinstance(item, Path)}
+    parents = {item.parent.parts for item in distinct if isinstance(item, Path)}
     shared = takewhile(lambda names: len(set(names)) == 1, zip(*parents, strict=False))
     depth = max(len(list(shared)), 1)  # Different drives share nothing.
     taken: Counter[str] = Counter()
-    jobs = []
-    for item, given in inputs.items():
+    inputs = []
+    for item, given in distinct.items():
         stem = f"camera-{item}" if isinstance(item, int) else Path(*item.parts[depth:-1], item.stem)
-        jobs.append(Job(item, label(given), _unused_name(str(stem), taken)))
-    return jobs
+        inputs.append(Input(item, label(given), _unused_name(str(stem), taken)))
+    return inputs
 
 
 def _absolute(path: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Run jobs through a predictor and save their pictures. Local runs and Ray workers share this."""
+"""Run inputs through a predictor and save their pictures. Local runs and Ray workers share this."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from rcnn_deploy.core.images import Pixels, save_image
 from rcnn_deploy.inference.outputs.drawing import draw
 from rcnn_deploy.inference.outputs.video import write_video
 from rcnn_deploy.inference.predictor import PredictedFrame, Predictor
-from rcnn_deploy.inference.runs.inputs import MASKS, PICTURES, Job
+from rcnn_deploy.inference.runs.inputs import MASKS, PICTURES, Input
 from rcnn_deploy.inference.sources.frames import Frame
 from rcnn_deploy.inference.sources.paths import label
 from rcnn_deploy.inference.sources.video import count_frames
@@ -48,11 +48,11 @@ class Settings:
         return [name for name, wanted in ((PICTURES, self.pictures), (MASKS, self.masks)) if wanted]
 
 
-def count_pictures(jobs: Sequence[Job], max_frames: int | None) -> int | None:
-    """How many pictures the jobs hold, going by headers; `None` if that is open."""
+def count_pictures(inputs: Sequence[Input], max_frames: int | None) -> int | None:
+    """How many pictures the inputs hold, going by headers; `None` if that is open."""
     total = 0
-    for job in jobs:
-        listed = 0 if isinstance(job.source, int) else job.is_still or count_frames(job.source)
+    for item in inputs:
+        listed = 0 if isinstance(item.source, int) else item.is_still or count_frames(item.source)
         limits = [limit for limit in (listed, max_frames) if limit]
         if not limits:
             return None
@@ -60,19 +60,19 @@ def count_pictures(jobs: Sequence[Job], max_frames: int | None) -> int | None:
     return total
 
 
-def run_jobs(
+def run_inputs(
     predictor: Predictor,
-    jobs: Sequence[Job],
+    inputs: Sequence[Input],
     settings: Settings,
     stopped: Callable[[], bool] = lambda: False,
 ) -> Generator[Outcome, None, None]:
     """Yield an outcome for each picture until `stopped()`. A full disk raises."""
     if settings.masks and not predictor.spec.masks:
         raise InputError("This model gives boxes only, so --save can't include masks.")
-    by_source: dict[str | None, Job] = {label(job.source): job for job in jobs}
+    by_source: dict[str | None, Input] = {label(item.source): item for item in inputs}
     failures: deque[InputError] = deque()
     results = predictor.frames(
-        [job.source for job in jobs],
+        [item.source for item in inputs],
         batch_size=settings.batch_size,
         max_frames=settings.max_frames,
         on_error=failures.append,
@@ -86,9 +86,9 @@ def run_jobs(
     yield from failures
 
 
-def _save(job: Job, results: Iterable[PredictedFrame], settings: Settings) -> Iterator[Outcome]:
+def _save(item: Input, results: Iterable[PredictedFrame], settings: Settings) -> Iterator[Outcome]:
     pictures, masks = settings.out / PICTURES, settings.out / MASKS
-    video = _Video(pictures / f"{job.name}.mp4")
+    video = _Video(pictures / f"{item.name}.mp4")
     # After a failure, the input's other frames are not written in that folder.
     failures: dict[Path, UnsavedError] = {}
     try:
@@ -97,15 +97,15 @@ def _save(job: Job, results: Iterable[PredictedFrame], settings: Settings) -> It
                 with _noting(failures, pictures):
                     picture = draw(frame.image, found)
                     if frame.index is None:
-                        save_image(pictures / f"{job.name}{_suffix(job, found)}", picture)
+                        save_image(pictures / f"{item.name}{_suffix(item, found)}", picture)
                     else:
                         video.append(frame, picture)
             if settings.masks and masks not in failures:
-                name = job.name if frame.index is None else f"{job.name}/frame-{frame.index:06}"
+                name = item.name if frame.index is None else f"{item.name}/frame-{frame.index:06}"
                 depth = np.uint8 if len(found) <= 255 else np.uint16
                 with _noting(failures, masks):
                     save_image(masks / f"{name}.png", found.instance_map().astype(depth))
-            found.source = job.label
+            found.source = item.label
             yield found
     finally:  # The frames so far are a video worth keeping, whatever ended the run.
         with _noting(failures, pictures):
@@ -113,8 +113,8 @@ def _save(job: Job, results: Iterable[PredictedFrame], settings: Settings) -> It
     yield from failures.values()
 
 
-def _suffix(job: Job, found: Detections) -> str:
-    is_png = job.label.lower().endswith(".png")
+def _suffix(item: Input, found: Detections) -> str:
+    is_png = item.label.lower().endswith(".png")
     return ".png" if is_png or max(found.image_size) > _LONGEST_JPEG_SIDE else ".jpg"
 
 

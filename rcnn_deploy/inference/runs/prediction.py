@@ -19,13 +19,13 @@ from rcnn_deploy.inference.outputs.destination import (
 from rcnn_deploy.inference.outputs.records import CocoFile, CocoIds, open_records, record_names
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.inference.runs.cluster import Cluster, run_on_ray
-from rcnn_deploy.inference.runs.inputs import plan_jobs
+from rcnn_deploy.inference.runs.inputs import plan_inputs
 from rcnn_deploy.inference.runs.pipeline import (
     Outcome,
     Settings,
     UnsavedError,
     count_pictures,
-    run_jobs,
+    run_inputs,
 )
 from rcnn_deploy.inference.runtime.session import check_threshold
 
@@ -79,16 +79,16 @@ class Prediction:
         if score_threshold is not None:
             check_threshold(score_threshold)
         self.left_out: set[Path] = set()  # files of a folder or glob that are no image or video
-        self.jobs = plan_jobs(sources, out, self.left_out.update)
-        self.ids = CocoIds.match(coco_ids, self.jobs) if coco_ids else None
+        self.inputs = plan_inputs(sources, out, self.left_out.update)
+        self.ids = CocoIds.match(coco_ids, self.inputs) if coco_ids else None
         self._model, self._out, self._score_threshold = model, out, score_threshold
-        self._inputs = [model, *([coco_ids.path] if coco_ids else [])]
+        self._files = [model, *([coco_ids.path] if coco_ids else [])]
         self._records = record_names("jsonl" in kinds, "coco" in kinds or bool(coco_ids), self.ids)
         self._settings = Settings(
             Path(), "pictures" in kinds, "masks" in kinds, batch_size, max_frames
         )
         if out is not None:
-            check_destination(out, self._settings.folders, self._records, self._inputs)
+            check_destination(out, self._settings.folders, self._records, self._files)
         self._engine: Cluster | Predictor
         if ray is not None:
             self._engine = Cluster(ray, device, threads)
@@ -100,10 +100,10 @@ class Prediction:
     @property
     def is_live(self) -> bool:
         """Whether a camera is read, so that being stopped is how the run ends."""
-        return any(isinstance(job.source, int) for job in self.jobs)
+        return any(isinstance(item.source, int) for item in self.inputs)
 
     def count_pictures(self) -> int | None:
-        return count_pictures(self.jobs, self._settings.max_frames)
+        return count_pictures(self.inputs, self._settings.max_frames)
 
     def run(
         self,
@@ -114,9 +114,9 @@ class Prediction:
         stop = stop or threading.Event()
         folders = self._settings.folders
         digest = run_digest(
-            self.jobs, self._inputs, self._score_threshold, self._settings.max_frames
+            self.inputs, self._files, self._score_threshold, self._settings.max_frames
         )
-        with open_destination(self._out, folders, self._inputs) as place:
+        with open_destination(self._out, folders, self._files) as place:
             summary = Summary(place.out, [f"{name}/" for name in folders] + self._records)
             is_whole = False
             try:
@@ -127,7 +127,7 @@ class Prediction:
                     for outcome in outcomes:
                         if isinstance(outcome, Detections):
                             record(outcome)
-                        elif len(self.jobs) == 1 and not summary.pictures:
+                        elif len(self.inputs) == 1 and not summary.pictures:
                             raise outcome
                         summary.count(outcome)
                         on_outcome(outcome)
@@ -139,7 +139,7 @@ class Prediction:
                 raise
             finally:
                 if summary.pictures:
-                    summary.earlier = place.publish(self.jobs, digest, is_whole)
+                    summary.earlier = place.publish(self.inputs, digest, is_whole)
         if not summary.pictures and not summary.stopped:
             raise InputError("No input could be read, so nothing was written.")
         return summary
@@ -147,9 +147,9 @@ class Prediction:
     def _outcomes(self, folder: Path, stop: threading.Event) -> Generator[Outcome, None, None]:
         settings = replace(self._settings, out=folder.absolute())
         if isinstance(self._engine, Predictor):
-            return run_jobs(self._engine, self.jobs, settings, stop.is_set)
+            return run_inputs(self._engine, self.inputs, settings, stop.is_set)
         return run_on_ray(
-            self._engine, self._model, self._score_threshold, self.jobs, settings, stop
+            self._engine, self._model, self._score_threshold, self.inputs, settings, stop
         )
 
 

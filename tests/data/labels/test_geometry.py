@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from pycocotools import mask as coco_mask
 
 from rcnn_deploy.data.labels.geometry import Runs, ellipse, extent, rasterise, run_lengths
 
@@ -29,7 +30,8 @@ def test_runs_from_pixels_equal_pycocotools(mask):
 
 @given(st.lists(st.integers(1, 5_000_000), min_size=1, max_size=20))
 def test_run_text_unpacks_to_what_pycocotools_packed(lengths):
-    assert run_lengths(Runs.from_lengths(lengths, sum(lengths), 1).counts).tolist() == lengths
+    rle = coco_mask.frPyObjects({"counts": lengths, "size": [sum(lengths), 1]}, sum(lengths), 1)
+    assert run_lengths(Runs.from_coco(rle).counts).tolist() == lengths
 
 
 def test_an_ellipse_has_its_area_and_turns_clockwise():

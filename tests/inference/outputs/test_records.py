@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rcnn_deploy import InputError
 from rcnn_deploy.inference.outputs import records
 from rcnn_deploy.inference.outputs.records import CocoFile, CocoIds, open_records, record_names
-from rcnn_deploy.inference.runs.inputs import Job
+from rcnn_deploy.inference.runs.inputs import Input
 from tests.inference.toy_model import scene
 
 PATHS = st.lists(st.sampled_from("abc"), min_size=1, max_size=4).map("/".join)
@@ -17,7 +17,7 @@ PATHS = st.lists(st.sampled_from("abc"), min_size=1, max_size=4).map("/".join)
 def match(listed, inputs):
     images = [{"id": id_, "file_name": name} for id_, name in enumerate(listed)]
     file = CocoFile(Path("truth.json"), {"images": images, "categories": []})
-    return CocoIds.match(file, [Job(Path("/data", name), name, name) for name in inputs]).images
+    return CocoIds.match(file, [Input(Path("/data", name), name, name) for name in inputs]).images
 
 
 @given(st.lists(PATHS, min_size=1, max_size=6), PATHS)
