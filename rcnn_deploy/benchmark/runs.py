@@ -19,44 +19,18 @@ from rcnn_deploy.benchmark.profiling.peak import measure_peak
 from rcnn_deploy.benchmark.profiling.profile import Profile, profile_model, summarise
 from rcnn_deploy.benchmark.results import BenchResult, Measurement
 from rcnn_deploy.benchmark.timing import Latency, interleave, speedup
-from rcnn_deploy.benchmark.workload import (
-    choose_images,
-    generate_images,
-    list_images,
-    resized_copies,
-)
-from rcnn_deploy.core.errors import InputError, require_extra
+from rcnn_deploy.benchmark.workload import choose_images, generate_images, resized_copies
+from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.progress import count
 from rcnn_deploy.inference.predictor import MAX_BATCH, Predictor
 from rcnn_deploy.inference.runtime.session import Session
 
-MAX_ROUNDS = 100_000
 MAX_SETUPS = 64
 PROFILED_ROUNDS = 5
 
 
-@dataclass(frozen=True)
-class BenchOptions:
-    device: str = "auto"
-    batches: tuple[int, ...] = ()  # by default 1, or a fixed-shape model's own
-    threads: tuple[int, ...] = ()  # by default onnxruntime's choice
-    rounds: int = 30
-    warmup: int = 3
-    profile: bool = False
-
-    def __post_init__(self) -> None:
-        ranges = [
-            ("--rounds", self.rounds, 1, MAX_ROUNDS),
-            ("--warmup", self.warmup, 0, MAX_ROUNDS),
-        ]
-        ranges += [("--batch", batch, 1, MAX_BATCH) for batch in self.batches]
-        for option, value, least, most in ranges:
-            if not least <= value <= most:
-                raise InputError(f"{option} is from {least} to {most:,}, not {value}.")
-
-
 @dataclass
-class _Setup:
+class Setup:
     """One row of the report in the making."""
 
     model: Path
@@ -71,25 +45,23 @@ class _Setup:
         return self.predictor.session
 
 
-def measure(models: Sequence[Path], images: Path | None, options: BenchOptions) -> BenchResult:
-    """Time `models` on a folder of images, or on generated ones."""
-    paths = None if images is None else list_images(images)
-    if options.profile:
-        require_extra("bench", "--profile", "onnx")
-    setups = _load(models, options)
+def measure(
+    setups: list[Setup], paths: list[Path], device: str, rounds: int, warmup: int, profile: bool
+) -> BenchResult:
+    """Time `setups` on the images at `paths`, or on generated ones if there are none."""
     on_gpu = any(setup.session.on_gpu or setup.session.replaying for setup in setups)
     with tempfile.TemporaryDirectory(prefix="rcnn-deploy-") as temporary:
         scratch = Path(temporary)
         sessions = [setup.session for setup in setups]
-        workload = choose_images(paths or generate_images(scratch), options.rounds, sessions)
+        workload = choose_images(paths or generate_images(scratch), rounds, sessions)
         for setup in setups:
             fixed = setup.session.fixed_shape
             setup.images = (
                 resized_copies(workload.paths, *fixed[1:], scratch) if fixed else workload.paths
             )
         # A GPU plans its kernels anew for each size of image, so it must have seen them all.
-        warmup = max(options.warmup, len(workload.paths)) if on_gpu else options.warmup
-        total = len(setups) * (1 + warmup + options.rounds + options.profile)
+        warmup = max(warmup, len(workload.paths)) if on_gpu else warmup
+        total = len(setups) * (1 + warmup + rounds + profile)
         steps = itertools.count(1)
 
         def advance() -> None:
@@ -100,16 +72,16 @@ def measure(models: Sequence[Path], images: Path | None, options: BenchOptions) 
             # onnxruntime's memory pool is still growing after one run.
             sample = [setup.images[index] for index in (0, workload.largest, -1)]
             footprints.append(
-                measure_footprint(setup.model, options.device, setup.threads, setup.batch, sample)
+                measure_footprint(setup.model, device, setup.threads, setup.batch, sample)
             )
             advance()
-        _time(setups, options.rounds, warmup, advance)
+        _time(setups, rounds, warmup, advance)
         profiles: list[Profile | None] = [None] * len(setups)
         peak_for = functools.cache(measure_peak)
-        for index, setup in enumerate(setups if options.profile else ()):
+        for index, setup in enumerate(setups if profile else ()):
             sample = list(setup.images[:PROFILED_ROUNDS])
             if setup.session.on_gpu or setup.session.replaying:
-                kernels = time_kernels(setup.model, options.device, setup.batch, sample)
+                kernels = time_kernels(setup.model, device, setup.batch, sample)
                 profiles[index] = summarise(kernels, {}, setup.batch * len(sample), None)
             else:
                 peak = peak_for(setup.threads)
@@ -117,7 +89,8 @@ def measure(models: Sequence[Path], images: Path | None, options: BenchOptions) 
                     setup.model, setup.threads, setup.batch, sample, peak
                 )
             advance()
-    distinct_names = len({model.name for model in models}) == len(set(models))
+    models = {setup.model for setup in setups}
+    distinct_names = len({model.name for model in models}) == len(models)
     results = [
         _measurement(
             s.model.name if distinct_names else str(s.model), s, setups[0], footprint, profile
@@ -127,38 +100,43 @@ def measure(models: Sequence[Path], images: Path | None, options: BenchOptions) 
     return BenchResult(
         machine=Machine.describe(),
         images=len(workload.paths),
-        generated_images=images is None,
+        generated_images=not paths,
         skipped_images=workload.skipped,
-        rounds=options.rounds,
+        rounds=rounds,
         warmup=warmup,
         results=tuple(results),
     )
 
 
-def _load(models: Sequence[Path], options: BenchOptions) -> list[_Setup]:
-    combinations = len(models) * (len(options.threads) or 1) * (len(options.batches) or 1)
+def load_setups(
+    models: Sequence[Path], device: str, batches: Sequence[int], thread_counts: Sequence[int]
+) -> list[Setup]:
+    """No `batches` means 1, or a fixed-shape model's own."""
+    combinations = len(models) * (len(thread_counts) or 1) * (len(batches) or 1)
     if not 1 <= combinations <= MAX_SETUPS:
         raise InputError(
             f"These models, batch sizes and thread counts make {combinations} combinations; "
             f"one run takes 1 to {MAX_SETUPS}."
         )
     setups = []
-    for model, threads in itertools.product(models, options.threads or (None,)):
-        predictor = Predictor(model, options.device, threads)
+    for model, threads in itertools.product(models, thread_counts or (None,)):
+        predictor = Predictor(model, device, threads)
         session = predictor.session
         own = session.fixed_shape[0] if session.fixed_shape else 1
-        for batch in options.batches or (own,):
+        for batch in batches or (own,):
+            if not 1 <= batch <= MAX_BATCH:
+                raise InputError(f"--batch is from 1 to {MAX_BATCH:,}, not {batch}.")
             if session.fixed_shape and batch != own:
                 raise InputError(
                     f"{model} was exported with --fixed-shape for batches of {own}, not {batch}. "
                     "Leave out --batch, or export without --fixed-shape."
                 )
-            setups.append(_Setup(model, predictor, threads, batch))
+            setups.append(Setup(model, predictor, threads, batch))
     return setups
 
 
-def _time(setups: Sequence[_Setup], rounds: int, warmup: int, advance: Callable[[], None]) -> None:
-    def timed(setup: _Setup) -> Callable[[int], None]:
+def _time(setups: Sequence[Setup], rounds: int, warmup: int, advance: Callable[[], None]) -> None:
+    def timed(setup: Setup) -> Callable[[int], None]:
         def run(index: int) -> None:
             image = setup.images[index % len(setup.images)]
             setup.passes.append(run_pass(setup.predictor, image, setup.batch))
@@ -173,9 +151,9 @@ def _time(setups: Sequence[_Setup], rounds: int, warmup: int, advance: Callable[
 
 
 def _measurement(
-    name: str, setup: _Setup, baseline: _Setup, footprint: Footprint, profile: Profile | None
+    name: str, setup: Setup, baseline: Setup, footprint: Footprint, profile: Profile | None
 ) -> Measurement:
-    def per_image(of: _Setup) -> list[float]:
+    def per_image(of: Setup) -> list[float]:
         return [each.total / of.batch for each in of.passes]
 
     decode, graph, paste, detections, replayed = zip(*setup.passes, strict=True)

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from rcnn_deploy.benchmark.chart import check_chart, draw_chart
 from rcnn_deploy.benchmark.results import BenchResult
-from rcnn_deploy.benchmark.runs import BenchOptions, measure
+from rcnn_deploy.benchmark.runs import load_setups, measure
 from rcnn_deploy.benchmark.workload import list_images
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.files.outputs import check_outputs
 from rcnn_deploy.core.progress import Progress
@@ -24,8 +27,8 @@ def bench(
     images: AnyPath | None = None,
     batch: Numbers = None,
     threads: Numbers = None,
-    rounds: int = BenchOptions.rounds,
-    warmup: int = BenchOptions.warmup,
+    rounds: Annotated[int, Field(ge=1, le=100_000)] = 30,
+    warmup: Annotated[int, Field(ge=0, le=100_000)] = 3,
     profile: bool = False,
     chart: AnyPath | None = None,
     device: str = "auto",
@@ -39,12 +42,14 @@ def bench(
     files = [Path(model) for model in as_list(models)]
     images, chart, json = map(optional_path, (images, chart, json))
     batches, thread_counts = _numbers("--batch", batch), _numbers("--threads", threads)
-    options = BenchOptions(device, batches, thread_counts, rounds, warmup, profile)
-    inputs = [*files, *(list_images(images) if images else ())]
+    photos = list_images(images) if images else []
+    if profile:
+        require_extra("bench", "--profile", "onnx")
     if chart:
         check_chart(chart)
-    check_outputs(report=json, chart=chart, inputs=inputs)
-    result = measure(files, images, options)
+    check_outputs(report=json, chart=chart, inputs=[*files, *photos])
+    setups = load_setups(files, device, batches, thread_counts)
+    result = measure(setups, photos, device, rounds, warmup, profile)
     if json:
         write_json(json, result.to_json())
     if chart:

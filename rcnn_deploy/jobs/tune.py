@@ -1,10 +1,11 @@
 """`tune`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Annotated, Unpack
+
+from pydantic import Field
 
 from rcnn_deploy.core.contract import ModelInfo
-from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.files.outputs import check_outputs
 from rcnn_deploy.core.progress import Progress, note
@@ -25,8 +26,8 @@ def tune(
     data: AnyPath,
     output: AnyPath,
     *,
-    max_ap_loss: float = 1.0,
-    time_limit: float = 15,
+    max_ap_loss: Annotated[float, Field(ge=0, le=100)] = 1.0,
+    time_limit: Annotated[float, Field(gt=0, le=1e6)] = 15,
     split: Split = "unseen",
     class_map: Pairs = None,
     set: Pairs = None,
@@ -42,10 +43,6 @@ def tune(
     `max_ap_loss` is in points out of 100, and `time_limit` in minutes.
     """
     require_export_packages("Tuning")
-    if not 0 <= max_ap_loss <= 100:
-        raise InputError(f"--max-ap-loss is in points from 0 to 100, not {max_ap_loss:g}.")
-    if not 0 < time_limit <= 1e6:
-        raise InputError(f"--time-limit is a number of minutes above 0, not {time_limit:g}.")
     output, json = Path(output), calling.optional_path(json)
     plot = output.parent / f"{output.stem}.tune.png"
     inputs = calling.files_among(checkpoint, data, config, classes)

@@ -6,7 +6,7 @@ import pytest
 from rcnn_deploy.benchmark import runs
 from rcnn_deploy.benchmark.footprint import Footprint, measure_footprint, peak_resident_mb
 from rcnn_deploy.benchmark.pipeline import Pass
-from rcnn_deploy.benchmark.runs import BenchOptions, measure
+from rcnn_deploy.benchmark.runs import load_setups, measure
 from rcnn_deploy.benchmark.workload import choose_images
 from rcnn_deploy.core.errors import SetupError
 from rcnn_deploy.core.images import save_image
@@ -32,8 +32,8 @@ def report(tmp_path, photo, monkeypatch):
 
     monkeypatch.setattr(runs, "run_pass", run_pass)
     monkeypatch.setattr(runs, "measure_footprint", lambda *_: Footprint(1, 2, 3))
-    options = BenchOptions("cpu", batches=(1, 4), rounds=3, warmup=1)
-    return measure([toy_model.write(tmp_path / "m.onnx")], photo, options)
+    setups = load_setups([toy_model.write(tmp_path / "m.onnx")], "cpu", (1, 4), ())
+    return measure(setups, [photo], "cpu", rounds=3, warmup=1, profile=False)
 
 
 def test_figures_are_for_one_image_and_leave_out_the_warm_up(report):

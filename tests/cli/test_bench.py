@@ -102,7 +102,7 @@ def test_a_bad_image_is_named_and_the_rest_are_timed(cli, folder):
         (["--batch", "1,x"], "--batch takes whole numbers"),
         (["--batch", "0"], "--batch is from 1"),
         (["--threads", "0"], "threads is a whole number"),
-        (["--rounds", "0"], "--rounds is from 1"),
+        (["--rounds", "0"], "rounds can't be 0"),
         (["--batch", ",".join(map(str, range(1, 70)))], "69 combinations"),
         (["fixed.onnx", "--batch", "3"], "batches of 2, not 3"),
         (["--chart", "c.txt"], ".png, .svg, .pdf"),

@@ -122,6 +122,7 @@ def test_an_h5_is_inspected_without_tensorflow(shared):
         ("evaluate", ["m.onnx", "data"], {"class_map": {"circel": "circle"}}, "mean circle"),
         ("train", ["data"], {"out": "run", "epochs": 1.5}, "epochs can't be 1.5"),
         ("tune", ["k.keras", "data", "n.onnx"], {"time_limit": "soon"}, "time_limit can't"),
+        ("tune", ["k.keras", "data", "n.onnx"], {"max_ap_loss": float("nan")}, "can't be nan"),
         ("bench", ["m.onnx"], {"batch": [1, -2]}, "whole numbers"),
         ("predict", ["m.onnx", "data"], {"max_frames": 0}, "max_frames can't"),
         ("load_dataset", ["data"], {"data_format": "COCO"}, "'coco', 'via'"),
