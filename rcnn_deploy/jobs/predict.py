@@ -1,55 +1,27 @@
 """`predict`."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.interrupts import stop_on_signals
 from rcnn_deploy.core.progress import Progress, count, note, warn
-from rcnn_deploy.core.reports import Block, Caution, Report
+from rcnn_deploy.core.reports import Caution
 from rcnn_deploy.data.files.parsing import read_json
-from rcnn_deploy.inference.outputs.records import CocoFile
-from rcnn_deploy.inference.runs.pipeline import Outcome, UnsavedError
-from rcnn_deploy.inference.runs.prediction import Prediction, Summary
-from rcnn_deploy.inference.sources.paths import describe_left_out
+from rcnn_deploy.inference.outputs import destination
+from rcnn_deploy.inference.outputs.records import CocoFile, CocoIds, open_records, record_names
+from rcnn_deploy.inference.predictor import Predictor
+from rcnn_deploy.inference.runs.cluster import Cluster, run_on_ray
+from rcnn_deploy.inference.runs.inputs import plan_inputs
+from rcnn_deploy.inference.runs.pipeline import Settings, count_pictures, run_inputs
+from rcnn_deploy.inference.runs.result import PredictResult
+from rcnn_deploy.inference.runtime.session import check_threshold
 from rcnn_deploy.jobs.calling import AnyPath, Count, Paths, as_list, job, optional_path
 
-_CLASSES_SHOWN = 10
-
-
-@dataclass(repr=False, kw_only=True)
-class PredictResult(Report, Summary):
-    inputs: int
-    where: str
-    left_out: list[Path]  # files of a folder or glob that are no image or video
-
-    def blocks(self) -> Iterator[Block]:
-        if not self.pictures:
-            return
-        counts = [f"{number} {name}" for name, number in self.classes.most_common(_CLASSES_SHOWN)]
-        objects = ", ".join(counts + ["…"] * (len(self.classes) > _CLASSES_SHOWN)) or "none"
-        yield f"Pictures: {self.pictures}, on {self.where}. Objects: {objects}."
-        yield f"Wrote {', '.join(self.names)} in {self.out}"
-        if self.earlier:
-            yield f"The results that were there are now in {self.earlier}"
-        if self.left_out:
-            yield describe_left_out(self.left_out)
-        if self.truncated:
-            yield Caution(
-                f"{self.truncated:,} of {self.pictures:,} pictures reached the model's cap on "
-                "detections, so objects may be missing. To raise it, export again with "
-                "--set max_detections=N."
-            )
-
-    @property
-    def error(self) -> InputError | None:
-        faults = {
-            f"{self.unread} of {self.inputs} inputs could not be read": self.unread,
-            f"{self.unsaved} of the pictures could not be written": self.unsaved,
-        }
-        text = " and ".join(filter(faults.get, faults))
-        return InputError(f"{text}; the rest are done.") if text else None
+KINDS = ("pictures", "jsonl", "coco", "masks")
 
 
 @job
@@ -70,45 +42,74 @@ def predict(
 ) -> PredictResult:
     """Find objects in images and videos, and write annotated pictures and JSON.
 
-    An input that can't be read is a warning, and sets the result's `error`. To get detections as
-    arrays, use `Predictor`.
+    An input that can't be read is a warning, and sets the result's `error`. What is done is kept,
+    even if Ctrl-C or an exception ends the run. For detections as arrays, use `Predictor`.
     """
-    coco_ids = optional_path(coco_ids)
-    prediction = Prediction(
-        Path(model),
-        [str(source) for source in as_list(sources)],
-        optional_path(out),
-        save=",".join(as_list(save)).split(","),
-        score_threshold=score_threshold,
-        coco_ids=CocoFile(coco_ids, read_json(coco_ids)) if coco_ids else None,
-        device=device,
-        threads=threads,
-        batch_size=batch_size,
-        max_frames=max_frames,
-        ray=ray,
+    model, out, coco_ids = Path(model), optional_path(out), optional_path(coco_ids)
+    kinds = _read_kinds(",".join(as_list(save)))
+    if score_threshold is not None:
+        check_threshold(score_threshold)
+    left_out: set[Path] = set()
+    inputs = plan_inputs([str(source) for source in as_list(sources)], out, left_out.update)
+    ids = CocoIds.match(CocoFile(coco_ids, read_json(coco_ids)), inputs) if coco_ids else None
+    files = [model, *as_list(coco_ids)]
+    records = record_names("jsonl" in kinds, "coco" in kinds or bool(coco_ids), ids)
+    settings = Settings(Path(), "pictures" in kinds, "masks" in kinds, batch_size, max_frames)
+    if out is not None:
+        destination.check_destination(out, settings.folders, records, files)
+    engine = (
+        Cluster(ray, device, threads) if ray else Predictor(model, device, threads, score_threshold)
     )
-    done, total = 0, prediction.count_pictures()
+    where = engine.session.where if isinstance(engine, Predictor) else f"the Ray cluster at {ray}"
+    is_live = any(isinstance(item.source, int) for item in inputs)  # Being stopped is how it ends.
+    total = count_pictures(inputs, max_frames)
+    digest = destination.run_digest(inputs, files, score_threshold, max_frames)
 
-    def advance(outcome: Outcome) -> None:
-        nonlocal done
-        if isinstance(outcome, InputError):
-            warn(str(outcome))
-        done += not isinstance(outcome, UnsavedError)
-        count("Predicting", done, total)
-
-    with stop_on_signals(even_if_ignored=prediction.is_live) as stop:
-        if prediction.is_live:
+    with (
+        stop_on_signals(even_if_ignored=is_live) as stop,
+        destination.open_destination(out, settings.folders, files) as place,
+    ):
+        if is_live:
             warn("Press Ctrl-C to stop the camera and save.")
-        summary = prediction.run(advance, stop)
-    result = PredictResult(
-        **vars(summary),
-        inputs=len(prediction.inputs),
-        where=prediction.where,
-        left_out=sorted(prediction.left_out),
-    )
-    if prediction.ids and (unlisted := sorted(result.classes.keys() - prediction.ids.categories)):
+        names = [f"{name}/" for name in settings.folders] + records
+        result = PredictResult(place.out, names, len(inputs), where, sorted(left_out))
+        settings, is_whole = replace(settings, out=place.work.absolute()), False
+        try:
+            if isinstance(engine, Predictor):
+                outcomes = run_inputs(engine, inputs, settings, stop.is_set)
+            else:
+                outcomes = run_on_ray(engine, model, score_threshold, inputs, settings, stop)
+            with open_records(place.work, records, ids) as record, closing(outcomes):
+                for outcome in outcomes:
+                    if isinstance(outcome, Detections):
+                        record(outcome)
+                    elif len(inputs) == 1 and not result.pictures:
+                        raise outcome
+                    else:
+                        warn(str(outcome))
+                    result.count(outcome)
+                    count("Predicting", result.pictures + result.unread, total)
+            is_whole = not stop.is_set()
+        except BaseException as error:
+            if result.pictures:
+                error.add_note(f"The {result.pictures:,} pictures done are in {place.out}.")
+            raise
+        finally:
+            if result.pictures:
+                result.earlier = place.publish(inputs, digest, is_whole)
+    if ids and (unlisted := sorted(result.classes.keys() - ids.categories)):
         warn(f"{coco_ids} has no category {', '.join(unlisted)}; the COCO results leave those out.")
-    if result.stopped and not (prediction.is_live and result.pictures):
+    if not is_whole and not (is_live and result.pictures):
         note(*result.blocks(), Caution(f"Stopped after {result.pictures:,} pictures."))
         raise stop.exception
+    if not result.pictures:
+        raise InputError("No input could be read, so nothing was written.")
     return result
+
+
+def _read_kinds(text: str) -> set[str]:
+    kinds = {kind.strip().lower() for kind in text.split(",") if kind.strip()}
+    if unknown := sorted((kinds or {""}) - set(KINDS)):
+        hint = close_match_hint(unknown[0], KINDS)
+        raise InputError(f"--save takes some of {','.join(KINDS)}, not {unknown[0]!r}.{hint}")
+    return kinds

@@ -106,7 +106,8 @@ def test_an_h5_is_inspected_without_tensorflow(shared):
     python(
         "import sys, rcnn_deploy; sys.modules['tensorflow'] = None\n"
         f"facts = rcnn_deploy.inspect({str(shared / 'reference/person_balloon.h5')!r}, "
-        f"config={str(shared / 'reference/person_balloon_config.py')!r}, classes=['a', 'b'], progress=id).facts\n"
+        f"config={str(shared / 'reference/person_balloon_config.py')!r}, "
+        "classes=['a', 'b'], progress=id).facts\n"
         "assert facts['spec']['class_names'] == ['a', 'b']"
     )
 

@@ -1,21 +1,20 @@
 import json
+import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
 
+import rcnn_deploy
 from rcnn_deploy import InputError, save_image
-from rcnn_deploy.inference.runs.prediction import Prediction
 from tests.inference.footage import Camera
 from tests.inference.toy_model import scene
 
 KILLED_AFTER_ONE_PICTURE = """
-import os, sys, pathlib
-from rcnn_deploy.inference.runs.prediction import Prediction
-out = pathlib.Path(sys.argv[2]) if sys.argv[2:] else None
-Prediction(pathlib.Path(sys.argv[1]), ["mon"], out).run(lambda _: os._exit(9))
+import os, sys, rcnn_deploy
+out = sys.argv[2] if sys.argv[2:] else None
+rcnn_deploy.predict(sys.argv[1], "mon", out=out, progress=lambda _: os._exit(9))
 """
 OUT = Path("out")
 
@@ -26,8 +25,8 @@ def predict(toy, tmp_path, monkeypatch):
     for name in ("mon/a.png", "mon/b.png", "tue/a.png", "tue/b.png", "wed/c.png"):
         save_image(name, scene(blue=(30, 3, 60, 40) if "mon" in name else None))
 
-    def run(source, out=None, on_outcome=lambda _: None, stop=None, **options):
-        return Prediction(toy, [source], out, device="cpu", **options).run(on_outcome, stop)
+    def run(source, out=None, progress=False, **options):
+        return rcnn_deploy.predict(toy, source, out=out, device="cpu", progress=progress, **options)
 
     return run
 
@@ -45,7 +44,7 @@ def sources(folder):
 def test_by_default_each_run_has_its_own_folder_even_at_the_same_time(predict):
     monday = files(predict("mon").out)
     inner = []
-    outer = predict("wed", on_outcome=lambda _: inner.append(predict("tue").out), save=["jsonl"])
+    outer = predict("wed", progress=lambda _: inner.append(predict("tue").out), save=["jsonl"])
     assert (outer.out, inner) == (Path("predictions-2"), [Path("predictions-3")])
     assert files(Path("predictions")) == monday
     assert (sources(outer.out), sources(inner[0])) == (["wed/c.png"], ["tue/a.png", "tue/b.png"])
@@ -110,10 +109,10 @@ def test_a_second_recording_keeps_the_first(predict, monkeypatch):
 
 def test_a_stopped_repeat_doesnt_cost_the_whole_run(predict):
     whole = files(predict("mon", OUT).out)
-    stop = threading.Event()
-    summary = predict("mon", OUT, lambda _: stop.set(), stop)
-    assert summary.stopped and sources(OUT) == ["mon/a.png"]
-    assert files(summary.earlier) == whole
+    with pytest.raises(SystemExit, match="143"):
+        predict("mon", OUT, lambda event: event.done and signal.raise_signal(signal.SIGTERM))
+    assert sources(OUT) == ["mon/a.png"]
+    assert files(OUT / "earlier-1") == whole
 
 
 def test_an_exception_keeps_what_is_done(predict):

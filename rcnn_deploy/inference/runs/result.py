@@ -1,0 +1,66 @@
+"""What a run of `predict` did."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.reports import Block, Caution, Report
+from rcnn_deploy.inference.runs.pipeline import Outcome, UnsavedError
+from rcnn_deploy.inference.sources.paths import describe_left_out
+
+_CLASSES_SHOWN = 10
+
+
+@dataclass(repr=False)
+class PredictResult(Report):
+    out: Path
+    names: list[str]  # of the folders, each with a slash, and the files in `out`
+    inputs: int
+    where: str
+    left_out: list[Path]  # files of a folder or glob that are no image or video
+    pictures: int = 0
+    classes: Counter[str] = field(default_factory=Counter)
+    truncated: int = 0  # pictures that reached the model's cap on detections
+    unread: int = 0  # inputs
+    unsaved: int = 0  # files; their objects are still in the JSON
+    earlier: Path | None = None  # where the results that were in `out` have moved
+
+    def count(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Detections):
+            self.pictures += 1
+            self.truncated += outcome.truncated
+            self.classes.update(outcome.class_name.tolist())
+        elif isinstance(outcome, UnsavedError):
+            self.unsaved += 1
+        else:
+            self.unread += 1
+
+    def blocks(self) -> Iterator[Block]:
+        if not self.pictures:
+            return
+        counts = [f"{number} {name}" for name, number in self.classes.most_common(_CLASSES_SHOWN)]
+        objects = ", ".join(counts + ["…"] * (len(self.classes) > _CLASSES_SHOWN)) or "none"
+        yield f"Pictures: {self.pictures}, on {self.where}. Objects: {objects}."
+        yield f"Wrote {', '.join(self.names)} in {self.out}"
+        if self.earlier:
+            yield f"The results that were there are now in {self.earlier}"
+        if self.left_out:
+            yield describe_left_out(self.left_out)
+        if self.truncated:
+            yield Caution(
+                f"{self.truncated:,} of {self.pictures:,} pictures reached the model's cap on "
+                "detections, so objects may be missing. To raise it, export again with "
+                "--set max_detections=N."
+            )
+
+    @property
+    def error(self) -> InputError | None:
+        faults = {
+            f"{self.unread} of {self.inputs} inputs could not be read": self.unread,
+            f"{self.unsaved} of the pictures could not be written": self.unsaved,
+        }
+        text = " and ".join(filter(faults.get, faults))
+        return InputError(f"{text}; the rest are done.") if text else None
