@@ -56,18 +56,24 @@ def reporting(progress: Progress) -> Iterator[None]:
         yield
 
 
+def _send(event: Event) -> None:
+    listener = _listener.get()
+    with reporting(_log):  # A job that the listener starts must not report back to it.
+        listener(event)
+
+
 def step(name: str) -> None:
-    _listener.get()(Event("step", name))
+    _send(Event("step", name))
 
 
 def count(name: str, done: int, total: int | None, **values: float) -> None:
-    _listener.get()(Event("count", name, done, total, values))
+    _send(Event("count", name, done, total, values))
 
 
 def note(*blocks: Block, **values: float) -> None:
     for block in blocks:
         kind: Literal["warning", "note"] = "warning" if isinstance(block, Caution) else "note"
-        _listener.get()(Event(kind, block, values=values))
+        _send(Event(kind, block, values=values))
 
 
 def warn(*texts: str) -> None:
