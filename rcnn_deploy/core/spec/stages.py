@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -21,6 +22,12 @@ Positive = Annotated[float, Field(gt=0, le=1e5)]
 Scales = tuple[Positive, Positive, Positive, Positive]
 Name = Annotated[str, Field(min_length=1, max_length=500)]
 Names = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_CLASSES)]
+OptionalWidth = Annotated[int, Field(ge=0, le=4096)]
+Samples = Annotated[int, Field(ge=0, le=4)]
+Distance = Annotated[float, Field(ge=0, le=MAX_SIDE)]
+Norm = Literal["none", "batch", "group"]
+
+later = partial(setting, later=True)
 
 
 class _Classes(Settings):
@@ -48,7 +55,8 @@ class _Deltas(_Corners):
 
 
 class _Norm(Settings):
-    norm_epsilon: float = setting(1e-5, "trained", "Batch norm's ε", gt=0, le=1)
+    norm_epsilon: float = setting(1e-5, "trained", "The ε of every norm", ge=0, le=1)
+    norm_groups: Width = later(32, "structural", "The groups of a group norm")
 
 
 class _Head(_Classes, _Norm):
@@ -62,8 +70,11 @@ class CanvasSpec(Settings):
     min_scale: float = setting(
         0.0, "deployment", "The least scale, but for `long_side`", ge=0, le=16
     )
+    size_rounding: Literal["half_even", "half_up", "down"] = later(
+        "half_even", "deployment", "How the resized image's sides become whole numbers"
+    )
     canvas: Literal["fit", "square"] = setting(
-        "fit", "deployment", "The black canvas fits the resized image, or is `long_side` square"
+        "fit", "deployment", "The canvas fits the resized image, or is `long_side` square"
     )
     canvas_multiple: Literal[32, 64] = setting(32, "deployment", "Divides a `fit` canvas's sides")
 
@@ -77,14 +88,23 @@ class CanvasSpec(Settings):
 
 
 class PreprocessSpec(CanvasSpec, _Corners):
+    resize_filter: Literal["bilinear", "antialiased"] = later(
+        "bilinear",
+        "trained",
+        "`antialiased` is Pillow's bilinear filter, which widens as it shrinks. It has its own "
+        "border and rounding.",
+    )
     resize_border: Literal["edge", "zero"] = setting(
         "edge", "trained", "What bilinear resizing sees beyond the image"
     )
-    resize_rounding: Literal["nearest", "down"] = setting(
+    resize_rounding: Literal["nearest", "down", "none"] = setting(
         "nearest", "trained", "How resized pixels get back to whole numbers"
     )
     placement: Literal["top_left", "centre"] = setting(
         "top_left", "deployment", "Where the image lies on the canvas"
+    )
+    padding: Literal["black", "mean"] = later(
+        "black", "trained", "The rest of the canvas. `mean` is zero after normalising."
     )
     pixel_mean: tuple[float, float, float] = setting(
         (123.675, 116.28, 103.53), "trained", "Subtracted from red, green and blue, of 0 to 255"
@@ -109,10 +129,24 @@ class BackboneSpec(_Norm):
         "symmetric", "trained", "The stem's pool pads all sides, or the bottom and right"
     )
     backbone_bias: bool = setting(False, "structural", "Whether convolutions have a bias")
+    backbone_norm: Literal["batch", "group"] = later("batch", "structural", "After each of them")
+    bottleneck_width: OptionalWidth = later(
+        0, "structural", "Inside the first stage's bottlenecks; 0 is `stem_width`"
+    )
+    bottleneck_groups: Width = later(1, "structural", "The groups of their 3×3, as in ResNeXt")
+
+    @property
+    def inner_width(self) -> int:
+        """Inside the first stage's blocks. Each later stage doubles it."""
+        return (self.block == "bottleneck" and self.bottleneck_width) or self.stem_width
 
 
-class PyramidSpec(Settings):
+class PyramidSpec(_Norm):
     pyramid_width: Width = setting(128, "structural", "The channels of every level")
+    pyramid_norm: Norm = later("none", "structural", "After each convolution, in place of a bias")
+    pyramid_merge: Literal["sum", "mean"] = later(
+        "sum", "trained", "How a level is joined with the one above"
+    )
 
 
 class AnchorSpec(_Corners):
@@ -125,10 +159,21 @@ class AnchorSpec(_Corners):
     anchor_ratios: tuple[Positive, ...] = setting(
         (0.5, 1.0, 2.0), "length", "Width over height", min_length=1, max_length=16
     )
+    anchor_scales: tuple[Positive, ...] = later(
+        (1.0,), "length", "Each multiplies the size, at every ratio", min_length=1, max_length=8
+    )
     anchor_position: Literal["centre", "corner"] = setting(
         "centre", "trained", "The point of its cell on which an anchor is centred"
     )
     anchor_stride: Literal[1, 2] = setting(1, "trained", "Anchors on every cell, or every second")
+    anchor_rounding: bool = later(False, "trained", "Whether half an anchor's side is rounded")
+    anchor_spacing: Literal["stride", "canvas"] = later(
+        "stride", "trained", "A level's stride, or the canvas's side // the level's"
+    )
+
+    @property
+    def anchors_per_cell(self) -> int:
+        return len(self.anchor_scales) * len(self.anchor_ratios)
 
     @model_validator(mode="after")
     def _check_levels(self) -> Self:
@@ -138,7 +183,8 @@ class AnchorSpec(_Corners):
 
 
 class RpnSpec(AnchorSpec):
-    rpn_width: Width = setting(128, "structural", "The channels of the hidden layer")
+    rpn_width: Width = setting(128, "structural", "The channels of the hidden layers")
+    rpn_convs: int = later(1, "structural", "How many hidden layers", ge=1, le=4)
 
 
 class ProposalSpec(AnchorSpec, _Deltas):
@@ -148,19 +194,41 @@ class ProposalSpec(AnchorSpec, _Deltas):
     pre_nms_proposals: int = setting(1500, "deployment", "Anchors going into NMS", ge=1, le=100_000)
     proposal_nms: Fraction = setting(0.7, "deployment", "The IoU of that NMS")
     proposals: int = setting(300, "deployment", "Proposals coming out of it", ge=1, le=20_000)
+    proposals_by_level: bool = later(
+        False, "deployment", "Whether each level has its own `pre_nms_proposals` and NMS"
+    )
+    proposal_clip: Literal["canvas", "image"] = later(
+        "canvas", "deployment", "What proposals are clipped to"
+    )
+    min_proposal_side: Distance = later(0.0, "deployment", "Thinner ones are dropped before NMS")
 
 
 class RoiAlignSpec(_Corners):
-    roi_grid: Literal["centres", "corners"] = setting(
-        "centres", "trained", "Samples lie on the bins' centres, or run from corner to corner"
+    roi_grid: Literal["centres", "corners", "unaligned"] = setting(
+        "centres",
+        "trained",
+        "Samples lie on the bins' centres, or run from corner to corner. `unaligned` puts the "
+        "centres half a cell further on, in a box of at least one cell.",
     )
+    box_samples: Samples = later(
+        1, "trained", "Samples along a bin's side for the box head; 0 is one for each cell in it"
+    )
+    mask_samples: Samples = later(1, "trained", "The same for the mask head")
     roi_level_size: Positive = setting(224, "trained", "A box of this side pools from level 4")
     roi_first_level: Literal[2, 3, 4, 5] = setting(2, "deployment", "The finest level to pool from")
 
 
 class BoxHeadSpec(_Head):
     box_pool: Pool = setting(7, "structural", "The side of a proposal's pooled features")
-    box_width: Width = setting(512, "structural", "The width of the two dense layers")
+    box_width: Width = setting(512, "structural", "The width of the dense layers")
+    box_dense_layers: int = later(2, "structural", "How many of those", ge=0, le=4)
+    box_convs: int = later(0, "structural", "How many 3×3 convolutions come first", ge=0, le=8)
+    box_conv_width: Width = later(256, "structural", "Their channels")
+    box_conv_norm: Norm = later("none", "structural", "After each, in place of a bias")
+    box_per_class: bool = later(True, "structural", "`false` has one box for all classes")
+    hidden_classes: int = later(
+        0, "structural", "Further classes in the softmax, never reported", ge=0, le=MAX_CLASSES
+    )
 
 
 class SelectionSpec(_Objects, _Deltas):
@@ -173,16 +241,23 @@ class SelectionSpec(_Objects, _Deltas):
         "Whether a proposal may give a detection for every class, or only its likeliest. With "
         "`every`, NMS sees the best 10 × `max_detections`.",
     )
+    all_candidates: bool = later(
+        False, "deployment", "Whether NMS sees instead all that reach the score threshold"
+    )
+    min_box_side: Distance = later(0.0, "deployment", "Thinner boxes are dropped before NMS")
+    drop_empty_boxes: bool = later(
+        False, "deployment", "Whether boxes with no area are dropped from the final objects"
+    )
     detection_nms: Fraction = setting(0.5, "deployment", "The IoU of the NMS within a class")
 
 
 class MaskHeadSpec(_Head):
     mask_pool: Pool = setting(14, "trained", "The side of an object's pooled features")
     mask_width: Width = setting(128, "structural", "The channels of the convolutions")
-    mask_convs: int = setting(4, "structural", "How many 3×3 convolutions", ge=1, le=8)
-    mask_upsamples: int = setting(
-        1, "structural", "How often a mask's side is doubled", later=True, ge=1, le=3
-    )
+    mask_convs: int = setting(4, "structural", "How many 3×3 convolutions", ge=0, le=8)
+    mask_conv_norm: Norm = later("none", "structural", "After each, in place of a bias")
+    mask_per_class: bool = later(True, "structural", "`false` has one mask for all classes")
+    mask_upsamples: int = later(1, "structural", "How often a mask's side is doubled", ge=1, le=3)
 
     @property
     def mask_size(self) -> int:
@@ -194,6 +269,8 @@ class OutputSpec(_Objects):
         0.5, "deployment", "The least score, unless a call gives one"
     )
     masks: bool = setting(True, "deployment", "`false` drops the mask head")
-    mask_paste: Literal["continuous", "rounded"] = setting(
-        "continuous", "deployment", "Masks are pasted into the box as it is, or in whole pixels"
+    mask_paste: Literal["continuous", "rounded", "sampled", "bordered"] = setting(
+        "continuous",
+        "deployment",
+        "How a mask is [pasted](onnx-contract.md#masks) into its box",
     )
