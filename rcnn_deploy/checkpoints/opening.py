@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from rcnn_deploy.checkpoints import zoo
+from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
+from rcnn_deploy.checkpoints.tensor_files import is_tensor_file, read_tensors
 from rcnn_deploy.core.errors import InputError, require_extra
+from rcnn_deploy.core.progress import count, note, warn
 
-if TYPE_CHECKING:
-    from rcnn_deploy.checkpoints.matterport import ImportedCheckpoint
-
+# The frameworks' own 0.05 is for measuring AP, and would fill a picture with false objects.
+READY_SCORE_THRESHOLD = 0.5
 _MATTERPORT = (".h5", ".hdf5")
-_ADVICE = "Give a .keras or an .h5 file."
+_ADVICE = (
+    "Give a .keras, a Matterport .h5, a torchvision or Detectron2 .pth, .pkl or .safetensors, or "
+    "a ready model's name, such as coco."
+)
 
 
 class Foreign(NamedTuple):
@@ -21,33 +28,88 @@ class Foreign(NamedTuple):
 
     read: Callable[[], ImportedCheckpoint]
     describe: Callable[[], dict[str, object]]  # what the file alone tells, as JSON values
+    needs_config: bool = True
 
 
 def is_checkpoint(name: str | Path) -> bool:
-    return Path(name).suffix.lower() in (".keras", *_MATTERPORT)
+    path = Path(name)
+    if path.suffix.lower() in (".keras", *_MATTERPORT) or zoo.ready_model(str(name)):
+        return True
+    return path.is_file() and is_tensor_file(path)
+
+
+def refuse_checkpoint(name: str | Path) -> None:
+    """For the jobs that run only ONNX files."""
+    if is_checkpoint(name):
+        raise InputError(
+            f"{name} is a checkpoint, not an ONNX file. Convert it with "
+            f"`rcnn-deploy export {name} -o model.onnx`."
+        )
 
 
 def open_checkpoint(
     name: str | Path, config: str | Path | None, classes: str | Path | Sequence[str] | None
 ) -> Path | Foreign:
     """The path of one of ours, which only Keras can read, or the way to read any other."""
-    path = Path(name)
+    path, options = Path(name), (_as_option(config), _as_option(classes))
+    if ready := zoo.ready_model(str(name)):
+        return _open_state_dict(_fetch(ready), ready, *options)
     if not path.is_file():
         raise InputError(f"There is no checkpoint file at {path}. {_ADVICE}")
     if path.suffix.lower() in _MATTERPORT:
         require_extra("h5", "Reading an .h5", "h5py")
         from rcnn_deploy.checkpoints.matterport import describe_h5, read_matterport
 
-        read = partial(read_matterport, path, _as_option(config), _as_option(classes))
-        return Foreign(read, partial(describe_h5, path))
+        return Foreign(partial(read_matterport, path, *options), partial(describe_h5, path))
     if path.suffix != ".keras":
+        if is_tensor_file(path):
+            return _open_state_dict(path, None, *options)
         raise InputError(f"{path} is not a checkpoint. {_ADVICE}")
     if config or classes:
         raise InputError(
-            f"--config and --classes are for an .h5; {path} holds its own. To change a setting "
-            "or rename the classes, use --set, as in --set class_names=cat,dog."
+            f"--config and --classes are for another framework's checkpoint; {path} holds its own. "
+            "To change a setting or rename the classes, use --set, as in --set class_names=cat,dog."
         )
     return path
+
+
+def _fetch(model: zoo.ReadyModel) -> Path:
+    note(f"{model.name}: {model.licence}")
+    if not model.path.exists():
+        note(f"Downloading {model.url} to {model.path.parent}")
+    return zoo.fetch(
+        model, lambda done, total: count("Downloading, kB", done // 1000, total and total // 1000)
+    )
+
+
+def _open_state_dict(
+    path: Path, ready: zoo.ReadyModel | None, config: str | None, classes: str | None
+) -> Foreign:
+    from rcnn_deploy.checkpoints.detectron2 import Detectron2
+    from rcnn_deploy.checkpoints.pytorch.kinds import framework_of
+    from rcnn_deploy.checkpoints.torchvision import Torchvision
+
+    file = read_tensors(path)
+    framework = framework_of(file.tensors, path)
+    model = (Torchvision if framework == "torchvision" else Detectron2)(path, file.tensors, ready)
+    if file.passed_over:
+        others = ", ".join(file.passed_over)
+        warn(f"Using the weights under {file.place or 'no key'}, and not those under {others}.")
+
+    def read() -> ImportedCheckpoint:
+        imported = model.read(config, classes)
+        if ready and not config:
+            spec = imported.spec.replace(score_threshold=READY_SCORE_THRESHOLD)
+            others = [s for s in imported.settings if "score_thresh" not in s.name.lower()]
+            return replace(imported, spec=spec, settings=others)
+        return imported
+
+    def describe() -> dict[str, object]:
+        facts = model.layers.describe()
+        unused = sum(key.endswith(".num_batches_tracked") for key in file.tensors)
+        return {"format": framework, **facts, "training_only_tensors": unused}
+
+    return Foreign(read, describe, model.needs_config)
 
 
 def _as_option(value: str | Path | Sequence[str] | None) -> str | None:

@@ -69,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class name may not fit the console's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     app = typer.Typer(
-        help="Mask R-CNN from labelled photos, or a Matterport .h5, to a verified ONNX file.",
+        help="Mask R-CNN from labelled photos, or a checkpoint, to a verified ONNX file.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

@@ -12,14 +12,20 @@ from typer import Argument, Option
 Help = dict[str, tuple[str | None, str]]  # By keyword: the value's placeholder, and a sentence.
 
 _SHARED: Help = {
-    "checkpoint": ("CHECKPOINT", "A .keras from `train`, or a Matterport .h5."),
+    "checkpoint": (
+        "CHECKPOINT",
+        "A .keras from `train`; a Matterport, torchvision or Detectron2 file; or a ready model's "
+        "name, such as coco.",
+    ),
     "output": ("MODEL.onnx", "The ONNX file to write."),
     "config": (
-        "FILE[:CLASS]|coco|pixellib|default",
-        "The settings an .h5 was trained with: your Python config (read, never run), a log "
-        "with the output of config.display(), or TOML.",
+        "FILE[:CLASS]|NAME",
+        "What another framework's checkpoint was trained with. Matterport: your Python config "
+        "(read, never run), a log with the output of config.display(), TOML, coco, pixellib or "
+        "default. Detectron2: config.yaml, or a zoo config's name. torchvision, if you changed "
+        "its defaults: TOML with the model's arguments.",
     ),
-    "classes": ("a,b|FILE", "An .h5's class names, without the background."),
+    "classes": ("a,b|FILE", "Such a checkpoint's class names, without the background."),
     "set": ("KEY=VALUE", "Change a setting; `inspect` lists them."),
     "device": ("auto|cpu|cuda|cuda:N|tensorrt", "Where the model runs."),
     "json": ("FILE", "Also write the report as JSON."),
@@ -53,7 +59,7 @@ COMMANDS: dict[str, Help] = {
         "data": ("DATA", "A dataset's folder or annotation file."),
         "out": ("RUN", "The folder for checkpoints and the log."),
         "val": ("DATA", "Default: the data's own split, or else a seeded one."),
-        "from_": ("CHECKPOINT", "Fine-tune a .keras or an .h5."),
+        "from_": ("CHECKPOINT", "Fine-tune any checkpoint, or a ready model such as coco."),
         "seed": ("N", "Fixes the split, the weights and the order."),
         "resume": (None, "Go on with the run in --out."),
     },
@@ -61,6 +67,7 @@ COMMANDS: dict[str, Help] = {
         "images": ("DIR", "Photos to check on; fp16 and int8 need them."),
         "target": (None, "What to make it fastest on. Default: this machine's device."),
         "precision": (None, "int8 is for CPUs, fp16 for CUDA."),
+        "keep": ("a,b", "Report only these classes, with the scores that they had."),
         "fixed_shape": ("BxHxW", "Freeze the batch size, height and width."),
     },
     "verify": {
@@ -81,7 +88,7 @@ COMMANDS: dict[str, Help] = {
         "ray": ("ADDRESS", "Run on this Ray cluster: HOST:PORT or auto."),
     },
     "evaluate": {
-        "model": ("MODEL", "An .onnx, .keras or .h5 file."),
+        "model": ("MODEL", "An ONNX file, any checkpoint, or a ready model's name."),
         "data": ("DATA", "Labelled images; their validation split, if any."),
     },
     "bench": {

@@ -11,6 +11,7 @@ from rcnn_deploy.benchmark.chart import check_chart, draw_chart
 from rcnn_deploy.benchmark.results import BenchResult
 from rcnn_deploy.benchmark.runs import load_setups, measure
 from rcnn_deploy.benchmark.workload import list_images
+from rcnn_deploy.checkpoints.opening import refuse_checkpoint
 from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.files.outputs import check_outputs
@@ -40,6 +41,8 @@ def bench(
     `models`, `batch` and `threads` each take one value or a list. Every combination is timed.
     """
     files = [Path(model) for model in as_list(models)]
+    for file in files:
+        refuse_checkpoint(file)
     images, chart, json = map(optional_path, (images, chart, json))
     batches, thread_counts = _numbers("--batch", batch), _numbers("--threads", threads)
     photos = list_images(images) if images else []

@@ -1,7 +1,7 @@
 """`export`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,6 +47,7 @@ def export(
     target: Target | None = None,
     precision: Precision = "fp32",
     set: Pairs = None,
+    keep: str | Sequence[str] | None = None,
     fixed_shape: str | tuple[int, int, int] | None = None,
     config: Name | None = None,
     classes: Classes = None,
@@ -66,7 +67,7 @@ def export(
     photos = list_photos(Path(images)) if images else []
     if precision != "fp32":
         split_photos(photos, precision)
-    network = load_network(checkpoint, config, classes, set)
+    network = load_network(checkpoint, config, classes, set, keep)
     if shape:
         place(network.spec, shape[1], shape[2])
 

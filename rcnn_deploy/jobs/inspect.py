@@ -61,7 +61,8 @@ def inspect(
     A dataset's missing images don't stop it. `out` is a folder to draw its labels in.
     """
     file, out, json = Path(path), calling.optional_path(out), calling.optional_path(json)
-    is_model = is_checkpoint(path) or file.suffix.lower() == ".onnx"
+    # A folder called coco is a dataset here, and not the ready model.
+    is_model = not file.is_dir() and (is_checkpoint(path) or file.suffix.lower() == ".onnx")
     if out and is_model:
         raise InputError("--out draws a dataset. To draw a model's results, use `predict`.")
     if out:
@@ -107,7 +108,7 @@ def _describe_model(path: Name, config: Name | None, classes: Classes) -> dict[s
             "spec": network.spec.model_dump(mode="json"),
         }
     facts = opened.describe()
-    if config or classes:
+    if config or classes or not opened.needs_config:
         return facts | {"spec": read_foreign(path, opened).spec.model_dump(mode="json")}
     return facts | {"notes": ["Give --config to see its anchors, image size and thresholds."]}
 

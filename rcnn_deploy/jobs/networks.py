@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rcnn_deploy.checkpoints.class_outputs import find_classes, keep_classes
+from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
 from rcnn_deploy.checkpoints.opening import Foreign, open_checkpoint
 from rcnn_deploy.core.errors import require_extra
 from rcnn_deploy.core.progress import note, warn
@@ -15,27 +17,36 @@ from rcnn_deploy.jobs.calling import Classes, Name, Pairs, as_list
 from rcnn_deploy.jobs.tensorflow_start import start_tensorflow
 
 if TYPE_CHECKING:
-    from rcnn_deploy.checkpoints.matterport import ImportedCheckpoint
     from rcnn_deploy.network.model import MaskRCNN
 
 
 def load_network(
-    name: Name, config: Name | None = None, classes: Classes = None, overrides: Pairs = None
+    name: Name,
+    config: Name | None = None,
+    classes: Classes = None,
+    overrides: Pairs = None,
+    keep: str | Sequence[str] | None = None,
 ) -> MaskRCNN:
     require_extra("train", "Reading a checkpoint", "tensorflow")
-    opened = open_checkpoint(name, config, classes)
+    opened, photos = open_checkpoint(name, config, classes), frozenset[str]()
     if isinstance(opened, Foreign):
         imported = read_foreign(name, opened)
-        spec = _overridden(imported.spec, overrides)
+        spec, weights = _overridden(imported.spec, overrides), imported.weights
+    else:
         start_tensorflow()
-        from rcnn_deploy.network.model import MaskRCNN
+        from rcnn_deploy.network.checkpoint import load_checkpoint
 
-        return MaskRCNN.from_arrays(spec, imported.weights)
+        network = load_checkpoint(opened)
+        spec, photos = _overridden(network.spec, overrides), network.training_photos
+        if keep is None:
+            return network.with_spec(spec)
+        weights = network.arrays()
+    if keep is not None:
+        spec, weights = keep_classes(spec, weights, find_classes(spec, keep))
     start_tensorflow()
-    from rcnn_deploy.network.checkpoint import load_checkpoint
+    from rcnn_deploy.network.model import MaskRCNN
 
-    network = load_checkpoint(opened)
-    return network.with_spec(_overridden(network.spec, overrides))
+    return MaskRCNN.from_arrays(spec, weights, photos)
 
 
 def read_foreign(name: Name, checkpoint: Foreign) -> ImportedCheckpoint:

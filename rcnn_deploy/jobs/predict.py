@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from rcnn_deploy.checkpoints.opening import refuse_checkpoint
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.interrupts import stop_on_signals
@@ -46,6 +47,7 @@ def predict(
     even if Ctrl-C or an exception ends the run. For detections as arrays, use `Predictor`.
     """
     model, out, coco_ids = Path(model), optional_path(out), optional_path(coco_ids)
+    refuse_checkpoint(model)
     kinds = _read_kinds(",".join(as_list(save)))
     if score_threshold is not None:
         check_threshold(score_threshold)

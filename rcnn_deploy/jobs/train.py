@@ -56,7 +56,7 @@ def train(
     """
     require_extra("train", "Training", "tensorflow", "matplotlib")
     if from_ is None and (config or classes):
-        raise InputError("--config and --classes describe the .h5 given with --from.")
+        raise InputError("--config and --classes describe the checkpoint given with --from.")
     if from_ is not None and preset is not None:
         raise InputError("Give --preset or --from, not both: a checkpoint brings its own network.")
     asked = {"preset": preset, "epochs": epochs, "seed": seed}

@@ -59,8 +59,13 @@ def verify(
     network = load_network(checkpoint, config, classes, set)
 
     from rcnn_deploy.exporting.proof.parity import check_parity
-    from rcnn_deploy.exporting.proof.verification import agreement_with_keras, spec_to_compare
+    from rcnn_deploy.exporting.proof.verification import (
+        agreement_with_keras,
+        spec_to_compare,
+        with_classes_of,
+    )
 
+    network = with_classes_of(info.spec, network)
     spec, proof = spec_to_compare(network.spec, info.spec), Proof()
     own, compared = dict(network.spec), dict(spec)
     for key, value in info.spec:

@@ -3,29 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
+from rcnn_deploy.checkpoints import coco_classes
+from rcnn_deploy.checkpoints.class_names import read_class_names
 from rcnn_deploy.checkpoints.hdf5 import ArrayFile, open_arrays
+from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
 from rcnn_deploy.checkpoints.matterport.anchors import TrainingAnchors, read_training_anchors
-from rcnn_deploy.checkpoints.matterport.class_names import COCO_NAMES, read_class_names
 from rcnn_deploy.checkpoints.matterport.config import read_config
-from rcnn_deploy.checkpoints.matterport.settings import Setting, anchor_values, build_spec, settle
+from rcnn_deploy.checkpoints.matterport.settings import anchor_values, build_spec, settle
 from rcnn_deploy.checkpoints.matterport.weights import MatterportWeights
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.spec import ModelSpec
-
-__all__ = ["ImportedCheckpoint", "Setting", "describe_h5", "read_matterport"]
-
-
-@dataclass(frozen=True)
-class ImportedCheckpoint:
-    spec: ModelSpec
-    weights: dict[str, np.ndarray]  # float32, under the names that `network` uses
-    settings: list[Setting]
-    notes: list[str]  # sentences for the user
 
 
 def read_matterport(path: Path, config: str | None, classes: str | None) -> ImportedCheckpoint:
@@ -46,8 +34,8 @@ def read_matterport(path: Path, config: str | None, classes: str | None) -> Impo
         settings, notes = settle(user, net, _training_anchors(file, layers))
         if classes is not None:
             names = read_class_names(classes, net.num_classes)
-        elif user.is_coco and net.num_classes == len(COCO_NAMES):
-            names = COCO_NAMES
+        elif user.is_coco and net.num_classes == len(coco_classes.NAMES):
+            names = coco_classes.NAMES
         else:
             names = tuple(f"class_{number}" for number in range(1, net.num_classes + 1))
             notes.append(

@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from rcnn_deploy.checkpoints.matterport.class_names import COCO_NAMES
+from rcnn_deploy.checkpoints import coco_classes
 from rcnn_deploy.checkpoints.matterport.display import read_display
 from rcnn_deploy.checkpoints.matterport.keys import ALL_KEYS, hint
 from rcnn_deploy.checkpoints.matterport.python_config import read_python_config
@@ -36,7 +36,7 @@ def read_config(argument: str, num_classes: int = 1) -> UserConfig:
 
 def _pixellib(num_classes: int) -> UserConfig:
     """PixelLib keeps Matterport's settings for the COCO weights, and 512 pixels for any other."""
-    if num_classes == len(COCO_NAMES):
+    if num_classes == len(coco_classes.NAMES):
         note = "These are the settings of PixelLib's instance_segmentation(), without infer_speed."
         return UserConfig("--config pixellib", is_coco=True, notes=[note])
     note = (

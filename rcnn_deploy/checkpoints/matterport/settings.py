@@ -4,28 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
+from rcnn_deploy.checkpoints.imported import Setting
 from rcnn_deploy.checkpoints.matterport.anchors import TrainingAnchors
 from rcnn_deploy.checkpoints.matterport.keys import DEFAULTS, keys_in_use
 from rcnn_deploy.checkpoints.matterport.weights import Architecture
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.fields import describe_invalid
-
-Origin = Literal["config", "checkpoint", "assumed"]
-
-
-@dataclass(frozen=True)
-class Setting:
-    """One inference setting under Matterport's name. "assumed" means Matterport's default."""
-
-    name: str
-    value: Any
-    origin: Origin
 
 
 @dataclass

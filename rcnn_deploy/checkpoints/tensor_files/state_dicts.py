@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rcnn_deploy.checkpoints.accounting import some_of
 from rcnn_deploy.checkpoints.tensor_files.arrays import is_tensor, unsupported
 from rcnn_deploy.checkpoints.tensor_files.pickles import Call, UnreadableError
+from rcnn_deploy.core.errors import listing
 
 MAX_KEY_LENGTH = 500
 _MAX_DEPTH = 4
@@ -36,7 +36,7 @@ def find_state_dict(root: Any) -> tuple[str, dict[str, Call], list[str]]:
     chosen = [place for place in places if _USUAL_PLACE.fullmatch(place)] or places
     if len(chosen) > 1:
         raise UnreadableError(
-            f"holds several state dicts: {some_of(chosen)}. Save the one that you want alone."
+            f"holds several state dicts: {listing(chosen)}. Save the one that you want alone."
         )
     entries = found[chosen[0]]
     for key, value in entries.items():

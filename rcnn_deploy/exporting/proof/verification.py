@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from rcnn_deploy.core.errors import CheckFailedError
+from rcnn_deploy.checkpoints.class_outputs import find_classes, keep_classes
+from rcnn_deploy.core.errors import CheckFailedError, listing
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.evaluation.agreement import Agreement, agreement
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
@@ -15,6 +16,21 @@ from rcnn_deploy.exporting.proof.gate import detect_all
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.network.detector import KerasDetector
 from rcnn_deploy.network.model import MaskRCNN
+
+
+def with_classes_of(file: ModelSpec, network: MaskRCNN) -> MaskRCNN:
+    """The network as `export --keep` left it, if that is why the file has fewer classes."""
+    spec = network.spec
+    dropped = spec.num_classes - file.num_classes
+    if dropped <= 0 or dropped != file.hidden_classes - spec.hidden_classes:
+        return network
+    if strangers := sorted(set(file.class_names) - set(spec.class_names)):
+        raise CheckFailedError(
+            f"The ONNX file keeps {listing(strangers)}, which the checkpoint has no class for. "
+            "Give verify the --classes and --set that export had."
+        )
+    kept = keep_classes(spec, network.arrays(), find_classes(spec, file.class_names))
+    return MaskRCNN.from_arrays(*kept, network.training_photos)
 
 
 def spec_to_compare(checkpoint: ModelSpec, file: ModelSpec) -> ModelSpec:

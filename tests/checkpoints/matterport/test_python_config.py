@@ -1,6 +1,6 @@
 import pytest
 
-from rcnn_deploy.checkpoints.matterport.class_names import read_class_names
+from rcnn_deploy.checkpoints.class_names import read_class_names
 from rcnn_deploy.checkpoints.matterport.config import read_config
 from rcnn_deploy.core.errors import InputError
 

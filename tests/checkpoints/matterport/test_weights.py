@@ -4,8 +4,8 @@ import h5py
 import numpy as np
 import pytest
 
+from rcnn_deploy.checkpoints import coco_classes
 from rcnn_deploy.checkpoints.matterport import describe_h5, read_matterport
-from rcnn_deploy.checkpoints.matterport.class_names import COCO_NAMES
 from rcnn_deploy.core.errors import InputError
 from tests.checkpoints.h5_writer import LAYOUTS, RESNET101, random_layers, write_h5
 
@@ -98,7 +98,7 @@ def test_the_published_coco_architecture(tmp_path):
     layers = random_layers(blocks=RESNET101, classes=80)
     imported = read_matterport(write_h5(tmp_path / "m.h5", layers, "keras_2_0"), "coco", None)
     assert imported.spec.stage_blocks == RESNET101
-    assert imported.spec.class_names == COCO_NAMES
+    assert imported.spec.class_names == coco_classes.NAMES
     assert (imported.settings[0].value, imported.notes) == ("resnet101", [])
     last = imported.weights["backbone/stage4/block22/conv3/kernel"]
     np.testing.assert_equal(last, layers["res4w_branch2c"]["kernel"])

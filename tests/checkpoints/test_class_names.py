@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rcnn_deploy.checkpoints.matterport.class_names import COCO_NAMES, read_class_names
+from rcnn_deploy.checkpoints import coco_classes
+from rcnn_deploy.checkpoints.class_names import read_class_names
 from rcnn_deploy.core.errors import InputError
 
 NAMES = ("stop sign", "café", "猫")
@@ -38,7 +39,7 @@ def test_names_that_look_like_something_else(write, tmp_path, monkeypatch):
     assert read_class_names("tench, a fish\n1 euro", 2) == ("tench, a fish", "1 euro")
     assert read_class_names(write(json.dumps(["🎈"]), "names.json"), 1) == ("🎈",)
     assert read_class_names("BG,background,a/b", 2) == ("background", "a/b")
-    assert read_class_names(",".join(COCO_NAMES), 80) == read_class_names("coco", 80)
+    assert read_class_names(",".join(coco_classes.NAMES), 80) == read_class_names("coco", 80)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "balloon").mkdir()
     assert read_class_names("balloon", 1) == ("balloon",)
@@ -81,4 +82,4 @@ def test_any_text_gives_names_or_a_clean_error(text, count):
 def test_coco_names_are_those_of_the_dataset(shared):
     annotations = shared / "data/coco/annotations/instances_val2017.json"
     categories = sorted(json.loads(annotations.read_text())["categories"], key=lambda c: c["id"])
-    assert tuple(category["name"] for category in categories) == COCO_NAMES
+    assert tuple(category["name"] for category in categories) == coco_classes.NAMES

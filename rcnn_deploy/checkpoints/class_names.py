@@ -12,18 +12,9 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from rcnn_deploy.checkpoints import coco_classes
 from rcnn_deploy.checkpoints.source import SYNTAX_ERRORS, parse_quietly, read_text
 from rcnn_deploy.core.errors import InputError, listing
-
-# COCO's categories in the order of their ids, which is the order of mask_rcnn_coco.h5.
-_COCO = """person bicycle car motorcycle airplane bus train truck boat traffic_light fire_hydrant
-    stop_sign parking_meter bench bird cat dog horse sheep cow elephant bear zebra giraffe backpack
-    umbrella handbag tie suitcase frisbee skis snowboard sports_ball kite baseball_bat
-    baseball_glove skateboard surfboard tennis_racket bottle wine_glass cup fork knife spoon bowl
-    banana apple sandwich orange broccoli carrot hot_dog pizza donut cake chair couch potted_plant
-    bed dining_table toilet tv laptop mouse remote keyboard cell_phone microwave oven toaster sink
-    refrigerator book clock vase scissors teddy_bear hair_drier toothbrush"""
-COCO_NAMES = tuple(name.replace("_", " ") for name in _COCO.split())
 
 _FILE_NAME = re.compile(
     r"[^,/\\]*[/\\][^,]*|.*\.(txt|names|labels|csv|json|ya?ml|py)", re.IGNORECASE
@@ -32,8 +23,11 @@ _LITERAL = re.compile(r"(\w+\s*=\s*)?(?P<value>[\[{].*[\]}]|\(\s*['\"].*\))", re
 _NUMBERED = re.compile(r"(\d{1,9})(?: *[:,;\t]|[.)] )\s*(\S.*)")
 
 
-def read_class_names(argument: str, count: int) -> tuple[str, ...]:
-    """The `count` names that `argument` gives, less any leading background entry."""
+def read_class_names(argument: str, count: int, coco_ids: bool = False) -> tuple[str, ...]:
+    """The `count` names that `argument` gives, less any leading background entry.
+
+    coco_ids: the outputs may be COCO's ids, so 80 names will do, with or without "N/A" between.
+    """
     path = os.path.expanduser(argument)  # noqa: PTH111 (pathlib raises on "~nobody")
     if os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a list too long to be a name)
         text = read_text(Path(path))
@@ -44,7 +38,7 @@ def read_class_names(argument: str, count: int) -> tuple[str, ...]:
             )
         source, names = argument, _split(text, argument)
     elif argument == "coco" and count > 1:
-        source, names = "--classes coco", list(COCO_NAMES)
+        source, names = "--classes coco", list(coco_classes.NAMES)
     elif _FILE_NAME.fullmatch(argument):
         raise InputError(f"--classes: there is no file at {argument}. Give a file, or a,b,c.")
     else:
@@ -57,6 +51,10 @@ def read_class_names(argument: str, count: int) -> tuple[str, ...]:
     ]
     has_background = bool(names) and names[0].strip("_").lower() in ("bg", "background")
     names = names[has_background:]
+    used = [number for number, name in enumerate(names, 1) if name != "N/A"]
+    if coco_ids and (tuple(used) == coco_classes.IDS or len(names) == len(coco_classes.IDS)):
+        names = [names[number - 1] for number in used]
+        count = len(coco_classes.IDS)
     if len(names) != count:
         raise InputError(
             f"{source} has {len(names)} class name{'s' * (len(names) != 1)}"
@@ -123,11 +121,11 @@ def _is_number(value: object) -> bool:
 
 
 def _in_order(numbered: list[tuple[int, str]], source: str) -> list[str]:
-    """Matterport numbers classes in the order they were added, whatever ids a dataset gave."""
+    """A network numbers its classes one after another, whatever ids a dataset gave."""
     numbers = [number for number, _ in numbered]
     if numbers != sorted(set(numbers)):
         raise InputError(
             f"{source}: the numbers beside the names don't rise, so their order is unclear. "
-            "List the names in the order of your add_class() calls."
+            "List the names in training order."
         )
     return [name for _, name in numbered]

@@ -1,0 +1,48 @@
+"""Keeping some classes. The others stay in the softmax, so that no score changes."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rcnn_deploy.core.errors import InputError, close_match_hint, listing
+from rcnn_deploy.core.spec import ModelSpec
+
+
+def find_classes(spec: ModelSpec, wanted: str | Sequence[str]) -> list[int]:
+    """The rising ids of the classes that `--keep` names."""
+    if isinstance(wanted, str):
+        wanted = [wanted] if wanted in spec.class_names else wanted.split(",")
+    names, known = {*map(_plain, wanted)} - {""}, [*map(_plain, spec.class_names)]
+    if not names:
+        raise InputError("--keep names no class. Give some, as in --keep person,car.")
+    if unknown := sorted(names.difference(known)):
+        raise InputError(
+            f"--keep: the checkpoint has no class {unknown[0]!r:.60}."
+            f"{close_match_hint(unknown[0], known)} It has {listing(known, 10)}."
+        )
+    return [index for index, name in enumerate(known) if name in names]
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip()
+
+
+def keep_classes(
+    spec: ModelSpec, weights: Mapping[str, np.ndarray], kept: Sequence[int]
+) -> tuple[ModelSpec, dict[str, np.ndarray]]:
+    """The same network, with boxes, masks and detections for the class ids `kept` alone."""
+    ids = np.array(kept)
+    hidden = np.setdiff1d(np.arange(spec.num_classes + spec.hidden_classes), ids)
+    columns = {"box_head/logits": np.concatenate([[0], 1 + ids, 1 + hidden])}
+    if spec.box_per_class:
+        columns["box_head/deltas"] = (4 * ids[:, None] + np.arange(4)).ravel()
+    if spec.mask_per_class:
+        columns["mask_head/logits"] = ids
+    names = [spec.class_names[index] for index in kept]
+    return spec.replace(class_names=names, hidden_classes=len(hidden)), {
+        name: values[..., columns.get(name.rpartition("/")[0], slice(None))]
+        for name, values in weights.items()
+    }

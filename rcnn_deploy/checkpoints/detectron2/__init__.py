@@ -1,0 +1,123 @@
+"""Import Detectron2's Mask R-CNN or Faster R-CNN, with the config that it was trained under."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rcnn_deploy.checkpoints import coco_classes, zoo
+from rcnn_deploy.checkpoints.detectron2.config import ADVICE, NORMS, read_config
+from rcnn_deploy.checkpoints.detectron2.keys import FROM_CONFIG, places
+from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
+from rcnn_deploy.checkpoints.pytorch.settings import BEHAVIOUR, anchor_fields, given_or_numbered
+from rcnn_deploy.checkpoints.pytorch.weights import Layers
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.spec import ModelSpec
+
+_BEHAVIOUR = BEHAVIOUR | {
+    "size_rounding": "half_up",
+    "resize_filter": "antialiased",
+    "roi_level_size": 224 * 2**0.5,  # It takes the floor of the level, where we round.
+    "drop_empty_boxes": True,
+    "mask_paste": "sampled",
+}
+_AS_THEY_ARE = {
+    "short_side": "INPUT.MIN_SIZE_TEST",
+    "pre_nms_proposals": "MODEL.RPN.PRE_NMS_TOPK_TEST",
+    "proposals": "MODEL.RPN.POST_NMS_TOPK_TEST",
+    "proposal_nms": "MODEL.RPN.NMS_THRESH",
+    "box_samples": "MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO",
+    "score_threshold": "MODEL.ROI_HEADS.SCORE_THRESH_TEST",
+    "detection_nms": "MODEL.ROI_HEADS.NMS_THRESH_TEST",
+    "mask_samples": "MODEL.ROI_MASK_HEAD.POOLER_SAMPLING_RATIO",
+    "mask_pool": "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION",
+    "max_detections": "TEST.DETECTIONS_PER_IMAGE",
+}
+
+
+class Detectron2:
+    def __init__(
+        self, path: Path, tensors: Mapping[str, np.ndarray], ready: zoo.ReadyModel | None
+    ) -> None:
+        self._path = path
+        tensors = {key: values for key, values in tensors.items() if not FROM_CONFIG.fullmatch(key)}
+        self.layers = Layers(path, tensors, places(tensors), background_first=False)
+        self._has_80 = self.layers.num_classes == len(coco_classes.NAMES)
+        published = ready or (zoo.identify(path) if self._has_80 else None)
+        self._published_config = published.config if published else None
+        self.needs_config = not self._published_config
+
+    def read(self, config: str | None, classes: str | None) -> ImportedCheckpoint:
+        source, layers = config or self._published_config, self.layers
+        if source is None:
+            beside = self._path.with_name("config.yaml")
+            raise InputError(
+                f"{self._path} needs --config: a Detectron2 checkpoint does not say what image "
+                "size, strides and anchors it runs with, and wrong ones give wrong detections "
+                f"without an error. {f'Try --config {beside}' if beside.is_file() else ADVICE}"
+            )
+        settings = read_config(source, layers.fields["masks"])
+        values = {key: setting.value for key, setting in settings.items()}
+        self._check_fit(values, source)
+        notes = []
+        if values["TEST.AUG.ENABLED"]:
+            notes.append("TEST.AUG is left out, as it is by Detectron2's DefaultPredictor.")
+        trained_on = str(values["DATASETS.TRAIN"])
+        is_coco = self._has_80 and (self._published_config or "'coco_20" in trained_on)
+        given = "coco" if is_coco and classes is None else classes
+        names = given_or_numbered(given, range(layers.num_classes), notes)
+        fields = _spec_fields(values, source) | layers.fields | {"class_names": names}
+        spec, weights = ModelSpec.parse(fields, source), layers.convert()
+        if values["INPUT.FORMAT"] == "BGR":
+            weights["backbone/stem/kernel"] = weights["backbone/stem/kernel"][:, :, ::-1]
+        shown = [s if config else replace(s, origin="publisher") for s in settings.values()]
+        return ImportedCheckpoint(spec, weights, shown, notes)
+
+    def _check_fit(self, values: Mapping[str, Any], source: str) -> None:
+        """Another model's config would have the wrong strides or pixel scale too."""
+        fields = self.layers.fields
+        sizes, ratios = (values[f"MODEL.ANCHOR_GENERATOR.{k}"] for k in ("SIZES", "ASPECT_RATIOS"))
+        pairs = {
+            "depth": (values["MODEL.RESNETS.DEPTH"], self.layers.depth),
+            "groups": (values["MODEL.RESNETS.NUM_GROUPS"], fields.get("bottleneck_groups", 1)),
+            "backbone's norm": (NORMS[values["MODEL.RESNETS.NORM"]], fields["backbone_norm"]),
+            "FPN's norm": (NORMS[values["MODEL.FPN.NORM"]], fields["pyramid_norm"]),
+            "anchors a cell": (len(sizes[0]) * len(ratios[0]), self.layers.anchors_per_cell),
+        }
+        for what, (configured, found) in pairs.items():
+            if configured != found:
+                raise InputError(
+                    f"{source} is not the config of {self._path}: they differ in the {what}, "
+                    f"{configured} against {found}. {ADVICE}"
+                )
+
+
+def _spec_fields(values: Mapping[str, Any], source: str) -> dict[str, Any]:
+    model = {key.removeprefix("MODEL."): value for key, value in values.items()}
+    pooler, offset = model["ROI_BOX_HEAD.POOLER_TYPE"], model["ANCHOR_GENERATOR.OFFSET"]
+    if model.get("ROI_MASK_HEAD.POOLER_TYPE", pooler) != pooler:
+        raise InputError(f"{source}: heads with different POOLER_TYPEs can't be imported.")
+    if offset not in (0, 0.5):
+        raise InputError(f"{source}: ANCHOR_GENERATOR.OFFSET must be 0 or 0.5, not {offset}.")
+    to_rgb = slice(None, None, -1 if values["INPUT.FORMAT"] == "BGR" else 1)
+    sizes, ratios = model["ANCHOR_GENERATOR.SIZES"], model["ANCHOR_GENERATOR.ASPECT_RATIOS"]
+    return {
+        **_BEHAVIOUR,
+        **anchor_fields(sizes, ratios, source),
+        **{field: values[key] for field, key in _AS_THEY_ARE.items() if key in values},
+        "long_side": values["INPUT.MAX_SIZE_TEST"] if values["INPUT.MIN_SIZE_TEST"] else 0,
+        "pixel_mean": model["PIXEL_MEAN"][to_rgb],
+        "pixel_std": model["PIXEL_STD"][to_rgb],
+        "stride_on": "first" if model["RESNETS.STRIDE_IN_1X1"] else "spatial",
+        "pyramid_merge": "sum" if model["FPN.FUSE_TYPE"] == "sum" else "mean",
+        "anchor_position": "centre" if offset else "corner",
+        # It drops a side that equals its least, which is 0 by default.
+        "min_proposal_side": max(model["PROPOSAL_GENERATOR.MIN_SIZE"], 1e-6),
+        "rpn_delta_scale": [1 / weight for weight in model["RPN.BBOX_REG_WEIGHTS"]],
+        "box_delta_scale": [1 / weight for weight in model["ROI_BOX_HEAD.BBOX_REG_WEIGHTS"]],
+        "roi_grid": "centres" if pooler == "ROIAlignV2" else "unaligned",
+    }

@@ -1,0 +1,177 @@
+"""A Detectron2 config.yaml and its `_BASE_` files. No tag in them is acted on."""
+
+from __future__ import annotations
+
+import ast
+import os
+import reprlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from rcnn_deploy.checkpoints.detectron2.zoo_configs import FPN_BASE, zoo_config
+from rcnn_deploy.checkpoints.imported import Setting
+from rcnn_deploy.checkpoints.pytorch.kinds import SUPPORTED
+from rcnn_deploy.checkpoints.pytorch.settings import ByLevel
+from rcnn_deploy.checkpoints.source import SYNTAX_ERRORS, parse_quietly, read_text
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.spec.stages import Distance, Fraction, Positive, Samples, Scales, Side
+
+MAX_CONFIG_BYTES, MAX_CONFIG_FILES = 100_000, 20
+ADVICE = (
+    "Give the config.yaml that training wrote, or the text of cfg.dump(), or the name of the zoo "
+    "config that you left unchanged, such as COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x.yaml."
+)
+NORMS = {"": "none", "GN": "group"} | dict.fromkeys(
+    ("FrozenBN", "BN", "SyncBN", "nnSyncBN", "naiveSyncBN", "naiveSyncBN_N"), "batch"
+)
+_Norm = Literal[*NORMS]  # type: ignore[valid-type]
+_Pooler = Literal["ROIAlignV2", "ROIAlign"]
+
+# What we read, with Detectron2's defaults.
+_READ: dict[str, tuple[Any, Any]] = {
+    "INPUT.FORMAT": (Literal["BGR", "RGB"], "BGR"),
+    "INPUT.MIN_SIZE_TEST": (Side, 800),
+    "INPUT.MAX_SIZE_TEST": (int, 1333),
+    "MODEL.PIXEL_MEAN": (tuple[float, float, float], (103.53, 116.28, 123.675)),
+    "MODEL.PIXEL_STD": (tuple[Positive, Positive, Positive], (1, 1, 1)),
+    "MODEL.RESNETS.DEPTH": (int, 50),
+    "MODEL.RESNETS.NUM_GROUPS": (int, 1),
+    "MODEL.RESNETS.NORM": (_Norm, "FrozenBN"),
+    "MODEL.RESNETS.STRIDE_IN_1X1": (bool, True),
+    "MODEL.FPN.NORM": (_Norm, ""),
+    "MODEL.FPN.FUSE_TYPE": (Literal["sum", "avg"], "sum"),
+    "MODEL.ANCHOR_GENERATOR.SIZES": (ByLevel, [32, 64, 128, 256, 512]),
+    "MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS": (ByLevel, [0.5, 1, 2]),
+    "MODEL.ANCHOR_GENERATOR.OFFSET": (float, 0),
+    "MODEL.PROPOSAL_GENERATOR.MIN_SIZE": (Distance, 0),
+    "MODEL.RPN.BBOX_REG_WEIGHTS": (Scales, (1, 1, 1, 1)),
+    "MODEL.RPN.PRE_NMS_TOPK_TEST": (int, 6000),
+    "MODEL.RPN.POST_NMS_TOPK_TEST": (int, 1000),
+    "MODEL.RPN.NMS_THRESH": (Fraction, 0.7),
+    "MODEL.ROI_BOX_HEAD.POOLER_TYPE": (_Pooler, "ROIAlignV2"),
+    "MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO": (Samples, 0),
+    "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS": (Scales, (10, 10, 5, 5)),
+    "MODEL.ROI_HEADS.SCORE_THRESH_TEST": (Fraction, 0.05),
+    "MODEL.ROI_HEADS.NMS_THRESH_TEST": (Fraction, 0.5),
+    "MODEL.ROI_MASK_HEAD.POOLER_TYPE": (_Pooler, "ROIAlignV2"),
+    "MODEL.ROI_MASK_HEAD.POOLER_SAMPLING_RATIO": (Samples, 0),
+    "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": (int, 14),
+    "TEST.DETECTIONS_PER_IMAGE": (int, 100),
+    "TEST.AUG.ENABLED": (bool, False),
+    "DATASETS.TRAIN": (tuple[str, ...] | str, ()),
+}
+# What may have no other value: its type, that value, and what another would mean.
+_FIXED: dict[str, tuple[Any, Any, str]] = {
+    "MODEL.META_ARCHITECTURE": (str, "GeneralizedRCNN", "another architecture"),
+    "MODEL.BACKBONE.NAME": (str, "build_resnet_fpn_backbone", "C4, DC5 or another backbone"),
+    "MODEL.KEYPOINT_ON": (bool, False, "keypoints"),
+    "MODEL.RESNETS.RES5_DILATION": (int, 1, "dilation, as in DC5"),
+    "MODEL.RESNETS.DEFORM_ON_PER_STAGE": (list[bool], [False] * 4, "deformable convolutions"),
+    "MODEL.FPN.IN_FEATURES": (list[str], ["res2", "res3", "res4", "res5"], "other FPN levels"),
+    "MODEL.PROPOSAL_GENERATOR.NAME": (str, "RPN", "rotated or precomputed proposals"),
+    "MODEL.ANCHOR_GENERATOR.NAME": (str, "DefaultAnchorGenerator", "rotated or other anchors"),
+    "MODEL.RPN.HEAD_NAME": (str, "StandardRPNHead", "another RPN head"),
+    "MODEL.RPN.IN_FEATURES": (list[str], ["p2", "p3", "p4", "p5", "p6"], "other RPN levels"),
+    "MODEL.ROI_HEADS.NAME": (str, "StandardROIHeads", "Cascade, C4 or other ROI heads"),
+    "MODEL.ROI_HEADS.IN_FEATURES": (list[str], ["p2", "p3", "p4", "p5"], "other ROI levels"),
+    "MODEL.ROI_BOX_HEAD.NAME": (str, "FastRCNNConvFCHead", "another box head"),
+    "MODEL.ROI_BOX_HEAD.USE_SIGMOID_CE": (bool, False, "sigmoid scores"),
+    "MODEL.ROI_MASK_HEAD.NAME": (str, "MaskRCNNConvUpsampleHead", "PointRend or another mask head"),
+}
+
+
+def read_config(config: str, masks: bool) -> dict[str, Setting]:
+    """config: a file, or one of the zoo's by name. masks: whether the mask head's keys count."""
+    stated = _follow(config, Path(), [])
+    # A fragment that names no backbone was merged over a base in code, and the tensors have an FPN.
+    base = {} if "MODEL.BACKBONE.NAME" in stated else FPN_BASE | {"DATASETS.TRAIN": ()}
+    stated = {key: value for key, value in stated.items() if masks or "MASK_HEAD" not in key}
+    for key, (kind, only, other) in _FIXED.items():
+        if key in stated and (value := _typed(config, key, stated[key], kind)) != only:
+            raise InputError(
+                f"{config} has {key} = {reprlib.repr(value)}, which means {other}. Only {SUPPORTED}"
+            )
+    return {
+        key: Setting(
+            key,
+            _typed(config, key, stated.get(key, base.get(key, default)), kind),
+            "config" if key in stated else "assumed",
+        )
+        for key, (kind, default) in _READ.items()
+        if masks or "MASK_HEAD" not in key
+    }
+
+
+def _typed(config: str, key: str, value: Any, kind: Any) -> Any:
+    if isinstance(value, str) and value.startswith(("(", "[")):  # yacs takes tuples as text.
+        with suppress(*SYNTAX_ERRORS, TypeError):
+            value = ast.literal_eval(parse_quietly(value, "eval"))
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError as error:
+        reason = error.errors(include_input=False)[0]["msg"].replace("Input", "It", 1)
+        raise InputError(
+            f"{config} has {key} = {reprlib.repr(value):.80}, which can't be imported. {reason}."
+        ) from None
+
+
+def _follow(name: str, folder: Path, opened: list[Path]) -> dict[str, Any]:
+    """The keys that we read, from the config `name` over its bases. A file beats a zoo's name."""
+    path = folder / os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on "~nobody")
+    if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a name that is too long)
+        if (known := zoo_config(name)) is not None:
+            return known
+        if opened:
+            raise InputError(
+                f"{opened[-1]} has the _BASE_ {name:.200}, which is neither a file nor a config "
+                "of the zoo. Put it there, or give the text of cfg.dump()."
+            )
+        raise InputError(f"--config: there is no file at {name}. {ADVICE}")
+    opened.append(path)
+    if len(opened) > MAX_CONFIG_FILES:
+        raise InputError(
+            f"The _BASE_ files of {opened[0]} go in a circle, or are over {MAX_CONFIG_FILES}."
+        )
+    tree, values = _parse(path), {}
+    bases = tree.get("_BASE_", [])
+    for base in bases if isinstance(bases, list) else [bases]:
+        if not isinstance(base, str):
+            raise InputError(f"{path}: _BASE_ must be a file's name.")
+        values |= _follow(base, path.parent, opened)
+    for key in (*_READ, *_FIXED):
+        node: Any = tree
+        for part in key.split("."):
+            node = _section(node, path).get(part)
+        if node is not None:
+            values[key] = node
+    return values
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes. {ADVICE}")
+    if path.suffix.lower() in (".py", ".ipynb"):
+        raise InputError(f"{path} is Python, such as a LazyConfig, which is never run. {ADVICE}")
+    try:
+        tree = _section(yaml.load(read_text(path), yaml.BaseLoader), path)
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", at line {mark.line + 1}" if mark else ""
+        raise InputError(f"{path} is not valid YAML{where}. {ADVICE}") from None
+    if not tree.keys() & {"_BASE_", "MODEL", "INPUT", "TEST", "SOLVER", "DATASETS"}:
+        kind = "is a LazyConfig, which can't be read" if "model" in tree else "has no MODEL section"
+        raise InputError(f"{path} {kind}. {ADVICE}")
+    return tree
+
+
+def _section(node: Any, path: Path) -> dict[str, Any]:
+    if not isinstance(node, dict):
+        return {}
+    if "<<" in node:
+        raise InputError(f"{path} merges sections with <<. Give the text of cfg.dump().")
+    # yaml.dump(cfg) writes each section as an object with its keys in there.
+    return inner if isinstance(inner := node.get("dictitems"), dict) else node

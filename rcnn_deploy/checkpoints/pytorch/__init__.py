@@ -1,0 +1,1 @@
+"""What torchvision's and Detectron2's R-CNNs have in common."""

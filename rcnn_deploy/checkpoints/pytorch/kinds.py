@@ -1,0 +1,52 @@
+"""Whose model a state dict is, or else what it is that we don't compute."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from typing import Literal
+
+from rcnn_deploy.core.errors import InputError, listing
+
+SUPPORTED = (
+    "Mask R-CNN and Faster R-CNN with an FPN on a ResNet or ResNeXt, from torchvision or "
+    "Detectron2, can be imported."
+)
+# The first that any key matches names the model.
+_UNSUPPORTED = {
+    r"neck\.|rpn_head\.rpn_conv": "an MMDetection model",
+    r"roi_heads\.box\.": "a maskrcnn-benchmark model",
+    r"(conv_rpn|rpn_cls_logits)\w*_w$": "a model of the first Detectron, for Caffe2",
+    r"backbone\.(net|simfp_\d)\.": "a ViT (ViTDet) model",
+    r"backbone\.\w+\.patch_embed": "a model on a transformer, such as Swin, MViT or ViT",
+    r"backbone\.(body\.)?0\.0\.": "a model on MobileNet or a backbone like it",
+    r"backbone\.bottom_up\.s1\.": "a model on RegNet",
+    r"head\.": "a one-stage detector, such as RetinaNet, FCOS or SSD",
+    r"roi_heads\..*(point_head|coarse_head)": "a PointRend model",
+    r"roi_heads\.box_predictor\.\d": "a Cascade R-CNN",
+    r"roi_heads\.keypoint_": "a Keypoint R-CNN",
+    r"roi_heads\.densepose_": "a DensePose model",
+    r"sem_seg_head\.": "a panoptic or semantic segmentation model",
+    r".*\.conv2_offset\.": "a model with deformable convolutions",
+    r"roi_heads\.res5\.": "a C4 model, which has no FPN",
+    r"backbone\.res5\.": "a DC5 model, which has no FPN",
+    r"backbone\.fpn\.extra_blocks\.": "a model whose FPN has learnt P6 and P7 levels",
+}
+_BACKBONE = r"(.*\.)?(layer1\.0\.conv1\.weight|res2\.0\.conv1\.weight|res2_0_branch2a_w)"
+
+
+def framework_of(keys: Collection[str], source: object) -> Literal["torchvision", "detectron2"]:
+    for pattern, kind in _UNSUPPORTED.items():
+        if key := next(filter(re.compile(pattern).match, keys), None):
+            raise InputError(f"{source} is {kind}: it has {key}. Only {SUPPORTED}")
+    if any(key.startswith("proposal_generator.") for key in keys):
+        return "detectron2"
+    if any(key.startswith("rpn.head.") for key in keys):
+        return "torchvision"
+    if any(key.startswith("roi_heads.") for key in keys):
+        kind = "has no RPN, as in a Fast R-CNN"
+    elif any(re.fullmatch(_BACKBONE, key) for key in keys) and not any("rpn" in k for k in keys):
+        kind = "is a bare backbone, such as the ImageNet weights that training starts from"
+    else:
+        kind = f"is not a model that we know: it holds {listing(keys, 3)}"
+    raise InputError(f"{source} {kind}. Only {SUPPORTED}")
