@@ -1,24 +1,26 @@
-"""Running one of this package's modules in a fresh process, with JSON in and out."""
+"""Calling one of this package's functions in a fresh process."""
 
 from __future__ import annotations
 
-import json
 import os
+import pickle
 import subprocess
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 from rcnn_deploy.core.errors import SetupError
 
+T = TypeVar("T")
 
-def ask(module: str, arguments: list[Any], subject: str, **environment: str) -> Any:
-    """What `module`'s call of `answer` makes of `arguments`. `subject` names a failure."""
+
+def call_in_child(call: Callable[[], T], subject: str, **environment: str) -> T:
+    """`call` and its result must be picklable. `subject` names a failure."""
     done = subprocess.run(
         # -P and the explicit path: the child imports what this process does, and nothing else.
-        [sys.executable, "-P", "-m", module],
+        [sys.executable, "-P", "-m", __name__],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | environment,
-        input=json.dumps(arguments, default=str).encode(),
+        input=pickle.dumps(call),
         capture_output=True,
     )
     if done.returncode:
@@ -27,8 +29,9 @@ def ask(module: str, arguments: list[Any], subject: str, **environment: str) -> 
             f"{subject} stopped with status {done.returncode}. "
             + (last_words or "If memory ran out, lower --batch.")
         )
-    return json.loads(done.stdout.splitlines()[-1])
+    return pickle.loads(bytes.fromhex(done.stdout.splitlines()[-1].decode()))
 
 
-def answer(function: Callable[..., Any]) -> None:
-    print(json.dumps(function(*json.loads(sys.stdin.buffer.read()))))
+if __name__ == "__main__":
+    # As one last line of text, since the call's libraries may print too.
+    print(pickle.dumps(pickle.load(sys.stdin.buffer)()).hex())

@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from rcnn_deploy.benchmark import child
+from rcnn_deploy.benchmark.child import call_in_child
 from rcnn_deploy.benchmark.pipeline import run_pass
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.inference.runtime.library import load_runtime
@@ -25,8 +26,8 @@ def measure_footprint(
     model: Path, device: str, threads: int | None, batch: int, images: Sequence[Path]
 ) -> Footprint:
     """Start a process that loads `model` and predicts each of `images`."""
-    arguments = [model, device, threads, batch, list(images)]
-    return Footprint(**child.ask(__name__, arguments, f"{model}, at a batch of {batch},"))
+    call = partial(_measure_here, model, device, threads, batch, images)
+    return call_in_child(call, f"{model}, at a batch of {batch},")
 
 
 def peak_resident_mb(pid: int | None = None) -> float:
@@ -46,15 +47,11 @@ def peak_resident_mb(pid: int | None = None) -> float:
 
 
 def _measure_here(
-    model: str, device: str, threads: int | None, batch: int, images: list[str]
-) -> dict[str, float]:
+    model: Path, device: str, threads: int | None, batch: int, images: Sequence[Path]
+) -> Footprint:
     load_runtime()
     start = time.perf_counter()
     predictor = Predictor(model, device, threads)
     load = time.perf_counter() - start
-    passes = [run_pass(predictor, Path(path), batch) for path in images]
-    return asdict(Footprint(1000 * load, 1000 * passes[0].total, peak_resident_mb()))
-
-
-if __name__ == "__main__":
-    child.answer(_measure_here)
+    passes = [run_pass(predictor, path, batch) for path in images]
+    return Footprint(1000 * load, 1000 * passes[0].total, peak_resident_mb())

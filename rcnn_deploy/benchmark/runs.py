@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,8 @@ import numpy as np
 from rcnn_deploy.benchmark.footprint import Footprint, measure_footprint
 from rcnn_deploy.benchmark.machine import Machine
 from rcnn_deploy.benchmark.pipeline import Pass, run_pass
-from rcnn_deploy.benchmark.profiling.gpu_kernels import time_kernels
 from rcnn_deploy.benchmark.profiling.peak import measure_peak
-from rcnn_deploy.benchmark.profiling.profile import Profile, profile_model, summarise
+from rcnn_deploy.benchmark.profiling.profile import Profile, profile_model, profile_on_gpu
 from rcnn_deploy.benchmark.results import BenchResult, Measurement
 from rcnn_deploy.benchmark.timing import Latency, interleave, speedup
 from rcnn_deploy.benchmark.workload import choose_images, generate_images, resized_copies
@@ -39,6 +38,7 @@ class Setup:
     batch: int
     images: Sequence[Path] = ()
     passes: list[Pass] = field(default_factory=list)
+    profile: Profile | None = None
 
     @property
     def session(self) -> Session:
@@ -67,35 +67,34 @@ def measure(
         def advance() -> None:
             count("Timing", next(steps), total)
 
-        footprints = []
-        for setup in setups:
-            # onnxruntime's memory pool is still growing after one run.
-            sample = [setup.images[index] for index in (0, workload.largest, -1)]
-            footprints.append(
-                measure_footprint(setup.model, device, setup.threads, setup.batch, sample)
-            )
+        def timed(setup: Setup, index: int) -> None:
+            image = setup.images[index % len(setup.images)]
+            setup.passes.append(run_pass(setup.predictor, image, setup.batch))
             advance()
-        _time(setups, rounds, warmup, advance)
-        profiles: list[Profile | None] = [None] * len(setups)
-        peak_for = functools.cache(measure_peak)
-        for index, setup in enumerate(setups if profile else ()):
-            sample = list(setup.images[:PROFILED_ROUNDS])
-            if setup.session.on_gpu or setup.session.replaying:
-                kernels = time_kernels(setup.model, device, setup.batch, sample)
-                profiles[index] = summarise(kernels, {}, setup.batch * len(sample), None)
+
+        footprints = []
+        for s in setups:
+            # onnxruntime's memory pool is still growing after one run.
+            sample = [s.images[index] for index in (0, workload.largest, -1)]
+            footprints.append(measure_footprint(s.model, device, s.threads, s.batch, sample))
+            advance()
+        # Each pass times its own phases, which leaves the progress bar out.
+        interleave({str(i): partial(timed, s) for i, s in enumerate(setups)}, rounds, warmup)
+        for s in setups:
+            del s.passes[:warmup]
+        peak_for = cache(measure_peak)
+        for s in setups if profile else ():
+            sample = list(s.images[:PROFILED_ROUNDS])
+            if s.session.on_gpu or s.session.replaying:
+                s.profile = profile_on_gpu(s.model, device, s.batch, sample)
             else:
-                peak = peak_for(setup.threads)
-                profiles[index] = profile_model(
-                    setup.model, setup.threads, setup.batch, sample, peak
-                )
+                s.profile = profile_model(s.model, s.threads, s.batch, sample, peak_for(s.threads))
             advance()
     models = {setup.model for setup in setups}
     distinct_names = len({model.name for model in models}) == len(models)
     results = [
-        _measurement(
-            s.model.name if distinct_names else str(s.model), s, setups[0], footprint, profile
-        )
-        for s, footprint, profile in zip(setups, footprints, profiles, strict=True)
+        _measurement(s.model.name if distinct_names else str(s.model), s, setups[0], footprint)
+        for s, footprint in zip(setups, footprints, strict=True)
     ]
     return BenchResult(
         machine=Machine.describe(),
@@ -135,24 +134,7 @@ def load_setups(
     return setups
 
 
-def _time(setups: Sequence[Setup], rounds: int, warmup: int, advance: Callable[[], None]) -> None:
-    def timed(setup: Setup) -> Callable[[int], None]:
-        def run(index: int) -> None:
-            image = setup.images[index % len(setup.images)]
-            setup.passes.append(run_pass(setup.predictor, image, setup.batch))
-            advance()
-
-        return run
-
-    # Each pass times its own phases, which leaves the progress bar out.
-    interleave({str(index): timed(setup) for index, setup in enumerate(setups)}, rounds, warmup)
-    for setup in setups:
-        del setup.passes[:warmup]
-
-
-def _measurement(
-    name: str, setup: Setup, baseline: Setup, footprint: Footprint, profile: Profile | None
-) -> Measurement:
+def _measurement(name: str, setup: Setup, baseline: Setup, footprint: Footprint) -> Measurement:
     def per_image(of: Setup) -> list[float]:
         return [each.total / of.batch for each in of.passes]
 
@@ -176,8 +158,6 @@ def _measurement(
         images_per_second=1 / float(np.mean(per_image(setup))),
         speedup=speedup(per_image(baseline), per_image(setup)),
         detections_per_image=float(np.mean(detections)),
-        load_ms=footprint.load_ms,
-        first_run_ms=footprint.first_run_ms,
-        peak_memory_mb=footprint.peak_memory_mb,
-        profile=profile,
+        profile=setup.profile,
+        **asdict(footprint),
     )

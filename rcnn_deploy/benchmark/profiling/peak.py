@@ -28,11 +28,7 @@ class Peak:
 
 def measure_peak(threads: int | None) -> Peak:
     """The best single run of each precision: other load on the machine can only slow one."""
-    trials = {
-        f"{precision} {shape}": (precision, shape)
-        for precision in ("fp32", "int8")
-        for shape in SHAPES
-    }
+    trials = {f"{kind} {shape}": (kind, shape) for kind in ("fp32", "int8") for shape in SHAPES}
     jobs = {name: _product(*trial, threads) for name, trial in trials.items()}
     best = {"fp32": 0.0, "int8": 0.0}
     for name, seconds in interleave(jobs, ROUNDS, warmup=1).items():

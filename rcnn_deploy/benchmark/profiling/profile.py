@@ -6,10 +6,12 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from rcnn_deploy.benchmark.child import call_in_child
 from rcnn_deploy.benchmark.profiling.peak import Peak
 from rcnn_deploy.benchmark.profiling.trace import RUNTIME_STAGE, Kernel, read_trace
 from rcnn_deploy.core import contract
@@ -68,6 +70,34 @@ def _with_weights(model: Path, images: np.ndarray, prefix: Path) -> dict[str, Ke
     session = runtime.InferenceSession(model, options, providers=[CPU])
     session.run(None, {contract.IMAGES: images})
     return {kernel.name: kernel for kernel in read_trace(Path(session.end_profiling()))[0]}
+
+
+def profile_on_gpu(model: Path, device: str, batch: int, images: Sequence[Path]) -> Profile:
+    """Run the nodes uncaptured, in a process where each launch waits for its kernel.
+
+    onnxruntime's profiler times a kernel's launch, which otherwise returns before the work is
+    done, and sees a replayed graph as one event.
+    """
+    call = partial(_gpu_kernels, model, device, batch, images)
+    kernels = call_in_child(call, f"Profiling {model}", CUDA_LAUNCH_BLOCKING="1")
+    return summarise(kernels, {}, batch * len(images), None)
+
+
+def _gpu_kernels(model: Path, device: str, batch: int, images: Sequence[Path]) -> list[Kernel]:
+    with tempfile.TemporaryDirectory(prefix="rcnn-deploy-") as folder:
+        session = Session(model, device, profile_prefix=str(Path(folder, "timed")))
+        batches = (np.stack([load_image(path)] * batch) for path in images)
+        # Each batch runs twice: the first time, cuDNN plans for its shapes.
+        if session.replayer:
+            traces = session.replayer.profile(batches, repeats=2)
+        else:
+            for pixels in batches:
+                session.run(pixels)
+                session.run(pixels)
+            traces = [session.end_profiling()]
+        runs = [run for trace in traces for run in read_trace(trace)[1::2]]
+    # Without their shapes, as a GPU's arithmetic is not counted.
+    return [Kernel(k.name, k.operator, k.seconds) for run in runs for k in run]
 
 
 def summarise(

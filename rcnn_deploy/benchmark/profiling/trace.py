@@ -57,16 +57,12 @@ class Kernel:
     def is_int8(self) -> bool:
         return self.input_type in ("uint8", "int8") or self.operator == "DynamicQuantizeMatMul"
 
-    @property
-    def is_convolution(self) -> bool:
-        return self.operator in _CONVOLUTIONS
-
     def multiply_adds(self, unpacked: Kernel) -> int:
         """In convolutions and matrix products. `unpacked` is this node with its weights listed."""
         results = math.prod(self.output)
         if not results:
             return 0
-        if self.is_convolution:
+        if self.operator in _CONVOLUTIONS:
             weights = unpacked.inputs[_CONVOLUTIONS[self.operator]]
             # A transposed convolution spreads each input; the others gather each output.
             values = math.prod(self.inputs[0]) if self.operator == "ConvTranspose" else results
