@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.dataset import Dataset
@@ -34,23 +34,14 @@ def load_dataset(
     return assemble(entries, reading, path, options, survey=False)[0]
 
 
-class Survey(NamedTuple):
-    """splits: "train", "val", "test" or None for each sample. files: the label files read."""
-
-    dataset: Dataset
-    splits: list[str | None]
-    files: set[Path]
-
-
-def survey_dataset(path: Path, options: ReadOptions) -> Survey:
+def survey_dataset(path: Path, options: ReadOptions) -> tuple[Dataset, list[str | None]]:
     """Read everything, noting missing images and boxes among masks instead of stopping.
 
-    The dataset may be empty.
+    Returns the dataset, which may be empty, and "train", "val", "test" or None for each sample.
     """
     reading = read_labels(path, options)
-    files = {entry.source for entry in reading.entries} | reading.masks
     entries = merge_repeats(reading.entries, reading.problems)
-    return Survey(*assemble(entries, reading, path, options, survey=True), files)
+    return assemble(entries, reading, path, options, survey=True)
 
 
 def load_splits(

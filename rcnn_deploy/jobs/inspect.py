@@ -72,7 +72,7 @@ def inspect(
         facts = _describe_model(path, config, classes)
         shown = list(_model_blocks(file, facts))
     else:
-        dataset, splits, *_ = survey_dataset(file, ReadOptions(**reading))
+        dataset, splits = survey_dataset(file, ReadOptions(**reading))
         facts = summarise(dataset, splits)
         shown = list(_count_blocks(file, facts)) if dataset.has_objects else []
         shown += list(problem_lines(dataset, LISTED_FILES)) or ["No problems found."]

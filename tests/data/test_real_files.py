@@ -43,7 +43,7 @@ def data(shared):
     ],
 )
 def test_counts(data, folder, images, instances, classes, has_masks):
-    dataset = survey_dataset(data / folder, ReadOptions()).dataset
+    dataset, _ = survey_dataset(data / folder, ReadOptions())
     found = (len(dataset), len(objects(dataset)), len(dataset.class_names), dataset.has_masks)
     assert found == (images, instances, classes, has_masks)
 

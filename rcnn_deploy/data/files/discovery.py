@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection
-from functools import partial
+from collections.abc import Collection
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError, listing
@@ -57,15 +56,13 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
         tables = folder.given_files(".csv", ".tsv")
         native["run-length"] = [file for file in tables if run_length.recognises(file, folder)]
     if not _with_labels(readings):
-        readers: dict[str, Callable[[list[Path], Folder, Reading], None]] = {
-            "label-studio": label_studio.read,
-            "supervisely": supervisely.read,
-            "cvat": cvat.read,
-            "run-length": partial(run_length.read, frame=options.label_frame),
-        }
-        for name, files in native.items():
-            if files and chosen in (None, name):
-                readers[name](files, folder, readings[name])
+        for name, tool in (("label-studio", label_studio), ("supervisely", supervisely)):
+            if name in native and chosen in (None, name):
+                tool.read(native[name], folder, readings[name])
+        for file in native["cvat"]:
+            cvat.read(file, folder, readings["cvat"])
+        for file in native["run-length"]:
+            run_length.read(file, folder, readings["run-length"], options.label_frame)
     # Masks often lie beside the labels they were made from, which say more.
     if chosen in (None, "masks") and not _with_labels(readings):
         masks.read(folder, readings["masks"])

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import reprlib
-from typing import Annotated, TypeVar
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
@@ -16,6 +18,7 @@ Offset = Annotated[int, Field(ge=-MAX_COORDINATE, le=MAX_COORDINATE)]
 Side = Annotated[int, Field(ge=0, le=MAX_COORDINATE)]
 RunLength = Annotated[int, Field(ge=0, le=MAX_IMAGE_PIXELS)]
 Point = tuple[Coordinate, Coordinate]
+T = TypeVar("T")
 
 
 class Record(BaseModel):
@@ -24,17 +27,17 @@ class Record(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
 
 
-class Outline(Record):
-    points: list[Point]
+@cache
+def _validator(schema: Any) -> Callable[[object], Any]:
+    if hasattr(schema, "model_validate"):
+        return schema.model_validate
+    return TypeAdapter(schema, config=Record.model_config).validate_python
 
 
-R = TypeVar("R", bound=Record)
-
-
-def check(schema: type[R], value: object, file: object, *place: object) -> R:
-    """Validate `value`, which stands at `place` in `file`."""
+def check(schema: type[T], value: object, file: object, *place: object) -> T:
+    """Validate `value`, which stands at `place` in `file`, as a `Record` or a plain type."""
     try:
-        return schema.model_validate(value)
+        return _validator(schema)(value)  # type: ignore[arg-type]
     except ValidationError as error:
         first = error.errors(include_url=False)[0]
         where = ".".join(str(part) for part in (*place, *first["loc"])) or "the top level"
@@ -46,8 +49,3 @@ def check(schema: type[R], value: object, file: object, *place: object) -> R:
             )
             cause = f"is {reprlib.repr(first['input']):.80}. {expected}"
         raise InputError(f"{file}: {where} {cause}. Correct it, or export again.") from None
-
-
-def stated_size(height: int | None, width: int | None) -> tuple[int, int] | None:
-    """Tools write 0 or nothing for a size they don't know."""
-    return (height, width) if height and width else None

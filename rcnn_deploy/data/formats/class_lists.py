@@ -26,7 +26,8 @@ def read_class_list(path: Path, used: Set[int], *, for_masks: bool = False) -> d
         if for_masks:
             names = [name for name in names if name != "__ignore__"]
             first = next((i for i, name in enumerate(names) if name), 0)
-            names = ["", *names[first + 1 :]] if _is_background(names[first:]) else ["", *names]
+            has_background = names and fold(names[first]) in BACKGROUND
+            names = ["", *names[first + 1 :]] if has_background else ["", *names]
         return {number: name for number, name in enumerate(names) if name}
 
     lines = [line.strip() for line in read_text(path).splitlines()]
@@ -48,7 +49,3 @@ def read_class_list(path: Path, used: Set[int], *, for_masks: bool = False) -> d
                     "those lines, or put a plain name on each."
                 )
     return fitting[0]
-
-
-def _is_background(names: Sequence[str]) -> bool:
-    return bool(names) and fold(names[0]) in BACKGROUND

@@ -13,7 +13,7 @@ import numpy as np
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
 from rcnn_deploy.data.files.folder import Folder
-from rcnn_deploy.data.files.schemas import Coordinate, Record, RunLength, Side, check, stated_size
+from rcnn_deploy.data.files.schemas import Coordinate, Record, RunLength, Side, check
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, Runs, Segmentation, extent, rectangle, run_lengths
 
@@ -52,18 +52,6 @@ class Document(Record):
 class Rle(Record):
     size: tuple[Side, Side]
     counts: Any
-
-
-class RleList(Record):
-    counts: list[RunLength]
-
-
-class Polygons(Record):
-    segmentation: list[list[Coordinate]]
-
-
-class CvatAttributes(Record):
-    rotation: Coordinate = 0
 
 
 def recognises(document: dict[str, Any]) -> bool:
@@ -151,7 +139,7 @@ def _read_images(document: Document, path: Path, folder: Folder) -> dict[str, En
                 f"{image.file_name}. Give each image its own id."
             )
         found = folder.image_named(image.file_name, path)
-        size = stated_size(image.height, image.width)
+        size = (image.height or 0, image.width or 0)
         entries[image.id] = Entry(path, image.file_name, found, [], size, split, stretched=studio)
     return entries
 
@@ -168,23 +156,23 @@ def _read_label(annotation: Annotation, name: str, entry: Entry, index: int) -> 
         x, y, width, height = annotation.bbox
         box = (x, y, x + width, y + height)
         if segmentation is None and isinstance(annotation.attributes, dict):
-            cvat = check(CvatAttributes, annotation.attributes, entry.source, "annotations", index)
-            if cvat.rotation:
-                box = extent((rectangle(box, math.radians(cvat.rotation)),))
+            place = (entry.source, "annotations", index, "rotation")  # CVAT's, in degrees
+            if rotation := check(Coordinate, annotation.attributes.get("rotation", 0), *place):
+                box = extent((rectangle(box, math.radians(rotation)),))
     if box is None and segmentation is None:
         return None
     return Label(name, segmentation, box, bool(annotation.iscrowd))
 
 
 def _read_segmentation(value: Any, entry: Entry, index: int) -> Segmentation | None:
-    place = (entry.source, "annotations", index)
+    place = (entry.source, "annotations", index, "segmentation")
     if not value:
         return None
     if isinstance(value, dict):
-        return _read_runs(check(Rle, value, *place, "segmentation"), entry, index)
+        return _read_runs(check(Rle, value, *place), entry, index)
     if not isinstance(value, tuple):
         flat = isinstance(value, list) and not isinstance(value[0], list)
-        parts = check(Polygons, {"segmentation": [value] if flat else value}, *place).segmentation
+        parts = check(list[list[Coordinate]], [value] if flat else value, *place)
         value = tuple(array("d", part) for part in parts)
     for part in value:
         if len(part) % 2:
@@ -214,7 +202,7 @@ def _read_runs(rle: Rle, entry: Entry, index: int) -> Runs:
         except ValueError:
             raise InputError(f"{place} is not COCO run-length text. Export again.") from None
     else:
-        counts = check(RleList, {"counts": rle.counts}, entry.source, "annotations", index).counts
+        counts = check(list[RunLength], rle.counts, entry.source, "annotations", index, "counts")
         lengths = np.array(counts, np.int64)
     if lengths.sum() != height * width or lengths.min() < 0:
         raise InputError(f"{place} has runs that don't add up to {width}x{height}. Export again.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -14,16 +13,7 @@ import numpy as np
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.files.folder import Folder, split_named
 from rcnn_deploy.data.files.parsing import read_start, read_xml
-from rcnn_deploy.data.files.schemas import (
-    Coordinate,
-    Offset,
-    Outline,
-    Record,
-    RunLength,
-    Side,
-    check,
-    stated_size,
-)
+from rcnn_deploy.data.files.schemas import Coordinate, Offset, Point, Record, RunLength, Side, check
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Runs, ellipse, polygon, rectangle
 from rcnn_deploy.data.labels.parts import join_groups, mask_from_rows
@@ -67,12 +57,7 @@ def recognises(path: Path) -> bool:
     return ROOT.search(read_start(path)) is not None
 
 
-def read(paths: Sequence[Path], folder: Folder, reading: Reading) -> None:
-    for path in paths:
-        _read_file(path, folder, reading)
-
-
-def _read_file(path: Path, folder: Folder, reading: Reading) -> None:
+def read(path: Path, folder: Folder, reading: Reading) -> None:
     root = read_xml(path)
     if root.find("track") is not None:
         raise InputError(
@@ -94,7 +79,7 @@ def _read_file(path: Path, folder: Folder, reading: Reading) -> None:
         found = folder.image_named(name, path) or folder.image_named(f"{name}.png", path)
         found = found or folder.image_for(path, stem=image.name)
         split = split_named((image.subset or task_subset,)) or folder.split_of(path, by_name=True)
-        entry = Entry(path, name, found, [], stated_size(image.height, image.width), split)
+        entry = Entry(path, name, found, [], (image.height, image.width), split)
         parts = []
         for number, shape in enumerate(element):
             if shape.tag in WITH_AREA:
@@ -123,7 +108,7 @@ def _read_shape(shape: Element, entry: Entry, place: tuple[Any, ...]) -> Label:
             return Label(name, (ellipse(oval.cx, oval.cy, oval.rx, oval.ry, angle),))
         case "polygon":
             pairs = [pair.split(",") for pair in shape.get("points", "").split(";") if pair.strip()]
-            return Label(name, (polygon(check(Outline, {"points": pairs}, *place).points),))
+            return Label(name, (polygon(check(list[Point], pairs, *place, "points")),))
     fields = {**shape.attrib, "rle": shape.get("rle", "").split(",")}
     return Label(name, _read_mask(check(Mask, fields, *place), entry))
 

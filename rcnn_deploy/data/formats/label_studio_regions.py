@@ -12,13 +12,14 @@ from pydantic import Field
 
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.data.files import embedded
-from rcnn_deploy.data.files.schemas import Coordinate, Outline, Record, check
+from rcnn_deploy.data.files.schemas import Coordinate, Point, Record, check
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label
 from rcnn_deploy.data.labels.geometry import Runs, bounds, ellipse, polygon, turn
 from rcnn_deploy.data.labels.parts import is_painted, mask_from_picture, mask_from_rows
 from rcnn_deploy.data.problems import Problems
 
 GEOMETRY = ("x", "y", "width", "height", "radiusX", "points", "rle", "imageDataURL", "vertices")
+Byte = Annotated[int, Field(ge=0, le=255)]
 
 
 class ResultItem(Record):
@@ -27,10 +28,6 @@ class ResultItem(Record):
     original_height: Coordinate | None = None
     original_width: Coordinate | None = None
     value: dict[str, Any] | None = None
-
-
-class Names(Record):
-    labels: list[list[str]]
 
 
 class Rectangle(Record):
@@ -49,14 +46,6 @@ class Ellipse(Record):
     rotation: Coordinate = 0
 
 
-class Brush(Record):
-    rle: list[Annotated[int, Field(ge=0, le=255)]]
-
-
-class Bitmask(Record):
-    imageDataURL: str
-
-
 def read_regions(results: list[ResultItem], entry: Entry, problems: Problems) -> Iterator[Label]:
     """A region has a result for each control that describes it, and each repeats its geometry."""
     regions: dict[tuple[str | int, str], list[dict[str, Any]]] = {}
@@ -68,7 +57,7 @@ def read_regions(results: list[ResultItem], entry: Entry, problems: Problems) ->
     for index, values in enumerate(regions.values()):
         place = (entry.title, "region", index)
         lists = [item for value in values for key, item in value.items() if key.endswith("labels")]
-        stated = check(Names, {"labels": lists}, *place).labels
+        stated = check(list[list[str]], lists, *place, "labels")
         names = sorted({name for each in stated for name in each})
         if "x" in values[0] and not values[0].keys() & {"height", "radiusX"}:
             problems.add(NO_AREA_SHAPES, entry.title)
@@ -89,12 +78,14 @@ def _read_region(name: str, value: dict[str, Any], entry: Entry, place: tuple[An
         return round(x * width / 100, 9), round(y * height / 100, 9)
 
     if "rle" in value:
-        return Label(name, _read_brush(bytes(check(Brush, value, *place).rle), entry))
+        return Label(
+            name, _read_brush(bytes(check(list[Byte], value["rle"], *place, "rle")), entry)
+        )
     if "imageDataURL" in value:
-        picture = embedded.decode(check(Bitmask, value, *place).imageDataURL, entry.source)
-        return Label(name, mask_from_picture(picture, entry))
+        address = check(str, value["imageDataURL"], *place, "imageDataURL")
+        return Label(name, mask_from_picture(embedded.decode(address, entry.source), entry))
     if "points" in value:
-        points = check(Outline, value, *place).points
+        points = check(list[Point], value["points"], *place, "points")
         return Label(name, (polygon(pixels(*point) for point in points),))
     if "radiusX" in value:
         # The editor draws x and y as the centre, though its manual calls them a corner.

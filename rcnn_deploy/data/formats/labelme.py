@@ -10,7 +10,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.mask_images import read_values
-from rcnn_deploy.data.files.schemas import Point, Record, Side, check, stated_size
+from rcnn_deploy.data.files.schemas import Point, Record, Side, check
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading, clean_name
 from rcnn_deploy.data.labels.geometry import (
     Polygon,
@@ -53,7 +53,7 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
     if image is None and document.imageData:
         image = embedded.extract(document.imageData, path)
     image = image or folder.image_named(name, path)
-    size = stated_size(document.imageHeight, document.imageWidth)
+    size = (document.imageHeight or 0, document.imageWidth or 0)
     entry = Entry(path, name, image, [], size, folder.split_of(path))
     reading.entries.append(entry)
 

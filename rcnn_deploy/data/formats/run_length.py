@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import image_orientation, image_size
 from rcnn_deploy.data.files.folder import Folder, fold
 from rcnn_deploy.data.files.parsing import read_start, read_text
-from rcnn_deploy.data.files.schemas import Record, Side, check, stated_size
+from rcnn_deploy.data.files.schemas import Record, Side, check
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Runs
 from rcnn_deploy.data.labels.parts import mask_from_rows
@@ -61,12 +61,7 @@ def recognises(path: Path, folder: Folder) -> bool:
     )
 
 
-def read(paths: Sequence[Path], folder: Folder, reading: Reading, frame: LabelFrame | None) -> None:
-    for path in paths:
-        _read_file(path, folder, reading, frame)
-
-
-def _read_file(path: Path, folder: Folder, reading: Reading, frame: LabelFrame | None) -> None:
+def read(path: Path, folder: Folder, reading: Reading, frame: LabelFrame | None) -> None:
     text = read_text(path, MAX_JSON_BYTES)
     header = _header(text[:1024])
     if header is None:
@@ -80,7 +75,7 @@ def _read_file(path: Path, folder: Folder, reading: Reading, frame: LabelFrame |
             entries[row.image] = Entry(path, row.image, image, split=split)
         entry = entries[row.image]
         if row.runs.lower() not in NO_RUNS:
-            entry.size = entry.size or stated_size(row.height, row.width) or _size(entry, frame)
+            entry.size = entry.size or _size(row, entry, frame)
             if entry.size:
                 objects.append((entry, row.name, _edges(row.runs, entry.mask_size(), place)))
     heading = header.headings[header.columns["runs"]]
@@ -130,8 +125,10 @@ def _rows(text: str, header: Header, path: Path) -> Iterator[tuple[str, Row]]:
         raise InputError(f"{path} is not valid CSV: {error}. Export it again.") from None
 
 
-def _size(entry: Entry, frame: LabelFrame | None) -> tuple[int, int] | None:
+def _size(row: Row, entry: Entry, frame: LabelFrame | None) -> tuple[int, int] | None:
     """The size that the runs count in. None if the image is missing or unreadable."""
+    if row.height and row.width:
+        return row.height, row.width
     if entry.image is None:
         return None
     try:

@@ -13,15 +13,7 @@ from rcnn_deploy.core.images import is_image_file
 from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.folder import Folder, fold
 from rcnn_deploy.data.files.parsing import read_json
-from rcnn_deploy.data.files.schemas import (
-    Coordinate,
-    Offset,
-    Point,
-    Record,
-    Side,
-    check,
-    stated_size,
-)
+from rcnn_deploy.data.files.schemas import Coordinate, Offset, Point, Record, Side, check
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, bounds, polygon, rectangle
 from rcnn_deploy.data.labels.parts import (
@@ -38,10 +30,6 @@ WITHOUT_AREA = ("point", "line", "graph")
 class Class(Record):
     title: str
     shape: str = "any"
-
-
-class Meta(Record):
-    classes: list[Class]
 
 
 class Size(Record):
@@ -109,7 +97,7 @@ def read(paths: Sequence[Path], folder: Folder, reading: Reading) -> None:
         # The file is a.jpg.json, or in old projects a.json.
         stem = Path(path.stem).stem if is_image_file(path.stem) else path.stem
         image = folder.image_for(path, path.stem, stem)
-        size = stated_size(document.size.height, document.size.width)
+        size = (document.size.height, document.size.width)
         entry = Entry(path, path.stem, image, [], size, folder.split_of(path))
         parts = []
         for index, record in enumerate(document.objects):
@@ -131,7 +119,8 @@ def _class_shapes(path: Path) -> dict[str, str]:
         project = project.parent.parent
     for file in project.glob("meta.[jJ][sS][oO][nN]"):
         if isinstance(content := read_json(file), dict) and "classes" in content:
-            return {each.title: each.shape for each in check(Meta, content, file).classes}
+            classes = check(list[Class], content["classes"], file, "classes")
+            return {each.title: each.shape for each in classes}
     return {}
 
 

@@ -20,7 +20,7 @@ from rcnn_deploy.data.files.mask_images import (
     split_patches,
 )
 from rcnn_deploy.data.files.parsing import read_text, read_xml
-from rcnn_deploy.data.files.schemas import Coordinate, Record, check, stated_size
+from rcnn_deploy.data.files.schemas import Coordinate, Record, check
 from rcnn_deploy.data.labels.entries import Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, Runs, polygon
 from rcnn_deploy.data.limits import MAX_OBJECTS
@@ -102,7 +102,7 @@ def _read_entry(root: ElementTree.Element, path: Path, folder: Folder) -> Entry:
                 raise InputError(f"{path}: a polygon has no {tag}. Export again.") from None
             label.segmentation = (polygon(points),)
         labels.append(label)
-    claimed = stated_size(round(max(size.height, 0)), round(max(size.width, 0)))
+    claimed = (round(max(size.height, 0)), round(max(size.width, 0)))
     return Entry(path, stated or path.stem, image, labels, claimed, folder.split_of(path))
 
 

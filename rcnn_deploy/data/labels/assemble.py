@@ -131,9 +131,9 @@ def _find_images(
     entries: Sequence[Entry], path: Path, skip_missing: bool, problems: Problems
 ) -> list[Found]:
     missing = [entry.name for entry in entries if entry.image is None]
-    if missing and len(missing) == len(entries) and not skip_missing:
-        raise _all_missing(path, missing)
     if missing and not skip_missing:
+        if len(missing) == len(entries):
+            raise _all_missing(path, missing)
         raise InputError(
             f"{len(missing):,} of the {len(entries):,} images labelled in {path} are missing: "
             f"{listing(missing)}. Add them, or pass --skip-missing to go on without them."

@@ -42,7 +42,7 @@ class Entry:
     """What the annotation file `source` says about the image it calls `name`.
 
     image: where that image is, or None if it was not found.
-    size: (height, width) if the file states it.
+    size: (height, width) if the file states it. Tools write 0 for a side they don't know.
     relative: coordinates are fractions of the image's size.
     stretched: Label Studio's COCO export states a turned photo's stored size, and stretches
         polygons, but not boxes, to it.
@@ -58,6 +58,9 @@ class Entry:
     relative: bool = False
     stretched: bool = False
     left_out: str | None = None
+
+    def __post_init__(self) -> None:
+        self.size = self.size if self.size and all(self.size) else None
 
     @property
     def title(self) -> str:
@@ -80,7 +83,7 @@ class Reading:
 
     class_names: those that the files declare, in their order.
     masks: image files that were read as labels.
-    ambiguity: an ambiguity to stop for, once it is known that there are images at all.
+    ambiguity: an error's message, to be raised once it is known that there are images at all.
     """
 
     entries: list[Entry] = field(default_factory=list)

@@ -84,9 +84,9 @@ def test_a_projects_subsets_are_folders_and_splits(tmp_path):
         put_image(tmp_path / "images" / subset / "frame_000001.PNG")
     body = "".join(image(BOX.format(""), "frame_000001", f'subset="{s}"') for s in subsets)
     put(tmp_path / "annotations.xml", document(body))
-    survey = survey_dataset(tmp_path, ReadOptions())
-    assert [sample.path.parent.name for sample in survey.dataset.samples] == subsets
-    assert survey.splits == ["train", "val", None]
+    dataset, splits = survey_dataset(tmp_path, ReadOptions())
+    assert [sample.path.parent.name for sample in dataset.samples] == subsets
+    assert splits == ["train", "val", None]
 
 
 def test_video_tracks_are_refused_by_name(tmp_path):

@@ -79,8 +79,8 @@ def test_meta_json_orders_the_classes_and_gives_old_files_their_shapes(tmp_path,
 def test_datasets_named_as_splits_are_splits(tmp_path):
     for name in ("train", "val"):
         write(tmp_path / name, RECTANGLE)
-    survey = survey_dataset(tmp_path, ReadOptions())
-    assert [s.path.parts[-3] for s in survey.dataset.samples] == survey.splits == ["train", "val"]
+    dataset, splits = survey_dataset(tmp_path, ReadOptions())
+    assert [s.path.parts[-3] for s in dataset.samples] == splits == ["train", "val"]
 
 
 def test_videos_and_other_geometry_are_refused_by_name(tmp_path):

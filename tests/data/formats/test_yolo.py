@@ -172,7 +172,7 @@ def put_parts(root, *folders):
 
 
 def splits_of(path):
-    dataset, splits, *_ = survey_dataset(path, ReadOptions())
+    dataset, splits = survey_dataset(path, ReadOptions())
     return {sample.path.stem: split for sample, split in zip(dataset.samples, splits, strict=True)}
 
 

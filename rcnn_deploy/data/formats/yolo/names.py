@@ -25,10 +25,6 @@ class Category(Record):
     name: str
 
 
-class Notes(Record):
-    categories: list[Category]
-
-
 def nearest_files(folder: Folder) -> list[Path]:
     """The files that are as near to the labels as the nearest one that names classes."""
     for files in folder.surroundings:
@@ -107,4 +103,5 @@ def _read_notes(path: Path) -> Names:
     content = read_json(path)
     if not isinstance(content, dict) or "categories" not in content:
         return {}
-    return {c.id: c.name.strip() for c in check(Notes, content, path).categories}
+    categories = check(list[Category], content["categories"], path, "categories")
+    return {category.id: category.name.strip() for category in categories}
