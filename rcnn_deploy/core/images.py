@@ -6,7 +6,7 @@ import io
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import BinaryIO
@@ -182,23 +182,13 @@ def exif_orientation(image: Image.Image) -> int:
 def _from_pillow(image: Image.Image, name: str) -> Pixels:
     # TIFF's decoders turn the picture themselves.
     orientation = 1 if image.format == "TIFF" else exif_orientation(image)
-    with _unmapped(image):
+    with ExitStack() as undo:
+        if isinstance(image, TiffImageFile):  # Hide its name, for the reason in `open_image`.
+            undo.callback(setattr, image, "filename", image.filename)
+            image.filename = ""
         deep = deep_samples(image)
         image = to_rgb(image if deep is None else to_eight_bits(deep, name))
         return np.array(image if orientation == 1 else image.transpose(_TO_UPRIGHT[orientation]))
-
-
-@contextmanager
-def _unmapped(image: Image.Image) -> Iterator[None]:
-    """Hide the name of a TIFF that the caller opened, for the reason given in `open_image`."""
-    if not isinstance(image, TiffImageFile):
-        yield
-        return
-    filename, image.filename = image.filename, ""
-    try:
-        yield
-    finally:
-        image.filename = filename
 
 
 def _from_array(array: np.ndarray) -> Pixels:

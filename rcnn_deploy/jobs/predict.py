@@ -15,7 +15,7 @@ from rcnn_deploy.data.files.parsing import read_json
 from rcnn_deploy.inference.outputs import destination
 from rcnn_deploy.inference.outputs.records import CocoFile, CocoIds, open_records, record_names
 from rcnn_deploy.inference.predictor import Predictor
-from rcnn_deploy.inference.runs.cluster import Cluster, run_on_ray
+from rcnn_deploy.inference.runs.cluster import run_on_ray
 from rcnn_deploy.inference.runs.inputs import plan_inputs
 from rcnn_deploy.inference.runs.pipeline import Settings, count_pictures, run_inputs
 from rcnn_deploy.inference.runs.result import PredictResult
@@ -59,10 +59,8 @@ def predict(
     settings = Settings(Path(), "pictures" in kinds, "masks" in kinds, batch_size, max_frames)
     if out is not None:
         destination.check_destination(out, settings.folders, records, files)
-    engine = (
-        Cluster(ray, device, threads) if ray else Predictor(model, device, threads, score_threshold)
-    )
-    where = engine.session.where if isinstance(engine, Predictor) else f"the Ray cluster at {ray}"
+    predictor = None if ray else Predictor(model, device, threads, score_threshold)
+    where = predictor.session.where if predictor else f"the Ray cluster at {ray}"
     is_live = any(isinstance(item.source, int) for item in inputs)  # Being stopped is how it ends.
     total = count_pictures(inputs, max_frames)
     digest = destination.run_digest(inputs, files, score_threshold, max_frames)
@@ -77,10 +75,11 @@ def predict(
         result = PredictResult(place.out, names, len(inputs), where, sorted(left_out))
         settings, is_whole = replace(settings, out=place.work.absolute()), False
         try:
-            if isinstance(engine, Predictor):
-                outcomes = run_inputs(engine, inputs, settings, stop.is_set)
+            if predictor:
+                outcomes = run_inputs(predictor, inputs, settings, stop.is_set)
             else:
-                outcomes = run_on_ray(engine, model, score_threshold, inputs, settings, stop)
+                options = (device, threads, score_threshold)
+                outcomes = run_on_ray(str(ray), model, *options, inputs, settings, stop)
             with open_records(place.work, records, ids) as record, closing(outcomes):
                 for outcome in outcomes:
                     if isinstance(outcome, Detections):

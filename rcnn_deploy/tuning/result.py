@@ -105,10 +105,8 @@ def conclude(search: Search, output: Path, plot: Path) -> TuneResult:
             chosen.outcome = "failed export's checks"
     write_bytes(output, content)
     files = output, plot, search.data.samples[0].path.parent
-    images, budget = (
-        (len(search.searching.data), len(search.confirming.data)),
-        search.confirming.budget,
-    )
+    images = len(search.searching.data), len(search.confirming.data)
+    budget = search.confirming.budget
     return TuneResult(*files, *images, search.trials, chosen, budget, uncertainty, gave_up, doubts)
 
 

@@ -22,6 +22,7 @@ from rcnn_deploy.inference.runs.inputs import MASKS, PICTURES, Input
 DEFAULT_FOLDER = "predictions"
 # Says which inputs the folder's results are of, and their `run_digest` if they are one whole run.
 _STAMP = ".rcnn-deploy-run"
+_BOOKKEEPING = (FOLDER_MARKER, ".DS_Store", "Thumbs.db")
 
 
 def run_digest(inputs: Sequence[Input], files: Iterable[Path | None], *settings: object) -> str:
@@ -160,12 +161,9 @@ def _files(folder: Path, names: Iterable[str]) -> Iterator[Path]:
     """The files called `names` in `folder`, or under them, relative to it."""
     for name in names:
         for path in (folder / name, *(folder / name).rglob("*")):
-            if path.is_file() and not _is_bookkeeping(path.name):
+            is_bookkeeping = path.name in _BOOKKEEPING or path.name.startswith(".partial-")
+            if path.is_file() and not is_bookkeeping:
                 yield path.relative_to(folder)
-
-
-def _is_bookkeeping(name: str) -> bool:
-    return name in (FOLDER_MARKER, ".DS_Store", "Thumbs.db") or name.startswith(".partial-")
 
 
 def _remove_if_empty(folder: Path) -> None:

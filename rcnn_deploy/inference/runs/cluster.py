@@ -13,7 +13,6 @@ import socket
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -35,15 +34,6 @@ _LEAST_TASKS = 64
 _MOST_RETRIES = 4 * MOST_DEATHS * _MOST_STILLS_A_TASK
 _OUTCOMES_A_BLOCK = 64
 _CONNECT_SECONDS = 5
-
-
-@dataclass(frozen=True)
-class Cluster:
-    """Where and how the workers run."""
-
-    address: str  # HOST:PORT of the head node, or "auto"
-    device: str = "auto"
-    threads: int | None = None  # cores for each worker; 1 by default
 
 
 class _Worker:
@@ -107,29 +97,34 @@ class _Worker:
 
 
 def run_on_ray(
-    cluster: Cluster,
+    address: str,
     model: Path,
+    device: str,
+    threads: int | None,
     score_threshold: float | None,
     inputs: Sequence[Input],
     settings: Settings,
     stop: threading.Event,
 ) -> Generator[Outcome, None, None]:
-    """What `run_inputs` yields, computed on a running cluster. `settings.out` must be absolute."""
+    """What `run_inputs` yields, computed on a running cluster. `settings.out` must be absolute.
+
+    `address` is the head node's HOST:PORT, or "auto". Each worker gets `threads` cores, or 1.
+    """
     require_extra("ray", "--ray", "ray", "pyarrow", "pandas")
     if any(isinstance(item.source, int) for item in inputs):
         raise InputError("A camera can't be read over Ray. Leave out --ray.")
-    wanted = parse_device(cluster.device)
+    wanted = parse_device(device)
     if wanted and wanted.index:
         raise InputError("Ray gives each worker its GPU. Leave the number out of --device.")
-    Session(model, "cpu", cluster.threads)  # Refuses a bad file before any worker starts.
-    ray, cleanup = _connect(cluster.address), ExitStack()
+    Session(model, "cpu", threads)  # Refuses a bad file before any worker starts.
+    ray, cleanup = _connect(address), ExitStack()
     try:
         resources = ray.cluster_resources()
         gpus, cores = int(resources.get("GPU", 0)), int(resources.get("CPU", 0))
         on_gpu = wanted.provider != CPU if wanted else gpus > 0
         if on_gpu and not gpus:
-            raise SetupError(f"The Ray cluster has no GPU for --device {cluster.device}.")
-        threads = cluster.threads or 1
+            raise SetupError(f"The Ray cluster has no GPU for --device {device}.")
+        threads = threads or 1
         largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
         if threads > largest:
             raise InputError(
@@ -139,11 +134,8 @@ def run_on_ray(
         workers = min(cores // threads, gpus if on_gpu else cores)
         unfinished = dict(enumerate(_split(inputs, workers)))
         tasks = [{"task": _pack(task)} for task in unfinished.items()]
-        options = {
-            "device": cluster.device if on_gpu else "cpu",
-            "threads": threads,
-            "score_threshold": score_threshold,
-        }
+        device = device if on_gpu else "cpu"
+        options = {"device": device, "threads": threads, "score_threshold": score_threshold}
         dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks))
         dataset.context.execution_options.preserve_order = True
         dataset.context.enable_progress_bars = False

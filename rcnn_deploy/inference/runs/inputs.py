@@ -45,7 +45,9 @@ def plan_inputs(
                 "Choose another --out."
             )
         for item in fresh:
-            distinct.setdefault(item if isinstance(item, int) else _absolute(item), item)
+            # Only the folder is resolved, so that a linked file keeps its own name.
+            place = item if isinstance(item, int) else item.parent.resolve() / item.name
+            distinct.setdefault(place, item)
 
     parents = {item.parent.parts for item in distinct if isinstance(item, Path)}
     shared = takewhile(lambda names: len(set(names)) == 1, zip(*parents, strict=False))
@@ -56,11 +58,6 @@ def plan_inputs(
         stem = f"camera-{item}" if isinstance(item, int) else Path(*item.parts[depth:-1], item.stem)
         inputs.append(Input(item, label(given), _unused_name(str(stem), taken)))
     return inputs
-
-
-def _absolute(path: Path) -> Path:
-    """A linked file keeps its own name."""
-    return path.parent.resolve() / path.name
 
 
 def _is_inside(item: Path | int, folders: Sequence[Path]) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rcnn_deploy.core.errors import SetupError
+from rcnn_deploy.core.errors import SetupError, install_hint
 from rcnn_deploy.inference.runtime.library import (
     REINSTALL,
     RUNTIME_PACKAGES,
@@ -30,7 +30,6 @@ TRIAL_MODEL = bytes.fromhex(
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 _ERRORS_ONLY = 3
 _FIRST_DRIVER = {12: 525, 13: 580}
-_INSTALL_LIBRARIES = 'In the rcnn-deploy checkout, run: pip install ".[gpu]"'
 
 
 @dataclass(frozen=True)
@@ -163,10 +162,10 @@ def _library_fault(major: int) -> Fault | None:
         others = [str(version) for version in (11, 12, 13) if has_cuda(version)]
         found = f"only CUDA {' and '.join(others)}'s were found" if others else "they are missing"
         return Fault(
-            f"This onnxruntime-gpu needs CUDA {major}'s libraries, but {found}", _INSTALL_LIBRARIES
+            f"This onnxruntime-gpu needs CUDA {major}'s libraries, but {found}", install_hint("gpu")
         )
     if not load_library("libcudnn.so.9", "cudnn64_9.dll"):
-        return Fault("cuDNN 9 is missing", _INSTALL_LIBRARIES)
+        return Fault("cuDNN 9 is missing", install_hint("gpu"))
     return None
 
 

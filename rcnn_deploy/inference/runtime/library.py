@@ -6,7 +6,7 @@ import os
 from importlib import metadata
 from typing import Any
 
-from rcnn_deploy.core.errors import SetupError
+from rcnn_deploy.core.errors import SetupError, install_hint
 
 RUNTIME_PACKAGES = ("onnxruntime", "onnxruntime-gpu")
 REINSTALL = (
@@ -35,7 +35,7 @@ def load_runtime() -> Any:
             ) from error
         raise SetupError(
             "Running a model needs onnxruntime, which comes with the 'cpu' or the 'gpu' extra. "
-            'In the rcnn-deploy checkout, run: pip install ".[cpu]"'
+            + install_hint("cpu")
         ) from error
     return onnxruntime
 
