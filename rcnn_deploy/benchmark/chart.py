@@ -1,7 +1,5 @@
 """A picture of a benchmark: time for each image, by phase, beside peak memory."""
 
-from __future__ import annotations
-
 import warnings
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Calling one of this package's functions in a fresh process."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import subprocess

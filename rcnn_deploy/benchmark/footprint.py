@@ -1,7 +1,5 @@
 """Load time and peak memory, measured in a fresh process so that they are one model's own."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Sequence

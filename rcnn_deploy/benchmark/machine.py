@@ -1,7 +1,5 @@
 """The hardware and software that a timing belongs to. Nothing here identifies a host or user."""
 
-from __future__ import annotations
-
 import os
 import platform
 from dataclasses import dataclass

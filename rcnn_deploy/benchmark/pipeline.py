@@ -1,7 +1,5 @@
 """One timed pass from an image file to pasted masks."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from pathlib import Path

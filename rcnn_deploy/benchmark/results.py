@@ -1,7 +1,5 @@
 """What `bench` measured. The fields are the keys of its JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any

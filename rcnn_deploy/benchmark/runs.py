@@ -1,7 +1,5 @@
 """`bench`: models, batch sizes and thread counts, timed side by side."""
 
-from __future__ import annotations
-
 import itertools
 import tempfile
 from collections.abc import Sequence

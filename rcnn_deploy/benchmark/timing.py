@@ -1,7 +1,5 @@
 """Timing several calls fairly on a machine whose speed drifts."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

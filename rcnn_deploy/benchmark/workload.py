@@ -1,7 +1,5 @@
 """The image files that a benchmark runs on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path

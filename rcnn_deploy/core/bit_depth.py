@@ -1,7 +1,5 @@
 """From a picture's stored samples to what a viewer should see: 8 bits deep and opaque."""
 
-from __future__ import annotations
-
 import io
 import struct
 

@@ -1,7 +1,5 @@
 """The errors a user can cause. The command line shows them without a traceback."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable
 from importlib.util import find_spec

@@ -1,7 +1,5 @@
 """The one image decoder, for training and prediction alike: upright RGB uint8 [H, W, 3]."""
 
-from __future__ import annotations
-
 import io
 import os
 import struct

@@ -1,7 +1,5 @@
 """Turning Ctrl-C and SIGTERM into a request to stop, so that a run can finish its files."""
 
-from __future__ import annotations
-
 import signal
 import threading
 import time

@@ -1,7 +1,5 @@
 """How a job tells what it is doing. Any code may send an event, and the job's caller gets it."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Sentences and tables, written once for a terminal, `repr` and a notebook."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterable, Sequence
 from html import escape

@@ -1,7 +1,5 @@
 """Telling photos by their content, whatever their files are called."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Load a dataset from a file or folder in any supported format."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal

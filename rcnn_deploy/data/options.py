@@ -1,7 +1,5 @@
 """The choices that settle what annotation files leave open."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

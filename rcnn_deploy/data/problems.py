@@ -1,7 +1,5 @@
 """What was skipped, repaired or assumed while reading, counted by file."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A generated dataset of circles, rectangles and triangles, for the demo and for tests."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 from typing import Any

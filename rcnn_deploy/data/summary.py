@@ -1,7 +1,5 @@
 """Counts and sizes of a dataset, as `inspect` reports them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any

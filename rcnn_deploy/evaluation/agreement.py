@@ -1,7 +1,5 @@
 """How closely one model's detections follow another's. It needs no labels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean

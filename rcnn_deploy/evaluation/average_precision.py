@@ -1,7 +1,5 @@
 """COCO's average precision of boxes and masks, computed by pycocotools."""
 
-from __future__ import annotations
-
 import shlex
 import sys
 import threading

@@ -1,7 +1,5 @@
 """Which detection in one list is which in another."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from rcnn_deploy.core.boxes import box_iou

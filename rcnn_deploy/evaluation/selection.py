@@ -1,7 +1,5 @@
 """The part of a dataset that a model is judged on, under the model's class names."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Literal

@@ -1,7 +1,5 @@
 """The images that a file is checked and calibrated on."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 

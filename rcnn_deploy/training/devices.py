@@ -1,7 +1,5 @@
 """Where training runs, and in which precision."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

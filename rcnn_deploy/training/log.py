@@ -1,7 +1,5 @@
 """A run's history as a CSV file and a picture."""
 
-from __future__ import annotations
-
 import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The training loop: steps, validation, checkpoints and stopping cleanly."""
 
-from __future__ import annotations
-
 import time
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Adam, with the loss scaling that float16 needs, on one device or many."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Everything between reading the data and the first step: starting or resuming a run."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 

@@ -1,7 +1,5 @@
 """Training settings: a preset, then a TOML file, then the command line."""
 
-from __future__ import annotations
-
 import tomllib
 from collections.abc import Mapping
 from importlib.resources import files

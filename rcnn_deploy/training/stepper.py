@@ -1,7 +1,5 @@
 """One optimisation step, on one device or many."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import keras

@@ -1,7 +1,5 @@
 """Whether a faster model is still within the budget: by AP, and by agreement with the original."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Speed against AP, for every model that the search tried."""
 
-from __future__ import annotations
-
 from matplotlib.figure import Figure
 
 from rcnn_deploy.core.files.atomic import atomic_path

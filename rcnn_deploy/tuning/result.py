@@ -1,7 +1,5 @@
 """Turning a finished search into a proven file and a report."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass

@@ -1,7 +1,5 @@
 """The search: keep each move that is faster and within the budget, then confirm on other images."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

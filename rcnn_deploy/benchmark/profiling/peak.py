@@ -1,7 +1,5 @@
 """The fastest that this CPU multiplies matrices, with the kernels that run the models."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Where a graph's time goes and, on a CPU, how near its arithmetic comes to the peak."""
 
-from __future__ import annotations
-
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Atomic writes: a reader sees the old file or the whole new one, never a part."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """Finding the user's files in a folder, without those that we wrote there ourselves."""
 
-from __future__ import annotations
-
 import glob
 import json
 import os

@@ -3,8 +3,6 @@
 Files are told by their content, so the rule holds wherever they lie and whatever they are called.
 """
 
-from __future__ import annotations
-
 import json
 import mmap
 import os

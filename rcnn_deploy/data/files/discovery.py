@@ -1,7 +1,5 @@
 """Recognise the format of a file or folder, and read it."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Collection

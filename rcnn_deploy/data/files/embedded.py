@@ -1,7 +1,5 @@
 """Images stored as base64 inside an annotation file."""
 
-from __future__ import annotations
-
 import atexit
 import base64
 import hashlib

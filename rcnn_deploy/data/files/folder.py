@@ -1,7 +1,5 @@
 """The files of a dataset: which split a path belongs to, and which image a label file means."""
 
-from __future__ import annotations
-
 import os
 import re
 import unicodedata

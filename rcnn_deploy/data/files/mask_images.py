@@ -1,7 +1,5 @@
 """Pictures whose pixel values are object or class numbers."""
 
-from __future__ import annotations
-
 import io
 from pathlib import Path
 

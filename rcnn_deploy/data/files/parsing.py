@@ -1,7 +1,5 @@
 """Read annotation files within the size limits, and turn each failure into a short error."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from pathlib import Path

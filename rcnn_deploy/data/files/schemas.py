@@ -1,7 +1,5 @@
 """What the readers check their files' records with, so that a wrong one gives a short error."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Callable
 from functools import cache

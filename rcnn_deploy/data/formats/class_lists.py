@@ -1,7 +1,5 @@
 """Text files with a class on each line, whose place in the file is its number."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence, Set
 from pathlib import Path

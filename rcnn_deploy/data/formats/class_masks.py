@@ -1,7 +1,5 @@
 """Masks whose values are classes, and how to tell them from masks whose values are objects."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path

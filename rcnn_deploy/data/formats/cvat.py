@@ -1,7 +1,5 @@
 """CVAT's own XML, which its export dialog calls "CVAT for images 1.1"."""
 
-from __future__ import annotations
-
 import math
 import re
 from pathlib import Path

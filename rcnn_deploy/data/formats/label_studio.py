@@ -1,7 +1,5 @@
 """Label Studio's own JSON and JSON-MIN: the tasks, their annotations and their images."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

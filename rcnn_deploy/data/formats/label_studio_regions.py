@@ -1,7 +1,5 @@
 """The regions of a Label Studio annotation, whose coordinates are percentages of the image."""
 
-from __future__ import annotations
-
 import math
 from array import array
 from collections.abc import Iterator

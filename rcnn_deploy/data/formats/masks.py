@@ -1,7 +1,5 @@
 """Images with instance masks: one picture for each image, or one for each object."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Kaggle's run-length CSV: a row for each object, with the start and length of each run."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Supervisely: a JSON file for each image in ann/, and the classes in the project's meta.json."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """VGG Image Annotator 1 and 2: JSON exports, project files and CSV exports."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

@@ -1,7 +1,5 @@
 """Pascal VOC and LabelImg XML, with the instance masks in SegmentationObject where present."""
 
-from __future__ import annotations
-
 from array import array
 from itertools import count
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The gate that an fp16 or int8 model must pass: agreement with float32 on real photos."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The rows of the parity table, and how each difference is measured."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The folder that a `predict` run writes in. It shows one run, and costs no other its results."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,7 +1,5 @@
 """Masks, boxes and labels drawn over a copy of the image."""
 
-from __future__ import annotations
-
 import colorsys
 import math
 from typing import Literal

@@ -1,7 +1,5 @@
 """Text as pixels, in whichever font has its letters."""
 
-from __future__ import annotations
-
 import functools
 import io
 import logging

@@ -1,7 +1,5 @@
 """What the Ray workers of one run have begun, kept in files so that it outlives their deaths."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass

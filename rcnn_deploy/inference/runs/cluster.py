@@ -1,7 +1,5 @@
 """`predict --ray`: the same pipeline over Ray Data, with one model in each worker."""
 
-from __future__ import annotations
-
 import base64
 import logging
 import math

@@ -1,7 +1,5 @@
 """What `predict` will read, and the name under which each input's pictures are saved."""
 
-from __future__ import annotations
-
 import os
 import unicodedata
 from collections import Counter

@@ -1,7 +1,5 @@
 """Run inputs through a predictor and save their pictures. Local runs and Ray workers share this."""
 
-from __future__ import annotations
-
 import errno
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Whether CUDA works here, found by running a convolution on it, and if not, why not."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools

@@ -1,7 +1,5 @@
 """What `doctor` looks at: the packages, the providers, and a real trial of CUDA."""
 
-from __future__ import annotations
-
 import platform
 from collections.abc import Iterator
 from dataclasses import dataclass

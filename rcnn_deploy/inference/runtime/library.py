@@ -1,7 +1,5 @@
 """Importing onnxruntime, which the base package leaves to the `cpu` and `gpu` extras."""
 
-from __future__ import annotations
-
 import os
 from importlib import metadata
 from typing import Any

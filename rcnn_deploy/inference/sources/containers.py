@@ -1,7 +1,5 @@
 """How long a video file says it is, which OpenCV doesn't tell."""
 
-from __future__ import annotations
-
 import io
 import struct
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """From images, videos and cameras to decoded frames, in order."""
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator

@@ -1,7 +1,5 @@
 """Which files or camera a name stands for: a file, a folder, a glob or a number."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re

@@ -1,7 +1,5 @@
 """Video files and cameras as timed RGB frames."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Generator
 from pathlib import Path

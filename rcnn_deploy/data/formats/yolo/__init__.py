@@ -1,7 +1,5 @@
 """YOLO: a text file for each image, with a box or a polygon on each row, in fractions."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from rcnn_deploy.core.images import is_image_file

@@ -1,7 +1,5 @@
 """data.yaml: the class names, and where on this machine the paths that it states lead."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Which file names the classes: data.yaml, a list such as classes.txt, or notes.json."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence, Set
 from contextlib import suppress
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Which images data.yaml puts in each split, and which it leaves out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 
