@@ -76,9 +76,8 @@ def _read_region(name: str, value: dict[str, Any], entry: Entry, place: tuple[An
         return round(x * width / 100, 9), round(y * height / 100, 9)
 
     if "rle" in value:
-        return Label(
-            name, _read_brush(bytes(check(list[Byte], value["rle"], *place, "rle")), entry)
-        )
+        packed = bytes(check(list[Byte], value["rle"], *place, "rle"))
+        return Label(name, _read_brush(packed, entry))
     if "imageDataURL" in value:
         address = check(str, value["imageDataURL"], *place, "imageDataURL")
         return Label(name, mask_from_picture(embedded.decode(address, entry.source), entry))
