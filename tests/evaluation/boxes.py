@@ -23,7 +23,7 @@ def found(*rows, names=NAMES, masks=True, outlines=None):
     """Each row is (box, class id, score). A mask fills its box, or its one of `outlines`."""
     filled = outlines or [box for box, _, _ in rows]
     rle = (
-        [Instance(0, box, shape=(rectangle(box),)).rle(*SIZE) for box in filled] if masks else None
+        [Instance(0, box, False, (rectangle(box),)).rle(*SIZE) for box in filled] if masks else None
     )
     labels = Detections.from_labels([r[0] for r in rows], [r[1] for r in rows], names, SIZE, rle)
     return replace(labels, confidence=np.array([r[2] for r in rows], np.float32), scored=True)
