@@ -166,7 +166,7 @@ def test_the_file_passes_parity_and_its_masks_are_pasted(tmp_path, network, grap
 def test_it_is_fine_tuned_and_saved(tmp_path, network):
     mask = np.pad(np.tri(60, dtype=bool), [(10, 26), (20, 48)])
     save_image(tmp_path / "a.png", np.uint8(mask[..., None] * [255, 255, 255]))
-    triangle = Instance(1, (20, 10, 80, 70), shape=Runs.from_mask(mask))
+    triangle = Instance(1, (20, 10, 80, 70), False, Runs.from_mask(mask))
     data = Dataset((Sample(tmp_path / "a.png", 96, 128, (triangle,)),), ("a", "b"), True)
     settings = resolve_settings({}, fine_tuning=True)
     spec, arrays, _ = fine_tuning_start(network, settings, data.class_names, True)

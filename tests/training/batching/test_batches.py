@@ -31,7 +31,7 @@ def corner(tmp_path_factory):
     mask[10:70, 20:80] = np.tri(60, dtype=bool)
     path = tmp_path_factory.mktemp("corner") / "corner.png"
     save_image(path, np.uint8(mask[..., None] * [255, 255, 255]))
-    return Sample(path, 120, 200, (Instance(1, (20, 10, 80, 70), shape=Runs.from_mask(mask)),))
+    return Sample(path, 120, 200, (Instance(1, (20, 10, 80, 70), False, Runs.from_mask(mask)),))
 
 
 @given(st.integers(0, 1000))
