@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 EXTRAS = $(RUNTIME),bench,fonts,h5,heic,ray,train,video
 LOWEST ?= .venv-lowest
 
-.PHONY: test lint demo test-gpu test-lowest
+.PHONY: test lint demo test-gpu test-lowest compare-frameworks
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -m "not gpu"
@@ -19,6 +19,10 @@ lint: $(VENV)/.installed
 
 demo: $(VENV)/.installed
 	$(BIN)/rcnn-deploy demo
+
+# torchvision and Detectron2 judge our imports of their checkpoints. OPTIONS=--speed times them.
+compare-frameworks: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.compare_frameworks $(OPTIONS)
 
 # onnxruntime and onnxruntime-gpu overwrite each other, so this has its own environment.
 test-gpu:

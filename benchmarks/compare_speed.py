@@ -113,8 +113,14 @@ def check_work(
 
 
 def measure(
-    systems: dict[str, System], files: Files, photos: list[Photo], size: str, rounds: int
+    systems: dict[str, System],
+    files: Files,
+    photos: list[Photo],
+    size: str,
+    rounds: int,
+    changes: dict[str, Any] | None = None,
 ) -> dict[str, dict[str, Any]]:
+    """changes: to the settings that the workers are given."""
     archive = files.work / f"photos-{size}.npz"
     np.savez(archive, *(photo.pixels for photo in photos))
     sizes = {photo.pixels.shape[:2] for photo in photos}
@@ -127,6 +133,7 @@ def measure(
         "short_side": SIDES[size][0],
         "long_side": SIDES[size][1],
         "detections": USUAL_DETECTIONS[size],
+        **(changes or {}),
     }
     rows: dict[str, dict[str, Any]] = {}
     workers: dict[str, Worker] = {}

@@ -16,7 +16,7 @@ from rcnn_deploy.core.reports import err
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
 SHARED = Path(os.environ.get("RCNN_DEPLOY_TEST_DATA", ROOT.parent / "shared")).resolve()
-PEERS = ("matterport", "torch", "openvino")
+PEERS = ("matterport", "torch", "openvino", "detectron2")
 
 
 def named_path(text: str) -> tuple[str, Path]:
@@ -58,6 +58,22 @@ def python_for(peer: str, given: dict[str, Path]) -> Path:
     installed = folder / "installed.txt"
     if installed.exists() and installed.read_text() == pins.read_text():
         return python
+    (_install_from_conda if peer == "detectron2" else _install_from_pypi)(peer, folder, pins)
+    shutil.copy(pins, installed)
+    return python
+
+
+def _install_from_conda(peer: str, folder: Path, pins: Path) -> None:
+    if not shutil.which("micromamba"):
+        raise SetupError(
+            f"{peer} comes from conda-forge. Install micromamba, or give --env {peer}=."
+        )
+    command = ["micromamba", "create", "--yes", "--override-channels", "-c", "conda-forge"]
+    run_step(f"Installing {pins.name}", *command, "-p", folder, "-f", pins)
+
+
+def _install_from_pypi(peer: str, folder: Path, pins: Path) -> None:
+    python = folder / "bin" / "python"
     base = sys.executable if sys.version_info[:2] == (3, 11) else shutil.which("python3.11")
     if base is None:
         raise SetupError(
@@ -65,8 +81,6 @@ def python_for(peer: str, given: dict[str, Path]) -> Path:
         )
     run_step(f"Making an environment for {peer}", base, "-m", "venv", "--clear", folder)
     run_step(f"Installing {pins.name}", python, "-m", "pip", "install", "--no-deps", "-r", pins)
-    shutil.copy(pins, installed)
-    return python
 
 
 def run_step(title: str, *command: object) -> None:

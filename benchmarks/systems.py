@@ -60,6 +60,9 @@ class Files:
     work: Path
     given: dict[str, Path]
     environments: dict[str, Path]
+    checkpoint: Path = CHECKPOINT
+    config: Path | None = CONFIG
+    classes: tuple[str, ...] = CLASSES
 
     def python(self, system: System) -> Path:
         if system.environment is None:
@@ -71,9 +74,14 @@ class Files:
         if system.onnx is None:
             return common
         if system.onnx == "torchvision":
-            return common | {"onnx": str(self._torchvision(common))}
+            return common | {
+                "onnx": str(self.given.get("torchvision") or self._torchvision(common))
+            }
         sides = common["short_side"], common["long_side"]
-        path = self.given.get(system.onnx) or self.export(system.onnx, EXPORTS[system.onnx], *sides)
+        changes = [f"--set={key}={common[key]}" for key in common.keys() & {"score_threshold"}]
+        path = self.given.get(system.onnx) or self.export(
+            system.onnx, [*EXPORTS[system.onnx], *changes], *sides
+        )
         info = Session(path, "cpu").info
         if system.onnx in EXPORTS:
             found = (info.spec.short_side, info.spec.long_side, info.precision, info.target)
@@ -87,15 +95,17 @@ class Files:
         return common | {"onnx": str(path), "spec": info.spec.model_dump(), "fp32": system.fp32}
 
     def export(self, name: str, options: list[object], short_side: int, long_side: int) -> Path:
-        options = ["--config", CONFIG, "--classes", ",".join(CLASSES), *options]
+        options = ["--classes", ",".join(self.classes), *options]
+        options += ["--config", self.config] if self.config else []
         options += ["--set", f"short_side={short_side}", "--set", f"long_side={long_side}"]
         packages = ("checkpoints", "core", "exporting", "network")
         sources = [
             file for each in packages for file in (ROOT / "rcnn_deploy" / each).rglob("*.py")
         ]
-        path = self._cached(f"{name}-{long_side}", options, [CHECKPOINT, CONFIG, *sources])
+        sources += filter(None, [self.checkpoint, self.config])
+        path = self._cached(f"{name}-{long_side}", options, sources)
         if not path.exists():
-            command = [sys.executable, "-m", "rcnn_deploy", "export", CHECKPOINT, "-o", path]
+            command = [sys.executable, "-m", "rcnn_deploy", "export", self.checkpoint, "-o", path]
             run_step(f"Exporting {path.name}", *command, *options)
         return path
 

@@ -12,7 +12,7 @@ from rcnn_deploy.inference.runtime.library import load_runtime
 
 
 def load(settings: dict[str, Any]) -> tuple[Detect, dict[str, Any]]:
-    predictor = Predictor(settings["onnx"], device="cpu")
+    predictor = Predictor(settings["onnx"], "cpu", score_threshold=settings.get("score_threshold"))
 
     def detect(photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         found = predictor(photo)

@@ -1,4 +1,4 @@
-"""torchvision's model as `torch_eager` exports it, in the same onnxruntime as our files."""
+"""torchvision's own ONNX export, in the same onnxruntime as our files."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def load(settings: dict[str, Any]) -> tuple[Detect, dict[str, Any]]:
         boxes, masks = session.run(["boxes", "masks"], {"image": image})
         return boxes, masks[:, 0] >= 0.5
 
-    return detect, {"onnxruntime": onnxruntime.__version__, "weights": "as torchvision-eager"}
+    return detect, {"onnxruntime": onnxruntime.__version__, "weights": "as in PyTorch"}
 
 
 if __name__ == "__main__":
