@@ -9,7 +9,7 @@ import numpy as np
 
 from rcnn_deploy.core.spec import ModelSpec
 
-Origin = Literal["config", "checkpoint", "publisher", "assumed"]
+Origin = Literal["config", "checkpoint", "publisher", "rcnn-deploy", "assumed"]
 
 
 @dataclass(frozen=True)

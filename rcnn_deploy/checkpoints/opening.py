@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rcnn_deploy.checkpoints import zoo
-from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
+from rcnn_deploy.checkpoints.imported import ImportedCheckpoint, Setting
 from rcnn_deploy.checkpoints.tensor_files import is_tensor_file, read_tensors
 from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.progress import count, note, warn
@@ -35,7 +36,7 @@ def is_checkpoint(name: str | Path) -> bool:
     path = Path(name)
     if path.suffix.lower() in (".keras", *_MATTERPORT) or zoo.ready_model(str(name)):
         return True
-    return path.is_file() and is_tensor_file(path)
+    return os.path.isfile(path) and is_tensor_file(path)  # noqa: PTH113 (pathlib may raise)
 
 
 def refuse_checkpoint(name: str | Path) -> None:
@@ -54,7 +55,7 @@ def open_checkpoint(
     path, options = Path(name), (_as_option(config), _as_option(classes))
     if ready := zoo.ready_model(str(name)):
         return _open_state_dict(_fetch(ready), ready, *options)
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113
         raise InputError(f"There is no checkpoint file at {path}. {_ADVICE}")
     if path.suffix.lower() in _MATTERPORT:
         require_extra("h5", "Reading an .h5", "h5py")
@@ -98,11 +99,7 @@ def _open_state_dict(
 
     def read() -> ImportedCheckpoint:
         imported = model.read(config, classes)
-        if ready and not config:
-            spec = imported.spec.replace(score_threshold=READY_SCORE_THRESHOLD)
-            others = [s for s in imported.settings if "score_thresh" not in s.name.lower()]
-            return replace(imported, spec=spec, settings=others)
-        return imported
+        return _for_looking_at(imported) if ready else imported
 
     def describe() -> dict[str, object]:
         facts = model.layers.describe()
@@ -110,6 +107,17 @@ def _open_state_dict(
         return {"format": framework, **facts, "training_only_tensors": unused}
 
     return Foreign(read, describe, model.needs_config)
+
+
+def _for_looking_at(imported: ImportedCheckpoint) -> ImportedCheckpoint:
+    (threshold,) = (s for s in imported.settings if "score_thresh" in s.name.lower())
+    if threshold.origin == "config":
+        return imported
+    ours = Setting(threshold.name, READY_SCORE_THRESHOLD, "rcnn-deploy")
+    settings = [ours if setting is threshold else setting for setting in imported.settings]
+    return replace(
+        imported, spec=imported.spec.replace(score_threshold=ours.value), settings=settings
+    )
 
 
 def _as_option(value: str | Path | Sequence[str] | None) -> str | None:

@@ -92,13 +92,13 @@ MODELS = {model.name: model for model in _MODELS}
 
 def ready_model(name: str) -> ReadyModel | None:
     """The model that `name` stands for, or None if it is a path. A file of that name wins."""
-    if Path(name).is_file():
+    if os.path.isfile(name):  # noqa: PTH113 (pathlib raises in a folder that is closed to us)
         return None
     wanted = RECOMMENDED if name.casefold() == "coco" else name.casefold()
     for model in MODELS.values():
         if wanted == model.name.casefold():
             return model
-    if re.fullmatch(r"(torchvision|detectron2)/[\w-]*", wanted) and not Path(name).exists():
+    if re.fullmatch(r"(torchvision|detectron2)/[\w-]*", wanted) and not os.path.lexists(name):
         family = [each for each in MODELS if each.startswith(wanted.partition("/")[0])]
         raise InputError(
             f"There is no ready model {name}.{close_match_hint(name, family)} "

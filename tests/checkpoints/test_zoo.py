@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 
 from benchmarks.frameworks.seeds import published_shapes
+from rcnn_deploy import inspect
 from rcnn_deploy.checkpoints import coco_classes, zoo
-from rcnn_deploy.checkpoints.tensor_files import read_tensors
 from rcnn_deploy.core.errors import InputError, SetupError
 from tests.checkpoints.torch_writer import save, save_zoo_pickle, state_dict
+from tests.checkpoints.variants import before_0_13
 
 CONTENT = bytes(range(256)) * 3000
+FIRST = "torchvision/maskrcnn_resnet50_fpn"
 DETECTRON2 = "detectron2/mask_rcnn_R_50_FPN_3x"
 
 
@@ -128,16 +130,24 @@ def test_a_renamed_copy_is_known_by_its_digest(tmp_path, monkeypatch):
     assert zoo.identify(tmp_path / "mine.pth").norm_epsilon == 0
 
 
-@pytest.mark.parametrize("name", ["coco", DETECTRON2])
-def test_a_file_with_the_published_keys_and_shapes_arrives_whole(server, tmp_path, name):
-    shapes = published_shapes(zoo.ready_model(name).name)
-    arrays = {key: np.full(shape, n, np.float32) for n, (key, shape) in enumerate(shapes.items())}
+@pytest.mark.parametrize(("name", "licence"), [(FIRST, "BSD"), (DETECTRON2, "CC BY-SA")])
+def test_a_file_like_the_published_one_opens_by_name(server, tmp_path, monkeypatch, name, licence):
+    arrays = {key: np.ones(shape, np.float32) for key, shape in published_shapes(name).items()}
     path = tmp_path / "published"
-    save_zoo_pickle(arrays, path) if name == DETECTRON2 else save(state_dict(arrays), path)
+    if name == DETECTRON2:
+        save_zoo_pickle(arrays, path)
+    else:
+        save(state_dict(before_0_13(arrays)), path, legacy=True)
     server.body, server.length = path.read_bytes(), path.stat().st_size
     path.unlink()
-    path = zoo.fetch(on_loopback(server.port, name, server.body))
-    found = read_tensors(path).tensors
+    model, events = on_loopback(server.port, name, server.body), []
+    monkeypatch.setitem(zoo.MODELS, name, model)
+
+    by_name = inspect(name, progress=events.append).facts["spec"]
+    by_content = inspect(model.path.rename(path)).facts["spec"]
     path.unlink()
-    assert list(found) == list(arrays)
-    assert all(np.array_equal(found[key], values) for key, values in arrays.items())
+    assert by_name == by_content | {"score_threshold": 0.5}
+    assert by_name["class_names"] == list(coco_classes.NAMES)
+    assert by_name["norm_epsilon"] == (0 if name == FIRST else 1e-5)
+    last = [event for event in events if event.kind == "count"][-1]
+    assert licence in str(events[0]) and last.done == last.total == server.length // 1000

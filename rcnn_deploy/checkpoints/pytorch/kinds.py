@@ -22,7 +22,7 @@ _UNSUPPORTED = {
     r"backbone\.(body\.)?0\.0\.": "a model on MobileNet or a backbone like it",
     r"backbone\.bottom_up\.s1\.": "a model on RegNet",
     r"head\.": "a one-stage detector, such as RetinaNet, FCOS or SSD",
-    r"roi_heads\..*(point_head|coarse_head)": "a PointRend model",
+    r"roi_heads\..*\b(point_head|coarse_head)": "a PointRend model",
     r"roi_heads\.box_predictor\.\d": "a Cascade R-CNN",
     r"roi_heads\.keypoint_": "a Keypoint R-CNN",
     r"roi_heads\.densepose_": "a DensePose model",

@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.frameworks.seeds import load_variant, published_shapes
+from rcnn_deploy.checkpoints import coco_classes, zoo
+from rcnn_deploy.checkpoints.detectron2 import Detectron2
+from rcnn_deploy.checkpoints.pytorch.kinds import framework_of
+from rcnn_deploy.checkpoints.torchvision import Torchvision
+from rcnn_deploy.core.errors import InputError
+from tests.checkpoints.variants import imported
+
+STATE = load_variant("torchvision/mask_v2").state
+KEYS = sorted(key for key in STATE if not key.endswith("num_batches_tracked"))
+
+
+@pytest.mark.parametrize("ready", zoo.MODELS.values(), ids=zoo.MODELS)
+def test_every_ready_model_imports(ready):
+    shapes = published_shapes(ready.name)
+    state = {key: np.broadcast_to(np.float32(1), shape) for key, shape in shapes.items()}
+    reader = {"torchvision": Torchvision, "detectron2": Detectron2}[framework_of(state, "")]
+    found = reader(Path("unread"), state, ready).read(None, None)
+    assert (found.spec.class_names, found.notes) == (coco_classes.NAMES, [])
+    assert found.spec.masks == ("mask" in ready.name)
+    assert (found.spec.norm_epsilon == 0) == ready.name.endswith("resnet50_fpn")
+
+
+@given(st.sampled_from(KEYS), st.sampled_from([None, (), (0,), (5,), (5, 7), (5, 7, 1, 2)]))
+def test_no_tensor_can_be_missing_or_misshapen(key, shape):
+    state = {name: values for name, values in STATE.items() if name != key}
+    if shape is not None:
+        state[key] = np.ones(shape, np.float32)
+    with pytest.raises(InputError):
+        Torchvision(Path("unread"), state, None)
+
+
+@pytest.mark.parametrize(
+    ("key", "words"),
+    [
+        ("backbone.attention.weight", "Left over: backbone.attention.weight"),
+        ("roi_heads.res5.0.conv1.weight", "C4"),
+        ("backbone.res5.0.conv1.weight", "DC5"),
+        ("roi_heads.box_predictor.2.cls_score.weight", "Cascade"),
+        ("roi_heads.mask_head.point_head.fc1.weight", "PointRend"),
+        ("roi_heads.keypoint_head.0.weight", "Keypoint"),
+        ("backbone.bottom_up.res3.0.conv2_offset.weight", "deformable"),
+        ("backbone.body.0.0.weight", "MobileNet"),
+        ("backbone.net.pos_embed", "ViT"),
+        ("head.classification_head.cls_logits.weight", "RetinaNet"),
+        ("neck.lateral_convs.0.conv.weight", "MMDetection"),
+    ],
+)
+def test_another_network_is_named(tmp_path, key, words):
+    with pytest.raises(InputError, match=words):
+        imported(STATE | {key: np.ones(2, np.float32)}, tmp_path)
+
+
+def test_a_bare_backbone_and_diverged_weights_are_named(tmp_path):
+    body = {k.removeprefix("backbone.body."): v for k, v in STATE.items() if ".body." in k}
+    with pytest.raises(InputError, match="bare backbone"):
+        imported(body, tmp_path)
+    with pytest.raises(InputError, match=r"cls_logits\.bias holds NaN"):
+        imported(STATE | {"rpn.head.cls_logits.bias": np.full(3, np.nan, "f4")}, tmp_path)

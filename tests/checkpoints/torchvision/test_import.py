@@ -1,0 +1,95 @@
+import re
+import tomllib
+
+import numpy as np
+import pytest
+
+from benchmarks.frameworks.seeds import load_variant
+from rcnn_deploy.checkpoints.coco_classes import IDS, NAMES
+from rcnn_deploy.checkpoints.torchvision.config import Arguments
+from rcnn_deploy.core.errors import InputError
+from tests.checkpoints.variants import (
+    assert_same,
+    before_0_13,
+    imported,
+    with_coco_ids,
+    with_outputs,
+)
+from tests.conftest import ROOT
+
+STATE = load_variant("torchvision/mask_v1").state
+
+
+def test_old_names_and_old_serialisation_give_the_same_model(tmp_path):
+    old = {f"module.{key}": values for key, values in before_0_13(STATE).items()}
+    assert "module.roi_heads.mask_head.mask_fcn4.bias" in old
+    assert_same(imported(old, tmp_path, legacy=True), imported(STATE, tmp_path))
+
+
+def test_what_the_file_cannot_tell_is_assumed_until_it_is_stated(tmp_path):
+    plain = imported(STATE, tmp_path)
+    assert {setting.origin for setting in plain.settings} == {"assumed"}
+    assert plain.spec.class_names == ("class_1", "class_2", "class_3")
+    assert (plain.spec.short_side, plain.spec.norm_epsilon) == (800, 1e-5)
+    assert any("norm_epsilon=0" in note for note in plain.notes)
+    (tmp_path / "c.toml").write_text("min_size = 600\neps = 0\naspect_ratios = [0.25, 1, 2]")
+    stated = imported(STATE, tmp_path, tmp_path / "c.toml", "a,b,c")
+    assert (stated.spec.short_side, stated.spec.norm_epsilon, stated.notes) == (600, 0, [])
+    assert stated.spec.anchor_ratios == (4, 1, 0.5)
+    assert sum(setting.origin == "config" for setting in stated.settings) == 3
+
+
+def test_the_manual_lists_the_defaults():
+    (listed,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/pytorch.md").read_text(), re.DOTALL)
+    assert dict(Arguments(**tomllib.loads(listed))) == dict(Arguments())
+    assert tomllib.loads(listed).keys() == Arguments.model_fields.keys()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("min_sise = 3", "Did you mean min_size"),
+        ("MODEL:\n  MASK_ON: true", "is not TOML"),
+        ("sizes = [[32], [64]]", "sizes"),
+        ("sizes = [32, 64]", "3 anchors a cell, not 6"),
+        ("aspect_ratios = [[1,2,3], [1,2,3], [1,2,3], [1,2,3], [1,2,4]]", "same aspect ratios"),
+    ],
+)
+def test_bad_arguments(tmp_path, text, words):
+    (tmp_path / "c.toml").write_text(text)
+    with pytest.raises(InputError, match=words):
+        imported(STATE, tmp_path, tmp_path / "c.toml")
+
+
+def test_several_sizes_a_level_are_put_in_our_order(tmp_path):
+    state = with_outputs(STATE, {"cls_logits": 6, "head.bbox_pred": 24})
+    with pytest.raises(InputError, match="AnchorGenerator"):
+        imported(state, tmp_path)
+    (tmp_path / "c.toml").write_text(f"sizes = {[[s, 1.5 * s] for s in (8, 16, 32, 64, 128)]}")
+    found = imported(state, tmp_path, tmp_path / "c.toml")
+    assert found.spec.anchor_scales == (1, 1.5)
+    order = [0, 2, 4, 1, 3, 5]
+    assert (found.weights["rpn/logits/bias"] == state["rpn.head.cls_logits.bias"][order]).all()
+    deltas = state["rpn.head.bbox_pred.weight"].reshape(6, 4, -1)[order].reshape(24, -1)
+    assert (found.weights["rpn/deltas/kernel"][0, 0] == deltas.T).all()
+
+
+def test_cocos_ids_become_its_names_and_the_unused_stay_in_the_softmax(tmp_path):
+    state = with_coco_ids(STATE)
+    found = imported(state, tmp_path)
+    assert (found.spec.class_names, found.spec.hidden_classes) == (NAMES, 10)
+    ours, theirs = (
+        found.weights["box_head/logits/bias"],
+        state["roi_heads.box_predictor.cls_score.bias"],
+    )
+    assert (ours[:81] == theirs[[0, *IDS]]).all() and sorted(ours) == sorted(theirs)
+    boxes = state["roi_heads.box_predictor.bbox_pred.bias"].reshape(91, 4)[list(IDS)]
+    assert np.array_equal(found.weights["box_head/deltas/bias"], boxes.ravel())
+    masks = state["roi_heads.mask_predictor.mask_fcn_logits.bias"][list(IDS)]
+    assert np.array_equal(found.weights["mask_head/logits/bias"], masks)
+
+    by_id = dict(zip(IDS, NAMES, strict=True))
+    with_gaps = ["__background__", *(by_id.get(id_, "N/A") for id_ in range(1, 91))]
+    assert_same(imported(state, tmp_path, classes=with_gaps), found)
+    own = imported(state, tmp_path, classes=[f"part {n}" for n in range(90)]).spec
+    assert (own.num_classes, own.hidden_classes) == (90, 0)
