@@ -3,13 +3,13 @@ PYTHON ?= python3
 VENV ?= .venv
 RUNTIME ?= cpu
 BIN = $(VENV)/bin
-EXTRAS = $(RUNTIME),bench,fonts,h5,heic,ray,train,video
+EXTRAS = $(RUNTIME),bench,fonts,h5,heic,ray,train
 LOWEST ?= .venv-lowest
 
 .PHONY: test lint demo test-gpu test-lowest compare-frameworks
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -m "not gpu"
+	$(BIN)/pytest -m "not gpu" --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ from rcnn_deploy.core.progress import step
 from rcnn_deploy.evaluation.agreement import agreement
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
+from rcnn_deploy.exporting.memory import release_memory
 from rcnn_deploy.exporting.passes.precision.calibration import calibrate
 from rcnn_deploy.exporting.photos import parity_batches, photo_batches, spread
 from rcnn_deploy.exporting.proof.gate import Proof, detect_all, split_photos
@@ -40,18 +41,22 @@ class Export:
     def write(self, path: Path) -> None:
         step("Converting")
         plain = convert(self.network, self.fixed_shape)
-        content = self.proven_float32(plain)
-        if self.info.precision != "fp32":
+        if self.info.precision == "fp32":
+            content = self.float32(plain)
+            del plain  # A copy of every weight, which the proof has no use for.
+            self.prove(content)
+        else:
+            content = self.prove(self.float32(plain))
             calibration, held_out = split_photos(self.photos, self.info.precision)
             step(f"Calibrating on {len(calibration)} photos")
             model = lowered(plain, self.info, calibration, self.fixed_shape)
             content = self.gated(model, content, held_out)
         write_bytes(path, content)
 
-    def proven_float32(self, plain: ir.Model) -> bytes:
-        content = checked_bytes(
-            rewritten(plain, self.info.model_copy(update={"precision": "fp32"}))
-        )
+    def float32(self, plain: ir.Model) -> bytes:
+        return checked_bytes(rewritten(plain, self.info.model_copy(update={"precision": "fp32"})))
+
+    def prove(self, content: bytes) -> bytes:
         step("Checking against Keras")
         photos = spread(self.photos, PARITY_PHOTOS)
         batches = partial(parity_batches, self.info.spec, photos, self.fixed_shape)
@@ -82,5 +87,7 @@ def lowered(
 ) -> ir.Model:
     """`plain` in `info`'s precision, calibrated on `photos` and not yet judged."""
     batches = photo_batches(photos, fixed_shape)
+    release_memory()
     statistics = calibrate(labelled(plain, info), batches, len(photos), LOW_SCORE_THRESHOLD)
+    release_memory()
     return rewritten(plain, info, statistics)

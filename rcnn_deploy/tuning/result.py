@@ -112,7 +112,7 @@ def _proven(search: Search, info: ModelInfo, model: ir.Model | None) -> bytes:
     network, plain = search.plain(info)
     photos = spread(paths(search.confirming.data), GATE_PHOTOS)
     export = Export(network, info, photos, device=search.device)
-    content = export.proven_float32(plain)
+    content = export.prove(export.float32(plain))
     if model is None or info.precision == "fp32":
         return content
     return export.gated(model, content, photos)

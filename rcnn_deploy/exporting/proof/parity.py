@@ -7,7 +7,10 @@ that makes it and nowhere else. Then both run from the image, and their detectio
 from __future__ import annotations
 
 import math
+import tempfile
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -15,14 +18,22 @@ import tensorflow as tf
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.files.atomic import atomic_path, write_bytes
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.evaluation.matching import match_detections
+from rcnn_deploy.exporting.memory import release_memory
 from rcnn_deploy.exporting.proof.parity_report import ParityReport
-from rcnn_deploy.exporting.proof.probing import PROBABILITIES, background_muted, probe
+from rcnn_deploy.exporting.proof.probing import (
+    PROBABILITIES,
+    background_muted,
+    probe,
+    with_stage_outputs,
+)
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.network.model import MaskRCNN, Tap
 
 Outputs = Mapping[str, np.ndarray]
+_BATCHES_A_LOAD = 6
 
 
 def check_parity(
@@ -30,13 +41,28 @@ def check_parity(
 ) -> ParityReport:
     """Compare the ONNX file `content` with `network` on the images that `batches` yields."""
     report = ParityReport()
-    # The probe's extra outputs stop some fusions, so detections come from the file as it is.
-    session, stages = Session(content, device), probe(content, network.spec, device)
-    report.provider = session.provider
-    for batch in batches():
-        report.images += len(batch)
-        _Comparison(network, batch, forced=False).run(report, stages.run(batch), session.run(batch))
-    del session, stages
+    waiting = iter(batches())
+    while group := list(islice(waiting, _BATCHES_A_LOAD)):
+        # The file, its probe and Keras each take over a gigabyte, so they run one after another,
+        # and the stages' tensors wait on disk. The probe's extra outputs stop some fusions, so
+        # detections come from the file as it is.
+        with tempfile.TemporaryDirectory(prefix="rcnn-deploy-") as folder:
+            stored = [Path(folder, f"{index}.npz") for index in range(len(group))]
+            session = _open_frugally(content, device)
+            report.provider, outputs = session.provider, [session.run(batch) for batch in group]
+            del session
+            probed = Path(folder, "probe.onnx")
+            write_bytes(probed, with_stage_outputs(content, network.spec))
+            session = _open_frugally(probed, device)
+            for batch, path in zip(group, stored, strict=True):
+                with atomic_path(path) as partial:
+                    np.savez(partial, allow_pickle=False, **session.run(batch))
+            del session
+            release_memory()
+            for batch, path, found in zip(group, stored, outputs, strict=True):
+                report.images += len(batch)
+                with np.load(path) as stages:
+                    _Comparison(network, batch, forced=False).run(report, stages, found)
 
     if not report.objects and report.first_departure is None:
         report.forced = True
@@ -44,6 +70,13 @@ def check_parity(
         outputs = probe(content, network.spec, device, mute_background=True).run(batch, 0.0)
         _Comparison(network, batch, forced=True).run(report, outputs, outputs)
     return report
+
+
+def _open_frugally(model: Path | bytes, device: str) -> Session:
+    release_memory()
+    session = Session(model, device, frugal=True)
+    release_memory()
+    return session
 
 
 class _Comparison:
@@ -74,6 +107,7 @@ class _Comparison:
         threshold = tf.constant(0.0 if self.forced else self.spec.score_threshold)
         with tf.device("/cpu:0"):  # A GPU would multiply in TF32.
             found = self.network.detect(tf.constant(self.images), threshold, muting)
+        release_memory()
         return {name: value.numpy() for name, value in found.items()}
 
     def _compare_stages(self, report: ParityReport, stages: Outputs) -> None:

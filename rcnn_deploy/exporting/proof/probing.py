@@ -17,6 +17,10 @@ def background_muted(spec: ModelSpec) -> np.ndarray:
 
 
 def probe(content: bytes, spec: ModelSpec, device: str, mute_background: bool = False) -> Session:
+    return Session(with_stage_outputs(content, spec, mute_background), device, frugal=True)
+
+
+def with_stage_outputs(content: bytes, spec: ModelSpec, mute_background: bool = False) -> bytes:
     model = parse(content)
     named = {v.name: v for node in model.graph for v in node.outputs if is_named(v)}
     expose(model.graph, named.values())
@@ -26,4 +30,4 @@ def probe(content: bytes, spec: ModelSpec, device: str, mute_background: bool = 
         for node, index in uses:
             node.replace_input_with(index, muted)
         model.graph.sort()
-    return Session(serialise(model), device)
+    return serialise(model)

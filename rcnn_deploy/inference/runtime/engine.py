@@ -33,6 +33,8 @@ class Engine:
     threads: int | None = None
     profile_prefix: str | None = None
     optimise: bool = True
+    # Run the nodes in the file's order, and free each tensor at once: slower, but in less memory.
+    frugal: bool = False
 
     def __post_init__(self) -> None:
         threads = self.threads
@@ -57,6 +59,9 @@ class Engine:
         options.enable_mem_pattern = False
         # Workers spin between a run's operators, but give the cores back when it ends.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        if self.frugal:
+            options.enable_cpu_mem_arena = options.enable_mem_reuse = False
+            options.execution_order = runtime.ExecutionOrder.PRIORITY_BASED
         if not self.optimise:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if self.on_gpu:

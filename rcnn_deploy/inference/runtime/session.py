@@ -51,7 +51,7 @@ class Node(NamedTuple):
 class Session:
     """An exported model, ready to run. Any number of threads may call `run` at once.
 
-    `profile_prefix` starts onnxruntime's profiler.
+    `profile_prefix` starts onnxruntime's profiler. `frugal` gives up speed for memory on a CPU.
     """
 
     def __init__(
@@ -61,6 +61,7 @@ class Session:
         threads: int | None = None,
         *,
         profile_prefix: str | None = None,
+        frugal: bool = False,
     ) -> None:
         self.name = "The model" if isinstance(model, bytes) else str(model)
         self._source = model if isinstance(model, bytes) else Path(model).absolute()
@@ -72,7 +73,7 @@ class Session:
             chosen = replace(chosen, tf32=self.info.precision == "fp16")
             if self.info.precision == "int8" and parse_device(device) is None:
                 chosen = ON_CPU
-        self._open(Engine(chosen, threads, profile_prefix))
+        self._open(Engine(chosen, threads, profile_prefix, frugal=frugal and chosen == ON_CPU))
         if self.on_gpu and self.info.target == "cpu":
             cost = "many times" if self.info.precision == "int8" else "twice"
             say_once(

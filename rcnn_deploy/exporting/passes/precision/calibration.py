@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
+from rcnn_deploy.core.contract import IMAGES, SCORE_THRESHOLD
 from rcnn_deploy.core.graph.editing import Builder, expose, input_of, producer_of, serialise
 from rcnn_deploy.exporting.passes.layers import is_layer, is_merge, result_of
-from rcnn_deploy.inference.runtime.session import Session
+from rcnn_deploy.inference.runtime.engine import Engine
 
 # For each tensor, over all images: so memory doesn't depend on their size or number.
 SAMPLES = 200_000
@@ -42,11 +43,15 @@ def calibrate(
             probes[str(input_of(node).name)]["mean"] = mean
     expose(model.graph, (value for probe in probes.values() for value in probe.values()))
     model.graph.sort()
-    session = Session(serialise(model), "cpu")
+    # Each probe comes right after its tensor, which can then be freed. The optimiser would put
+    # every convolution first.
+    engine = Engine(optimise=False, frugal=True)
+    session = engine.open(serialise(model))
+    threshold = {SCORE_THRESHOLD: np.array(score_threshold, np.float32)}
 
     statistics = {name: Statistics() for name in probes}
     for batch in batches:
-        outputs = session.run(batch, score_threshold)
+        outputs = engine.run(session, {IMAGES: batch, **threshold})
         for name, probe in probes.items():
             seen, got = statistics[name], {key: outputs[str(v.name)] for key, v in probe.items()}
             seen.low, seen.high = (
