@@ -97,7 +97,7 @@ def read_config(config: str, masks: bool) -> dict[str, Setting]:
             )
     return {
         key: Setting(
-            key,
+            key.removeprefix("MODEL."),
             _typed(config, key, stated.get(key, base.get(key, default)), kind),
             "config" if key in stated else "assumed",
         )
@@ -136,7 +136,8 @@ def _follow(name: str, folder: Path, opened: list[Path]) -> dict[str, Any]:
         raise InputError(
             f"The _BASE_ files of {opened[0]} go in a circle, or are over {MAX_CONFIG_FILES}."
         )
-    tree, values = _parse(path), {}
+    tree = _parse(path)
+    values: dict[str, Any] = {}
     bases = tree.get("_BASE_", [])
     for base in bases if isinstance(bases, list) else [bases]:
         if not isinstance(base, str):

@@ -6,13 +6,13 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import PositiveInt, ValidationError
 
 from rcnn_deploy.checkpoints.pytorch.settings import BEHAVIOUR, ByLevel, anchor_fields
 from rcnn_deploy.checkpoints.source import read_text
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec.fields import Settings, describe_invalid
-from rcnn_deploy.core.spec.stages import Fraction, Positive, Scales
+from rcnn_deploy.core.spec.stages import Fraction, Positive, Samples, Scales
 
 _BEHAVIOUR = BEHAVIOUR | {
     "size_rounding": "down",
@@ -21,8 +21,6 @@ _BEHAVIOUR = BEHAVIOUR | {
     "anchor_spacing": "canvas",
     "min_proposal_side": 1e-3,
     "roi_grid": "unaligned",
-    "box_samples": 2,
-    "mask_samples": 2,
     # It takes the floor of the level plus 1e-6, where we round.
     "roi_level_size": 224 * 2 ** (0.5 - 1e-6),
     "min_box_side": 1e-2,
@@ -31,10 +29,10 @@ _BEHAVIOUR = BEHAVIOUR | {
 
 
 class Arguments(Settings):
-    """Those of MaskRCNN, then of AnchorGenerator and the norm, with torchvision's defaults."""
+    """Those of MaskRCNN, then of its anchors, poolers and norms, with torchvision's defaults."""
 
-    min_size: int = Field(800, ge=1)
-    max_size: int = Field(1333, ge=1)
+    min_size: PositiveInt = 800
+    max_size: PositiveInt = 1333
     image_mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     image_std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
     rpn_pre_nms_top_n_test: int = 1000
@@ -46,6 +44,8 @@ class Arguments(Settings):
     bbox_reg_weights: Scales = (10, 10, 5, 5)
     sizes: ByLevel = ((32,), (64,), (128,), (256,), (512,))
     aspect_ratios: ByLevel = ((0.5, 1.0, 2.0),) * 5
+    sampling_ratio: Samples = 2
+    mask_output_size: int = 14
     eps: float = 1e-5
     num_groups: int = 32
 
@@ -64,6 +64,9 @@ class Arguments(Settings):
             "detection_nms": self.box_nms_thresh,
             "max_detections": self.box_detections_per_img,
             "box_delta_scale": [1 / weight for weight in self.bbox_reg_weights],
+            "box_samples": self.sampling_ratio,
+            "mask_samples": self.sampling_ratio,
+            "mask_pool": self.mask_output_size,
             "norm_epsilon": self.eps,
             "norm_groups": self.num_groups,
         }
