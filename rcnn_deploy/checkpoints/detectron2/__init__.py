@@ -68,8 +68,9 @@ class Detectron2:
             notes.append("TEST.AUG is left out, as it is by Detectron2's DefaultPredictor.")
         trained_on = str(values["DATASETS.TRAIN"])
         is_coco = self._has_80 and (self._published_config or "'coco_20" in trained_on)
-        given = "coco" if is_coco and classes is None else classes
-        names = given_or_numbered(given, range(layers.num_classes), notes)
+        names: tuple[str, ...] = coco_classes.NAMES
+        if classes is not None or not is_coco:
+            names = given_or_numbered(classes, range(layers.num_classes), notes)
         fields = _spec_fields(values, source) | layers.fields | {"class_names": names}
         spec, weights = ModelSpec.parse(fields, source), layers.convert()
         if values["INPUT.FORMAT"] == "BGR":

@@ -62,12 +62,14 @@ class Torchvision:
     def _names(self, classes: str | None, ids: range, notes: list[str]) -> tuple[str, ...]:
         if not self._has_coco_ids:
             return given_or_numbered(classes, ids, notes)
-        if classes is None and not self._published:
+        if classes is not None:
+            return read_class_names(classes, len(ids), coco_ids=True)
+        if not self._published:
             notes.append(
                 "The checkpoint has 91 outputs, so they are assumed to be COCO's ids, of which 80 "
                 "are classes. If they are not, give --classes 90 names."
             )
-        return read_class_names("coco" if classes is None else classes, len(ids), coco_ids=True)
+        return coco_classes.NAMES
 
     def _assumptions(self, stated: set[str]) -> list[str]:
         notes = []
