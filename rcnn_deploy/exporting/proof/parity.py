@@ -34,6 +34,8 @@ from rcnn_deploy.network.model import MaskRCNN, Tap
 
 Outputs = Mapping[str, np.ndarray]
 _BATCHES_A_LOAD = 6
+# From this many canvas pixels in a batch, saving memory is worth a slower run.
+_LARGE_PIXELS = 500_000
 
 
 def check_parity(
@@ -47,13 +49,15 @@ def check_parity(
         # and the stages' tensors wait on disk. The probe's extra outputs stop some fusions, so
         # detections come from the file as it is.
         with tempfile.TemporaryDirectory(prefix="rcnn-deploy-") as folder:
+            large = any(_is_large(network.spec, batch) for batch in group)
             stored = [Path(folder, f"{index}.npz") for index in range(len(group))]
-            session = _open_frugally(content, device)
+            session = _open(content, device, large)
             report.provider, outputs = session.provider, [session.run(batch) for batch in group]
             del session
             probed = Path(folder, "probe.onnx")
             write_bytes(probed, with_stage_outputs(content, network.spec))
-            session = _open_frugally(probed, device)
+            release_memory()
+            session = _open(probed, device, large)
             for batch, path in zip(group, stored, strict=True):
                 with atomic_path(path) as partial:
                     np.savez(partial, allow_pickle=False, **session.run(batch))
@@ -72,10 +76,14 @@ def check_parity(
     return report
 
 
-def _open_frugally(model: Path | bytes, device: str) -> Session:
-    release_memory()
-    session = Session(model, device, frugal=True)
-    release_memory()
+def _is_large(spec: ModelSpec, batch: np.ndarray) -> bool:
+    return len(batch) * math.prod(place(spec, *batch.shape[1:3]).canvas) > _LARGE_PIXELS
+
+
+def _open(model: Path | bytes, device: str, frugal: bool) -> Session:
+    session = Session(model, device, frugal=frugal)
+    if frugal:
+        release_memory()
     return session
 
 
@@ -107,7 +115,8 @@ class _Comparison:
         threshold = tf.constant(0.0 if self.forced else self.spec.score_threshold)
         with tf.device("/cpu:0"):  # A GPU would multiply in TF32.
             found = self.network.detect(tf.constant(self.images), threshold, muting)
-        release_memory()
+        if _is_large(self.spec, self.images):
+            release_memory()
         return {name: value.numpy() for name, value in found.items()}
 
     def _compare_stages(self, report: ParityReport, stages: Outputs) -> None:

@@ -17,7 +17,7 @@ def background_muted(spec: ModelSpec) -> np.ndarray:
 
 
 def probe(content: bytes, spec: ModelSpec, device: str, mute_background: bool = False) -> Session:
-    return Session(with_stage_outputs(content, spec, mute_background), device, frugal=True)
+    return Session(with_stage_outputs(content, spec, mute_background), device)
 
 
 def with_stage_outputs(content: bytes, spec: ModelSpec, mute_background: bool = False) -> bytes:
