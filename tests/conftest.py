@@ -77,8 +77,22 @@ def imported_graph(imported_network):
 
 
 @pytest.fixture(scope="session")
+def varying_network():
+    from tests.networks import VARYING, random_network
+
+    return random_network(VARYING)
+
+
+@pytest.fixture(scope="session")
+def varying_graph(varying_network):
+    from rcnn_deploy.exporting.tracing.convert import convert
+
+    return convert(varying_network)
+
+
+@pytest.fixture(scope="session")
 def cuda_file(request):
-    """Gives the bytes of the "small" or the "imported" network, exported with `--target cuda`."""
+    """Gives the "small", "imported" or "varying" network, exported with `--target cuda`."""
 
     @functools.cache
     def export(kind, precision="fp32"):

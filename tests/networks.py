@@ -45,6 +45,53 @@ IMPORTED = SMALL.replace(
     class_choice="best",
     mask_paste="rounded",
 )
+# Per-level proposals and several samples a bin, as checkpoints from PyTorch have them.
+SAMPLED = SMALL.replace(
+    size_rounding="down",
+    resize_rounding="none",
+    padding="mean",
+    block="bottleneck",
+    bottleneck_width=12,
+    bottleneck_groups=3,
+    pyramid_norm="batch",
+    rpn_convs=2,
+    anchor_rounding=True,
+    anchor_spacing="canvas",
+    proposals_by_level=True,
+    pre_nms_proposals=40,
+    proposal_clip="image",
+    min_proposal_side=1e-3,
+    roi_grid="unaligned",
+    box_bin_samples=2,
+    mask_bin_samples=2,
+    box_convs=1,
+    box_conv_width=8,
+    box_conv_norm="batch",
+    box_dense_layers=1,
+    hidden_classes=2,
+    all_candidates=True,
+    min_box_side=1e-2,
+    score_threshold=0.1,
+    mask_paste="bordered",
+)
+# Those whose shapes depend on the image, and group norm.
+VARYING = SAMPLED.replace(
+    size_rounding="half_up",
+    resize_filter="antialiased",
+    backbone_norm="group",
+    pyramid_norm="group",
+    box_conv_norm="group",
+    mask_conv_norm="group",
+    norm_groups=2,
+    proposals=70,
+    roi_grid="centres",
+    box_bin_samples=0,
+    mask_bin_samples=0,
+    box_per_class=False,
+    mask_per_class=False,
+    drop_empty_boxes=True,
+    mask_paste="sampled",
+)
 
 
 def random_network(spec, seed=0, background=-1.0):

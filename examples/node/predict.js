@@ -39,15 +39,28 @@ function readSpec(model) {
 
 const roundHalfToEven = (x) => (x % 1 === 0.5 ? 2 * Math.round(x / 2) : Math.round(x));
 
+// The whole pixels under a grid with a border of one cell, worked out in float32.
+function grown(box, size) {
+  const f = Math.fround;
+  const [[x1, x2], [y1, y2]] = [0, 1].map((axis) => {
+    const centre = f(box[axis + 2] + box[axis]) / 2;
+    const half = f((f(box[axis + 2] - box[axis]) / 2) * f((size + 2) / size));
+    return [Math.trunc(f(centre - half)), Math.trunc(f(centre + half)) + 1];
+  });
+  return [x1, y1, x2, y2];
+}
+
 // Stretch a size × size grid of probabilities over a box, as docs/onnx-contract.md describes.
-function paste(grid, size, [x1, y1, x2, y2], width, height) {
+function paste(grid, size, box, mode, width, height) {
+  const border = mode === "bordered" ? 1 : 0;
+  const [x1, y1, x2, y2] = border ? grown(box, size) : box;
   const cell = (row, column) =>
     row < 0 || column < 0 || row >= size || column >= size ? 0 : grid[row * size + column];
-  const solid = grid.every((probability) => probability >= 0.5);
+  const solid = !border && mode !== "sampled" && grid.every((probability) => probability >= 0.5);
   const covers = (x, y) => {
     if (x < x1 || x >= x2 || y < y1 || y >= y2) return false;
-    const u = ((x - x1) * size) / (x2 - x1) - 0.5;
-    const v = ((y - y1) * size) / (y2 - y1) - 0.5;
+    const u = ((x - x1) * (size + 2 * border)) / (x2 - x1) - 0.5 - border;
+    const v = ((y - y1) * (size + 2 * border)) / (y2 - y1) - 0.5 - border;
     const [column, row] = [Math.floor(u), Math.floor(v)];
     const along = (r) => cell(r, column) * (column + 1 - u) + cell(r, column + 1) * (u - column);
     return solid || along(row) * (row + 1 - v) + along(row + 1) * (v - row) >= 0.5;
@@ -93,7 +106,7 @@ for (let i = 0; i < outputs.num_detections.data[0]; i++) {
     class_name: spec.class_names[outputs.class_ids.data[i]],
     confidence: outputs.scores.data[i],
     xyxy,
-    rle: grid && paste(grid, size, box, width, height),
+    rle: grid && paste(grid, size, box, spec.mask_paste, width, height),
   });
 }
 const truncated = outputs.num_detections.data[0] >= spec.max_detections;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from rcnn_deploy.core.errors import InputError
@@ -20,11 +21,7 @@ class Placement:
 
 def place(spec: CanvasSpec, height: int, width: int) -> Placement:
     """Lay out a `height` × `width` image, refusing one whose canvas would exhaust memory."""
-    scale = spec.short_side / min(height, width) if spec.short_side else 1.0
-    scale = max(scale, spec.min_scale, 0.0 if spec.shrink else 1.0)
-    if spec.long_side and round(max(height, width) * scale) > spec.long_side:
-        scale = spec.long_side / max(height, width)
-    rows, columns = max(round(height * scale), 1), max(round(width * scale), 1)
+    rows, columns = (max(_resized(spec, side, height, width), 1) for side in (height, width))
     if spec.canvas == "square":
         canvas = (spec.long_side, spec.long_side)
     else:
@@ -36,3 +33,15 @@ def place(spec: CanvasSpec, height: int, width: int) -> Placement:
             "cut the image into tiles."
         )
     return Placement((rows, columns), canvas)
+
+
+def _resized(spec: CanvasSpec, side: int, height: int, width: int) -> int:
+    """The order of the operations decides which way a whole number or a half is rounded."""
+    scale = spec.short_side / min(height, width) if spec.short_side else 1.0
+    scale = max(scale, spec.min_scale, 0.0 if spec.shrink else 1.0)
+    longest, limit = max(height, width), spec.long_side or math.inf
+    if spec.size_rounding == "down":
+        return math.floor(side * min(scale, limit / longest))
+    if spec.size_rounding == "half_up":
+        return math.floor(min(side * scale, side * limit / longest) + 0.5)
+    return round(side * (limit / longest if round(longest * scale) > limit else scale))

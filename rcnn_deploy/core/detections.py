@@ -78,7 +78,7 @@ class Detections:
         masks = None
         if spec.masks:
             grids = zip(take(contract.MASKS, np.float32), extents[kept], strict=True)
-            masks = tuple(PredictedMask(grid, box, size) for grid, box in grids)
+            masks = tuple(PredictedMask(grid, box, size, spec.mask_paste) for grid, box in grids)
         boxes, scores = take(contract.BOXES, np.float32), take(contract.SCORES, np.float32)
         ids, truncated = take(contract.CLASS_IDS, np.int32), count >= spec.max_detections
         return cls(boxes, scores, ids, spec.class_names, size, masks, truncated=truncated)

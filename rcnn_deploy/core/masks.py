@@ -33,19 +33,27 @@ class Patch:
         return slice(self.top, self.top + height), slice(self.left, self.left + width)
 
 
-def paste(probabilities: np.ndarray, box: np.ndarray, image_size: tuple[int, int]) -> Patch:
+def paste(
+    probabilities: np.ndarray,
+    box: np.ndarray,
+    image_size: tuple[int, int],
+    mode: str = "continuous",
+) -> Patch:
     """Stretch `probabilities`, float32 [S, S], over `box`, (x1, y1, x2, y2), and threshold them.
 
     Each pixel whose centre is in the box takes a bilinear sample, with zeros around the grid.
+    mode: the spec's `mask_paste`. A box for "rounded" comes rounded.
     """
+    if mode == "bordered":
+        probabilities, box = np.pad(probabilities, 1), _grown(box, len(probabilities))
     x1, y1, x2, y2 = box.tolist()
     size = len(probabilities)
     top, rows, down = _samples(y1, y2, size, image_size[0])
     left, columns, across = _samples(x1, x2, size, image_size[1])
     pixels = np.ones((len(rows), len(columns)), bool)
-    # scikit-image, whose results these must equal, holds samples to the range of its input: the
-    # zero border does not round off a solid mask.
-    if pixels.size == 0 or probabilities.min() >= MASK_THRESHOLD:
+    # scikit-image, whose results "rounded" must equal, holds samples to the range of its input:
+    # the zeros around the grid do not round off a solid mask.
+    if pixels.size == 0 or (mode != "sampled" and probabilities.min() >= MASK_THRESHOLD):
         return Patch(top, left, pixels)
 
     bordered = np.zeros((size + 2, size + 2), np.float32)
@@ -61,6 +69,13 @@ def paste(probabilities: np.ndarray, box: np.ndarray, image_size: tuple[int, int
         values += wide.take(rows[band], axis=0)
         np.greater_equal(values, MASK_THRESHOLD, out=pixels[band])
     return Patch(top, left, pixels)
+
+
+def _grown(box: np.ndarray, size: int) -> np.ndarray:
+    """The whole pixels under a grid with a one-cell border. float32's rounding decides which."""
+    near, far = box.astype(np.float32).reshape(2, 2)
+    centre, half = (far + near) / 2, (far - near) / 2 * np.float32((size + 2) / size)
+    return np.concatenate([np.trunc(centre - half), np.trunc(centre + half) + 1])
 
 
 def _samples(low: float, high: float, size: int, limit: int) -> tuple[int, np.ndarray, np.ndarray]:
@@ -151,14 +166,19 @@ class PredictedMask:
     """The network's probabilities, pasted on first use and then kept at one bit a pixel."""
 
     def __init__(
-        self, probabilities: np.ndarray, box: np.ndarray, image_size: tuple[int, int]
+        self,
+        probabilities: np.ndarray,
+        box: np.ndarray,
+        image_size: tuple[int, int],
+        mode: str = "continuous",
     ) -> None:
         self._probabilities, self._box, self._image_size = probabilities, box, image_size
+        self._mode = mode
         self._pasted: tuple[int, int, tuple[int, ...], np.ndarray] | None = None
 
     def patch(self) -> Patch:
         if self._pasted is None:
-            patch = paste(self._probabilities, self._box, self._image_size)
+            patch = paste(self._probabilities, self._box, self._image_size, self._mode)
             self._pasted = patch.top, patch.left, patch.pixels.shape, np.packbits(patch.pixels)
             return patch
         top, left, shape, bits = self._pasted

@@ -38,7 +38,8 @@ def rewritten(
         passes += [RoundMaskCount()] if info.spec.masks else []
     if info.precision != "fp32":
         assert statistics is not None
-        passes.append((Int8 if info.precision == "int8" else Fp16)(statistics))
+        whole = info.spec.roi_grid != "unaligned"
+        passes.append(Int8(statistics, whole) if info.precision == "int8" else Fp16(statistics))
     elif info.target == "cpu":
         passes += _float32_cpu_passes(plain, info.spec)
     if info.target == "cuda":
@@ -56,7 +57,10 @@ def _float32_cpu_passes(plain: ir.Model, spec: ModelSpec) -> list[ir.passes.Pass
     one_canvas = fixed is not None or spec.canvas == "square"
     # Basic blocks have too few 1×1 convolutions to pay for the changes of layout.
     banded = one_canvas and spec.block == "bottleneck"
-    return [Bands(canvas[1]) if banded else DeclareSums(), Winograd(canvas)]
+    # Bands hold convolutions and sums alone.
+    banded &= "group" not in (spec.backbone_norm, spec.pyramid_norm) and spec.pyramid_merge == "sum"
+    winograd = Winograd(canvas, spec.proposals, spec.box_pool)
+    return [Bands(canvas[1]) if banded else DeclareSums(), winograd]
 
 
 def labelled(model: ir.Model, info: ModelInfo) -> ir.Model:

@@ -11,12 +11,11 @@ from rcnn_deploy.core.spec.stages import AnchorSpec
 def anchors_at(spec: AnchorSpec, indices: tf.Tensor, canvas_size: tf.Tensor) -> tf.Tensor:
     """Return float32 [..., (x1, y1, x2, y2)], canvas pixels.
 
-    indices: int32 [...], counting by level, row, column and ratio, as the RPN's outputs do.
+    indices: int32 [...], counting by level, row, column, scale and ratio, as the RPN's outputs do.
     canvas_size: int32 [(height, width)].
     """
-    ratios = len(spec.anchor_ratios)
-    strides = np.array([spec.anchor_stride << level for level in spec.rpn_levels], np.int32)
-    rows, columns = ((canvas_size[axis] + (strides - 1)) // strides for axis in (0, 1))
+    ratios = spec.anchors_per_cell
+    rows, columns = grid_sizes(spec, canvas_size)
     starts = tf.cumsum(rows * columns, exclusive=True)
 
     cells = indices // ratios
@@ -26,21 +25,38 @@ def anchors_at(spec: AnchorSpec, indices: tf.Tensor, canvas_size: tf.Tensor) -> 
     position = tf.cast(tf.stack([cell_in_level - row * width, row], -1), tf.float32)
     if spec.anchor_position == "centre":
         position += 0.5
-    centres = position * tf.gather(strides.astype(np.float32), levels)[..., None]
+    if spec.anchor_spacing == "canvas":
+        spacing = tf.stack([canvas_size[1] // columns, canvas_size[0] // rows], 1)
+        centres = position * tf.gather(tf.cast(spacing, tf.float32), levels)
+    else:
+        centres = position * tf.gather(_strides(spec).astype(np.float32), levels)[..., None]
     corners = tf.gather(_corners(spec), levels * ratios + indices - cells * ratios)
     return tf.concat([centres, centres], -1) + corners
 
 
+def grid_sizes(spec: AnchorSpec, canvas_size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """How many rows and columns of anchors there are, each int32 [levels]."""
+    strides = _strides(spec)
+    rows, columns = ((canvas_size[axis] + (strides - 1)) // strides for axis in (0, 1))
+    return rows, columns
+
+
+def _strides(spec: AnchorSpec) -> np.ndarray:
+    return np.array([spec.anchor_stride << level for level in spec.rpn_levels], np.int32)
+
+
 def _corners(spec: AnchorSpec) -> np.ndarray:
-    """float32 [levels × ratios, (x1, y1, x2, y2)], around the origin."""
-    sizes = np.array([spec.anchor_sizes[level - 2] for level in spec.rpn_levels])
+    """float32 [levels × scales × ratios, (x1, y1, x2, y2)], around the origin."""
+    sizes = np.outer(
+        [spec.anchor_sizes[n - 2] for n in spec.rpn_levels], spec.anchor_scales
+    ).ravel()
     root = np.sqrt(spec.anchor_ratios)
     half = (sizes[:, None, None] * np.stack([root, 1 / root], -1) / 2).reshape(-1, 2)
+    if spec.anchor_rounding:
+        half = np.rint(half.astype(np.float32))
     return np.concatenate([-half, half - spec.corner_offset], -1).astype(np.float32)
 
 
 def count_anchors(spec: AnchorSpec, height: int, width: int) -> int:
-    strides = [spec.anchor_stride << level for level in spec.rpn_levels]
-    return len(spec.anchor_ratios) * sum(
-        -height // stride * (-width // stride) for stride in strides
-    )
+    strides = _strides(spec).tolist()
+    return spec.anchors_per_cell * sum(-height // s * (-width // s) for s in strides)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.stages import PYRAMID_LEVELS, BackboneSpec
-from rcnn_deploy.network.units import Stage, pad_sides, tag
+from rcnn_deploy.network.units import Stage, normed, pad_sides, tag
 
 
 class Backbone(Stage):
@@ -20,32 +20,28 @@ class Backbone(Stage):
             for block in range(spec.stage_blocks[stage]):
                 stride = 2 if stage and not block else 1
                 path = f"stage{level}/block{block}"
-                inputs = self._add_block(path, inputs, spec.stem_width << stage, stride)
+                inputs = self._add_block(path, inputs, stage, stride)
             widths.append(inputs)
         self.output_widths = tuple(widths)
 
     def _add(
         self, path: str, size: int, inputs: int, outputs: int, stride: int = 1, relu: bool = False
     ) -> None:
-        self.add_unit(
-            path,
-            (size, size, inputs, outputs),
-            stride=stride,
-            bias=self.spec.backbone_bias,
-            norm_epsilon=self.spec.norm_epsilon,
-            relu=relu,
-        )
+        options = normed(self.spec, self.spec.backbone_norm) | {"bias": self.spec.backbone_bias}
+        self.add_unit(path, (size, size, inputs, outputs), stride=stride, relu=relu, **options)
 
-    def _add_block(self, path: str, inputs: int, width: int, stride: int) -> int:
+    def _add_block(self, path: str, inputs: int, stage: int, stride: int) -> int:
+        width = self.spec.inner_width << stage
         if self.spec.block == "basic":
             outputs = width
             self._add(f"{path}/conv1", 3, inputs, width, stride, relu=True)
             self._add(f"{path}/conv2", 3, width, outputs)
         else:
-            outputs = 4 * width
+            outputs = 4 * self.spec.stem_width << stage
             first, spatial = (stride, 1) if self.spec.stride_on == "first" else (1, stride)
             self._add(f"{path}/conv1", 1, inputs, width, first, relu=True)
-            self._add(f"{path}/conv2", 3, width, width, spatial, relu=True)
+            group = width // self.spec.bottleneck_groups
+            self._add(f"{path}/conv2", 3, group, width, spatial, relu=True)
             self._add(f"{path}/conv3", 1, width, outputs)
         if stride != 1 or inputs != outputs:
             self._add(f"{path}/shortcut", 1, inputs, outputs, stride)

@@ -32,6 +32,11 @@ def clip(boxes: tf.Tensor, near: tf.Tensor, far: tf.Tensor) -> tf.Tensor:
     return tf.maximum(tf.minimum(boxes, both_corners(far)), both_corners(near))
 
 
+def shorter_sides(boxes: tf.Tensor) -> tf.Tensor:
+    near, far = tf.split(boxes, 2, -1)
+    return tf.reduce_min(far - near, -1)
+
+
 def both_corners(point: tf.Tensor) -> tf.Tensor:
     """[..., (x, y)] to [..., (x, y, x, y)]."""
     return tf.concat([point, point], -1)

@@ -15,7 +15,7 @@ from rcnn_deploy.core.spec import ModelSpec, stages
 from rcnn_deploy.network.backbone import Backbone
 from rcnn_deploy.network.heads import BoxHead, MaskHead
 from rcnn_deploy.network.preprocess import Layout, lay_out, to_canvas, to_image
-from rcnn_deploy.network.proposals import choose_anchors, proposals_from
+from rcnn_deploy.network.proposals import Proposer
 from rcnn_deploy.network.pyramid import Pyramid
 from rcnn_deploy.network.roi_align import FeatureTable
 from rcnn_deploy.network.rpn import RpnHead, objectness
@@ -41,6 +41,13 @@ def _untouched(_name: str, value: tf.Tensor) -> tf.Tensor:
 class RoiSelector(Protocol):
     """The choices in which predicting and training differ. One serves one forward pass."""
 
+    @property
+    def layout(self) -> Layout | None:
+        """Where the image lies on the canvas, if all of the batch's lie alike."""
+
+    # The samples along a bin's side where the spec lets them vary; 0 does so.
+    varying_samples: int
+
     def anchor_scores(self, logits: tf.Tensor) -> tf.Tensor:
         """What anchors are ranked by: float32 [batch, anchors]."""
 
@@ -61,10 +68,13 @@ class StageOutputs(NamedTuple):
 class _Detecting:
     """Every proposal goes to the box head, and the detections that it finds to the mask head."""
 
+    varying_samples = 0
+
     def __init__(
         self, spec: stages.SelectionSpec, layout: Layout, threshold: tf.Tensor, tap: Tap
     ) -> None:
-        self.spec, self.layout, self.threshold, self.tap = spec, layout, threshold, tap
+        self.spec, self.threshold, self.tap = spec, threshold, tap
+        self.layout: Layout = layout
 
     def anchor_scores(self, logits: tf.Tensor) -> tf.Tensor:
         return objectness(logits)
@@ -118,11 +128,18 @@ class MaskRCNN(keras.Model):
 
         rpn_logits, rpn_deltas = self.rpn(maps)
         with tf.name_scope("rpn"):
-            scores = tap("rpn/objectness", selector.anchor_scores(rpn_logits))
+            if spec.proposals_by_level:
+                scores = tap("rpn/logits", rpn_logits)
+            else:
+                scores = tap("rpn/objectness", selector.anchor_scores(rpn_logits))
             rpn_deltas = tap("rpn/deltas", rpn_deltas)
         with tf.name_scope("proposals"):
-            anchors = tap("proposals/choices", choose_anchors(proposing, scores, rpn_deltas, size))
-            proposals = tap("proposals/boxes", proposals_from(proposing, anchors, rpn_deltas, size))
+            proposer = Proposer(proposing, rpn_deltas, size, selector.layout)
+            if spec.proposals_by_level:
+                anchors = tap("proposals/choices", proposer.choose_by_level(scores, canvases))
+            else:
+                anchors = tap("proposals/choices", proposer.choose(scores))
+            proposals = tap("proposals/boxes", proposer.boxes(anchors))
 
         rois = selector.box_rois(proposals)
         count = rois.shape[1]
@@ -130,11 +147,13 @@ class MaskRCNN(keras.Model):
             table = FeatureTable(spec.only(stages.RoiAlignSpec), maps, size)
             boxes = tf.reshape(rois, [-1, 4])
             image_ids = tf.range(tf.shape(boxes)[0]) // count
-            pooled = tap("box_align/pooled", table.align(boxes, image_ids, spec.box_pool))
+            samples = spec.box_bin_samples or selector.varying_samples
+            pooled = table.align(boxes, image_ids, spec.box_pool, samples, count)
+            pooled = tap("box_align/pooled", pooled)
         logits, deltas = self.box_head(pooled)
         with tf.name_scope("box_head"):
-            logits = tf.reshape(logits, [-1, count, 1 + spec.num_classes])
-            probabilities = tap("box_head/probabilities", tf.nn.softmax(logits))
+            logits = tf.reshape(logits, [-1, count, logits.shape[-1]])
+            probabilities = tap("box_head/probabilities", self.box_head.probabilities(logits))
             deltas = tap("box_head/deltas", tf.reshape(deltas, [-1, count, spec.num_classes, 4]))
             head = BoxHeadOutputs(rois, anchors >= 0, logits, probabilities, deltas)
 
@@ -142,7 +161,10 @@ class MaskRCNN(keras.Model):
         if not spec.masks:
             return StageOutputs(rpn_logits, rpn_deltas, head, None)
         with tf.name_scope("mask_align"):
-            pooled = tap("mask_align/pooled", table.align(boxes, image_ids, spec.mask_pool))
+            samples = spec.mask_bin_samples or selector.varying_samples
+            pooled = tap(
+                "mask_align/pooled", table.align(boxes, image_ids, spec.mask_pool, samples)
+            )
         return StageOutputs(rpn_logits, rpn_deltas, head, self.mask_head(pooled, class_ids))
 
     def detect(

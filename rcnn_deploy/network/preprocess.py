@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.stages import PreprocessSpec
+from rcnn_deploy.network.antialiasing import resample
 from rcnn_deploy.network.geometry import as_point, both_corners
 from rcnn_deploy.network.units import tag
 
@@ -34,14 +35,7 @@ class Layout(NamedTuple):
 def lay_out(spec: PreprocessSpec, images: tf.Tensor) -> Layout:
     image = tf.shape(images)[1:3]
     sides = tf.cast(image, tf.float64)  # As in Python, so that sizes round the same way.
-    scale = tf.constant(max(spec.min_scale, 0.0 if spec.shrink else 1.0), tf.float64)
-    scale = tf.maximum(scale, spec.short_side / tf.reduce_min(sides) if spec.short_side else 1.0)
-    if spec.long_side:
-        longest = tf.reduce_max(sides)
-        scale = tf.where(
-            tf.round(longest * scale) > spec.long_side, spec.long_side / longest, scale
-        )
-    resized = tf.maximum(tag(tf.cast(tf.round(sides * scale), tf.int32), Tag.RESIZED_SIZE), 1)
+    resized = tf.maximum(tag(tf.cast(_resized(spec, sides), tf.int32), Tag.RESIZED_SIZE), 1)
     if spec.canvas == "square":
         canvas = tf.constant([spec.long_side] * 2)
     else:
@@ -51,19 +45,58 @@ def lay_out(spec: PreprocessSpec, images: tf.Tensor) -> Layout:
     return Layout(image, resized, canvas, origin)
 
 
-def to_canvas(spec: PreprocessSpec, images: tf.Tensor, layout: Layout) -> tf.Tensor:
-    """uint8 [batch, height, width, 3] to normalised float32 [batch, *layout.canvas, 3].
+def _resized(spec: PreprocessSpec, sides: tf.Tensor) -> tf.Tensor:
+    scale = tf.constant(max(spec.min_scale, 0.0 if spec.shrink else 1.0), tf.float64)
+    scale = tf.maximum(scale, spec.short_side / tf.reduce_min(sides) if spec.short_side else 1.0)
+    longest, limit = tf.reduce_max(sides), spec.long_side
+    if spec.size_rounding == "down":
+        return tf.floor(sides * (tf.minimum(scale, limit / longest) if limit else scale))
+    if spec.size_rounding == "half_up":
+        scaled = sides * scale
+        return tf.floor((tf.minimum(scaled, sides * limit / longest) if limit else scaled) + 0.5)
+    if limit:
+        scale = tf.where(tf.round(longest * scale) > limit, limit / longest, scale)
+    return tf.round(sides * scale)
 
-    Resizing and padding are one bilinear lookup, in which the padding's weights are zero. Only
-    the rows that it reads become floats, so a large photo costs little more than a small one.
+
+def to_canvas(spec: PreprocessSpec, images: tf.Tensor, layout: Layout) -> tf.Tensor:
+    """uint8 [batch, height, width, 3] to normalised float32 [batch, *layout.canvas, 3]."""
+    batch = tf.shape(images)[0]
+    # A row is kept as width × 3 numbers: runtimes are slow on an innermost axis of three.
+    flat = tf.reshape(images, [batch, layout.image[0], -1])
+    if spec.resize_filter == "antialiased":
+        pixels = _antialiased(flat, batch, layout)
+    else:
+        pixels = _bilinear(spec, flat, layout)
+
+    mean, std = (
+        tf.tile(np.array(values, np.float32), layout.canvas[1:])
+        for values in (spec.pixel_mean, spec.pixel_std)
+    )
+    pixels = pixels - mean if spec.pixel_std == (1, 1, 1) else (pixels - mean) / std
+    if spec.padding == "mean":
+        on_row, on_column = (_inside(*_steps(layout, axis)[1:]) for axis in (0, 1))
+        pixels = pixels * on_row[:, None] * _for_each_colour(on_column)
+    canvas = [spec.long_side] * 2 if spec.canvas == "square" else tf.unstack(layout.canvas)
+    return tf.reshape(pixels, [batch, *canvas, 3])
+
+
+def _antialiased(flat: tf.Tensor, batch: tf.Tensor, layout: Layout) -> tf.Tensor:
+    """Across and then down, which matters because each pass rounds."""
+    columns = tf.reshape(tf.transpose(flat, [0, 2, 1]), [batch, layout.image[1], -1])
+    columns = tf.reshape(resample(columns, *_steps(layout, 1)), [batch, -1, layout.image[0]])
+    return resample(tf.transpose(columns, [0, 2, 1]), *_steps(layout, 0))
+
+
+def _bilinear(spec: PreprocessSpec, flat: tf.Tensor, layout: Layout) -> tf.Tensor:
+    """Resizing and padding as one lookup, in which the padding's weights are zero.
+
+    Only the rows that it reads become floats, so a large photo costs little more than a small one.
     """
     rows, down = _neighbours(spec, layout, 0)
     columns, across = _neighbours(spec, layout, 1)
-    # A row is kept as width × 3 numbers: runtimes are slow on an innermost axis of three.
     columns = [tf.reshape(3 * index[:, None] + [0, 1, 2], [-1]) for index in columns]
-    across = [tf.reshape(tf.tile(weight[:, None], [1, 3]), [-1]) for weight in across]
-    batch = tf.shape(images)[0]
-    flat = tf.reshape(images, [batch, layout.image[0], -1])
+    across = [_for_each_colour(weight) for weight in across]
 
     above, below = (tf.cast(tf.gather(flat, index, axis=1), tf.float32) for index in rows)
     tall = above * down[0][:, None] + below * down[1][:, None]
@@ -76,17 +109,24 @@ def to_canvas(spec: PreprocessSpec, images: tf.Tensor, layout: Layout) -> tf.Ten
         darkest = tf.minimum(tf.reduce_min(above, [1, 2]), tf.reduce_min(below, [1, 2]))
         on_row, on_column = (tf.cast(a + b > 0, tf.float32) for a, b in (down, across))
         pixels = tf.maximum(pixels, darkest[:, None, None] * on_column[:, None] * on_row)
-    # The margin keeps a flat area, whose weights sum to just under 1, at its own grey level.
-    pixels = tf.floor(pixels + (0.5 if spec.resize_rounding == "nearest" else 1e-4))
-    pixels = tf.transpose(pixels, [0, 2, 1])
+    if spec.resize_rounding != "none":
+        # The margin keeps a flat area, whose weights sum to just under 1, at its own grey level.
+        pixels = tf.floor(pixels + (0.5 if spec.resize_rounding == "nearest" else 1e-4))
+    return tf.transpose(pixels, [0, 2, 1])
 
-    mean, std = (
-        tf.tile(np.array(values, np.float32), layout.canvas[1:])
-        for values in (spec.pixel_mean, spec.pixel_std)
-    )
-    pixels = pixels - mean if spec.pixel_std == (1, 1, 1) else (pixels - mean) / std
-    canvas = [spec.long_side] * 2 if spec.canvas == "square" else tf.unstack(layout.canvas)
-    return tf.reshape(pixels, [batch, *canvas, 3])
+
+def _steps(layout: Layout, axis: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """In int64: the image's side, its resized side, and each canvas position along that."""
+    source, target = (tf.cast(size[axis], tf.int64) for size in (layout.image, layout.resized))
+    return source, target, tf.cast(tf.range(layout.canvas[axis]) - layout.origin[axis], tf.int64)
+
+
+def _inside(target: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+    return tf.cast((steps >= 0) & (steps < target), tf.float32)
+
+
+def _for_each_colour(values: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(tf.tile(values[:, None], [1, 3]), [-1])
 
 
 def normalise(spec: PreprocessSpec, canvases: tf.Tensor) -> tf.Tensor:
@@ -98,18 +138,38 @@ def _neighbours(
     spec: PreprocessSpec, layout: Layout, axis: int
 ) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
     """For each canvas position along `axis`, the two image positions it mixes, and how much."""
-    source, target = (tf.cast(size[axis], tf.int64) for size in (layout.image, layout.resized))
-    steps = tf.cast(tf.range(layout.canvas[axis]) - layout.origin[axis], tf.int64)
-    inside = tf.cast((steps >= 0) & (steps < target), tf.float32)
-    # (step + ½) × source / target − ½ as an exact fraction, one too high so as to stay positive.
-    numerator = (2 * tf.maximum(steps, 0) + 1) * source + target
-    after = numerator // (2 * target)
-    share = tf.cast(numerator - after * 2 * target, tf.float32) / tf.cast(2 * target, tf.float32)
+    source, target, steps = _steps(layout, axis)
+    inside = _inside(target, steps)
+    locate = _float_positions if spec.resize_rounding == "none" else _exact_positions
+    after, share = locate(source, target, tf.maximum(steps, 0))
     weights = [(1 - share) * inside, share * inside]
     if spec.resize_border == "zero":
         weights[0] *= tf.cast(after > 0, tf.float32)
         weights[1] *= tf.cast(after < source, tf.float32)
     return [tf.maximum(tf.minimum(index, source - 1), 0) for index in (after - 1, after)], weights
+
+
+def _exact_positions(
+    source: tf.Tensor, target: tf.Tensor, steps: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """(step + ½) × source / target − ½, as the next whole number and the share that goes to it."""
+    numerator = (2 * steps + 1) * source + target  # One too high, so as to stay positive.
+    after = numerator // (2 * target)
+    rest = numerator - after * 2 * target
+    return after, tf.cast(rest, tf.float32) / tf.cast(2 * target, tf.float32)
+
+
+def _float_positions(
+    source: tf.Tensor, target: tf.Tensor, steps: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The same from a float32 ratio, with the one rounding of a fused multiply-add.
+
+    That is PyTorch's arithmetic, and where pixels stay floats its last digits reach the outputs.
+    """
+    unit = 2**36  # Makes any ratio a whole number.
+    ratio = tf.cast(tf.cast(source, tf.float32) / tf.cast(target, tf.float32) * unit, tf.int64)
+    position = tf.cast((2 * steps + 1) * ratio - unit, tf.float32) * (0.5 / unit)
+    return tf.cast(tf.floor(position), tf.int64) + 1, position - tf.floor(position)
 
 
 def to_image(spec: PreprocessSpec, boxes: tf.Tensor, layout: Layout) -> tf.Tensor:

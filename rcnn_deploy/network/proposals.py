@@ -2,38 +2,72 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import tensorflow as tf
 
 from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.stages import ProposalSpec
-from rcnn_deploy.network.anchors import anchors_at
-from rcnn_deploy.network.geometry import apply_deltas, as_point, clip, take
-from rcnn_deploy.network.suppression import suppress
+from rcnn_deploy.network.anchors import anchors_at, grid_sizes
+from rcnn_deploy.network.geometry import apply_deltas, as_point, clip, shorter_sides, take
+from rcnn_deploy.network.preprocess import Layout
+from rcnn_deploy.network.suppression import apart, suppress, wanted_first
 from rcnn_deploy.network.units import tag
 
-
-def choose_anchors(
-    spec: ProposalSpec, objectness: tf.Tensor, deltas: tf.Tensor, canvas_size: tf.Tensor
-) -> tf.Tensor:
-    """The anchors that become proposals: int32 [batch, spec.proposals], best first, then -1."""
-    count = tf.minimum(spec.pre_nms_proposals, tf.shape(objectness)[1])
-    best = tag(tf.math.top_k(objectness, count).indices, Tag.RANKING)
-    boxes = _decode(spec, best, deltas, canvas_size)
-    positions, real = suppress(boxes, spec.proposal_nms, spec.proposals)
-    return tf.where(real, take(best, positions), -1)
+# Logits are told apart from minus this to plus this. Their sigmoids would all be 1 from 17 up.
+_LARGEST_LOGIT = 64
 
 
-def proposals_from(
-    spec: ProposalSpec, chosen: tf.Tensor, deltas: tf.Tensor, canvas_size: tf.Tensor
-) -> tf.Tensor:
-    """float32 [batch, spec.proposals, (x1, y1, x2, y2)], canvas pixels, zero-padded."""
-    boxes = _decode(spec, tf.maximum(chosen, 0), deltas, canvas_size)
-    return boxes * tf.cast(chosen >= 0, tf.float32)[..., None]
+class Proposer(NamedTuple):
+    spec: ProposalSpec
+    deltas: tf.Tensor  # float32 [batch, anchors, 4]
+    canvas_size: tf.Tensor  # int32 [(height, width)]
+    layout: Layout | None  # Training has none, and clips to the canvas.
 
+    def choose(self, scores: tf.Tensor) -> tf.Tensor:
+        """The anchors that become proposals: int32 [batch, spec.proposals], best first, then -1."""
+        return self._survivors(self._best(scores), None)
 
-def _decode(
-    spec: ProposalSpec, indices: tf.Tensor, deltas: tf.Tensor, canvas_size: tf.Tensor
-) -> tf.Tensor:
-    anchors = anchors_at(spec, indices, canvas_size)
-    boxes = apply_deltas(anchors, take(deltas, indices), spec.rpn_delta_scale, spec.max_size_delta)
-    return clip(boxes, tf.zeros(2), as_point(canvas_size) - spec.corner_offset)
+    def choose_by_level(self, logits: tf.Tensor, canvases: tf.Tensor) -> tf.Tensor:
+        """As `choose`, but levels compete only after NMS."""
+        spec = self.spec
+        scores = tf.maximum(tf.minimum(logits * (0.5 / _LARGEST_LOGIT) + 0.5, 1.0), 0.0)
+        # Measured on the canvas itself, so that a graph for one canvas has static shapes.
+        rows, columns = grid_sizes(spec, tf.shape(canvases)[1:3])
+        start, best, levels = 0, [], []
+        for level, count in enumerate(tf.unstack(rows * columns * spec.anchors_per_cell)):
+            own = self._best(scores[:, start : start + count])
+            best.append(own + start)
+            levels.append(own * 0 + level)
+            start += count
+        best, levels = tf.concat(best, 1), tf.concat(levels, 1)
+        order = tag(tf.math.top_k(take(scores, best), tf.shape(best)[1]).indices, Tag.RANKING)
+        return self._survivors(take(best, order), take(levels, order))
+
+    def boxes(self, chosen: tf.Tensor) -> tf.Tensor:
+        """float32 [batch, spec.proposals, (x1, y1, x2, y2)], canvas pixels, zero-padded."""
+        return self._decode(tf.maximum(chosen, 0)) * tf.cast(chosen >= 0, tf.float32)[..., None]
+
+    def _best(self, scores: tf.Tensor) -> tf.Tensor:
+        count = tf.minimum(self.spec.pre_nms_proposals, tf.shape(scores)[1])
+        return tag(tf.math.top_k(scores, count).indices, Tag.RANKING)
+
+    def _survivors(self, best: tf.Tensor, levels: tf.Tensor | None) -> tf.Tensor:
+        spec = self.spec
+        boxes = rivals = self._decode(best)
+        if levels is not None:
+            rivals = apart(boxes, levels, len(spec.rpn_levels), as_point(self.canvas_size))
+        if spec.min_proposal_side:  # Last in line, a thin box suppresses none that counts.
+            wide = shorter_sides(boxes) >= spec.min_proposal_side
+            order = wanted_first(wide)
+            best, rivals = take(tf.where(wide, best, -1), order), take(rivals, order)
+        positions, real = suppress(rivals, spec.proposal_nms, spec.proposals)
+        return tf.where(real, take(best, positions), -1)
+
+    def _decode(self, indices: tf.Tensor) -> tf.Tensor:
+        spec, deltas = self.spec, take(self.deltas, indices)
+        anchors = anchors_at(spec, indices, self.canvas_size)
+        boxes = apply_deltas(anchors, deltas, spec.rpn_delta_scale, spec.max_size_delta)
+        if spec.proposal_clip == "image" and self.layout is not None:
+            return clip(boxes, self.layout.near, self.layout.far - spec.corner_offset)
+        return clip(boxes, tf.zeros(2), as_point(self.canvas_size) - spec.corner_offset)

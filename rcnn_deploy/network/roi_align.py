@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 import tensorflow as tf
 
-from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.core.graph.tags import LONG_TAPS_SCOPE, TAPS_SCOPE, Tag
+from rcnn_deploy.core.spec.model import GROUP_ENDS, LEAST_GROUPED
 from rcnn_deploy.core.spec.stages import PYRAMID_LEVELS, RoiAlignSpec
+from rcnn_deploy.network.bins import Span, count_taps, window
 from rcnn_deploy.network.geometry import as_point
 from rcnn_deploy.network.units import tag
 
@@ -27,29 +31,90 @@ class FeatureTable:
         self.heights, self.widths = (canvas_size[axis] // (1 << self.levels) for axis in (0, 1))
         self.starts = tf.cumsum(self.heights * self.widths, exclusive=True) * tf.shape(maps[0])[0]
 
-    def align(self, boxes: tf.Tensor, image_ids: tf.Tensor, size: int) -> tf.Tensor:
+    def align(
+        self,
+        boxes: tf.Tensor,
+        image_ids: tf.Tensor,
+        size: int,
+        samples: int = 1,
+        per_image: int = 0,
+    ) -> tf.Tensor:
         """Return [N, size, size, channels], in the order of the boxes.
 
         boxes: float32 [N, (x1, y1, x2, y2)], canvas pixels. image_ids: int32 [N].
+        samples: along a bin's side; 0 is one for each cell that it spans.
+        per_image: how many boxes each image has, where that is fixed.
         """
+        samples = self.spec.samples(samples)
         levels = self._level_indices(boxes)
         heights, widths = tf.gather(self.heights, levels), tf.gather(self.widths, levels)
         # The sizes are spelt out, or onnxruntime merges this with the Split into two corners.
         x1, y1, x2, y2 = tf.split(boxes, [1, 1, 1, 1], 1)
-        columns, across = self._samples(x1, x2, self.canvas[0], widths, size)
-        rows, down = self._samples(y1, y2, self.canvas[1], heights, size)
-
         origins = tf.gather(self.starts, levels) + image_ids * heights * widths
+        if not samples:
+            across = self._span(x1, x2, self.canvas[0], widths)
+            down = self._span(y1, y2, self.canvas[1], heights)
+            return self._in_groups(across, down, origins, size, per_image)
+
+        count = size * samples
+        columns, across = self._samples(x1, x2, self.canvas[0], widths, count)
+        rows, down = self._samples(y1, y2, self.canvas[1], heights, count)
+        if samples > 1:
+            down *= 1 / samples**2
         rows = origins[:, None] + rows * widths[:, None]
-        # Spread each axis's two neighbours to [N, size × size × (above, below) × (left, right)].
-        y, x, below, right = np.indices((size, size, 2, 2)).reshape(4, -1)
-        by_row, by_column = below * size + y, right * size + x
+        # Spread each axis's two neighbours to [N, bins × samples × (above, below) × (left, right)].
+        y, x, i, j, below, right = np.indices((size, size, samples, samples, 2, 2)).reshape(6, -1)
+        by_row, by_column = below * count + y * samples + i, right * count + x * samples + j
         indices = tf.gather(rows, by_row, axis=1) + tf.gather(columns, by_column, axis=1)
         weights = tf.gather(down, by_row, axis=1) * tf.gather(across, by_column, axis=1)
+        return self._blend(indices, weights, 4 * samples**2, size)
 
-        neighbours = tf.gather(self.rows, tf.reshape(indices, [-1, 4]))
-        pooled = tf.matmul(tf.cast(tf.reshape(weights, [-1, 1, 4]), neighbours.dtype), neighbours)
-        return tf.reshape(tag(pooled, Tag.BLEND), [-1, size, size, self.rows.shape[-1]])
+    def _blend(
+        self, indices: tf.Tensor, weights: tf.Tensor, taps: int | tf.Tensor, size: int
+    ) -> tf.Tensor:
+        """Each bin is the weighted sum of `taps` rows."""
+        neighbours = tf.gather(self.rows, tf.reshape(indices, [-1, taps]))
+        weights = tf.cast(tf.reshape(weights, [-1, 1, taps]), neighbours.dtype)
+        pooled = tag(tf.matmul(weights, neighbours), Tag.BLEND)
+        return tf.reshape(pooled, [-1, size, size, self.rows.shape[-1]])
+
+    def _in_groups(
+        self, across: Span, down: Span, origins: tf.Tensor, size: int, per_image: int
+    ) -> tf.Tensor:
+        """Boxes that are pooled together all get as many taps as the neediest."""
+        if per_image < LEAST_GROUPED:
+            return self._varying(across, down, origins, size, TAPS_SCOPE)
+        total = tf.shape(origins)[0]
+        order = tf.math.top_k(tf.reshape(count_taps(across, down, size), [-1]), total).indices
+        groups = []
+        for first, last in pairwise((0, *GROUP_ENDS)):
+            start, end = (total // per_image * int(share * per_image) for share in (first, last))
+            members = order[start:end]
+            x, y = (Span(*(tf.gather(part, members) for part in span)) for span in (across, down))
+            name = LONG_TAPS_SCOPE if last <= GROUP_ENDS[1] else TAPS_SCOPE
+            groups.append(self._varying(x, y, tf.gather(origins, members), size, name))
+        places = tf.math.top_k(tf.cast(total - order, tf.float32), total).indices
+        return tf.gather(tf.concat(groups, 0), places)
+
+    def _varying(
+        self, across: Span, down: Span, origins: tf.Tensor, size: int, name: str
+    ) -> tf.Tensor:
+        most = (self.heights[0] // size + 2) * (self.widths[0] // size + 2)
+        needed = tf.cast(tf.reduce_max(count_taps(across, down, size)), tf.int32)
+        # A Range as a TopK, which TensorRT leaves outside its engines and replay can give a size.
+        falling = tf.cast(most - tf.range(most), tf.float32)
+        taps = tf.math.top_k(falling, tf.maximum(tf.minimum(needed, most), 1), name=name).indices
+        (columns, x), (rows, y) = window(across, down, size, tf.cast(taps, tf.float32))
+        rows = origins[:, None, None] + rows * tf.cast(across.cells, tf.int32)[..., None]
+        indices, weights = rows[:, :, None] + columns[:, None], y[:, :, None] * x[:, None]
+        return self._blend(indices, weights, tf.shape(taps)[0], size)
+
+    def _span(self, start: tf.Tensor, end: tf.Tensor, canvas: tf.Tensor, cells: tf.Tensor) -> Span:
+        cells = tf.cast(cells, tf.float32)[:, None]
+        start, end = start * (cells / canvas), end * (cells / canvas)
+        if self.spec.roi_grid == "unaligned":
+            return Span(start, tf.maximum(end - start, 1.0), cells)
+        return Span(start - 0.5, (end - 0.5) - (start - 0.5), cells)
 
     def _level_indices(self, boxes: tf.Tensor) -> tf.Tensor:
         """4 + round(log2(√area / 224)), by comparing areas, since a box may have none."""
@@ -70,16 +135,23 @@ class FeatureTable:
         4i + 2, so those are map positions 2.5 and 4.5.
         "corners" samples its ends, with the canvas's first and last pixel on the map's:
         8 × 15/63 = 1.90 and 24 × 15/63 = 5.71.
+        "unaligned" takes cell i to lie at pixel 4i, so the middles are at 3 and 5.
         """
         last = tf.cast(cells, tf.float32)[:, None] - 1
-        if self.spec.roi_grid == "corners":
+        steps = (np.arange(size, dtype=np.float32) + 0.5) / size
+        on_map = None
+        if self.spec.roi_grid == "unaligned":
+            span = self._span(start, end, canvas, cells)
+            positions = span.start + span.length * steps
+            on_map = tf.cast(span.cells >= positions, tf.float32)
+        elif self.spec.roi_grid == "corners":
             steps = np.linspace(0, 1, size, dtype=np.float32)
             positions = (start + (end - start) * steps) * (last / (canvas - 1))
         else:
-            steps = (np.arange(size, dtype=np.float32) + 0.5) / size
             positions = (start + (end - start) * steps) * ((last + 1) / canvas) - 0.5
         positions = tf.maximum(tf.minimum(positions, last), 0.0)
         before = tf.floor(positions)
         after = tf.minimum(before + 1, last)
         share = positions - before
-        return tf.cast(tf.concat([before, after], 1), tf.int32), tf.concat([1 - share, share], 1)
+        weights = [1 - share, share] if on_map is None else [(1 - share) * on_map, share * on_map]
+        return tf.cast(tf.concat([before, after], 1), tf.int32), tf.concat(weights, 1)

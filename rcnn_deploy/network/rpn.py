@@ -13,25 +13,27 @@ class RpnHead(Stage):
     def __init__(self, spec: RpnSpec, inputs: int) -> None:
         super().__init__("rpn")
         self.spec = spec
-        ratios = len(spec.anchor_ratios)
+        ratios, width = spec.anchors_per_cell, spec.rpn_width
         self.add_unit(
             "hidden",
-            (3, 3, inputs, spec.rpn_width),
+            (3, 3, inputs, width),
             stride=spec.anchor_stride,
             relu=True,
             symmetric=False,
         )
-        self.add_unit("logits", (1, 1, spec.rpn_width, ratios))
-        self.add_unit("deltas", (1, 1, spec.rpn_width, 4 * ratios))
+        for number in range(2, spec.rpn_convs + 1):
+            self.add_unit(f"hidden{number}", (3, 3, width, width), relu=True)
+        self.add_unit("logits", (1, 1, width, ratios))
+        self.add_unit("deltas", (1, 1, width, 4 * ratios))
 
     def call(self, maps: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         """maps: the pyramid, ending with P5.
 
         Returns float32 logits [batch, anchors] and deltas [batch, anchors, (dx, dy, dw, dh)],
-        with anchors ordered by level, row, column and ratio.
+        with anchors ordered by level, row, column, scale and ratio.
         """
         # One convolution gives each anchor's five numbers, so the wide hidden map is read once.
-        ratios = len(self.spec.anchor_ratios)
+        ratios = self.spec.anchors_per_cell
         kernel, bias = (
             tf.cast(_interleave(logit, delta, ratios), maps[0].dtype)
             for logit, delta in zip(
@@ -43,6 +45,8 @@ class RpnHead(Stage):
         for level in self.spec.rpn_levels:
             features = maps[-1][:, ::2, ::2] if level == 6 else maps[level - 6]
             hidden = self.units["hidden"](features)
+            for number in range(2, self.spec.rpn_convs + 1):
+                hidden = self.units[f"hidden{number}"](hidden)
             numbers = tf.nn.bias_add(tf.nn.conv2d(hidden, kernel, 1, "VALID"), bias)
             by_level.append(tf.reshape(tag(numbers, Tag.PREDICTOR), [batch, -1, 5]))
         predicted = tf.cast(tf.concat(by_level, 1), tf.float32)

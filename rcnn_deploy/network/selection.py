@@ -5,17 +5,15 @@ A candidate is a proposal with a class, numbered proposal × classes + class.
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
-from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.core.graph.tags import CANDIDATES_SCOPE, Tag
 from rcnn_deploy.core.spec.stages import SelectionSpec
-from rcnn_deploy.network.geometry import apply_deltas, both_corners, clip, take
+from rcnn_deploy.network.geometry import apply_deltas, clip, shorter_sides, take
 from rcnn_deploy.network.preprocess import Layout
-from rcnn_deploy.network.suppression import suppress
+from rcnn_deploy.network.suppression import apart, suppress, wanted_first
 from rcnn_deploy.network.units import tag
 
 # With class_choice="every", NMS sees this many candidates for each detection allowed.
@@ -27,8 +25,9 @@ class BoxHeadOutputs(NamedTuple):
 
     proposals: tf.Tensor  # float32 [batch, P, (x1, y1, x2, y2)], canvas pixels
     real: tf.Tensor  # bool [batch, spec.proposals]; the RPN's other proposals are padding
-    logits: tf.Tensor  # float32 [batch, P, background + classes]
-    probabilities: tf.Tensor  # their softmax
+    logits: tf.Tensor  # float32 [batch, P, background + classes + hidden classes]
+    # Their softmax, [batch, P, background + classes]. A likelier hidden class stands first.
+    probabilities: tf.Tensor
     deltas: tf.Tensor  # float32 [batch, P, classes, 4]
 
     @property
@@ -49,17 +48,22 @@ def choose_candidates(
     spec: SelectionSpec, head: BoxHeadOutputs, layout: Layout, score_threshold: tf.Tensor
 ) -> tf.Tensor:
     """The candidates that become detections: int32 [batch, D], best first, then -1."""
-    candidates, scores = _ranked(spec, head)
+    candidates, scores = _ranked(spec, head, score_threshold)
     boxes, class_ids = _decode(spec, candidates, head, layout)
-    # One NMS serves all classes if each has its own patch of the plane. Patches lie on a square
-    # grid, not in a row, to keep coordinates small and so exact.
-    side = math.isqrt(spec.num_classes - 1) + 1
-    patches = np.stack(np.divmod(np.arange(spec.num_classes), side), 1).astype(np.float32)
-    apart = boxes + both_corners(tf.gather(patches * (layout.far + 1), class_ids))
-    positions, real = suppress(apart, spec.detection_nms, spec.max_detections)
+    if spec.min_box_side:  # Last in line, a thin box suppresses none that counts.
+        scores = tf.where(shorter_sides(boxes) >= spec.min_box_side, scores, -1.0)
+        order = wanted_first(scores >= 0)
+        candidates, scores, boxes, class_ids = (
+            take(values, order) for values in (candidates, scores, boxes, class_ids)
+        )
+    rivals = apart(boxes, class_ids, spec.num_classes, layout.far)
+    positions, real = suppress(rivals, spec.detection_nms, spec.max_detections)
     # A low score can't suppress a higher one, so the threshold may come after NMS.
     real &= take(scores, positions) >= tf.maximum(score_threshold, 0.0)
-    return tf.where(real, take(candidates, positions), -1)
+    if spec.drop_empty_boxes:
+        real &= shorter_sides(take(boxes, positions)) > 0
+    chosen = tf.where(real, take(candidates, positions), -1)
+    return take(chosen, wanted_first(real)) if spec.drop_empty_boxes else chosen
 
 
 def detections_from(
@@ -80,7 +84,9 @@ def real_slots(real: tf.Tensor) -> tf.Tensor:
     return tag(tf.math.top_k(ranks, count).indices, Tag.MASK_SLOTS)
 
 
-def _ranked(spec: SelectionSpec, head: BoxHeadOutputs) -> tuple[tf.Tensor, tf.Tensor]:
+def _ranked(
+    spec: SelectionSpec, head: BoxHeadOutputs, threshold: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
     """Candidates and their scores, best first. Those that may not be detected score -1."""
     if spec.class_choice == "best":
         likeliest = tf.argmax(head.probabilities, -1, tf.int32)
@@ -90,8 +96,14 @@ def _ranked(spec: SelectionSpec, head: BoxHeadOutputs) -> tuple[tf.Tensor, tf.Te
         tag(order, Tag.RANKING)
         return order * spec.num_classes + take(tf.maximum(likeliest - 1, 0), order), scores
     scores = tf.where(head.real[..., None], head.probabilities[..., 1:], -1.0)
+    scores = tf.reshape(scores, [-1, head.candidates])
     count = min(head.candidates, CANDIDATES_PER_DETECTION * spec.max_detections)
-    scores, candidates = tf.math.top_k(tf.reshape(scores, [-1, head.candidates]), count)
+    if spec.all_candidates and count < head.candidates:
+        passing = tf.reduce_sum(tf.cast(scores >= threshold, tf.float32), 1)
+        count = tf.cast(tf.maximum(tf.reduce_max(passing), 1.0), tf.int32)
+        scores, candidates = tf.math.top_k(scores, count, name=CANDIDATES_SCOPE)
+    else:
+        scores, candidates = tf.math.top_k(scores, count)
     return tag(candidates, Tag.RANKING), scores
 
 

@@ -2,7 +2,30 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
 import tensorflow as tf
+
+from rcnn_deploy.network.geometry import both_corners
+
+
+def apart(boxes: tf.Tensor, kinds: tf.Tensor, count: int, far: tf.Tensor) -> tf.Tensor:
+    """Move each of `count` kinds of box to its own patch of the plane, so one NMS serves all.
+
+    Patches lie on a square grid, not in a row, to keep coordinates small and so exact.
+    far: float32 [(x, y)], which no box passes.
+    """
+    side = math.isqrt(count - 1) + 1
+    patches = np.stack(np.divmod(np.arange(count), side), 1).astype(np.float32)
+    return boxes + both_corners(tf.gather(patches * (far + 1), kinds))
+
+
+def wanted_first(wanted: tf.Tensor) -> tf.Tensor:
+    """The int32 order that brings bool [batch, K]'s true ones to the front, and swaps no others."""
+    count = tf.shape(wanted)[1]
+    ranks = tf.cast(tf.cast(wanted, tf.int32) * count - tf.range(count), tf.float32)
+    return tf.math.top_k(ranks, count).indices
 
 
 def suppress(boxes: tf.Tensor, iou_threshold: float, limit: int) -> tuple[tf.Tensor, tf.Tensor]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.core.spec.stages import Norm, NormSpec
 
 
 def tag(tensor: tf.Tensor, role: Tag) -> tf.Tensor:
@@ -18,13 +20,14 @@ def tag(tensor: tf.Tensor, role: Tag) -> tf.Tensor:
 
 
 class Unit(keras.layers.Layer):
-    """A convolution or dense layer, with an optional bias, frozen batch norm and ReLU.
+    """A convolution or dense layer, with an optional bias, norm and ReLU.
 
     It computes in its input's dtype, which is all that mixed precision needs. Weights start at
     zero; they are loaded from a checkpoint or drawn by `training.starting_point`.
 
-    shape: [height, width, inputs, outputs] for a convolution, [inputs, outputs] for dense.
+    shape: [height, width, inputs of a group, outputs] for a convolution, or [inputs, outputs].
     outputs: the length of the bias, where several outputs share each one.
+    norm_epsilon: gives it a frozen batch norm or, with `norm_groups`, a group norm.
     symmetric: pad a strided convolution equally on both sides, not as TensorFlow's "same" does.
     """
 
@@ -37,6 +40,7 @@ class Unit(keras.layers.Layer):
         stride: int = 1,
         bias: bool = True,
         norm_epsilon: float | None = None,
+        norm_groups: int = 0,
         relu: bool = False,
         symmetric: bool = True,
         role: Tag = Tag.LAYER,
@@ -44,10 +48,12 @@ class Unit(keras.layers.Layer):
         super().__init__(name=name, autocast=False)
         self.stride, self.relu, self.symmetric, self.role = stride, relu, symmetric, role
         self.norm_epsilon, self.outputs = norm_epsilon, outputs or shape[-1]
+        self.norm_groups = norm_groups and math.gcd(norm_groups, self.outputs)
         self.kernel = self.add_weight(name="kernel", shape=shape, initializer="zeros")
         self.bias = self._vector("bias", "zeros") if bias else None
         if norm_epsilon is not None:
             self.gamma, self.beta = self._vector("gamma", "ones"), self._vector("beta", "zeros")
+        if norm_epsilon is not None and not norm_groups:
             self.mean = self._vector("mean", "zeros", trainable=False)
             self.variance = self._vector("variance", "ones", trainable=False)
         self.built = True
@@ -60,7 +66,7 @@ class Unit(keras.layers.Layer):
         """The kernel and bias with the batch norm multiplied in, so that it costs no pass."""
         kernel = tf.convert_to_tensor(self.kernel)
         bias = tf.zeros(self.outputs) if self.bias is None else tf.convert_to_tensor(self.bias)
-        if self.norm_epsilon is None:
+        if self.norm_epsilon is None or self.norm_groups:
             return kernel, bias
         scale = self.gamma / tf.sqrt(self.variance + self.norm_epsilon)
         return kernel * scale, (bias - self.mean) * scale + self.beta
@@ -68,14 +74,61 @@ class Unit(keras.layers.Layer):
     def call(self, x: tf.Tensor) -> tf.Tensor:
         kernel, bias = (tf.cast(weight, x.dtype) for weight in self.folded())
         x = tf.matmul(x, kernel) if kernel.shape.rank == 2 else self._convolve(x, kernel)
-        x = tag(tf.nn.bias_add(x, bias), self.role)
+        x = tf.nn.bias_add(x, bias)
+        x = self._group_norm(tag(x, Tag.LAYER)) if self.norm_groups else tag(x, self.role)
         return tf.nn.relu(x) if self.relu else x
+
+    def _group_norm(self, x: tf.Tensor) -> tf.Tensor:
+        def mean(values: tf.Tensor) -> tf.Tensor:
+            """In two steps, as float32 drifts over a sum of a million."""
+            return tf.reduce_mean(tf.reduce_mean(values, 3, keepdims=True), 2, keepdims=True)
+
+        # Channels first, as a file has them: a group is then a run of memory.
+        planes = tf.transpose(tf.cast(x, tf.float32), [0, 3, 1, 2])
+        batch, _, height, width = tf.unstack(tf.shape(planes))
+        groups = tf.reshape(planes, [batch, self.norm_groups, -1, width])
+        centred = groups - mean(groups)
+        scaled = centred / tf.sqrt(mean(centred * centred) + self.norm_epsilon)
+        planes = tf.reshape(scaled, [batch, self.outputs, height, width])
+        gamma, beta = (tf.reshape(weight, [-1, 1, 1]) for weight in (self.gamma, self.beta))
+        return tf.cast(tf.transpose(planes * gamma + beta, [0, 2, 3, 1]), x.dtype)
 
     def _convolve(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         margin = kernel.shape[0] // 2
+        if x.shape[-1] != kernel.shape[2]:
+            return _convolve_in_groups(pad_sides(x, margin), kernel, self.stride)
         if margin and (self.stride == 1 or not self.symmetric):
             return tf.nn.conv2d(x, kernel, self.stride, "SAME")
         return tf.nn.conv2d(pad_sides(x, margin), kernel, self.stride, "VALID")
+
+
+def _convolve_in_groups(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
+    """TensorFlow has no gradient for this on a CPU, so that is taken one group at a time."""
+    groups = x.shape[-1] // kernel.shape[2]
+    window = {"strides": [1, stride, stride, 1], "padding": "VALID"}
+
+    @tf.custom_gradient
+    def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            by_input, by_kernel = [], []
+            split = (tf.split(whole, groups, -1) for whole in (x, kernel, upstream))
+            for part, weights, back in zip(*split, strict=True):
+                shared = {"out_backprop": back, **window}
+                by_input.append(
+                    tf.raw_ops.Conv2DBackpropInput(
+                        input_sizes=tf.shape(part), filter=weights, **shared
+                    )
+                )
+                by_kernel.append(
+                    tf.raw_ops.Conv2DBackpropFilter(
+                        input=part, filter_sizes=weights.shape, **shared
+                    )
+                )
+            return tf.concat(by_input, -1), tf.concat(by_kernel, -1)
+
+        return tf.nn.conv2d(x, kernel, **window), gradients
+
+    return convolve(x, kernel)
 
 
 class Stage(keras.layers.Layer):
@@ -88,6 +141,14 @@ class Stage(keras.layers.Layer):
 
     def add_unit(self, path: str, shape: tuple[int, ...], **options: Any) -> None:
         self.units[path] = Unit(path.replace("/", "_"), shape, **options)
+
+
+def normed(spec: NormSpec, norm: Norm) -> dict[str, Any]:
+    """A `Unit`'s options for this norm, whose shift stands in for the bias."""
+    if norm == "none":
+        return {}
+    groups = spec.norm_groups if norm == "group" else 0
+    return {"bias": False, "norm_epsilon": spec.norm_epsilon, "norm_groups": groups}
 
 
 def pad_sides(x: tf.Tensor, margin: int) -> tf.Tensor:

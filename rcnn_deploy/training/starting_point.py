@@ -64,16 +64,20 @@ def fine_tuning_start(
 ) -> tuple[ModelSpec, Arrays, str]:
     """Keep all of `source` but the outputs for classes it lacks, and say which those are."""
     # Predict on the canvas that training uses.
-    inherited = source.spec.model_dump() | {"canvas": "fit", "placement": "top_left"}
-    spec = spec_for(settings, inherited, class_names, masks)
-    if fixed := spec.structural_differences(source.spec):
+    inherited = source.spec.replace(canvas="fit", placement="top_left", hidden_classes=0)
+    spec = spec_for(settings, inherited.model_dump(), class_names, masks)
+    if fixed := spec.structural_differences(inherited):
         raise InputError(f"[model] can't change {fixed[0]} with --from: the weights fix it.")
 
     arrays, old = random_arrays(spec, settings.seed), source.arrays()
     known = [name for name in class_names if name in source.spec.class_names]
+    shared = {
+        "box_head/deltas": not spec.box_per_class,
+        "mask_head/logits": not spec.mask_per_class,
+    }
     for name in arrays.keys() & old.keys():
         layer = name.rpartition("/")[0]
-        if layer not in CLASS_LAYERS:
+        if layer not in CLASS_LAYERS or shared.get(layer):
             arrays[name] = old[name]
             continue
         width, first = CLASS_LAYERS[layer]

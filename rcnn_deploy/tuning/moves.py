@@ -50,7 +50,8 @@ def _fewer_proposals(spec: ModelSpec, data: Dataset) -> Iterator[Move]:
     least = PROPOSALS_PER_OBJECT * max(len(sample.instances) for sample in data.samples)
     for count in PROPOSAL_COUNTS:
         if least <= count < spec.proposals:
-            before_nms = min(spec.pre_nms_proposals, max(1000, 6 * count))
+            enough = max(300, 2 * count) if spec.proposals_by_level else max(1000, 6 * count)
+            before_nms = min(spec.pre_nms_proposals, enough)
             yield Move(f"{count} proposals", {"proposals": count, "pre_nms_proposals": before_nms})
 
 
@@ -91,7 +92,7 @@ def sacrifices(original: ModelInfo, tuned: ModelInfo, data: Dataset) -> list[str
         )
     if after.canvas != before.canvas:
         notes.append(
-            "Its canvas fits the image, so objects at the rim have less black beside them."
+            "Its canvas fits the image, so objects at the rim have less padding beside them."
         )
     if after.long_side != before.long_side:
         notes.append(f"It sees at most {after.long_side} pixels of the long side, so less detail.")
@@ -104,7 +105,7 @@ def sacrifices(original: ModelInfo, tuned: ModelInfo, data: Dataset) -> list[str
 
 def _smallest_objects(spec: ModelSpec, data: Dataset) -> str:
     # Halfway, in scale, between the smallest anchor left and the next size down.
-    on_canvas = spec.anchor_sizes[spec.rpn_levels[0] - 2] / math.sqrt(2)
+    on_canvas = spec.anchor_sizes[spec.rpn_levels[0] - 2] * min(spec.anchor_scales) / math.sqrt(2)
     limits, smaller, total = [], 0, 0
     for sample in data.samples:
         limits.append(

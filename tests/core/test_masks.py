@@ -100,3 +100,14 @@ def test_outlines_filled_by_pycocotools_give_the_mask(seed, density, height, wid
     polygons = outline(patch)
     np.testing.assert_array_equal(filled(polygons, size), whole(patch, size))
     assert sum(map(enclosed_area, polygons)) == pixels.sum()
+
+
+def test_a_solid_mask_fills_its_box_only_where_the_paste_says_so():
+    solid, box = np.full((2, 2), 0.6, np.float32), np.float32([10, 10, 18, 18])
+    areas = {
+        mode: int(paste(solid, box, (30, 30), mode).pixels.sum())
+        for mode in ("continuous", "sampled", "bordered")
+    }
+    # The zeros take a pixel from each side. With the border, 17 pixels lie under four cells, so
+    # the outer of the middle seven weigh 0.79 and fall short.
+    assert areas == {"continuous": 64, "sampled": 32, "bordered": 25}

@@ -9,6 +9,7 @@ from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.contract import METADATA_KEY, Metadata, ModelInfo
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import ModelSpec, PredictorSpec
+from rcnn_deploy.core.spec.model import gathered_values
 from rcnn_deploy.core.spec.stages import BackboneSpec
 from tests.networks import IMPORTED, SMALL
 from tests.released.results import FILES
@@ -108,3 +109,10 @@ def test_only_the_predictor_takes_a_file_that_differs_inside_the_graph(change):
 def test_the_predictor_refuses_what_it_needs_and_cannot_understand(change, message):
     with pytest.raises(InputError, match=message):
         from_a_later_release(Metadata[PredictorSpec], **change)
+
+
+def test_what_is_gathered_counts_every_sample_and_the_thinnest_box():
+    spec = ModelSpec(class_names=("a",), long_side=1333, pyramid_width=256, proposals=1000)
+    assert gathered_values(spec.replace(box_bin_samples=2)) == 1000 * 49 * 16 * 256
+    # A box across the whole of P2 spans 48 cells a bin, and its group is a quarter of them all.
+    assert gathered_values(spec.replace(box_bin_samples=0)) >= 250 * 49 * (49 * 2) * 256

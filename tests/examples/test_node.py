@@ -50,7 +50,7 @@ def test_node_equals_the_predictor_on_a_rotated_photo(node, small_onnx, tmp_path
     assert_same_objects(node(model, tmp_path / "photo.png", expected.class_names), expected)
 
 
-@pytest.mark.parametrize("mask_paste", ["continuous", "rounded"])
+@pytest.mark.parametrize("mask_paste", ["continuous", "rounded", "sampled", "bordered"])
 def test_node_pastes_the_same_pixels(node, tmp_path, mask_paste):
     model = toy_model.write(tmp_path / "toy.onnx", mask_paste=mask_paste)
     scene = Image.fromarray(toy_model.scene(blue=(30, 3, 61, 40))).convert("RGBA")

@@ -16,7 +16,7 @@ from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.network.checkpoint import load_checkpoint
 from tests.conftest import ROOT
-from tests.networks import SMALL, random_network, scene
+from tests.networks import SAMPLED, SMALL, VARYING, random_network, scene
 
 # Sizes of 1 are many, because converters treat them specially.
 VALUES = {
@@ -32,14 +32,28 @@ VALUES = {
     "rpn_width": [1, 5, 128],
     "anchor_ratios": [(1,), (0.5, 1, 2)],
     "pre_nms_proposals": [1, 20, 5000],
-    "proposals": [1, 7, 40],
+    "proposals": [1, 7, 70],
     "box_pool": [2, 7],
     "box_width": [1, 16],
     "max_detections": [1, 6, 50],
     "masks": [True, True, False],
     "mask_pool": [2, 7],
     "mask_width": [1, 4, 128],
-    "mask_convs": [1, 2],
+    "mask_convs": [0, 1, 2],
+    "mask_upsample_width": [0, 0, 3],
+    "norm_groups": [1, 2],
+    "bottleneck_width": [2, 6],
+    "bottleneck_groups": [1, 2],
+    "anchor_scales": [(1,), (0.7, 1.4)],
+    "rpn_convs": [1, 2],
+    "min_proposal_side": [0, 1e-3, 3],
+    "box_bin_samples": [0, 1, 2],
+    "mask_bin_samples": [0, 1, 2],
+    "box_convs": [0, 1, 2],
+    "box_conv_width": [1, 6, 128],
+    "box_dense_layers": [0, 1, 2],
+    "hidden_classes": [0, 2],
+    "min_box_side": [0, 1e-2],
     "mask_upsamples": [1, 2, 3],
 }
 
@@ -75,6 +89,11 @@ def test_a_random_spec_agrees_with_keras(number):
     fields = ModelSpec.model_fields.items()
     spec = ModelSpec(**{key: pick(key, values_of(key, field), number) for key, field in fields})
     prove(random_network(spec, number), pick("shape", [None, None, (2, 50, 70)], number))
+
+
+@pytest.mark.parametrize("spec", [SAMPLED, VARYING], ids=["sampled", "varying"])
+def test_proposals_by_level_and_several_samples_agree_with_keras(spec):
+    prove(random_network(spec))
 
 
 def test_a_version_1_checkpoint_one_channel_wide_agrees_with_keras():

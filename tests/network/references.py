@@ -27,6 +27,25 @@ def level_of(spec, box, canvas):
     return min(max(level, spec.roi_first_level), 5)
 
 
+def sampled_roi_align(spec, maps, box, image, size, canvas, samples):
+    """The mean of each bin's samples, taken one by one. 0 samples is one for each cell."""
+    level = level_of(spec, box, canvas)
+    features = maps[level - 2][image]
+
+    def weights(start, end, cells):
+        start, length = start / 2**level, (end - start) / 2**level
+        start, length = (
+            (start, max(length, 1)) if spec.roi_grid == "unaligned" else (start - 0.5, length)
+        )
+        count = samples or max(math.ceil(length / size), 1)
+        at = start + (np.arange(size * count) + 0.5) * length / (size * count)
+        tents = np.maximum(1 - abs(at.clip(0, cells - 1)[:, None] - np.arange(cells)), 0)
+        return (tents * (at <= cells)[:, None]).reshape(size, count, cells).mean(1)
+
+    down, across = weights(*box[1::2], features.shape[0]), weights(*box[::2], features.shape[1])
+    return np.einsum("ir,rwc,jw->ijc", down, features, across, optimize=True)
+
+
 def roi_align(spec, maps, box, image, size, canvas):
     """maps: P2 to P5."""
     level = level_of(spec, box, canvas)

@@ -3,16 +3,19 @@ import numpy as np
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.network.preprocess import lay_out, to_canvas, to_image
-from tests.networks import IMPORTED, SMALL, scene
+from tests.networks import IMPORTED, SAMPLED, SMALL, VARYING, scene
 
 SIDES = st.integers(1, 300)
 SPECS = st.sampled_from(
     [
         SMALL,
         IMPORTED,
+        SAMPLED,
+        VARYING,
         IMPORTED.replace(
             canvas="fit", canvas_multiple=64, long_side=0, short_side=0, min_scale=1.5
         ),
@@ -54,3 +57,14 @@ def test_the_window_maps_back_to_the_whole_image(spec, height, width):
     layout = lay_out(spec, tf.zeros([1, height, width, 3]))
     window = tf.concat([layout.near, layout.far - spec.corner_offset], 0)
     np.testing.assert_allclose(to_image(spec, window, layout), [0, 0, width, height], atol=1e-3)
+
+
+@given(st.integers(1, 900), st.integers(1, 900))
+def test_antialiasing_is_pillows_to_the_last_grey_level(height, width):
+    image, placement = scene(height, width), place(VARYING, height, width)
+    rows, columns = placement.resized
+    expected = np.rint(np.full((*placement.canvas, 3), VARYING.pixel_mean))
+    # In two calls, because Pillow 13 takes some tall images down first.
+    across = Image.fromarray(image).resize((columns, height), Image.BILINEAR)
+    expected[:rows, :columns] = across.resize((columns, rows), Image.BILINEAR)
+    np.testing.assert_array_equal(grey_levels(VARYING, image), expected)

@@ -10,19 +10,19 @@ from hypothesis import strategies as st
 
 from rcnn_deploy.core.contract import OPSET
 from rcnn_deploy.network.roi_align import FeatureTable
-from tests.network.references import level_of, roi_align
+from tests.network.references import level_of, roi_align, sampled_roi_align
 from tests.networks import IMPORTED, SMALL
 
 CANVAS = (256, 320)
-SPECS = {"centres": SMALL, "corners": IMPORTED}
+SPECS = {"centres": SMALL, "corners": IMPORTED, "unaligned": SMALL.replace(roi_grid="unaligned")}
 ENGINES = pytest.mark.parametrize("engine", ["keras", "onnx"])
 
 
 @functools.cache
-def aligner(engine, grid, size):
+def aligner(engine, grid, size, samples=1, per_image=0):
     def align(p2, p3, p4, p5, boxes, image_ids):
         table = FeatureTable(SPECS[grid], [p2, p3, p4, p5], 4 * tf.shape(p2)[1:3])
-        return table.align(boxes, image_ids, size)
+        return table.align(boxes, image_ids, size, samples, per_image)
 
     signature = [tf.TensorSpec([None, None, None, 2], name=f"p{n}") for n in range(2, 6)]
     signature += [tf.TensorSpec([None, 4], name="boxes"), tf.TensorSpec([None], tf.int32, "ids")]
@@ -102,4 +102,28 @@ def test_tiny_empty_and_edge_boxes_equal_numpy(engine, grid, size, x, y, width, 
     box, maps = np.float32([x, y, min(x + width, 320), min(y + height, 256)]), random_maps(2)
     (pooled,) = aligner(engine, grid, size)(*maps, box[None], np.int32([1]))
     expected = roi_align(SPECS[grid], maps, box.astype(float), 1, size, CANVAS)
+    np.testing.assert_allclose(pooled, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("engine", "grid", "samples"),
+    [
+        ("keras", "centres", 0),
+        ("keras", "unaligned", 0),
+        ("keras", "unaligned", 2),
+        ("onnx", "unaligned", 2),
+    ],
+)
+def test_several_samples_equal_numpy_on_long_thin_empty_and_edge_boxes(engine, grid, samples):
+    random = np.random.default_rng(2)
+    near = random.uniform(-60, 330, (140, 2))
+    sides = 2 ** random.uniform(-3, 9, (140, 2))
+    boxes = np.float32(np.hstack([near, near + sides]).clip(0, CANVAS[::-1] * 2))
+    boxes[:3] = [[0, 0, 320, 256], [0, 100, 320, 101], [319, 0, 320, 256]]
+    images, maps = np.arange(140, dtype=np.int32) // 70, random_maps(2)
+    expected = [
+        sampled_roi_align(SPECS[grid], maps, box.astype(float), image, 3, CANVAS, samples)
+        for box, image in zip(boxes, images, strict=True)
+    ]
+    pooled = aligner(engine, grid, 3, samples, 70)(*maps, boxes, images)
     np.testing.assert_allclose(pooled, expected, atol=1e-4)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.training.settings import requested_settings, resolve_settings
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.training.settings import TrainSettings, requested_settings, resolve_settings
 from rcnn_deploy.training.starting_point import fine_tuning_start
 
 
@@ -18,6 +19,10 @@ def test_fine_tuning_keeps_every_weight_but_a_new_class(small_network):
     ]:
         columns = (slice(None),) * (old[name].ndim - 1)
         np.testing.assert_array_equal(new[name][(*columns, kept)], old[name][(*columns, source)])
+
+
+def test_no_key_is_both_a_models_and_a_runs():
+    assert not ModelSpec.model_fields.keys() & TrainSettings.model_fields.keys()
 
 
 def test_options_stand_over_the_file_and_the_file_over_the_preset(tmp_path):

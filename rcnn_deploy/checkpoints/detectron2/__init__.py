@@ -30,10 +30,10 @@ _AS_THEY_ARE = {
     "pre_nms_proposals": "MODEL.RPN.PRE_NMS_TOPK_TEST",
     "proposals": "MODEL.RPN.POST_NMS_TOPK_TEST",
     "proposal_nms": "MODEL.RPN.NMS_THRESH",
-    "box_samples": "MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO",
+    "box_bin_samples": "MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO",
     "score_threshold": "MODEL.ROI_HEADS.SCORE_THRESH_TEST",
     "detection_nms": "MODEL.ROI_HEADS.NMS_THRESH_TEST",
-    "mask_samples": "MODEL.ROI_MASK_HEAD.POOLER_SAMPLING_RATIO",
+    "mask_bin_samples": "MODEL.ROI_MASK_HEAD.POOLER_SAMPLING_RATIO",
     "mask_pool": "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION",
     "max_detections": "TEST.DETECTIONS_PER_IMAGE",
 }

@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeVar
 
-from pydantic import ConfigDict, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    ConfigDict,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import stages
@@ -15,6 +23,10 @@ from rcnn_deploy.core.spec.fields import Settings, describe_invalid, refuse_if_n
 # The largest array of pooled features that a spec may ask for, in values: 8 GB of float32.
 MAX_POOLED_VALUES = 2**31
 MAX_PARAMETERS = 400_000_000
+# Where the number of samples varies, ROIAlign sorts proposals by it, most first, and pools them in
+# groups that end at these shares. A few long, thin boxes then don't set the cost of all.
+GROUP_ENDS = (1 / 64, 1 / 16, 1 / 4, 1 / 2, 3 / 4, 1)
+LEAST_GROUPED = 64
 
 Group = TypeVar("Group", bound=Settings)
 
@@ -29,12 +41,33 @@ class PredictorSpec(stages.OutputSpec, stages.CanvasSpec):
     proposals: PositiveInt
     box_pool: PositiveInt
     mask_pool: PositiveInt
+    box_bin_samples: NonNegativeInt = 1
+    mask_bin_samples: NonNegativeInt = 1
+    roi_level_size: PositiveFloat = 224
 
 
-def gathered_values(spec: ModelSpec | PredictorSpec) -> int:
-    """The most numbers that ROIAlign gathers at once for one image."""
-    samples = max(spec.proposals * spec.box_pool**2, spec.max_detections * spec.mask_pool**2)
-    return 4 * samples * spec.pyramid_width
+def gathered_values(spec: ModelSpec | PredictorSpec, usually: bool = False) -> int:
+    """The most numbers that ROIAlign gathers at once for one image.
+
+    usually: with boxes of the usual shapes, where the number of samples depends on them.
+    """
+
+    def rows(samples: int, pool: int) -> int:
+        """For one box."""
+        if samples or usually:
+            return 4 * ((samples or 2) * pool) ** 2
+        # A box's level limits its area in cells, and the canvas its length. Each bin reads under
+        # two cells more than it spans, both ways.
+        side = spec.long_side or stages.MAX_SIDE
+        square, length = max(spec.roi_level_size * math.sqrt(2) / 16, side / 32), side / 4
+        return math.ceil(square**2 + 2 * pool * (length + square) + 4 * pool**2)
+
+    grouped = not spec.box_bin_samples and spec.proposals >= LEAST_GROUPED
+    boxes = math.ceil(spec.proposals / 4) if grouped else spec.proposals
+    return spec.pyramid_width * max(
+        boxes * rows(spec.box_bin_samples, spec.box_pool),
+        spec.max_detections * rows(spec.mask_bin_samples, spec.mask_pool),
+    )
 
 
 # The last stage comes first, because pydantic lists the fields of bases in reverse.
@@ -54,11 +87,13 @@ class ModelSpec(
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        if gathered_values(self) >= MAX_POOLED_VALUES:
+        if gathered_values(self, usually=True) >= MAX_POOLED_VALUES:
             raise ValueError(
                 "ROIAlign would need over 8 GB for one image; lower proposals or max_detections"
             )
-        upsampled = self.max_detections * self.mask_size**2 * self.mask_width
+        upsampled = (
+            self.max_detections * self.mask_size**2 * (self.mask_upsample_width or self.mask_width)
+        )
         if self.mask_upsamples > 1 and upsampled >= MAX_POOLED_VALUES:
             raise ValueError("the masks would need over 8 GB for one image; lower max_detections")
         if self._rough_parameter_count() > MAX_PARAMETERS:
@@ -66,14 +101,21 @@ class ModelSpec(
         return self
 
     def _rough_parameter_count(self) -> int:
-        backbone = sum(
-            18 * blocks * (self.stem_width << stage) ** 2
-            for stage, blocks in enumerate(self.stage_blocks)
-        )
+        groups = self.bottleneck_groups if self.block == "bottleneck" else 1
+        block = 9 * self.inner_width * (self.stem_width + self.inner_width // groups)
+        backbone = sum(block * blocks << 2 * s for s, blocks in enumerate(self.stage_blocks))
         pyramid = 9 * self.pyramid_width * (4 * self.pyramid_width + self.rpn_width)
-        box_inputs = self.box_pool**2 * self.pyramid_width + self.box_width + 5 * self.num_classes
+        pyramid += 9 * (self.rpn_convs - 1) * self.rpn_width**2
+        convs = (
+            9 * self.box_convs * self.box_conv_width * max(self.box_conv_width, self.pyramid_width)
+        )
+        pooled = self.box_pool**2 * (self.box_conv_width if self.box_convs else self.pyramid_width)
+        outputs = 5 * self.num_classes + self.hidden_classes
+        box = pooled * outputs
+        if self.box_dense_layers:
+            box = self.box_width * (pooled + (self.box_dense_layers - 1) * self.box_width + outputs)
         mask = 9 * self.mask_convs * self.mask_width * max(self.mask_width, self.pyramid_width)
-        return backbone + pyramid + box_inputs * self.box_width + mask
+        return backbone + pyramid + convs + box + mask
 
     @property
     def used_levels(self) -> range:

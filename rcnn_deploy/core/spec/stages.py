@@ -54,12 +54,14 @@ class _Deltas(_Corners):
     )
 
 
-class _Norm(Settings):
+class NormSpec(Settings):
     norm_epsilon: float = setting(1e-5, "trained", "The ε of every norm", ge=0, le=1)
-    norm_groups: Width = later(32, "structural", "The groups of a group norm")
+    norm_groups: Width = later(
+        32, "structural", "The groups of a group norm, if they divide its channels"
+    )
 
 
-class _Head(_Classes, _Norm):
+class _Head(_Classes, NormSpec):
     head_norm: bool = setting(False, "structural", "Batch norm in the box and mask heads")
 
 
@@ -114,7 +116,7 @@ class PreprocessSpec(CanvasSpec, _Corners):
     )
 
 
-class BackboneSpec(_Norm):
+class BackboneSpec(NormSpec):
     block: Literal["basic", "bottleneck"] = setting("basic", "structural", "The residual block")
     stage_blocks: tuple[Blocks, Blocks, Blocks, Blocks] = setting(
         (2, 2, 2, 2), "structural", "The blocks in each stage"
@@ -140,8 +142,14 @@ class BackboneSpec(_Norm):
         """Inside the first stage's blocks. Each later stage doubles it."""
         return (self.block == "bottleneck" and self.bottleneck_width) or self.stem_width
 
+    @model_validator(mode="after")
+    def _check_groups(self) -> Self:
+        if self.block == "bottleneck" and self.inner_width % self.bottleneck_groups:
+            raise ValueError(f"bottleneck_groups must divide the width, {self.inner_width}")
+        return self
 
-class PyramidSpec(_Norm):
+
+class PyramidSpec(NormSpec):
     pyramid_width: Width = setting(128, "structural", "The channels of every level")
     pyramid_norm: Norm = later("none", "structural", "After each convolution, in place of a bias")
     pyramid_merge: Literal["sum", "mean"] = later(
@@ -210,12 +218,19 @@ class RoiAlignSpec(_Corners):
         "Samples lie on the bins' centres, or run from corner to corner. `unaligned` puts the "
         "centres half a cell further on, in a box of at least one cell.",
     )
-    box_samples: Samples = later(
-        1, "trained", "Samples along a bin's side for the box head; 0 is one for each cell in it"
+    box_bin_samples: Samples = later(
+        1,
+        "trained",
+        "Samples along a bin's side for the box head, but 1 with `corners`. 0 is one for each "
+        "cell that the bin spans, and 2 in training.",
     )
-    mask_samples: Samples = later(1, "trained", "The same for the mask head")
+    mask_bin_samples: Samples = later(1, "trained", "The same for the mask head")
     roi_level_size: Positive = setting(224, "trained", "A box of this side pools from level 4")
     roi_first_level: Literal[2, 3, 4, 5] = setting(2, "deployment", "The finest level to pool from")
+
+    def samples(self, asked: int) -> int:
+        """What `box_bin_samples` or `mask_bin_samples` comes to."""
+        return 1 if self.roi_grid == "corners" else asked
 
 
 class BoxHeadSpec(_Head):
@@ -257,6 +272,9 @@ class MaskHeadSpec(_Head):
     mask_convs: int = setting(4, "structural", "How many 3×3 convolutions", ge=0, le=8)
     mask_conv_norm: Norm = later("none", "structural", "After each, in place of a bias")
     mask_per_class: bool = later(True, "structural", "`false` has one mask for all classes")
+    mask_upsample_width: OptionalWidth = later(
+        0, "structural", "Upsampling's channels; 0 is `mask_width`"
+    )
     mask_upsamples: int = later(1, "structural", "How often a mask's side is doubled", ge=1, le=3)
 
     @property
@@ -272,5 +290,5 @@ class OutputSpec(_Objects):
     mask_paste: Literal["continuous", "rounded", "sampled", "bordered"] = setting(
         "continuous",
         "deployment",
-        "How a mask is [pasted](onnx-contract.md#masks) into its box",
+        "How a mask is [pasted](onnx-contract.md#pasting-a-mask) into its box",
     )

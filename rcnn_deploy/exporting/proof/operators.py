@@ -6,14 +6,14 @@ import onnx
 
 from rcnn_deploy.core.errors import CheckFailedError
 
-# No control flow, no sequences, and nothing but NMS whose output size depends on the data.
+# No control flow, no sequences, and nothing but NMS and TopK whose output size depends on the data.
 ALLOWED_OPERATORS = frozenset(
     """
-    Add And ArgMax Cast Concat Conv CumSum DequantizeLinear Div Exp Floor Gather GatherElements
-    GatherND Gemm Greater GreaterOrEqual Identity Less MatMul MatMulInteger Max MaxPool Min Mul
-    Neg NonMaxSuppression Not Pad QLinearConv QuantizeLinear Range ReduceMax ReduceMin ReduceSum
-    Relu Reshape Resize Round ScatterND Shape Sigmoid Slice Softmax Split Squeeze Sub Tile TopK
-    Transpose Unsqueeze Where
+    Add And ArgMax Cast Concat Conv CumSum DequantizeLinear Div Equal Exp Floor Gather
+    GatherElements GatherND Gemm Greater GreaterOrEqual Identity Less MatMul MatMulInteger Max
+    MaxPool Min Mul Neg NonMaxSuppression Not Pad QLinearConv QuantizeLinear Range ReduceMax
+    ReduceMean ReduceMin ReduceSum Relu Reshape Resize Round ScatterND Shape Sigmoid Slice Softmax
+    Split Sqrt Squeeze Sub Tile TopK Transpose Unsqueeze Where
     """.split()  # noqa: SIM905
 )
 

@@ -43,6 +43,7 @@ CHECKS = {
     "preprocess/canvas": Check("preprocess", "share of pixels", 1e-3, _share_different),
     "pyramid": Check("pyramid", "features, relative", 1e-4, _relative),
     "rpn/objectness": Check("RPN", "scores", 1e-4),
+    "rpn/logits": Check("RPN", "logits, relative", 1e-4, _relative),
     "rpn/deltas": Check("RPN", "deltas, relative", 1e-4, _relative),
     "proposals/choices": Check("proposals", "share not chosen by both", 0.01, _share_not_chosen),
     "proposals/boxes": Check("proposals", "boxes, px", 0.01),

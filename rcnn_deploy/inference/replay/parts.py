@@ -28,12 +28,13 @@ from rcnn_deploy.core.graph.editing import (
     stage_of,
 )
 from rcnn_deploy.core.graph.folding import FoldShapes
+from rcnn_deploy.core.graph.tags import CANDIDATES_SCOPE, LONG_TAPS_SCOPE, TAPS_SCOPE
 from rcnn_deploy.inference.replay.suppression import suppress
 
 IMAGE_SHAPE = "image_shape"  # int64 [(batch, height, width, 3)]
 CANVAS = "preprocess/canvas"
 SLOT_MASKS = "mask_head/masks"  # float32 [slots, S, S]: the batch's objects in order, then padding
-UNSETTLED = "unsettled"  # float32 [batch, N]; any value but 0 means that NMS needs more passes
+UNSETTLED = "unsettled"  # float32 [batch, N]; any value but 0 means that `Room.passes` is too few
 # Read only while a capture is being proven.
 WITNESSES = ("rpn/deltas", "proposals/boxes", "box_head/probabilities")
 
@@ -43,6 +44,12 @@ class Room(NamedTuple):
 
     passes: int  # of NMS, for each block of proposals; detections get two thirds as many
     masks: int  # for each image, on average over a batch
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """For each TopK whose count depends on the image. They grow with the passes."""
+        taps, candidates = 4 * self.passes // 3, 1000 * self.passes // 12
+        return {LONG_TAPS_SCOPE: 4 * taps, TAPS_SCOPE: taps, CANDIDATES_SCOPE: candidates}
 
 
 class Parts:
@@ -89,18 +96,29 @@ class Parts:
             example = inputs[str(value.name)]
             value.dtype = ir.DataType.from_numpy(example.dtype)
             value.shape = ir.Shape(example.shape)
-        for node in graph:
-            if node.op_type == "TopK" and stage_of(node) == "mask_align":
-                slots = np.array([room.masks * len(inputs[CANVAS])])
+        batch = len(inputs[CANVAS])
+        lacking: dict[ir.Node, ir.Value] = {}
+        for node in [node for node in graph if node.op_type == "TopK"]:
+            if counts := [count for name, count in room.counts.items() if name in str(node.name)]:
+                lacking[node] = _fix_count(node, counts[0], batch)
+            elif stage_of(node) == "mask_align":
+                slots = np.array([room.masks * batch])
                 node.replace_input_with(1, add_constant(graph, "mask_align/slots", slots))
+        graph.outputs.extend(lacking.values())  # So that they aren't dropped as unused.
         drop_unused(model)
         FoldShapes()(model)
+        del graph.outputs[len(graph.outputs) - len(lacking) :]
         proposals, detections = (node for node in graph if node.op_type == "NonMaxSuppression")
         changes = [
             _replace_suppression(proposals, room.passes),
             _replace_suppression(detections, 2 * room.passes // 3),
         ]
-        graph.outputs.append(Builder(graph[-1])("Concat", *changes, axis=1))
+        build = Builder(graph[-1])
+        for node, lack in lacking.items():
+            if CANDIDATES_SCOPE in str(node.name):
+                lack = build("Mul", lack, _has_free_slot(build, graph))
+            changes.append(lack)
+        graph.outputs.append(build("Concat", *changes, axis=1))
         graph.outputs[-1].name = UNSETTLED
         graph.sort()
         drop_unused(model)
@@ -119,6 +137,22 @@ def _read_by(nodes: set[ir.Node], on_device: set[ir.Node]) -> list[str]:
     """What `nodes` take from outside the device, but for constants."""
     inputs = {value for node in nodes for value in node.inputs if value and not is_constant(value)}
     return sorted(str(value.name) for value in inputs if value.producer() not in on_device)
+
+
+def _fix_count(top: ir.Node, count: int, batch: int) -> ir.Value:
+    """Give a TopK a static count. Returns float32 [batch, 1]: how many more the images need."""
+    build = Builder(top)
+    fixed = build("Min", build("Shape", input_of(top), start=-1), [count])
+    needed, held = (build("Cast", x, to=ir.DataType.FLOAT) for x in (input_of(top, 1), fixed))
+    top.replace_input_with(1, fixed)
+    return build("Mul", build("Relu", build("Sub", needed, held)), np.ones((batch, 1), np.float32))
+
+
+def _has_free_slot(build: Builder, graph: ir.Graph) -> ir.Value:
+    """float32 [batch, 1]. Once an image's objects are full, its lesser candidates don't matter."""
+    (scores,) = (value for value in graph.outputs if value.name == contract.SCORES)
+    filled = build("Greater", build("Slice", scores, [-1], [2**31], [1]), np.float32(0))
+    return build("Sub", np.float32(1), build("Cast", filled, to=ir.DataType.FLOAT))
 
 
 def _replace_suppression(node: ir.Node, passes: int) -> ir.Value:

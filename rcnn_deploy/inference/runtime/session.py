@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import os
+import re
 import threading
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -33,7 +34,8 @@ if TYPE_CHECKING:
 # On a CPU, batching pays up to this many canvas pixels a run. More only spills out of the cache.
 CPU_RUN_PIXELS = 256 * 512
 HEAVY_OPERATORS = ("Conv", "MatMul", "Gemm", "Pool", "Resize", "NonMax", "TopK", "Softmax")
-_CHECKPOINT_SIGNATURES = (b"\x89HDF", b"PK\x03\x04")
+# HDF5, zip, a pickle, and safetensors, whose JSON follows its length.
+_CHECKPOINT_START = re.compile(rb'\x89HDF|PK\x03\x04|\x80[\x02-\x05]|.{4}\x00{4}\{"', re.DOTALL)
 
 
 class Node(NamedTuple):
@@ -172,7 +174,8 @@ class Session:
     @property
     def largest_batch(self) -> int | None:
         """CUDA's Gather counts its elements in 32 bits, and would wrap without an error."""
-        return (MAX_POOLED_VALUES - 1) // gathered_values(self.info.spec) if self.on_gpu else None
+        images = (MAX_POOLED_VALUES - 1) // gathered_values(self.info.spec)
+        return max(images, 1) if self.on_gpu else None
 
     def check_size(self, height: int, width: int) -> None:
         """Raise unless the model can take an image of this size."""
@@ -275,16 +278,16 @@ def check_threshold(value: object) -> None:
 
 def _check_file(model: Path | bytes, name: str) -> None:
     if isinstance(model, bytes):
-        start = model[:4]
+        start = model[:10]
     else:
         try:
             with model.open("rb") as file:
-                start = file.read(4)
+                start = file.read(10)
         except OSError as error:
             raise InputError(f"Can't read the model {name}: {error.strerror}.") from None
     if not start:
         raise InputError(f"{name} is empty. Copy or export it again.")
-    if start in _CHECKPOINT_SIGNATURES:
+    if _CHECKPOINT_START.match(start):
         raise InputError(
             f"{name} is a checkpoint, not an ONNX file. Convert it with `rcnn-deploy export`."
         )

@@ -25,7 +25,7 @@ STEPS_AHEAD = 4
 class Batch(NamedTuple):
     """Arrays or tensors. Boxes are (x1, y1, x2, y2) in canvas pixels, less `corner_offset`."""
 
-    canvases: tf.Tensor  # uint8 [batch, height, width, 3], black at the bottom and right
+    canvases: tf.Tensor  # uint8 [batch, height, width, 3], padded at the bottom and right
     boxes: tf.Tensor  # float32 [batch, G, 4]
     class_ids: tf.Tensor  # int32 [batch, G]; -1 is padding
     masks: tf.Tensor  # uint8 [batch, G, COMPACT_MASK, COMPACT_MASK]
@@ -91,7 +91,8 @@ class Batches:
 def collate(
     spec: ModelSpec, examples: Sequence[Example], rpn_samples: int, random: np.random.Generator
 ) -> Batch:
-    canvases = _stack([example.image for example in examples], multiple=spec.canvas_multiple)
+    fill = np.rint(spec.pixel_mean).clip(0, 255) if spec.padding == "mean" else 0
+    canvases = _stack([example.image for example in examples], spec.canvas_multiple, fill)
     anchors = all_anchors(spec, canvases.shape[1], canvases.shape[2])
     offset = np.array([0, 0, spec.corner_offset, spec.corner_offset], np.float32)
     boxes = [example.boxes - offset for example in examples]
@@ -117,11 +118,13 @@ def collate(
     )
 
 
-def _stack(arrays: Sequence[np.ndarray], multiple: int = 1) -> np.ndarray:
-    """Zero-pad to a common shape, never empty, whose first two sides are a `multiple`."""
+def _stack(
+    arrays: Sequence[np.ndarray], multiple: int = 1, fill: np.ndarray | int = 0
+) -> np.ndarray:
+    """Pad to a common shape, never empty, whose first two sides are a `multiple`."""
     shape = np.maximum(np.max([array.shape for array in arrays], 0), 1)
     shape[:2] += -shape[:2] % multiple
-    stacked = np.zeros((len(arrays), *shape), arrays[0].dtype)
+    stacked = np.full((len(arrays), *shape), fill, arrays[0].dtype)
     for slot, array in zip(stacked, arrays, strict=True):
         slot[tuple(slice(side) for side in array.shape)] = array
     return stacked

@@ -18,6 +18,9 @@ from rcnn_deploy.training.settings import TrainSettings
 class _Sampling:
     """A `RoiSelector` that draws ROIs around the batch's objects, and keeps their labels."""
 
+    layout = None
+    varying_samples = 2  # A step's memory must not depend on its thinnest box.
+
     def __init__(self, settings: TrainSettings, batch: Batch) -> None:
         self.settings, self.batch = settings, batch
 

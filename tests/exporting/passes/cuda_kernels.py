@@ -19,8 +19,9 @@ _ANY = _NUMBERS | _BYTES | {"bool"}
 _GROUPS = {
     "Add Div Max Min Mul ReduceMax ReduceSum Sub": {"T": _NUMBERS},
     "ArgMax Conv Exp Floor Gemm HardSigmoid MatMul Relu Round Sigmoid Softmax": {"T": _FLOATS},
+    "ReduceMean Sqrt": {"T": _FLOATS},
     "Concat Reshape ScatterND Split Squeeze Transpose Unsqueeze": {"T": _ANY},
-    "Greater GreaterOrEqual Less": {"T": _NUMBERS, "T1": {"bool"}},
+    "Equal Greater GreaterOrEqual Less": {"T": _NUMBERS, "T1": {"bool"}},
     "Gather GatherElements Slice": {"T": _ANY, "Tind": _INDICES},
     "And": {"T": {"bool"}, "T1": {"bool"}},
     "Cast": {"T1": _ANY, "T2": _ANY},

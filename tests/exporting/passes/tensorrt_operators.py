@@ -13,9 +13,9 @@ _ANY = _NUMBERS | {"bool"}
 
 _GROUPS = {
     "Add ArgMax Div Greater GreaterOrEqual Less Max Min Mul Neg Pad Range Relu Sub": _NUMBERS,
-    "ReduceMax ReduceMin ReduceSum TopK": _NUMBERS,
+    "Equal ReduceMax ReduceMin ReduceSum TopK": _NUMBERS,
     "Conv CumSum Exp Floor Gemm MatMul MaxPool NonMaxSuppression Resize Round": _FLOATS,
-    "Sigmoid Softmax": _FLOATS,
+    "ReduceMean Sigmoid Softmax Sqrt": _FLOATS,
     "Concat Gather GatherElements GatherND Identity Reshape Shape Slice Split Squeeze": _ANY,
     "Tile Transpose Unsqueeze": _ANY,
     "ScatterND": _NUMBERS,

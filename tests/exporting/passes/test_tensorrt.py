@@ -21,7 +21,7 @@ from tests.networks import SMALL
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("kind", ["small", "imported"])
+@pytest.mark.parametrize("kind", ["small", "imported", "varying"])
 def test_all_but_the_sorting_goes_into_engines_and_has_a_shape(cuda_file, kind, precision):
     model = onnx.load_model_from_string(cuda_file(kind, precision))
     assert {node.op_type for node in not_taken(model)} <= set(NOT_FOR_TENSORRT)
@@ -52,6 +52,11 @@ SCALINGS = [
     SMALL.replace(short_side=0, long_side=0, min_scale=1.3),
     SMALL.replace(short_side=8, long_side=0, min_scale=1.1 * 7 / 8),
     SMALL.replace(short_side=8, long_side=0, min_scale=np.nextafter(0.7, 1)),
+    *(
+        SMALL.replace(short_side=short, long_side=long, size_rounding=rounding)
+        for rounding in ("down", "half_up")
+        for short, long in ((800, 1333), (16, 0))
+    ),
 ]
 
 

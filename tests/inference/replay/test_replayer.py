@@ -8,6 +8,7 @@ import pytest
 
 from rcnn_deploy import Predictor
 from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.graph.tags import CANDIDATES_SCOPE, LONG_TAPS_SCOPE, TAPS_SCOPE
 from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.replay import replayer
@@ -43,7 +44,7 @@ def pair(content):
     return Session(content, "cuda"), Session(content, "cpu")
 
 
-@pytest.mark.parametrize("kind", ["small", "imported"])
+@pytest.mark.parametrize("kind", ["small", "imported", "varying"])
 def test_mixed_sizes_share_a_capture_and_give_the_files_results(machine, cuda_file, kind, caplog):
     session, plain = pair(cuda_file(kind))
     counts = [
@@ -100,6 +101,15 @@ def test_boxes_that_do_not_settle_are_exact_and_then_get_more_passes(machine):
     for seed in range(replayer.MISSES_TO_GROW + 1):
         assert assert_as_the_file(session, plain, scene(32, 224, seed)[None]) > [0]
     assert session.replayer.outcomes == {"unsettled": replayer.MISSES_TO_GROW, "replayed": 1}
+
+
+@pytest.mark.parametrize("scope", [CANDIDATES_SCOPE, TAPS_SCOPE, LONG_TAPS_SCOPE])
+def test_a_count_past_its_room_goes_to_the_plain_graph(machine, cuda_file, monkeypatch, scope):
+    counts = replayer.FIRST_ROOM.counts | {scope: 3}
+    monkeypatch.setattr(Room, "counts", counts)
+    session, plain = pair(cuda_file("varying"))
+    assert assert_as_the_file(session, plain, PICTURES[0][None]) > [3]
+    assert session.replayer.outcomes == {"unsettled": 1}
 
 
 def test_captures_are_bounded_and_only_an_idle_one_makes_way(machine, cuda_file, monkeypatch):

@@ -18,8 +18,8 @@ from rcnn_deploy.training.batching.batches import BATCH_SIGNATURE, Batches, all_
 from rcnn_deploy.training.objective.forward import compute_losses
 from rcnn_deploy.training.plan import _check_object_sizes
 from rcnn_deploy.training.settings import TrainSettings, resolve_settings
-from rcnn_deploy.training.starting_point import fresh_start
-from tests.networks import SMALL
+from rcnn_deploy.training.starting_point import fine_tuning_start, fresh_start
+from tests.networks import SMALL, VARYING, random_network
 
 EVERYTHING = TrainSettings(flips=("horizontal", "vertical", "both"), scale_jitter=(0.7, 1.5))
 
@@ -103,3 +103,24 @@ def test_empty_images_and_vanishing_objects_keep_a_finite_loss_and_are_counted(c
 def test_coco_with_its_crowds_and_empty_images_keeps_a_finite_loss(shared):
     losses = losses_of(load_dataset(shared / "data/coco"))
     assert losses.shape == (20, 5) and np.isfinite(losses).all()
+
+
+def test_every_weight_of_a_grouped_network_with_varying_samples_gets_a_gradient(corner):
+    settings = resolve_settings({"batch_size": 1}, fine_tuning=True)
+    source = random_network(VARYING)
+    spec, arrays, _ = fine_tuning_start(source, settings, ["fox", "cat", "owl"], True)
+    assert spec.hidden_classes == 0
+    for name in ("box_head/deltas/kernel", "mask_head/logits/kernel"):  # All classes share these.
+        np.testing.assert_array_equal(arrays[name], source.arrays()[name])
+
+    network = MaskRCNN.from_arrays(spec, arrays)
+    batch = Batches(Dataset((corner,), spec.class_names, True), spec, settings).batch(0)
+    assert batch.canvases[0, -1, -1].tolist() == [124, 116, 104]
+
+    @tf.function(input_signature=[BATCH_SIGNATURE], autograph=False)
+    def gradients(batch):
+        losses = compute_losses(network, settings, batch)
+        return [tf.norm(each) for each in tf.gradients(losses, [w.value for w in network.weights])]
+
+    norms = np.array(gradients(batch))
+    assert np.isfinite(norms).all() and norms.all()

@@ -63,7 +63,8 @@ class Bands(ir.passes.InPlacePass):
 
     def _regroup(self, conv: ir.Node, value: ir.Value, stride: float, split: bool) -> ir.Value:
         """`conv`'s input, cut into bands or joined back into images."""
-        build, channels = Builder(conv), constant_of(conv.inputs[1]).shape[1]
+        build = Builder(conv)
+        channels = constant_of(conv.inputs[1]).shape[1] * conv.attributes.get_int("group", 1)
         row = [round(self.width / stride), channels]
         pixels = build("Transpose", value, perm=CHANNELS_LAST)
         if split:

@@ -20,6 +20,9 @@ from rcnn_deploy.core.spec import ModelSpec
 
 PART_BYTES = 4_000_000
 MOST_PARTS = 64
+# With several samples a bin, more is gathered than is kept, and smaller parts measured faster.
+SAMPLED_PART_BYTES = 800_000
+MOST_SAMPLED_PARTS = {"box_align": 256, "mask_align": 64}
 
 
 class AlignInParts(ir.passes.InPlacePass):
@@ -27,26 +30,38 @@ class AlignInParts(ir.passes.InPlacePass):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        gathered = spec.proposals * spec.box_pool**2 * 4 * spec.pyramid_width * 4
-        self.parts = min(gathered // PART_BYTES, MOST_PARTS)
+        self.parts = {}
+        for stage, bins, samples in (
+            ("box_align", spec.proposals * spec.box_pool**2, spec.box_bin_samples),
+            ("mask_align", spec.max_detections * spec.mask_pool**2, spec.mask_bin_samples),
+        ):
+            gathered = bins * 4 * (spec.samples(samples) or 2) ** 2 * spec.pyramid_width * 4
+            if spec.samples(samples) != 1:
+                self.parts[stage] = min(gathered // SAMPLED_PART_BYTES, MOST_SAMPLED_PARTS[stage])
+            elif stage == "box_align":
+                self.parts[stage] = min(gathered // PART_BYTES, MOST_PARTS)
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        if self.parts < 2:
-            return ir.passes.PassResult(model, False)
-        (blend,) = (n for n in tagged(model.graph, Tag.BLEND) if stage_of(n) == "box_align")
-        gather = producer_of(input_of(blend, 1))
-        build = Builder(blend)
-        count = build("Shape", input_of(gather, 1), end=1)
-        bounds = [
-            build("Div", build("Mul", count, part), self.parts) for part in range(self.parts + 1)
-        ]
-        results = []
-        for start, end in pairwise(bounds):
-            weights, rows = (
-                build("Slice", value, start, end)
-                for value in (input_of(blend), input_of(gather, 1))
-            )
-            results.append(build.again(blend, weights, build("Gather", input_of(gather), rows)))
-        replace(blend.outputs[0], build("Concat", *results, axis=0))
+        changed = False
+        for stage, parts in self.parts.items():
+            blends = [node for node in tagged(model.graph, Tag.BLEND) if stage_of(node) == stage]
+            for blend in blends:
+                if parts // len(blends) > 1:
+                    _split(blend, parts // len(blends))
+                    changed = True
         drop_unused(model)
-        return ir.passes.PassResult(model, True)
+        return ir.passes.PassResult(model, changed)
+
+
+def _split(blend: ir.Node, parts: int) -> None:
+    gather = producer_of(input_of(blend, 1))
+    build = Builder(blend)
+    count = build("Shape", input_of(gather, 1), end=1)
+    bounds = [build("Div", build("Mul", count, part), parts) for part in range(parts + 1)]
+    results = []
+    for start, end in pairwise(bounds):
+        weights, rows = (
+            build("Slice", value, start, end) for value in (input_of(blend), input_of(gather, 1))
+        )
+        results.append(build.again(blend, weights, build("Gather", input_of(gather), rows)))
+    replace(blend.outputs[0], build("Concat", *results, axis=0))

@@ -16,14 +16,20 @@ class DeclareSums(ir.passes.InPlacePass):
     """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for number, merge in enumerate(filter(is_merge, model.graph)):
+        # After a group norm there is no convolution to fuse a sum into.
+        merges = (n for n in model.graph if is_merge(n) and _convolution_before(n))
+        for number, merge in enumerate(merges):
             source = input_of(merge, 1).producer()
             # A residual stage keeps its shape from one sum to the next.
             if source is None or source.op_type != "Relu" or not number:
-                conv = next(node for node in merge.predecessors() if node.op_type == "Conv")
+                conv = _convolution_before(merge)[0]
                 # The runtime infers one term's channels, and a name would differ from that number.
                 channels = len(constant_of(conv.inputs[1]))
                 shape = ir.Shape([f"sum{number}_n", channels, f"sum{number}_h", f"sum{number}_w"])
             for value in (input_of(merge, 0), input_of(merge, 1), merge.outputs[0]):
                 value.dtype, value.shape = ir.DataType.FLOAT, shape
         return ir.passes.PassResult(model, True)
+
+
+def _convolution_before(merge: ir.Node) -> list[ir.Node]:
+    return [node for node in merge.predecessors() if node.op_type == "Conv"]

@@ -49,11 +49,16 @@ def transforms(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 class Winograd(ir.passes.InPlacePass):
-    """`canvas` is the usual (height, width). It decides what pays; any size gives right results."""
+    """`canvas` is the usual (height, width), and the box head sees `proposals` maps of `pool`².
 
-    def __init__(self, canvas: tuple[int, int]) -> None:
+    They decide what pays; any size gives right results.
+    """
+
+    def __init__(self, canvas: tuple[int, int], proposals: int = 0, pool: int = 7) -> None:
         super().__init__()
-        self.canvas = canvas
+        self.canvas, self.proposals, self.pool = canvas, proposals, pool
+        # On so small a map, what the tiles overhang counts.
+        self.box_tile = min(PAYS_FROM, key=lambda tile: math.ceil(pool / tile) * (tile + 2))
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         kernels: dict[tuple[ir.Value, int], ir.Value] = {}
@@ -63,6 +68,9 @@ class Winograd(ir.passes.InPlacePass):
                 tiles = math.prod(math.ceil(side / stride / tile) for side in self.canvas)
                 if stage_of(conv) == "mask_head":
                     tiles = USUAL_MASK_TILES
+                elif stage_of(conv) == "box_head":
+                    tiles = self.proposals * math.ceil(self.pool / tile) ** 2
+                    tiles *= tile == self.box_tile
                 if channels >= least_channels and tiles >= least_tiles:
                     parts = min(max(round(tiles / TILES_PER_PART), 1), MOST_PARTS)
                     _rewrite(conv, tile, parts, kernels)

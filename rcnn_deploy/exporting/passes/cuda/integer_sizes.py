@@ -3,11 +3,13 @@
 `core.canvas.place` rounds side × scale in float64, as Matterport does. A scale is a fraction a / b,
 so integers give the same size, except where side × a / b is exactly halfway between two. There,
 float64's rounding of a / b may tip it: 9 × (5 / 6) is 7.5 and goes to 8, but 11 × (15 / 22) is a
-little under 7.5. That rounding is worked out in integers too.
+little under 7.5. That rounding is worked out in integers too. Rounding down is tipped in the same
+way, where the fraction is a whole number.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from fractions import Fraction
 from typing import Any
@@ -42,26 +44,35 @@ class IntegerSizes(ir.passes.InPlacePass):
 def resized(build: Builder, spec: CanvasSpec, sides: ir.Value) -> ir.Value:
     """int64 [(height, width)], before the minimum of one pixel."""
     height, width = build.several(2, "Split", sides, [1, 1])
+    scaled = functools.partial(_scaled, build, spec.size_rounding, sides)
     least = max(spec.min_scale, 0.0 if spec.shrink and spec.short_side else 1.0)
     a, b = Fraction(least).limit_denominator(_LARGEST_DENOMINATOR).as_integer_ratio()
     sizes = []
     if a:
         # `least` is itself a float64, which may lie some steps from the one nearest to a / b.
         steps = np.clip(round((least - a / b) / math.ulp(least)), -2, 2)
-        sizes.append(_scaled(build, sides, a, build.constant([b]), int(steps) * b))
+        sizes.append(scaled(a, build.constant([b]), int(steps) * b))
     if spec.short_side:
-        sizes.append(_scaled(build, sides, spec.short_side, build("Min", height, width)))
+        sizes.append(scaled(spec.short_side, build("Min", height, width)))
     size = build("Max", *sizes) if len(sizes) > 1 else sizes[0]
     if not spec.long_side:
         return size
-    limited = _scaled(build, sides, spec.long_side, build("Max", height, width))
+    longer = build("Max", height, width)
+    if spec.size_rounding == "half_up":  # This one multiplies first, so nothing tips it.
+        halves = build("Div", build("Mul", sides, 2 * spec.long_side), longer)
+        return build("Min", size, build("Div", build("Add", halves, 1), 2))
+    limited = scaled(spec.long_side, longer)
+    if spec.size_rounding == "down":
+        return build("Min", size, limited)
     longest = build("Max", *build.several(2, "Split", size, [1, 1]))
     too_long = _is_positive(build, build("Sub", longest, spec.long_side))
     return build("Add", size, build("Mul", too_long, build("Sub", limited, size)))
 
 
-def _scaled(build: Builder, sides: ir.Value, a: int, b: ir.Value, excess: int = 0) -> ir.Value:
-    """round(sides × (a / b)) as float64 gives it. `excess` / b is added to the scale's mantissa."""
+def _scaled(
+    build: Builder, rounding: str, sides: ir.Value, a: int, b: ir.Value, excess: int = 0
+) -> ir.Value:
+    """sides × (a / b), rounded as from float64. `excess` / b is added to the scale's mantissa."""
 
     def times(*factors: Any) -> ir.Value:
         return build("Mul", factors[0], times(*factors[1:])) if factors[1:] else factors[0]
@@ -81,10 +92,16 @@ def _scaled(build: Builder, sides: ir.Value, a: int, b: ir.Value, excess: int = 
     below, past_half = divide(halves, 2)
     # The product leaves the halfway point if the error comes to over half of its last digit.
     drift = times(sides, error, exponent)
-    half_digit = times(b, _leading_bit(build, halves), _SHIFT // 4)
+    # Just under a power of two, digits are half the size.
+    beside = build("Sub", halves, 1) if rounding == "down" else halves
+    half_digit = times(b, _leading_bit(build, beside), _SHIFT // 4)
     tips_up = _is_positive(build, build("Sub", drift, half_digit))
     tips_down = _is_positive(build, build("Sub", times(drift, -1), half_digit))
-    at_half = build("Sub", build("Add", divide(below, 2)[1], tips_up), tips_down)
+    if rounding == "down":
+        whole = build("Sub", 1, _is_positive(build, build("Add", rest, past_half)))
+        return build("Sub", below, times(whole, tips_down))
+    tie = divide(below, 2)[1] if rounding == "half_even" else 1
+    at_half = build("Sub", build("Add", tie, tips_up), tips_down)
     up = build("Max", _is_positive(build, rest), _is_positive(build, at_half))
     return build("Add", below, times(past_half, up))
 

@@ -22,7 +22,7 @@ class CastPixelsFirst(ir.passes.InPlacePass):
             value = moved.pop()
             value.dtype = ir.DataType.FLOAT
             for node in value.consumers():
-                if node.op_type in ("Reshape", "Gather"):
+                if node.op_type in ("Reshape", "Gather", "Transpose"):
                     moved += node.outputs
                 elif node.op_type == "Cast":
                     node.outputs[0].replace_all_uses_with(input_of(node))

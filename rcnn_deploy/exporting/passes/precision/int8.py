@@ -67,9 +67,11 @@ def fit_quantiser(tensors: Sequence[Statistics]) -> Quantiser:
 
 
 class Int8(ir.passes.InPlacePass):
-    def __init__(self, statistics: Mapping[str, Statistics]) -> None:
+    """whole_blends: whether ROIAlign's weights always sum to 1, as no sample falls off its map."""
+
+    def __init__(self, statistics: Mapping[str, Statistics], whole_blends: bool = True) -> None:
         super().__init__()
-        self.statistics = statistics
+        self.statistics, self.whole_blends = statistics, whole_blends
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         self._quantised: dict[ir.Value, tuple[ir.Value, Quantiser]] = {}
@@ -81,7 +83,9 @@ class Int8(ir.passes.InPlacePass):
         }
         # The levels share one quantiser, so that ROIAlign's table can join them as they are.
         levels = tagged(model.graph, Tag.LEVEL)
-        shared = fit_quantiser([seen[node][1] for node in levels])
+        shared = (
+            dict.fromkeys(levels, fit_quantiser([seen[n][1] for n in levels])) if levels else {}
+        )
 
         for node in list(model.graph):
             if tag_of(node) is Tag.BLEND:
@@ -91,7 +95,7 @@ class Int8(ir.passes.InPlacePass):
             elif is_merge(node):
                 self._merge(node, fit_quantiser([seen[node][1]]))
             elif node.op_type == "Conv" and tag_of(node) is not Tag.PREDICTOR:
-                quantiser = shared if node in levels else fit_quantiser([seen[node][1]])
+                quantiser = shared.get(node) or fit_quantiser([seen[node][1]])
                 self._convolve(node, seen[node][0], quantiser)
             elif node.op_type == "Conv" or tag_of(node) is not Tag.PREDICTOR:
                 self._multiply(node, seen[node][0])
@@ -127,15 +131,22 @@ class Int8(ir.passes.InPlacePass):
             self._adopt(build, node.outputs[0], result, inputs[0][1])
 
     def _blend(self, node: ir.Node) -> None:
-        """ROIAlign's weights sum to 1, so it can blend the integers and keep their quantiser."""
+        """ROIAlign takes means, so it can blend the integers and keep their quantiser."""
+        if input_of(node, 1) not in self._quantised:  # A group norm gives floats.
+            return
         build = Builder(node)
         neighbours, quantiser = self._quantised[input_of(node, 1)]
         blend = build.again(node, input_of(node), build("Cast", neighbours, to=ir.DataType.FLOAT))
+        if not self.whole_blends:  # The weight that is missing goes to a real zero.
+            missing = build("Sub", np.float32(1), build("ReduceSum", input_of(node), [2]))
+            blend = build("Add", blend, build("Mul", missing, np.float32(quantiser.zero)))
         rounded = build("QuantizeLinear", blend, np.float32(1), np.uint8(0))
         self._adopt(build, node.outputs[0], rounded, quantiser)
 
     def _merge(self, node: ir.Node, quantiser: Quantiser) -> None:
         """Runtimes fuse this pattern into one integer operator. Clipping at 0 does any ReLU."""
+        if not all(value in self._quantised for value in node.inputs):
+            return
         build = Builder(node)
         terms = (self._quantised[input_of(node, index)] for index in (0, 1))
         total = build("Add", *(build("DequantizeLinear", x, *own) for x, own in terms))
@@ -201,5 +212,7 @@ def _round_weights(
     scales = np.maximum(scales, 1e-20).astype(np.float32)
     integers = np.rint(rows / scales[:, None, None])
     lost = (rows - integers * scales[:, None, None]).sum(2)
-    corrected = bias + lost @ np.mean(seen.means, 0)
+    means = np.mean(seen.means, 0).reshape(-1, kernel.shape[1])  # A row for each group.
+    shifts = [part @ mean for part, mean in zip(np.split(lost, len(means)), means, strict=True)]
+    corrected = bias + np.concatenate(shifts)
     return integers.astype(np.int8).reshape(kernel.shape), scales, corrected.astype(np.float32)
