@@ -94,7 +94,7 @@ class PreprocessSpec(CanvasSpec, _Corners):
         "bilinear",
         "trained",
         "`antialiased` is Pillow's bilinear filter, which widens as it shrinks. It has its own "
-        "border and rounding.",
+        "border and rounding, and goes across first; Pillow 13 takes some tall images down first.",
     )
     resize_border: Literal["edge", "zero"] = setting(
         "edge", "trained", "What bilinear resizing sees beyond the image"

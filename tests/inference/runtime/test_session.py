@@ -109,3 +109,10 @@ def test_profiling_writes_a_trace(toy, tmp_path):
     session.run(IMAGES)
     events = json.loads(session.end_profiling().read_text())
     assert "TopK" in {event.get("args", {}).get("op_name") for event in events}
+
+
+@pytest.mark.parametrize("start", [b"\x80\x02\x8a\n", b'\n\x01\0\0\0\0\0\0{"a":'])
+def test_a_pickle_or_safetensors_file_is_called_a_checkpoint(tmp_path, start):
+    (tmp_path / "model").write_bytes(start + bytes(40))
+    with pytest.raises(InputError, match="is a checkpoint"):
+        Session(tmp_path / "model", "cpu")
