@@ -10,9 +10,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from rcnn_deploy.cli.training import ProgressWatcher
 from results import FILES, MODELS, detections, resumed, run_command
 
-from rcnn_deploy.cli.training import ProgressWatcher
 from rcnn_deploy.data.shapes import CLASS_NAMES, write_shapes
 from rcnn_deploy.network.checkpoint import save_checkpoint
 from tests.networks import IMPORTED, SMALL, random_network

@@ -71,8 +71,8 @@ def check_parity(
     if not report.objects and report.first_departure is None:
         report.forced = True
         batch = next(iter(batches()))
-        outputs = probe(content, network.spec, device, mute_background=True).run(batch, 0.0)
-        _Comparison(network, batch, forced=True).run(report, outputs, outputs)
+        muted = probe(content, network.spec, device, mute_background=True).run(batch, 0.0)
+        _Comparison(network, batch, forced=True).run(report, muted, muted)
     return report
 
 
