@@ -58,7 +58,7 @@ def python_for(peer: str, given: dict[str, Path]) -> Path:
     installed = folder / "installed.txt"
     if installed.exists() and installed.read_text() == pins.read_text():
         return python
-    (_install_from_conda if peer == "detectron2" else _install_from_pypi)(peer, folder, pins)
+    (_install_from_conda if peer == "detectron2" else _install_with_pip)(peer, folder, pins)
     shutil.copy(pins, installed)
     return python
 
@@ -72,7 +72,7 @@ def _install_from_conda(peer: str, folder: Path, pins: Path) -> None:
     run_step(f"Installing {pins.name}", *command, "-p", folder, "-f", pins)
 
 
-def _install_from_pypi(peer: str, folder: Path, pins: Path) -> None:
+def _install_with_pip(peer: str, folder: Path, pins: Path) -> None:
     python = folder / "bin" / "python"
     base = sys.executable if sys.version_info[:2] == (3, 11) else shutil.which("python3.11")
     if base is None:

@@ -38,7 +38,7 @@ ASSUMED = (
 
 
 @dataclass(frozen=True)
-class Placement:
+class Alignment:
     """Labels on a canvas of `size`, which `orientation` turns and a stretch fits to `upright`."""
 
     size: Size
@@ -102,7 +102,7 @@ def make_upright(
         if orientation != 1:
             problems.add(TURNED, path)
         if size != upright or orientation != 1:
-            Placement(size, orientation, upright).apply(entry.labels)
+            Alignment(size, orientation, upright).apply(entry.labels)
 
 
 def _undo_stretch(entry: Entry, path: Path, upright: Size) -> None:
@@ -112,7 +112,7 @@ def _undo_stretch(entry: Entry, path: Path, upright: Size) -> None:
     if _is_sideways(path) and not entry.has_runs:
         entry.size = stated[::-1]
         outlined = [label for label in entry.labels if label.segmentation]
-        Placement(stated, 1, entry.size).apply(outlined)
+        Alignment(stated, 1, entry.size).apply(outlined)
 
 
 def _is_sideways(path: Path) -> bool:

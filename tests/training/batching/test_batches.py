@@ -84,7 +84,9 @@ def test_a_batch_depends_on_its_step_and_the_seed_alone(corner):
 def losses_of(data, masks=True):
     settings = resolve_settings({"preset": "tiny", "batch_size": 1})
     network = MaskRCNN.from_arrays(*fresh_start(settings, data.class_names, masks))
-    compute = tf.function(lambda b: compute_losses(network, settings, b), [BATCH_SIGNATURE])
+    compute = tf.function(
+        lambda b: compute_losses(network, settings, b), [BATCH_SIGNATURE], autograph=False
+    )
     batches = Batches(data, network.spec, settings)
     return np.array([compute(batches.batch(step)) for step in range(len(data))])
 
