@@ -1,9 +1,16 @@
-"""Tiny ONNX graphs, for testing what a pass adds."""
+"""Tiny ONNX graphs for testing what a pass adds, and a look inside whole ones."""
 
 import onnx_ir as ir
 
 from rcnn_deploy.core.contract import OPSET
 from rcnn_deploy.core.graph.editing import Builder
+from rcnn_deploy.exporting.proof.probing import with_stage_outputs
+from rcnn_deploy.inference.runtime.session import Session
+
+
+def probe(content, spec, device):
+    """A session that also gives each stage's tensors."""
+    return Session(with_stage_outputs(content, spec), device)
 
 
 def built(function, *examples):

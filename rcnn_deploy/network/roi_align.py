@@ -14,6 +14,8 @@ from rcnn_deploy.network.bins import Span, count_taps, window
 from rcnn_deploy.network.geometry import as_point
 from rcnn_deploy.network.units import tag
 
+_ROWS_AT_ONCE = 30_000
+
 
 class FeatureTable:
     """The pyramid's pixels as rows of one table, ordered by level, image, row and column.
@@ -73,9 +75,14 @@ class FeatureTable:
         self, indices: tf.Tensor, weights: tf.Tensor, taps: int | tf.Tensor, size: int
     ) -> tf.Tensor:
         """Each bin is the weighted sum of `taps` rows."""
-        neighbours = tf.gather(self.rows, tf.reshape(indices, [-1, taps]))
-        weights = tf.cast(tf.reshape(weights, [-1, 1, taps]), neighbours.dtype)
-        pooled = tag(tf.matmul(weights, neighbours), Tag.BLEND)
+        indices = tf.reshape(indices, [-1, taps])
+        weights = tf.cast(tf.reshape(weights, [-1, 1, taps]), self.rows.dtype)
+        if tf.executing_eagerly():  # All of a batch's neighbours at once can take gigabytes.
+            step = max(_ROWS_AT_ONCE // int(taps), 1)
+            parts = (slice(start, start + step) for start in range(0, len(indices), step))
+            pooled = tf.concat([weights[p] @ tf.gather(self.rows, indices[p]) for p in parts], 0)
+        else:
+            pooled = tag(tf.matmul(weights, tf.gather(self.rows, indices)), Tag.BLEND)
         return tf.reshape(pooled, [-1, size, size, self.rows.shape[-1]])
 
     def _in_groups(

@@ -14,9 +14,9 @@ from rcnn_deploy.core.images import load_image
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, average_precision
 from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
-from rcnn_deploy.exporting.proof.probing import probe
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.network.model import MaskRCNN
+from tests.graphs import probe
 
 
 @pytest.fixture(scope="module")

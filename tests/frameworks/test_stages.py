@@ -15,10 +15,10 @@ from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
 from rcnn_deploy.exporting.proof.parity_report import CHECKS
-from rcnn_deploy.exporting.proof.probing import probe
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.network.model import MaskRCNN
 from tests.checkpoints.variants import imported_variant
+from tests.graphs import probe
 
 # Each stored stage's tensor in the network, in order.
 TENSORS = {

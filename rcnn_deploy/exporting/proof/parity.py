@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -26,7 +27,6 @@ from rcnn_deploy.exporting.proof.parity_report import ParityReport
 from rcnn_deploy.exporting.proof.probing import (
     PROBABILITIES,
     background_muted,
-    probe,
     with_stage_outputs,
 )
 from rcnn_deploy.inference.runtime.session import Session
@@ -45,42 +45,49 @@ def check_parity(
     report = ParityReport()
     waiting = iter(batches())
     while group := list(islice(waiting, _BATCHES_A_LOAD)):
-        # The file, its probe and Keras each take over a gigabyte, so they run one after another,
-        # and the stages' tensors wait on disk. The probe's extra outputs stop some fusions, so
-        # detections come from the file as it is.
-        with tempfile.TemporaryDirectory(prefix="rcnn-deploy-") as folder:
-            large = any(_is_large(network.spec, batch) for batch in group)
-            stored = [Path(folder, f"{index}.npz") for index in range(len(group))]
-            session = _open(content, device, large)
-            report.provider, outputs = session.provider, [session.run(batch) for batch in group]
-            del session
-            probed = Path(folder, "probe.onnx")
-            write_bytes(probed, with_stage_outputs(content, network.spec))
-            release_memory()
-            session = _open(probed, device, large)
-            for batch, path in zip(group, stored, strict=True):
-                with atomic_path(path) as partial:
-                    np.savez(partial, allow_pickle=False, **session.run(batch))
-            del session
-            release_memory()
-            for batch, path, found in zip(group, stored, outputs, strict=True):
+        # The probe's extra outputs stop some fusions, so detections come from the file as it is.
+        session = _open(content, device, network.spec, group)
+        report.provider, outputs = session.provider, [session.run(batch) for batch in group]
+        del session
+        with _probed(content, device, network.spec, group) as stages:
+            for batch, tensors, found in zip(group, stages, outputs, strict=True):
                 report.images += len(batch)
-                with np.load(path) as stages:
-                    _Comparison(network, batch, forced=False).run(report, stages, found)
+                _Comparison(network, batch, forced=False).run(report, tensors, found)
 
     if not report.objects and report.first_departure is None:
         report.forced = True
         batch = next(iter(batches()))
-        muted = probe(content, network.spec, device, mute_background=True).run(batch, 0.0)
-        _Comparison(network, batch, forced=True).run(report, muted, muted)
+        with _probed(content, device, network.spec, [batch], forced=True) as (tensors,):
+            _Comparison(network, batch, forced=True).run(report, tensors, tensors)
     return report
+
+
+@contextmanager
+def _probed(
+    content: bytes, device: str, spec: ModelSpec, group: list[np.ndarray], forced: bool = False
+) -> Iterator[list[Outputs]]:
+    """Each batch's stage tensors, on disk: they, the probe and Keras may each take a gigabyte."""
+    with tempfile.TemporaryDirectory(prefix="rcnn-deploy-") as folder, ExitStack() as files:
+        model = Path(folder, "probe.onnx")
+        write_bytes(model, with_stage_outputs(content, spec, mute_background=forced))
+        release_memory()
+        session, stages = _open(model, device, spec, group), []
+        for index, batch in enumerate(group):
+            path = Path(folder, f"{index}.npz")
+            with atomic_path(path) as partial:
+                np.savez(partial, allow_pickle=False, **session.run(batch, 0.0 if forced else None))
+            stages.append(files.enter_context(np.load(path)))
+        del session
+        release_memory()
+        yield stages
 
 
 def _is_large(spec: ModelSpec, batch: np.ndarray) -> bool:
     return len(batch) * math.prod(place(spec, *batch.shape[1:3]).canvas) > _LARGE_PIXELS
 
 
-def _open(model: Path | bytes, device: str, frugal: bool) -> Session:
+def _open(model: Path | bytes, device: str, spec: ModelSpec, group: list[np.ndarray]) -> Session:
+    frugal = any(_is_large(spec, batch) for batch in group)
     session = Session(model, device, frugal=frugal)
     if frugal:
         release_memory()

@@ -1,4 +1,4 @@
-"""Running an ONNX file with each stage's results as extra outputs."""
+"""An ONNX file with each stage's results as extra outputs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from rcnn_deploy.core.graph.editing import Builder, expose, is_named, parse, serialise
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.inference.runtime.session import Session
 
 PROBABILITIES = "box_head/probabilities"
 
@@ -14,10 +13,6 @@ PROBABILITIES = "box_head/probabilities"
 def background_muted(spec: ModelSpec) -> np.ndarray:
     """A factor for the class probabilities under which every proposal is some object."""
     return np.array([0] + [1] * spec.num_classes, np.float32)
-
-
-def probe(content: bytes, spec: ModelSpec, device: str, mute_background: bool = False) -> Session:
-    return Session(with_stage_outputs(content, spec, mute_background), device)
 
 
 def with_stage_outputs(content: bytes, spec: ModelSpec, mute_background: bool = False) -> bytes:

@@ -19,7 +19,6 @@ from rcnn_deploy.data.labels.geometry import Runs
 from rcnn_deploy.exporting.exporter import lowered
 from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
 from rcnn_deploy.exporting.proof.parity import check_parity
-from rcnn_deploy.exporting.proof.probing import probe
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
 from rcnn_deploy.network.model import MaskRCNN
@@ -29,6 +28,7 @@ from rcnn_deploy.training.objective.forward import compute_losses
 from rcnn_deploy.training.settings import resolve_settings
 from rcnn_deploy.training.starting_point import fine_tuning_start
 from tests.checkpoints.h5_writer import LAYOUTS, random_layers, write_h5
+from tests.graphs import probe
 from tests.networks import scene
 
 LAYERS = random_layers(channels=1, deconvs=("", "2"))

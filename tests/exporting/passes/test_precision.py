@@ -9,7 +9,7 @@ from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
 from rcnn_deploy.exporting.passes.precision.calibration import SAMPLES, Statistics, calibrate
 from rcnn_deploy.exporting.passes.precision.int8 import fit_quantiser
 from rcnn_deploy.exporting.photos import photo_batches
-from rcnn_deploy.exporting.proof.probing import probe
+from tests.graphs import probe
 from tests.networks import IMPORTED, scene
 
 INFOS = {

@@ -16,10 +16,9 @@ from rcnn_deploy.exporting.passes.cpu import roi_parts
 from rcnn_deploy.exporting.passes.cpu.winograd import Winograd
 from rcnn_deploy.exporting.passes.layers import is_layer, is_merge
 from rcnn_deploy.exporting.passes.tidy import Tidy
-from rcnn_deploy.exporting.proof.probing import probe
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.runtime.session import Session
-from tests.graphs import built
+from tests.graphs import built, probe
 from tests.networks import IMPORTED, SMALL, random_network, scene
 
 CHANNELS = 256
