@@ -30,6 +30,8 @@ from benchmarks.systems import (
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import atomic_path, write_bytes
 from rcnn_deploy.core.files.folders import find_images
+from rcnn_deploy.jobs.networks import load_network
+from rcnn_deploy.jobs.tensorflow_start import start_tensorflow
 
 PRECISIONS = ("fp32", "fp16")
 PARITY_PHOTOS = 3
@@ -97,9 +99,9 @@ def read_photos(folder: Path, size: str) -> list[Photo]:
 
 
 def _store_keras_results(folder: Path, size: str) -> None:
+    start_tensorflow()
     import tensorflow as tf
 
-    from rcnn_deploy.jobs.networks import load_network
     from rcnn_deploy.network.detector import KerasDetector
 
     sides = [

@@ -22,6 +22,8 @@ Arrays = Mapping[str, np.ndarray]
 TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2}
 SAME_BOX_IOU = 0.98
 BEST_PROPOSALS = 100
+# A box that was clipped to no area overlaps nothing, not even itself, unless it is grown.
+_MARGIN = np.array([-1, -1, 1, 1])
 _NOISE = 12
 _BLOCKS = 7
 
@@ -87,7 +89,7 @@ def _pairs(
     """The flat indices of like boxes in two [batch, N, 4]; `None` unless about half have one."""
     first: list[int] = []
     second: list[int] = []
-    for image, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+    for image, (a, b) in enumerate(zip(ours + _MARGIN, theirs + _MARGIN, strict=True)):
         alike = (box_iou(a[our_real[image]], b) >= SAME_BOX_IOU) & their_real[image]
         for row, partners in zip(np.flatnonzero(our_real[image]), alike, strict=True):
             if partners.any():
