@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rcnn_deploy.inference.outputs.drawing import draw as draw
     from rcnn_deploy.inference.predictor import Predictor as Predictor
     from rcnn_deploy.jobs.bench import bench as bench
+    from rcnn_deploy.jobs.convert import convert as convert
     from rcnn_deploy.jobs.datasets import load_dataset as load_dataset
     from rcnn_deploy.jobs.demo import demo as demo
     from rcnn_deploy.jobs.doctor import doctor as doctor
@@ -22,11 +23,12 @@ if TYPE_CHECKING:
     from rcnn_deploy.jobs.export import export as export
     from rcnn_deploy.jobs.inspect import inspect as inspect
     from rcnn_deploy.jobs.predict import predict as predict
+    from rcnn_deploy.jobs.serve import serve as serve
     from rcnn_deploy.jobs.train import train as train
     from rcnn_deploy.jobs.tune import tune as tune
     from rcnn_deploy.jobs.verify import verify as verify
 
-_COMMANDS = "train export verify evaluate tune bench predict inspect doctor demo"
+_COMMANDS = "train export verify evaluate tune bench predict serve convert inspect doctor demo"
 # Imported on first use, so that importing the package stays quick.
 _MODULES = {name: f"jobs.{name}" for name in _COMMANDS.split()} | {
     "CheckFailedError": "core.errors",

@@ -28,6 +28,14 @@ _SHARED: Help = {
     "classes": ("a,b|FILE", "Such a checkpoint's class names, without the background."),
     "set": ("KEY=VALUE", "Change a setting; `inspect` lists them."),
     "device": ("auto|cpu|cuda|cuda:N|tensorrt", "Where the model runs."),
+    "threads": ("N", "Cores to use."),
+    "score_threshold": ("SCORE", "The least confidence to report; by default, the model's."),
+    "tile": (
+        "auto|off|PIXELS",
+        "Run large pictures in overlapping tiles of this side. auto does as the model trained.",
+    ),
+    "image_size": ("PIXELS", "The long side that photos are scaled to. Default: from the data."),
+    "time_limit": ("MINUTES", "Fit the whole schedule into this time."),
     "json": ("FILE", "Also write the report as JSON."),
     "preset": ("tiny|resnet18|resnet50", "The network. Default: resnet18."),
     "settings": ("FILE.toml", "Training and model settings."),
@@ -61,6 +69,7 @@ COMMANDS: dict[str, Help] = {
         "val": ("DATA", "Default: the data's own split, or else a seeded one."),
         "from_": ("CHECKPOINT", "Fine-tune any checkpoint, or a ready model such as coco."),
         "seed": ("N", "Fixes the split, the weights and the order."),
+        "teacher": ("MODEL", "Learn from this model's objects; the photos then need no labels."),
         "resume": (None, "Go on with the run in --out."),
     },
     "export": {
@@ -69,6 +78,7 @@ COMMANDS: dict[str, Help] = {
         "precision": (None, "int8 is for CPUs, fp16 for CUDA."),
         "keep": ("a,b", "Report only these classes, with the scores that they had."),
         "fixed_shape": ("BxHxW", "Freeze the batch size, height and width."),
+        "triton": ("DIR", "Also write a Triton model repository here."),
     },
     "verify": {
         "model": ("MODEL.onnx", "The ONNX file to check."),
@@ -79,8 +89,12 @@ COMMANDS: dict[str, Help] = {
         "model": ("MODEL.onnx", "A file from `export`."),
         "sources": ("SOURCE...", "Images, videos, folders, quoted globs, or camera:N."),
         "out": ("DIR", "Default: predictions, then predictions-2 and so on."),
-        "save": ("KINDS", "What to write, from pictures,jsonl,coco,masks."),
-        "score_threshold": ("SCORE", "The least confidence to report; by default, the model's."),
+        "save": (
+            "KINDS",
+            "What to write, from pictures,jsonl,coco,masks,csv,labelme,yolo,dataset.",
+        ),
+        "keep": ("a,b", "Report only these classes."),
+        "every": ("N", "Take every Nth frame of a video or camera."),
         "coco_ids": ("FILE", "Number the COCO results as this annotation file does."),
         "threads": ("N", "Cores to use; with --ray, for each worker."),
         "batch_size": ("N", "Images of one size to run together; 1 on a CPU, 8 on a GPU."),
@@ -90,6 +104,21 @@ COMMANDS: dict[str, Help] = {
     "evaluate": {
         "model": ("MODEL", "An ONNX file, any checkpoint, or a ready model's name."),
         "data": ("DATA", "Labelled images; their validation split, if any."),
+        "report": ("FILE.html", "Write a page that shows the errors and their causes."),
+        "against": ("MODEL", "A second model, to show where the two differ."),
+    },
+    "convert": {
+        "data": ("DATA", "A dataset's folder or annotation file."),
+        "out": ("OUT", "A new folder for the photos and their labels."),
+        "to": (None, "The format to write."),
+    },
+    "serve": {
+        "model": ("MODEL.onnx", "A file from `export`."),
+        "host": ("ADDRESS", "Where to listen. 0.0.0.0 lets other machines in."),
+        "port": ("N", "0 takes a free one."),
+        "max_megabytes": ("N", "The largest request body."),
+        "max_megapixels": ("N", "The largest picture."),
+        "max_queue": ("N", "Requests held at once; further ones get 503."),
     },
     "bench": {
         "models": ("MODEL...", "ONNX files. Speeds are given relative to the first."),

@@ -292,3 +292,17 @@ class OutputSpec(_Objects):
         "deployment",
         "How a mask is [pasted](onnx-contract.md#pasting-a-mask) into its box",
     )
+    tile: int = later(
+        0,
+        "deployment",
+        "A larger picture runs in [tiles](tiles.md) of this side, in its own pixels; 0 is off",
+        ge=0,
+        le=100_000,
+    )
+    least_trained_scale: float = later(
+        0.0,
+        "deployment",
+        "The scale of the most shrunken training photo; 0 is unknown",
+        ge=0,
+        le=1e5,
+    )
