@@ -38,6 +38,7 @@ class Detections:
     source: str | None = None  # the file or camera, where there is one
     frame: int | None = None  # from 0, within a video
     truncated: bool = False  # the model reached its max_detections, so there may be more objects
+    time: float | None = None  # in seconds from a video's first frame
     _mask: NDArray[np.bool_] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:

@@ -151,8 +151,8 @@ def test_a_video_gives_a_video_and_a_line_for_each_frame(predict):
         (index, 2 * index) for index in range(5)
     ]
     drawn = list(read_video(OUT / "annotated/clip.mp4"))
-    assert [fps for _, fps, _ in drawn] == [12.5] * 5
-    assert drawn[4][0][20, 16, 1] > moving_square(4)[20, 16, 1] + 50
+    assert [fps for _, _, fps, _ in drawn] == [12.5] * 5
+    assert drawn[4][1][20, 16, 1] > moving_square(4)[20, 16, 1] + 50
     assert len(files(OUT / "masks/clip")) == 5
     assert predict(clip, "--max-frames", "2", "--out", "short").status == 0
     assert len(lines("short")) == 2

@@ -23,7 +23,7 @@ def write_clip(path, frames, size=(48, 64)):
 
 class Camera:
     def __init__(self, monkeypatch, on_read=lambda count: None):
-        self.reads, self.released, self._on_read = 0, False, on_read
+        self.reads, self.retrieved, self.released, self._on_read = 0, 0, False, on_read
         real = cv2.VideoCapture
         monkeypatch.setattr(
             cv2,
@@ -40,9 +40,13 @@ class Camera:
     def get(self, _):
         return 0
 
-    def read(self):
+    def grab(self):
         self.reads += 1
         self._on_read(self.reads)
+        return True
+
+    def retrieve(self):
+        self.retrieved += 1
         return True, moving_square(self.reads - 1)[..., ::-1].copy()
 
     def release(self):

@@ -1,5 +1,6 @@
 """From images, videos and cameras to decoded frames, in order."""
 
+import numbers
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -43,15 +44,20 @@ def read_frames(
     on_error: Callable[[InputError], None] | None = None,
     max_frames: int | None = None,
     decoders: int = 0,
+    every: int = 1,
 ) -> Generator[Frame, None, None]:
-    """Decode `sources` in order, up to `max_frames` of each video.
+    """Decode `sources` in order. Of each video, take every `every`th frame, up to `max_frames`.
 
     A source that is unreadable or fails `check_size` raises, or goes to `on_error` and is skipped.
     `decoders` threads work that many image files ahead.
     """
+    if not isinstance(every, numbers.Integral) or every < 1:
+        raise InputError(f"every is a whole number of frames, 1 or more: {every!r}.")
     with (
         ThreadPoolExecutor(max(decoders, 1), "rcnn-deploy-decode") as pool,
-        closing(_steps(sources, check_size, max_frames, pool if decoders else None)) as steps,
+        closing(
+            _steps(sources, check_size, max_frames, every, pool if decoders else None)
+        ) as steps,
     ):
         for step in _ahead(steps, decoders):
             try:
@@ -90,6 +96,7 @@ def _steps(
     sources: Source | Iterable[Source],
     check_size: Callable[[int, int], None],
     max_frames: int | None,
+    every: int,
     pool: Executor | None,
 ) -> Generator[Step, None, None]:
     for source in _each(sources):
@@ -104,7 +111,7 @@ def _steps(
                 yield pool.submit(_decode_still, content, item, check_size)
                 continue
             try:
-                with closing(_decode(item)) as frames:
+                with closing(_decode(item, every)) as frames:
                     for frame in islice(frames, max_frames):
                         yield _checked(frame, check_size)
             except InputError as error:
@@ -135,12 +142,12 @@ def _decode_still(content: bytes, item: Source, check_size: Callable[[int, int],
     return _checked(frame, check_size)
 
 
-def _decode(item: Source) -> Generator[Frame, None, None]:
+def _decode(item: Source, every: int = 1) -> Generator[Frame, None, None]:
     if isinstance(item, int) or (isinstance(item, Path) and is_video_file(item)):
         from rcnn_deploy.inference.sources.video import read_video
 
-        with closing(read_video(item)) as video:
-            for index, (image, fps, time) in enumerate(video):
+        with closing(read_video(item, every)) as video:
+            for index, image, fps, time in video:
                 yield Frame(image, label(item), index, fps, live=isinstance(item, int), time=time)
     elif isinstance(item, Path):
         yield Frame(load_image(item), label(item))

@@ -15,10 +15,13 @@ _DEFAULT_FPS = 30.0
 _LONGEST_DAMAGE = 1000  # frames that are tried after one that fails to decode
 
 
-def read_video(source: Path | int) -> Generator[tuple[Pixels, float, float], None, None]:
-    """Yield each upright frame of a file or a camera, the frame rate, and the frame's time.
+def read_video(
+    source: Path | int, every: int = 1
+) -> Generator[tuple[int, Pixels, float, float], None, None]:
+    """Yield the number, upright picture, frame rate and time of every `every`th frame.
 
-    Times are seconds from the first frame, and always rise.
+    Times are seconds from the first frame, and always rise. A skipped frame is decoded, since
+    later ones are built on it, but is not converted or copied.
     """
     if isinstance(source, int):
         name, capture = f"Camera {source}", cv2.VideoCapture(source)
@@ -35,16 +38,20 @@ def read_video(source: Path | int) -> Generator[tuple[Pixels, float, float], Non
         fps = capture.get(cv2.CAP_PROP_FPS)
         fps = fps if 0 < fps <= 1000 else _DEFAULT_FPS
         count, first, seconds = 0, 0.0, 0.0
-        while (read := capture.read())[0]:
-            check_image_size(read[1].shape[0], read[1].shape[1], name)
+        while capture.grab():
             live = isinstance(source, int)
             stamp = time.monotonic() if live else capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             if count == 0:
                 first = stamp
             else:  # A bare stream has no stamps, and joined recordings start theirs again.
                 seconds = stamp - first if stamp - first > seconds else seconds + 1 / fps
+            if count % every == 0:
+                is_read, bgr = capture.retrieve()
+                if not is_read:
+                    break
+                check_image_size(bgr.shape[0], bgr.shape[1], name)
+                yield count, cast(Pixels, cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)), fps, seconds
             count += 1
-            yield cast(Pixels, cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB)), fps, seconds
         if count == 0:
             raise InputError(f"{name} gave no frames. {fix}")
         if isinstance(source, int):

@@ -49,8 +49,8 @@ def test_a_video_keeps_its_colours_rate_and_last_row(tmp_path):
         for _ in range(3):
             append(picture)
     frames = list(read_video(path))
-    assert [(image.shape, fps) for image, fps, _ in frames] == [((48, 64, 3), 12.5)] * 3
-    np.testing.assert_allclose(frames[0][0][20, 8], picture[20, 8], atol=8)
+    assert [(image.shape, fps) for _, image, fps, _ in frames] == [((48, 64, 3), 12.5)] * 3
+    np.testing.assert_allclose(frames[0][1][20, 8], picture[20, 8], atol=8)
 
 
 def test_a_copy_keeps_uneven_timing_in_a_form_that_browsers_play(tmp_path):
@@ -66,6 +66,25 @@ def test_a_copy_keeps_uneven_timing_in_a_form_that_browsers_play(tmp_path):
         assert file.duration / av.time_base == pytest.approx(2.08)
     content = (tmp_path / "out.mp4").read_bytes()
     assert content.index(b"moov") < content.index(b"mdat")
+
+
+def test_skipping_frames_keeps_the_numbers_times_and_pixels_of_the_rest(tmp_path):
+    path = record(tmp_path / "in.mp4", UNEVEN)
+    whole = list(read_frames(path, lambda *size: None))
+    taken = list(read_frames([path, moving_square(0)], lambda *size: None, every=3))
+    assert [frame.index for frame in taken] == [0, 3, 6, None]
+    assert [frame.time for frame in taken[:3]] == pytest.approx(UNEVEN[::3])
+    np.testing.assert_array_equal([f.image for f in taken[:3]], [f.image for f in whole[::3]])
+    for every in (0, 1.5):
+        with pytest.raises(InputError, match="every is a whole number"):
+            next(read_frames(path, lambda *size: None, every=every))
+
+
+def test_skipped_frames_are_not_converted_or_counted_towards_the_limit(monkeypatch):
+    camera = Camera(monkeypatch)
+    frames = read_frames(0, lambda *size: None, max_frames=3, every=5)
+    assert [frame.index for frame in frames] == [0, 5, 10]
+    assert (camera.reads, camera.retrieved) == (11, 3)
 
 
 def test_without_pyav_writing_a_video_names_the_extra(tmp_path, monkeypatch):
@@ -87,7 +106,7 @@ def test_a_phone_video_is_turned_upright(tmp_path):
     matrix = content.index(b"tkhd") + 44
     content[matrix : matrix + 20] = struct.pack(">5i", 0, 1 << 16, 0, -1 << 16, 0)
     path.write_bytes(content)
-    assert next(read_video(path))[0].shape == (64, 48, 3)
+    assert next(read_video(path))[1].shape == (64, 48, 3)
 
 
 def test_a_video_trimmed_without_re_encoding_is_whole(tmp_path):
