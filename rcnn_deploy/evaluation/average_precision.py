@@ -1,31 +1,21 @@
-"""COCO's average precision of boxes and masks, computed by pycocotools."""
+"""COCO's average precision of boxes and masks. Tests hold it equal to pycocotools'."""
 
-import shlex
-import sys
-import threading
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from pycocotools import mask as coco_mask
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from numpy.typing import NDArray
 
 from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.data.dataset import Dataset
-from rcnn_deploy.data.labels.entries import clean_name
+from rcnn_deploy.evaluation.assignment import AREAS, IGNORED, OVERLAPS, TRUE
+from rcnn_deploy.evaluation.marking import Kind, Marking, mark
+from rcnn_deploy.evaluation.thresholds import best_threshold
 
 # AP is the area under the whole precision-recall curve, so it needs the doubtful detections too.
 LOW_SCORE_THRESHOLD = 0.05
-COCO_DETECTION_LIMIT = 100
-SIZES = ("small", "medium", "large")
-
-Annotation = dict[str, Any]
-_MUTING = threading.Lock()
+RECALLS = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True)
@@ -51,6 +41,7 @@ class Scores(Figures):
     by_size: dict[str, Figures]  # COCO's sizes, of those that occur
     unknown_classes: tuple[str, ...]  # labelled, but not the model's
     unlabelled_classes: tuple[str, ...]  # the model's, but with no labelled object
+    best_threshold: float | None  # the score with the best F1; None if nothing matches
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -58,176 +49,54 @@ class Scores(Figures):
 
 def average_precision(dataset: Dataset, detections: Iterable[Detections]) -> Scores:
     """Score one `Detections` for each sample, in order. Only boxes and run lengths are kept."""
-    crowding: Counter[tuple[int, int]] = Counter(
-        (image, instance.class_id)
-        for image, sample in enumerate(dataset.samples)
-        for instance in sample.instances
-        if not instance.crowd
-    )
-    if not crowding:
-        raise InputError("The data has no labelled object to find, so it has no AP.")
-    labelled = {index: dataset.class_names[index] for index in sorted({c for _, c in crowding})}
+    return score(mark(dataset, detections))
 
-    found: list[Annotation] = []
-    class_ids: dict[str, int | None] = {}
-    masks, truncated = dataset.has_masks, 0
-    for image, (sample, objects) in enumerate(zip(dataset.samples, detections, strict=True)):
-        if objects.image_size != (sample.height, sample.width):
-            raise InputError(
-                f"{sample.path} was labelled at {sample.width}×{sample.height}, but its detections "
-                f"are for an image of {objects.image_size[1]}×{objects.image_size[0]}."
-            )
-        class_ids = class_ids or _match_classes(objects.class_names, labelled)
-        masks = masks and objects.instance_masks is not None
-        truncated += objects.truncated
-        found += _predictions(image, objects, class_ids, masks)
 
-    scored = [index for index in labelled if index in class_ids.values()]
-    truth = _truth(dataset)
-    # COCO counts 100 detections of a class in an image. Denser labels could never all be found.
-    limit = max(COCO_DETECTION_LIMIT, *crowding.values())
-    boxes = _evaluate(dataset, truth, found, scored, limit, "bbox")
-    outlines = _evaluate(dataset, truth, found, scored, limit, "segm") if masks else None
+def score(marking: Marking) -> Scores:
+    def figures(size: str) -> tuple[Figures, list[Figures]]:
+        """The mean, and each class that has objects of this size."""
+        objects = marking.objects(size)
+        aps = {k: precision_curves(marking, k, size).mean(axis=2) for k in {"box", marking.kind}}
 
-    def figures(classes: Sequence[int], size: int, objects: int) -> Figures:
-        no_masks = (None, None, None)
-        mask_aps = no_masks if outlines is None else _means(outlines, classes, size)
-        return Figures(objects, *_means(boxes, classes, size), *mask_aps)
+        def mean(classes: Any) -> Figures:
+            values: dict[str, Any] = dict.fromkeys(("mask_ap", "mask_ap50", "mask_ap75"))
+            for kind, ap in aps.items():
+                for suffix, overlaps in (("", slice(None)), ("50", 0), ("75", 5)):
+                    values[f"{kind}_ap{suffix}"] = float(ap[classes, overlaps].mean())
+            return Figures(int(objects[classes].sum()), **values)
 
-    every = range(len(scored))
-    counted = [a for a in truth if not a["iscrowd"] and a["category_id"] in scored]
-    class_counts = Counter(annotation["category_id"] for annotation in counted)
-    size_counts = [
-        sum(low <= annotation["area"] <= high for annotation in counted)
-        for low, high in boxes.params.areaRng
-    ]
+        return mean(objects > 0), [mean(index) for index in np.flatnonzero(objects)]
+
+    overall, by_class = figures("all")
     return Scores(
-        **asdict(figures(every, 0, len(counted))),
-        images=len(dataset),
-        truncated_images=truncated,
-        by_class={labelled[c]: figures([k], 0, class_counts[c]) for k, c in enumerate(scored)},
-        by_size={
-            name: figures(every, size, size_counts[size])
-            for size, name in enumerate(SIZES, start=1)
-            if size_counts[size]
-        },
-        unknown_classes=tuple(name for index, name in labelled.items() if index not in scored),
-        unlabelled_classes=tuple(name for name, index in class_ids.items() if index is None),
+        **asdict(overall),
+        images=len(marking.photos),
+        truncated_images=sum(photo.found.truncated for photo in marking.photos),
+        by_class=dict(zip((marking.names[c] for c in marking.scored), by_class, strict=True)),
+        by_size={s: figures(s)[0] for s in AREAS if s != "all" and marking.objects(s).any()},
+        unknown_classes=marking.unknown_classes,
+        unlabelled_classes=marking.unlabelled_classes,
+        best_threshold=best_threshold(marking),
     )
 
 
-def _match_classes(model: Sequence[str], labelled: Mapping[int, str]) -> dict[str, int | None]:
-    """Each of the model's names as the data's class id. Case counts only where it tells apart."""
-    spellings = {clean_name(name) for name in (*model, *labelled.values())}
-    exact = {clean_name(name): index for index, name in labelled.items()}
-    folded = {name.casefold(): index for name, index in exact.items()}
-    variants = Counter(name.casefold() for name in spellings)
-    own = {clean_name(name) for name in model}
-
-    def find(name: str) -> int | None:
-        if name in exact:
-            return exact[name]
-        index = folded.get(name.casefold())
-        if index is None or variants[name.casefold()] > 2 or clean_name(labelled[index]) in own:
-            return None
-        return index
-
-    class_ids = {name: find(clean_name(name)) for name in model}
-    if all(index is None for index in class_ids.values()):
-        names = list(labelled.values())
-        raise InputError(
-            f"The model finds {listing(model, 10)}, but the data's objects are "
-            f"{listing(names, 10)}. Classes are matched by name. To pair them, give "
-            f"`evaluate` or `tune` --class-map {shlex.quote(f'{names[0]}={model[0]}')}."
-        )
-    return class_ids
+def precision_curves(marking: Marking, kind: Kind, size: str = "all") -> NDArray[np.float64]:
+    """[scored class, overlap, recall]. A class with no object of this size has zeros."""
+    class_id, confidence, outcome = marking.predictions(kind)
+    within_limit = np.concatenate([photo.within_limit for photo in marking.photos])
+    order = np.argsort(-confidence, kind="stable")
+    order = order[within_limit[order]]
+    class_id, outcome = class_id[order], outcome[list(AREAS).index(size)][:, order]
+    curves = np.zeros((len(marking.scored), len(OVERLAPS), len(RECALLS)))
+    for curve, index, objects in zip(curves, marking.scored, marking.objects(size), strict=True):
+        for overlap, ranked in enumerate(outcome[:, class_id == index] if objects else ()):
+            curve[overlap] = precision_curve(ranked[ranked != IGNORED] == TRUE, objects)
+    return curves
 
 
-def _annotation(image: int, class_id: int, box: Sequence[float]) -> Annotation:
-    x1, y1, x2, y2 = box
-    sides = [x2 - x1, y2 - y1]
-    area = sides[0] * sides[1]
-    return {"image_id": image, "category_id": class_id, "bbox": [x1, y1, *sides], "area": area}
-
-
-def _predictions(
-    image: int, objects: Detections, class_ids: Mapping[str, int | None], masks: bool
-) -> list[Annotation]:
-    annotations = []
-    for i, name in enumerate(objects.class_name.tolist()):
-        if (class_id := class_ids[name]) is not None:
-            annotation = _annotation(image, class_id, objects.xyxy[i].tolist())
-            annotation["score"] = float(objects.confidence[i])
-            if masks and objects.instance_masks:
-                annotation["segmentation"] = objects.instance_masks[i].rle()
-            annotations.append(annotation)
-    return annotations
-
-
-def _truth(dataset: Dataset) -> list[Annotation]:
-    annotations = []
-    for image, sample in enumerate(dataset.samples):
-        for instance in sample.instances:
-            annotation = _annotation(image, instance.class_id, instance.box)
-            annotation["iscrowd"] = int(instance.crowd)
-            if rle := instance.rle(sample.height, sample.width):
-                annotation = _sized_by_mask(annotation | {"segmentation": rle})
-            annotations.append(annotation)
-    return annotations
-
-
-def _sized_by_mask(annotation: Annotation) -> Annotation:
-    return annotation | {"area": float(coco_mask.area(annotation["segmentation"]))}
-
-
-def _evaluate(
-    dataset: Dataset,
-    truth: list[Annotation],
-    found: list[Annotation],
-    classes: list[int],
-    limit: int,
-    kind: Literal["bbox", "segm"],
-) -> COCOeval:
-    images = [
-        {"id": i, "height": s.height, "width": s.width} for i, s in enumerate(dataset.samples)
-    ]
-
-    def indexed(annotations: Iterable[Annotation]) -> COCO:
-        coco: Any = COCO()
-        coco.dataset = {
-            "images": images,
-            "categories": [{"id": index} for index in classes],
-            # pycocotools takes an id of 0 for "no match".
-            "annotations": [each | {"id": i} for i, each in enumerate(annotations, start=1)],
-        }
-        coco.createIndex()
-        return coco
-
-    with _muted_pycocotools():
-        results = indexed(map(_sized_by_mask, found) if kind == "segm" else found)
-        evaluation = COCOeval(indexed(truth), results, kind)
-        evaluation.params.maxDets = [limit]
-        evaluation.evaluate()
-        evaluation.accumulate()
-    return evaluation
-
-
-@contextmanager
-def _muted_pycocotools() -> Iterator[None]:
-    """Redirecting stdout would also swallow what the program's other threads print."""
-    namespaces = [vars(sys.modules[owner.__module__]) for owner in (COCO, COCOeval)]
-    with _MUTING:
-        for names in namespaces:
-            names["print"] = lambda *_: None
-        try:
-            yield
-        finally:
-            for names in namespaces:
-                del names["print"]
-
-
-def _means(evaluation: COCOeval, classes: Sequence[int], size: int) -> tuple[float, float, float]:
-    """AP, AP50 and AP75 from [overlap, recall, class, size, limit], where -1 is "no objects"."""
-    precision = np.asarray(evaluation.eval["precision"])[:, :, list(classes), size, 0]
-    by_overlap = precision[:, :, precision[0, 0] >= 0].mean(axis=(1, 2))
-    return float(by_overlap.mean()), float(by_overlap[0]), float(by_overlap[5])
+def precision_curve(is_true: NDArray[np.bool_], objects: int) -> NDArray[np.float64]:
+    """The best precision at or beyond each of `RECALLS`, from predictions ranked best first."""
+    ranks = np.flatnonzero(is_true) + 1
+    hits = np.arange(1, len(ranks) + 1)
+    envelope = np.maximum.accumulate((hits / ranks)[::-1])[::-1]
+    return np.append(envelope, 0)[np.searchsorted(hits / objects, RECALLS)]

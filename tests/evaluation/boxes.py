@@ -40,3 +40,22 @@ def labelled(*images, names=NAMES, masks=True):
         for index, rows in enumerate(images)
     )
     return Dataset(tuple(samples), names, masks)
+
+
+@st.composite
+def scenes(draw):
+    """A dataset and its detections, on a coarse grid so that overlaps and scores often tie."""
+    corner, side = st.sampled_from([0, 4, 8, 40]), st.sampled_from([8, 24, 32, 36, 40, 60, 100])
+    box = st.builds(
+        lambda x, y, w, h: (x, y, min(x + w, 100), min(y + h, 100)), corner, corner, side, side
+    )
+    class_id, score = st.integers(0, 1), st.sampled_from([0.125, 0.25, 0.5, 0.75, 1.0])
+    label = st.tuples(box, class_id, st.sampled_from([False, False, False, True]))
+    images = draw(st.lists(st.lists(label, max_size=5), min_size=1, max_size=3))
+    images[0].append((draw(box), 0, False))
+    detections = []
+    for rows in images:
+        near = st.sampled_from([row[0] for row in rows]) | box if rows else box
+        guesses = draw(st.lists(st.tuples(near, class_id, score, near), max_size=7))
+        detections.append(found(*(g[:3] for g in guesses), outlines=[g[3] for g in guesses]))
+    return labelled(*images), detections

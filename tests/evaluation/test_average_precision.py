@@ -13,7 +13,7 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.evaluation.average_precision import average_precision
-from tests.evaluation.boxes import LEFT, RIGHT, found, labelled, objects
+from tests.evaluation.boxes import LEFT, RIGHT, found, labelled, objects, scenes
 
 
 def test_figures_worked_by_hand(capsys):
@@ -77,9 +77,53 @@ def test_names_that_differ_only_in_case_stay_apart_where_a_side_has_both():
 
 def test_more_than_a_hundred_objects_in_an_image_can_all_be_found():
     cells = [(x, y, x + 8, y + 8) for x in range(0, 88, 8) for y in range(0, 88, 8)]
-    detections = found(*((cell, 0, 0.9) for cell in cells))
-    scores = average_precision(labelled([(cell, 0) for cell in cells]), [detections])
-    assert scores.box_ap == pytest.approx(1)
+    dataset, rows = labelled([(cell, 0) for cell in cells]), [(cell, 0, 0.9) for cell in cells]
+    assert average_precision(dataset, [found(*rows)]).box_ap == pytest.approx(1)
+    # A false one lowers the precision, but takes no true one's place.
+    assert average_precision(dataset, [found((LEFT, 0, 1), *rows)]).box_ap == pytest.approx(
+        121 / 122
+    )
+
+
+@pytest.mark.parametrize(("strays", "expected"), [(99, 0.01), (100, 0)])
+def test_with_sparser_labels_a_hundred_detections_of_a_class_count(strays, expected):
+    detections = found(*[(RIGHT, 0, 0.9)] * strays, (RIGHT, 1, 0.9), (LEFT, 0, 0.5), masks=False)
+    assert average_precision(labelled([(LEFT, 0)]), [detections]).box_ap == pytest.approx(expected)
+
+
+@given(scenes())
+def test_every_figure_equals_pycocotools(scene):
+    dataset, detections = scene
+    scores = average_precision(dataset, detections)
+    images = [{"id": i, "height": 100, "width": 100} for i in range(len(dataset))]
+
+    def indexed(rows):
+        coco = COCO()
+        numbered = [row | {"id": index} for index, row in enumerate(rows, start=1)]
+        categories = [{"id": 1}, {"id": 2}]
+        coco.dataset = {"images": images, "categories": categories, "annotations": numbered}
+        coco.createIndex()
+        return coco
+
+    truth = []
+    for image, sample in enumerate(dataset.samples):
+        for each in sample.instances:
+            [row] = found((each.box, each.class_id, 1)).to_coco(image)
+            truth.append(row | {"iscrowd": each.crowd, "area": np.prod(row["bbox"][2:])})
+    results = [row for image, each in enumerate(detections) for row in each.to_coco(image)]
+    for kind, prefix in (("bbox", "box"), ("segm", "mask")):
+        for row in results:
+            mask_area = coco_mask.area(row["segmentation"])
+            row["area"] = mask_area if kind == "segm" else np.prod(row["bbox"][2:])
+        evaluation = COCOeval(indexed(truth), indexed(results), kind)
+        evaluation.params.maxDets = [100, 100, 100]
+        evaluation.evaluate()
+        evaluation.accumulate()
+        evaluation.summarize()
+        ours = [getattr(scores, f"{prefix}_ap{suffix}") for suffix in ("", "50", "75")]
+        sizes = map(scores.by_size.get, ("small", "medium", "large"))
+        ours += [getattr(figures, f"{prefix}_ap", -1) for figures in sizes]
+        assert ours == pytest.approx(evaluation.stats[:6].tolist(), abs=1e-12)
 
 
 def test_earlier_detections_are_let_go():

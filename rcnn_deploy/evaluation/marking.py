@@ -1,0 +1,147 @@
+"""A model's predictions, marked against a dataset's labels. Every figure is read from this."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.errors import InputError, listing
+from rcnn_deploy.core.masks import EncodedMask
+from rcnn_deploy.data.dataset import Dataset, Sample
+from rcnn_deploy.data.labels.entries import clean_name
+from rcnn_deploy.evaluation.assignment import Assignment, Labels, Shapes, assign
+
+COCO_DETECTION_LIMIT = 100
+Kind = Literal["box", "mask"]
+
+
+@dataclass(frozen=True)
+class Photo:
+    """`found` is best first, and holds its masks as run lengths. No pixels are kept."""
+
+    sample: Sample
+    labels: Labels
+    found: Detections
+    class_id: NDArray[np.intp]  # of `found`, as indices into `Marking.names`
+    within_limit: NDArray[np.bool_]  # of `found`: whether AP counts it
+    assignments: dict[Kind, Assignment]
+
+
+@dataclass(frozen=True)
+class Marking:
+    photos: list[Photo]
+    names: tuple[str, ...]  # the data's classes, then those of the model's that have no label
+    scored: list[int]  # the classes that the model knows and the data has objects of
+    unknown_classes: tuple[str, ...]
+    unlabelled_classes: tuple[str, ...]
+    kind: Kind  # the finest that both sides have
+
+    def objects(self, size: str = "all") -> NDArray[np.intp]:
+        """How many labels of each class in `scored` are there to find."""
+        ids = [photo.labels.class_id[photo.labels.counted(size)] for photo in self.photos]
+        return np.bincount(np.concatenate(ids), minlength=len(self.names))[self.scored]
+
+    def predictions(self, kind: Kind) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Class, score and `Assignment.outcome`, over the predictions of all photos."""
+        return (
+            np.concatenate([photo.class_id for photo in self.photos]),
+            np.concatenate([photo.found.confidence for photo in self.photos]),
+            np.concatenate([photo.assignments[kind].outcome for photo in self.photos], axis=-1),
+        )
+
+
+def mark(dataset: Dataset, detections: Iterable[Detections]) -> Marking:
+    """Take one `Detections` for each sample, in order."""
+    crowding: Counter[tuple[int, int]] = Counter(
+        (image, instance.class_id)
+        for image, sample in enumerate(dataset.samples)
+        for instance in sample.instances
+        if not instance.crowd
+    )
+    if not crowding:
+        raise InputError("The data has no labelled object to find, so it has no AP.")
+    labelled = {index: dataset.class_names[index] for index in sorted({c for _, c in crowding})}
+    # COCO counts 100 detections of a class in an image. Denser labels could never all be found.
+    limit = COCO_DETECTION_LIMIT if max(crowding.values()) <= COCO_DETECTION_LIMIT else None
+
+    photos: list[Photo] = []
+    for sample, found in zip(dataset.samples, detections, strict=True):
+        if found.image_size != (sample.height, sample.width):
+            raise InputError(
+                f"{sample.path} was labelled at {sample.width}×{sample.height}, but its detections "
+                f"are for an image of {found.image_size[1]}×{found.image_size[0]}."
+            )
+        if not photos:
+            matched = _match_classes(found.class_names, labelled)
+            unlabelled = tuple(name for name, index in matched.items() if index is None)
+            class_ids = {name: index for name, index in matched.items() if index is not None}
+            class_ids |= {name: i for i, name in enumerate(unlabelled, len(dataset.class_names))}
+        photos.append(_mark_photo(sample, found, class_ids, limit, dataset.has_masks))
+    scored = [index for index in labelled if index in class_ids.values()]
+    return Marking(
+        photos,
+        names=dataset.class_names + unlabelled,
+        scored=scored,
+        unknown_classes=tuple(name for index, name in labelled.items() if index not in scored),
+        unlabelled_classes=unlabelled,
+        kind="mask" if all("mask" in photo.assignments for photo in photos) else "box",
+    )
+
+
+def _mark_photo(
+    sample: Sample, found: Detections, class_ids: Mapping[str, int], limit: int | None, masks: bool
+) -> Photo:
+    found = found[np.argsort(-found.confidence, kind="stable")]
+    rles = found.rle if masks else None
+    found = replace(found, instance_masks=None if rles is None else tuple(map(EncodedMask, rles)))
+    class_id = np.array([class_ids[found.class_names[i]] for i in found.class_id], np.intp)
+    within_limit = np.zeros(len(found), bool)
+    for index in np.unique(class_id):
+        within_limit[np.flatnonzero(class_id == index)[:limit]] = True
+
+    instances = sample.instances
+    boxes = Shapes.of_boxes([each.box for each in instances])
+    outlines = Shapes.of_masks([r for i in instances if (r := i.rle(sample.height, sample.width))])
+    labels = Labels(
+        np.array([each.class_id for each in instances], np.intp),
+        np.array([each.crowd for each in instances], bool),
+        outlines.area if masks else boxes.area,
+    )
+    assignments: dict[Kind, Assignment] = {
+        "box": assign(Shapes.of_boxes(found.xyxy), class_id, boxes, labels)
+    }
+    if rles is not None:
+        assignments["mask"] = assign(Shapes.of_masks(rles), class_id, outlines, labels)
+    return Photo(sample, labels, found, class_id, within_limit, assignments)
+
+
+def _match_classes(model: Sequence[str], labelled: Mapping[int, str]) -> dict[str, int | None]:
+    """Each of the model's names as the data's class id. Case counts only where it tells apart."""
+    spellings = {clean_name(name) for name in (*model, *labelled.values())}
+    exact = {clean_name(name): index for index, name in labelled.items()}
+    folded = {name.casefold(): index for name, index in exact.items()}
+    variants = Counter(name.casefold() for name in spellings)
+    own = {clean_name(name) for name in model}
+
+    def find(name: str) -> int | None:
+        if name in exact:
+            return exact[name]
+        index = folded.get(name.casefold())
+        if index is None or variants[name.casefold()] > 2 or clean_name(labelled[index]) in own:
+            return None
+        return index
+
+    class_ids = {name: find(clean_name(name)) for name in model}
+    if all(index is None for index in class_ids.values()):
+        names = list(labelled.values())
+        raise InputError(
+            f"The model finds {listing(model, 10)}, but the data's objects are "
+            f"{listing(names, 10)}. Classes are matched by name. To pair them, give "
+            f"`evaluate` or `tune` --class-map {shlex.quote(f'{names[0]}={model[0]}')}."
+        )
+    return class_ids
