@@ -18,6 +18,7 @@ from rcnn_deploy.core.images import ImageSource, Pixels, load_image
 from rcnn_deploy.core.spec import PredictorSpec
 from rcnn_deploy.inference.runtime.session import Session, check_threshold
 from rcnn_deploy.inference.sources.frames import Frame, Source, read_frames
+from rcnn_deploy.inference.tiles.choice import read_tile
 
 MAX_BATCH = 256
 GPU_BATCH = 8
@@ -37,6 +38,7 @@ class Predictor:
     device: auto, cpu, cuda, cuda:N or tensorrt. Only auto settles for the CPU.
     threads: how many cores a run may use; by default, every physical core.
     score_threshold: the least confidence to report; by default, the model's own.
+    tile: auto, off, or the side in pixels of the overlapping tiles that a larger picture runs in.
     """
 
     def __init__(
@@ -45,7 +47,10 @@ class Predictor:
         device: str = "auto",
         threads: int | None = None,
         score_threshold: float | None = None,
+        tile: int | str = "auto",
     ) -> None:
+        read_tile(tile)
+        self.tile = tile
         if score_threshold is not None:
             check_threshold(score_threshold)
         self.score_threshold = score_threshold
@@ -66,7 +71,12 @@ class Predictor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle carries the model itself, so it loads where the file is absent."""
-        return type(self), (self.session.content(), *self._settings, self.score_threshold)
+        return type(self), (
+            self.session.content(),
+            *self._settings,
+            self.score_threshold,
+            self.tile,
+        )
 
     def __call__(self, image: ImageSource, *, score_threshold: float | None = None) -> Detections:
         """Find the objects in a path, encoded bytes, a PIL image or an RGB uint8 array."""
@@ -81,6 +91,7 @@ class Predictor:
         *,
         batch_size: int | None = None,
         max_frames: int | None = None,
+        every: int = 1,
         on_error: Callable[[InputError], None] | None = None,
     ) -> Generator[Detections, None, None]:
         """Yield the objects in each picture of `sources`, lazily and in order.
@@ -88,10 +99,11 @@ class Predictor:
         sources: an image, folder, glob, video file or camera number, or an iterable of those.
         batch_size: the most neighbours of one size to run together; 1 on a CPU, 8 on a GPU.
         max_frames: the most frames to take from each video or camera.
+        every: take every Nth of their frames.
         on_error: takes the error of an unusable source, which is then skipped instead of raised.
         """
         results = self.frames(
-            sources, batch_size=batch_size, max_frames=max_frames, on_error=on_error
+            sources, batch_size=batch_size, max_frames=max_frames, every=every, on_error=on_error
         )
         with closing(results):
             for _, found in results:
@@ -103,6 +115,7 @@ class Predictor:
         *,
         batch_size: int | None = None,
         max_frames: int | None = None,
+        every: int = 1,
         on_error: Callable[[InputError], None] | None = None,
     ) -> Generator[PredictedFrame, None, None]:
         """As `stream`, but yield `(frame, found)`; `frame.image` is the decoded picture."""
@@ -111,7 +124,9 @@ class Predictor:
         spare_cores = self.session.on_gpu or self.session.replaying
         decoders = min(self._settings[1] or os.cpu_count() or 1, _MOST_DECODERS) * spare_cores
         workers = _GPU_WORKERS if spare_cores else 1
-        frames = read_frames(sources, self.session.check_size, on_error, max_frames, decoders)
+        frames = read_frames(
+            sources, self.session.check_size, on_error, max_frames, decoders, every
+        )
         predict = partial(self._run_frames, size, spare_cores)
         # The model runs in the workers, and the caller's iterable never leaves the caller's thread.
         with closing(frames), ThreadPoolExecutor(workers, "rcnn-deploy") as pool:
