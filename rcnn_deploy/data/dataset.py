@@ -24,12 +24,14 @@ class Instance:
     box: (x1, y1, x2, y2), continuous pixels of the upright image, inside it and never empty.
     crowd: a region to ignore in training and evaluation.
     segmentation: polygons or run lengths; None in a boxes-only dataset.
+    score: the confidence of the model that made this label, if one did.
     """
 
     class_id: int
     box: Box
     crowd: bool = False
     segmentation: Segmentation | None = None
+    score: float | None = field(default=None, compare=False)
 
     def rle(self, height: int, width: int) -> dict[str, Any] | None:
         """The mask as COCO RLE with text counts, given the sample's size; None for a box."""

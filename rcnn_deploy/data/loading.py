@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Literal
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.data.files.discovery import read_labels
 from rcnn_deploy.data.labels.assemble import assemble, merge_repeats
 from rcnn_deploy.data.labels.entries import Entry
 from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.problems import Problems
 
-__all__ = ["ReadOptions", "load_dataset", "load_splits", "survey_dataset"]
+__all__ = ["ReadOptions", "load_dataset", "load_every_split", "load_splits", "survey_dataset"]
 
 VALIDATION_FRACTION = 0.15
 DEFAULT_OPTIONS = ReadOptions()
@@ -40,6 +40,18 @@ def survey_dataset(path: Path, options: ReadOptions) -> tuple[Dataset, list[str 
     reading = read_labels(path, options)
     entries = merge_repeats(reading.entries, reading.problems)
     return assemble(entries, reading, path, options, survey=True)
+
+
+def load_every_split(path: Path, options: ReadOptions) -> tuple[Dataset, dict[str, list[Sample]]]:
+    """The whole dataset, and the samples of each of its own splits. A lone split has no name."""
+    reading = read_labels(path, options)
+    entries = merge_repeats(reading.entries, reading.problems)
+    dataset, names = assemble(entries, reading, path, options, survey=False)
+    splits: dict[str, list[Sample]] = {"train": [], "val": [], "test": []}
+    for sample, name in zip(dataset.samples, names, strict=True):
+        splits[name or "train"].append(sample)
+    splits = {name: samples for name, samples in splits.items() if samples}
+    return dataset, splits if len(splits) > 1 else {"": list(dataset.samples)}
 
 
 def load_splits(

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError, listing
+from rcnn_deploy.core.files.folders import FOLDER_MARKER
 from rcnn_deploy.data.files.folder import Folder, fold
 from rcnn_deploy.data.files.parsing import read_json
 from rcnn_deploy.data.formats import (
@@ -27,14 +28,26 @@ from rcnn_deploy.data.options import ReadOptions
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
 # Smaller files are read whatever their split, which shows images that stand in two splits.
 LARGE_FILE_BYTES = 16 * 1024**2
+PRELABELS = (
+    f"Folders that `predict` labelled were passed over; to use one, delete its {FOLDER_MARKER}"
+)
+
+
+def find_folder(path: Path) -> Folder:
+    """The files of the dataset that `path` is, or describes."""
+    if not os.path.isdir(path) and not os.path.isfile(path):  # noqa: PTH112, PTH113
+        raise InputError(f"{path} does not exist. Give a dataset's folder or annotation file.")
+    return Folder(yolo.dataset_folder(path) if _is_config(path) else path)
+
+
+def _is_config(path: Path) -> bool:
+    return path.suffix.lower() in yolo.YAML_SUFFIXES and path.is_file()
 
 
 def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) -> Reading:
     """Read the labels at `path`. If only some `splits` are needed, others may be left out."""
-    if not os.path.isdir(path) and not os.path.isfile(path):  # noqa: PTH112, PTH113
-        raise InputError(f"{path} does not exist. Give a dataset's folder or annotation file.")
-    config = path if path.suffix.lower() in yolo.YAML_SUFFIXES and path.is_file() else None
-    folder = Folder(yolo.dataset_folder(config) if config else path)
+    folder = find_folder(path)
+    config = path if _is_config(path) else None
     chosen = "yolo" if config else options.data_format
     readings: dict[str, Reading] = defaultdict(Reading)
     unknown: list[Path] = []
@@ -73,6 +86,12 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
             f"{path} holds labels in several formats: {kinds}. "
             f"Give the one file or folder to use, or pass --data-format {'|'.join(found)}."
         )
+    prelabels = _prelabel_folders(path)
+    if not found and prelabels:
+        raise InputError(
+            f"{path} holds only labels that `predict` wrote, and those are read when you give "
+            f"their own folder: {listing(prelabels, 3)}."
+        )
     if not found:
         raise InputError(_nothing_found(path, chosen, unknown + folder.given_files(".csv")))
     (reading,) = found.values()
@@ -81,12 +100,21 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
             reading.problems.add(f"Files were passed over; --data-format {name} reads them", file)
     for file in unknown:
         reading.problems.add("Files in no known label format were passed over", file)
+    for place in prelabels:
+        reading.problems.add(PRELABELS, place)
     if complete and path.is_dir():
         used = {entry.image for entry in reading.entries}
         for image in folder.other_images(used, anywhere=folder.given == folder.root):
             if image not in reading.masks:
                 reading.problems.add("Images that no label file mentions were skipped", image)
     return reading
+
+
+def _prelabel_folders(path: Path) -> list[Path]:
+    """The datasets that `predict` wrote below `path`, which no search enters."""
+    marked = sorted(marker.parent for marker in path.glob(f"*/**/{FOLDER_MARKER}"))
+    signs = ("annotations.json", "data.yaml", labelme.CLASS_LIST)
+    return [place for place in marked if any((place / name).exists() for name in signs)]
 
 
 def _with_labels(readings: dict[str, Reading]) -> dict[str, Reading]:

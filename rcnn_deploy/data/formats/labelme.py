@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.files.atomic import write_bytes
+from rcnn_deploy.data.dataset import Instance, Sample
 from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.mask_images import read_values
 from rcnn_deploy.data.files.schemas import Point, Record, Side, check
+from rcnn_deploy.data.formats.target import AddLabels, Target
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading, clean_name
 from rcnn_deploy.data.labels.geometry import (
     Polygon,
@@ -24,6 +31,12 @@ from rcnn_deploy.data.labels.geometry import (
 from rcnn_deploy.data.labels.parts import join_segmentations, mask_from_patch
 
 WITHOUT_AREA = ("point", "points", "line", "linestrip")
+IGNORE = "__ignore__"
+CROWDS = f"Crowds and difficult objects became {IGNORE} regions, since LabelMe can't mark them"
+# For `labelme --labels`.
+CLASS_LIST = "labels.txt"
+# LabelMe opens no photo in another Pillow mode, such as CMYK or 16-bit grey.
+IMAGE_MODES = ("1", "L", "P", "RGB", "RGBA", "LA", "PA")
 
 
 class Part(Record):
@@ -32,6 +45,7 @@ class Part(Record):
     group_id: str | None = None
     shape_type: str | None = None
     mask: str | None = None
+    crowd_of: str | None = None  # Our own key: the class of an ignored region.
 
 
 class Document(Record):
@@ -40,6 +54,7 @@ class Document(Record):
     imageData: str | None = None
     imageHeight: Side | None = None
     imageWidth: Side | None = None
+    rcnn_deploy_classes: tuple[str, ...] = ()  # LabelMe keeps the keys that it doesn't know.
 
 
 def recognises(document: dict[str, Any]) -> bool:
@@ -56,6 +71,7 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
     size = (document.imageHeight or 0, document.imageWidth or 0)
     entry = Entry(path, name, image, [], size, folder.split_of(path))
     reading.entries.append(entry)
+    reading.class_names = list(dict.fromkeys([*reading.class_names, *document.rcnn_deploy_classes]))
 
     groups: dict[tuple[str, str | int], list[Part]] = {}
     for index, part in enumerate(document.shapes):
@@ -64,7 +80,9 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
         else:
             group = index if part.group_id is None else part.group_id
             groups.setdefault((clean_name(part.label), group), []).append(part)
-    entry.labels = [_join(label, parts, entry) for (label, _), parts in groups.items()]
+    for (name, _), parts in groups.items():
+        crowd_of = parts[0].crowd_of if name == IGNORE else None
+        entry.labels.append(replace(_join(crowd_of or name, parts, entry), crowd=bool(crowd_of)))
 
 
 def _join(name: str, parts: list[Part], entry: Entry) -> Label:
@@ -102,3 +120,46 @@ def _mask(part: Part, entry: Entry) -> Runs:
     patch = read_values(embedded.decode(part.mask, entry.source), f"A mask in {entry.source}")
     left, top = map(int, part.points[0])
     return mask_from_patch(patch != 0, entry, top, left)
+
+
+@contextmanager
+def write(target: Target, split: str) -> Iterator[AddLabels]:
+    """A file beside each photo, in ASCII with escapes, which no system's encoding can garble."""
+
+    def add(sample: Sample, name: str) -> None:
+        numbered = enumerate(sample.instances, start=1)
+        document = {
+            "version": "5.5.0",
+            "flags": {},
+            "shapes": [shape for n, i in numbered for shape in _shapes(i, n, sample.path, target)],
+            "imagePath": name,
+            "imageData": None,
+            "imageHeight": sample.height,
+            "imageWidth": sample.width,
+            "rcnn_deploy_classes": target.class_names,
+            **({"description": target.credit} if target.credit else {}),
+        }
+        path = (target.folder / split / name).with_suffix(".json")
+        write_bytes(path, json.dumps(document).encode())
+
+    write_bytes(target.folder / CLASS_LIST, "\n".join([*target.class_names, ""]).encode())
+    yield add
+
+
+def _shapes(instance: Instance, group: int, photo: Path, target: Target) -> list[dict[str, Any]]:
+    if instance.segmentation:
+        outlines = [ring.tolist() for ring in target.rings(instance.segmentation, photo)]
+    else:
+        outlines = [[instance.box[:2], instance.box[2:]]]
+    score = "" if instance.score is None else f", score {instance.score:.2f}"
+    shape = {
+        "label": target.class_names[instance.class_id],
+        "group_id": group if len(outlines) > 1 else None,
+        "description": (target.credit or "") + score,
+        "shape_type": "polygon" if instance.segmentation else "rectangle",
+        "flags": {},
+    }
+    if instance.crowd:
+        target.changes.add(CROWDS, photo)
+        shape |= {"label": IGNORE, "crowd_of": shape["label"]}
+    return [shape | {"points": points} for points in outlines]

@@ -200,11 +200,12 @@ def _settle_plain_boxes(
         for label in entry.labels:
             if label.segmentation is None:
                 problems.add("Rectangles among masks were filled to make masks", image)
-                label.segmentation = _filled(_box(label), size)
+                label.segmentation = filled_box(_box(label), size)
     return found, True
 
 
-def _filled(box: Box, size: Size) -> Segmentation:
+def filled_box(box: Box, size: Size) -> Segmentation:
+    """The box as a polygon that covers at least one pixel."""
     whole = (rectangle(box),)
     if min(box[2] - box[0], box[3] - box[1]) > 2 or rasterise(whole, *size).box()[2]:
         return whole

@@ -56,11 +56,13 @@ def _label_files(folder: Folder) -> list[Path]:
     texts = [path for path in folder.given_files(".txt") if fold(path.name) not in NAME_FILES]
     sure = {path for path in texts if ROW.search(read_start(path))}
     parents = {path.parent for path in sure}
-    return [
-        path
-        for path in texts
-        if path in sure or (path.parent in parents and folder.image_at(folder.stem_key(path)))
-    ]
+
+    def is_label(path: Path) -> bool:
+        # A split may have nothing but background images, whose files are empty.
+        is_likely = path.parent in parents or (sure and not read_start(path).strip())
+        return bool(is_likely and folder.image_at(folder.stem_key(path)))
+
+    return [path for path in texts if path in sure or is_label(path)]
 
 
 def _without_labels(folder: Folder, labelled: list[Entry], splits: Splits) -> list[Entry]:
