@@ -9,9 +9,10 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError, close_match_hint, listing
 from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec.stages import OutputSpec
 
 
-def find_classes(spec: ModelSpec, wanted: str | Sequence[str]) -> list[int]:
+def find_classes(spec: OutputSpec, wanted: str | Sequence[str]) -> list[int]:
     """The rising ids of the classes that `--keep` names."""
     if isinstance(wanted, str):
         wanted = [wanted] if wanted in spec.class_names else wanted.split(",")
@@ -20,7 +21,7 @@ def find_classes(spec: ModelSpec, wanted: str | Sequence[str]) -> list[int]:
         raise InputError("--keep names no class. Give some, as in --keep person,car.")
     if unknown := sorted(names.difference(known)):
         raise InputError(
-            f"--keep: the checkpoint has no class {unknown[0]!r:.60}."
+            f"--keep: the model has no class {unknown[0]!r:.60}."
             f"{close_match_hint(unknown[0], known)} It has {listing(known, 10)}."
         )
     return [index for index, name in enumerate(known) if name in names]

@@ -22,6 +22,7 @@ from rcnn_deploy.core.reports import err, print_blocks
 _NEXT: dict[str, Callable[[Any, dict[str, Any]], list[object]]] = {
     "train": lambda run, given: ["export", run.best, "-o", given["out"] / "model.onnx"],
     "export": lambda model, given: ["predict", model.path, given["images"] or "PHOTOS"],
+    "convert": lambda done, _: ["inspect", done.out],
     "tune": lambda model, _: ["bench", model.path, "--images", model.photos],
 }
 

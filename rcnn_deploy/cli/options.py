@@ -116,6 +116,10 @@ COMMANDS: dict[str, Help] = {
         "model": ("MODEL.onnx", "A file from `export`."),
         "host": ("ADDRESS", "Where to listen. 0.0.0.0 lets other machines in."),
         "port": ("N", "0 takes a free one."),
+        "allow_host": (
+            "NAME",
+            "A name that clients reach it by, such as a proxy's; may be repeated.",
+        ),
         "max_megabytes": ("N", "The largest request body."),
         "max_megapixels": ("N", "The largest picture."),
         "max_queue": ("N", "Requests held at once; further ones get 503."),

@@ -16,11 +16,12 @@ from rcnn_deploy.core.images import is_image_file
 FOLDER_MARKER = ".rcnn-deploy-predictions"
 # Lists our files in a folder that may also hold the user's, now or later.
 FILE_LIST = ".rcnn-deploy-files"
-# How each JSON file of `predict` starts. They are told by that, so that they can be moved.
+# How each record file of `predict` starts. They are told by that, so that they can be moved.
 RECORD_STARTS = {
     "detections.jsonl": (b'{"source": ',),
     "coco_results.json": (b'[\n{"image_id": ', b"[\n]"),
     "coco_images.json": (b'{"info": {}, "annotations": [], "images": [\n',),
+    "objects.csv": ('\ufeff"source","frame","time","class_id",'.encode(),),
 }
 _PREVIEW = re.compile(r"(labels_\d{3,}_.*|batch_\d{3,})\.jpg", re.DOTALL)
 _STRAY_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})
@@ -131,7 +132,7 @@ def own_files(folder: Path, names: Collection[str] | None = None) -> set[str]:
 
 
 def is_record(folder: Path, name: str) -> bool:
-    """Whether this is one of the JSON files that `predict` writes."""
+    """Whether this is one of the JSON or CSV files that `predict` writes."""
     if name not in RECORD_STARTS or not (folder / name).is_file():
         return False
     try:
