@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pycocotools import mask as coco_mask
 
 MASK_THRESHOLD = 0.5
@@ -44,8 +44,7 @@ def paste(
     Each pixel whose centre is in the box takes a bilinear sample, with zeros around the grid.
     mode: the spec's `mask_paste`. A box for "rounded" comes rounded.
     """
-    if mode == "bordered":
-        probabilities, box = np.pad(probabilities, 1), _grown(box, len(probabilities))
+    probabilities, box, mode = _unbordered(probabilities, box, mode)
     x1, y1, x2, y2 = box.tolist()
     size = len(probabilities)
     top, rows, down = _samples(y1, y2, size, image_size[0])
@@ -71,11 +70,14 @@ def paste(
     return Patch(top, left, pixels)
 
 
-def _grown(box: np.ndarray, size: int) -> np.ndarray:
-    """The whole pixels under a grid with a one-cell border. float32's rounding decides which."""
+def _unbordered(grid: np.ndarray, box: np.ndarray, mode: str) -> tuple[np.ndarray, np.ndarray, str]:
+    """A bordered grid is sampled over whole pixels. float32's rounding decides which."""
+    if mode != "bordered":
+        return grid, box, mode
     near, far = box.astype(np.float32).reshape(2, 2)
-    centre, half = (far + near) / 2, (far - near) / 2 * np.float32((size + 2) / size)
-    return np.concatenate([np.trunc(centre - half), np.trunc(centre + half) + 1])
+    centre, half = (far + near) / 2, (far - near) / 2 * np.float32((len(grid) + 2) / len(grid))
+    grown = np.concatenate([np.trunc(centre - half), np.trunc(centre + half) + 1])
+    return np.pad(grid, 1), grown, "sampled"
 
 
 def _samples(low: float, high: float, size: int, limit: int) -> tuple[int, np.ndarray, np.ndarray]:
@@ -105,6 +107,40 @@ def encode_edges(edges: np.ndarray, height: int, width: int) -> Rle:
     inner = uncancelled(edges[edges < height * width])
     counts = np.diff(inner, prepend=0, append=height * width)
     return _as_text({"size": [height, width], "counts": counts.tolist()})
+
+
+def decode(rle: Any) -> Patch:
+    """The mask of an RLE with text counts, cut to its extent without making the whole plane."""
+    left, top, columns, rows = (int(value) for value in coco_mask.toBbox(rle))
+    if not columns * rows:
+        return Patch(0, 0, np.zeros((0, 0), bool))
+    x, y = np.divmod(np.cumsum(run_lengths(rle["counts"])), rle["size"][0])
+    ends = ((x - left) * rows + (y - top).clip(0, rows)).clip(0, columns * rows)
+    pixels = np.repeat(np.arange(len(ends)) % 2 == 1, np.diff(ends, prepend=0))
+    return Patch(top, left, pixels.reshape(columns, rows).T.copy())
+
+
+def run_lengths(counts: str) -> np.ndarray:
+    """Unpack COCO's string into int64 lengths, which pycocotools does not expose.
+
+    A character holds five bits, lowest first, and a sixth that says more follow. The last
+    one's top bit is the sign. From the fourth on, a value is relative to the one two before.
+    Raises ValueError if the text is not of this form.
+    """
+    codes = np.frombuffer(counts.encode("ascii"), np.uint8).astype(np.int64) - 48
+    if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
+        raise ValueError("not run-length text")
+    lasts = np.flatnonzero(codes & 32 == 0)
+    firsts = np.r_[0, lasts[:-1] + 1]
+    sizes = lasts - firsts + 1
+    if sizes.max() > 7:
+        raise ValueError("a run is too long")
+    places = np.arange(len(codes)) - np.repeat(firsts, sizes)
+    lengths = np.add.reduceat((codes & 31) << 5 * places, firsts)
+    lengths -= (codes[lasts] >> 4 & 1) << 5 * sizes
+    lengths[1::2] = np.cumsum(lengths[1::2])
+    lengths[2::2] = np.cumsum(lengths[2::2])
+    return lengths
 
 
 def uncancelled(edges: np.ndarray) -> np.ndarray:
@@ -162,6 +198,21 @@ def _corners(points: np.ndarray) -> NDArray[np.int32]:
     return points[(arriving != np.roll(arriving, -1, axis=0)).any(axis=1)]
 
 
+class PackedMask:
+    """A patch, kept at one bit a pixel."""
+
+    def __init__(self, patch: Patch, image_size: tuple[int, int]) -> None:
+        self._top, self._left, self._shape = patch.top, patch.left, patch.pixels.shape
+        self._bits, self._image_size = np.packbits(patch.pixels), image_size
+
+    def patch(self) -> Patch:
+        pixels = np.unpackbits(self._bits, count=math.prod(self._shape))
+        return Patch(self._top, self._left, pixels.view(bool).reshape(self._shape))
+
+    def rle(self) -> Rle:
+        return encode(self.patch(), self._image_size)
+
+
 class PredictedMask:
     """The network's probabilities, pasted on first use and then kept at one bit a pixel."""
 
@@ -174,16 +225,20 @@ class PredictedMask:
     ) -> None:
         self._probabilities, self._box, self._image_size = probabilities, box, image_size
         self._mode = mode
-        self._pasted: tuple[int, int, tuple[int, ...], np.ndarray] | None = None
+        self._pasted: PackedMask | None = None
+
+    def moved(self, scale: ArrayLike, shift: ArrayLike, size: tuple[int, int]) -> PredictedMask:
+        """The mask in an image of `size`, where each (x, y) lies at (x, y) x `scale` + `shift`."""
+        grid, box, mode = _unbordered(self._probabilities, self._box, self._mode)
+        corners = box.reshape(2, 2) * np.asarray(scale, np.float64) + np.asarray(shift)
+        return PredictedMask(grid, corners.ravel(), size, mode)
 
     def patch(self) -> Patch:
-        if self._pasted is None:
-            patch = paste(self._probabilities, self._box, self._image_size, self._mode)
-            self._pasted = patch.top, patch.left, patch.pixels.shape, np.packbits(patch.pixels)
-            return patch
-        top, left, shape, bits = self._pasted
-        pixels = np.unpackbits(bits, count=math.prod(shape))
-        return Patch(top, left, pixels.view(bool).reshape(shape))
+        if self._pasted is not None:
+            return self._pasted.patch()
+        patch = paste(self._probabilities, self._box, self._image_size, self._mode)
+        self._pasted = PackedMask(patch, self._image_size)
+        return patch
 
     def rle(self) -> Rle:
         return encode(self.patch(), self._image_size)
@@ -196,13 +251,10 @@ class EncodedMask:
         self._rle = _as_text(rle)
 
     def patch(self) -> Patch:
-        rle: Any = self._rle
-        left, top, width, height = (int(value) for value in coco_mask.toBbox(rle))
-        pixels = coco_mask.decode(rle)[top : top + height, left : left + width]
-        return Patch(top, left, pixels.astype(bool, order="C"))
+        return decode(self._rle)
 
     def rle(self) -> Rle:
         return dict(self._rle)
 
 
-InstanceMask = PredictedMask | EncodedMask
+InstanceMask = PredictedMask | PackedMask | EncodedMask

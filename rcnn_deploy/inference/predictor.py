@@ -19,6 +19,7 @@ from rcnn_deploy.core.spec import PredictorSpec
 from rcnn_deploy.inference.runtime.session import Session, check_threshold
 from rcnn_deploy.inference.sources.frames import Frame, Source, read_frames
 from rcnn_deploy.inference.tiles.choice import read_tile
+from rcnn_deploy.inference.tiles.tiler import Tiler
 
 MAX_BATCH = 256
 GPU_BATCH = 8
@@ -50,12 +51,13 @@ class Predictor:
         tile: int | str = "auto",
     ) -> None:
         read_tile(tile)
-        self.tile = tile
         if score_threshold is not None:
             check_threshold(score_threshold)
         self.score_threshold = score_threshold
         self.session = Session(model, device, threads)
-        self._settings = (device, threads)
+        self._settings, self._tile = (device, threads), tile
+        fixed = self.session.fixed_shape
+        self.tiler = Tiler(self.spec, tile, fixed[1:] if fixed else None)
 
     @property
     def spec(self) -> PredictorSpec:
@@ -75,7 +77,7 @@ class Predictor:
             self.session.content(),
             *self._settings,
             self.score_threshold,
-            self.tile,
+            self._tile,
         )
 
     def __call__(self, image: ImageSource, *, score_threshold: float | None = None) -> Detections:
@@ -119,14 +121,12 @@ class Predictor:
         on_error: Callable[[InputError], None] | None = None,
     ) -> Generator[PredictedFrame, None, None]:
         """As `stream`, but yield `(frame, found)`; `frame.image` is the decoded picture."""
-        size = self._batch_size(batch_size)
+        size = self.batch_size(batch_size)
         # A CPU's cores are busy with the model. Beside a GPU they are free to decode and paste.
         spare_cores = self.session.on_gpu or self.session.replaying
         decoders = min(self._settings[1] or os.cpu_count() or 1, _MOST_DECODERS) * spare_cores
         workers = _GPU_WORKERS if spare_cores else 1
-        frames = read_frames(
-            sources, self.session.check_size, on_error, max_frames, decoders, every
-        )
+        frames = read_frames(sources, self.check_size, on_error, max_frames, decoders, every)
         predict = partial(self._run_frames, size, spare_cores)
         # The model runs in the workers, and the caller's iterable never leaves the caller's thread.
         with closing(frames), ThreadPoolExecutor(workers, "rcnn-deploy") as pool:
@@ -148,7 +148,8 @@ class Predictor:
                 if batch is None:
                     return
 
-    def _batch_size(self, asked: int | None) -> int:
+    def batch_size(self, asked: int | None = None) -> int:
+        """The most images to run together, if the caller would like `asked`."""
         if asked is not None and not (
             isinstance(asked, numbers.Integral) and 1 <= asked <= MAX_BATCH
         ):
@@ -160,20 +161,15 @@ class Predictor:
         return min(asked or GPU_BATCH, self.session.largest_batch or MAX_BATCH)
 
     def _run_frames(self, size: int, paste: bool, frames: Sequence[Frame]) -> list[PredictedFrame]:
-        images = [frame.image for frame in frames]
-        found: list[Detections] = []
-        while images:
-            count = self._next_count(len(images), size)
-            found += self.batch(images[:count])
-            del images[:count]
+        found = self._run([frame.image for frame in frames], self.score_threshold, size)
         for frame, objects in zip(frames, found, strict=True):
-            objects.source, objects.frame = frame.source, frame.index
+            objects.source, objects.frame, objects.time = frame.source, frame.index, frame.time
             for _ in objects.patches() if paste else ():
                 pass  # A mask keeps its pixels once they have been asked for.
         return list(zip(frames, found, strict=True))
 
-    def _next_count(self, waiting: int, size: int) -> int:
-        """Each batch size costs a GPU a capture, or new plans for its convolutions."""
+    def next_count(self, waiting: int, size: int) -> int:
+        """How many to run now. Each new count costs a GPU a capture, or plans for convolutions."""
         if waiting == size or self.session.fixed_shape:
             return waiting
         if self.session.replaying:
@@ -183,8 +179,31 @@ class Predictor:
     def batch(self, images: list[Pixels], score_threshold: float | None = None) -> list[Detections]:
         """The objects in each of some decoded images of one size."""
         threshold = self.score_threshold if score_threshold is None else score_threshold
+        tiled = self.tiler.side(*images[0].shape[:2])
+        size = self.batch_size() if tiled or self.session.fixed_shape else len(images)
+        return self._run(images, threshold, size)
+
+    def check_size(self, height: int, width: int) -> None:
+        """Raise unless a picture of this size can be run, whole or in tiles."""
+        self.session.check_size(*self.tiler.feed(height, width))
+
+    def _run(self, images: list[Pixels], threshold: float | None, size: int) -> list[Detections]:
         height, width, _ = images[0].shape
-        self.session.check_size(height, width)
+        self.check_size(height, width)
+
+        def detect(waiting: list[Pixels]) -> list[Detections]:
+            found: list[Detections] = []
+            while rest := waiting[len(found) : len(found) + size]:
+                found += self._run_together(rest[: self.next_count(len(rest), size)], threshold)
+            return found
+
+        if self.tiler.side(height, width):
+            return [self.tiler.run(image, detect, size) for image in images]
+        self.tiler.advise(height, width)
+        return detect(images)
+
+    def _run_together(self, images: list[Pixels], threshold: float | None) -> list[Detections]:
+        height, width, _ = images[0].shape
         spare = self.session.fixed_shape[0] - len(images) if self.session.fixed_shape else 0
         filled = images + [np.zeros_like(images[0])] * spare if spare else images
         batch = filled[0][None] if len(filled) == 1 else np.stack(filled)

@@ -1,10 +1,19 @@
-"""Whether a picture runs in tiles, and of what side."""
+"""The `tile` setting, and the advice to use it."""
 
 import numbers
 
+from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.spec import ModelSpec, PredictorSpec
 
 LEAST_TILE, MOST_TILE = 32, 100_000
+# A picture up to this many tiles long runs whole.
+WHOLE_UP_TO = 1.25
+# Training's scale jitter covers about this much below its most shrunken photo.
+_TOLERATED_SHRINKING = 2
+# Where the trained scale is unknown. Phone photos of 12 megapixels stay above it.
+_EXTREME_SCALE = 1 / 12
+_USUAL_SCALE = 2 / 3
 
 
 def read_tile(tile: int | str) -> int | None:
@@ -18,3 +27,20 @@ def read_tile(tile: int | str) -> int | None:
             f"not {tile!r}."
         )
     return int(word)
+
+
+def advice(spec: ModelSpec | PredictorSpec, height: int, width: int) -> str | None:
+    """What to say of a picture that runs whole, if that shrinks it far more than training did."""
+    longest, trained = max(height, width), spec.least_trained_scale
+    scale = max(place(spec, height, width).resized) / longest
+    if scale >= (trained / _TOLERATED_SHRINKING or _EXTREME_SCALE):
+        return None
+    seen = min(side for side in (spec.short_side * spec.shrink, spec.long_side, longest) if side)
+    tile = spec.tile or max(int(seen / (trained or _USUAL_SCALE)) // 32 * 32, LEAST_TILE)
+    if longest <= WHOLE_UP_TO * tile:
+        return None
+    learnt = f", and learnt from none at under {trained:.0%}" if trained else ""
+    return (
+        f"The model sees a {width}×{height} picture at {scale:.0%} of its size{learnt}, so it "
+        f"will miss small objects. To find them, use --tile {tile}, or tile={tile} in Python."
+    )

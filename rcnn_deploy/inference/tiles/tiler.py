@@ -1,0 +1,106 @@
+"""`Tiler`: any detector of same-size images, run on a picture of any size."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+
+from rcnn_deploy.core.canvas import place
+from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.images import Pixels
+from rcnn_deploy.core.spec import ModelSpec, PredictorSpec
+from rcnn_deploy.inference.tiles.choice import WHOLE_UP_TO, advice, read_tile
+from rcnn_deploy.inference.tiles.links import Link, links
+from rcnn_deploy.inference.tiles.merging import Merged, merge
+from rcnn_deploy.inference.tiles.second_looks import second_looks
+from rcnn_deploy.inference.tiles.views import Views
+from rcnn_deploy.inference.tiles.windows import COARSER, Layout, Window
+
+# A longer tile is shrunk to this before the model gets it.
+_LONGEST_FEED = 4096
+# A coarse pass reports only objects this much of the finer pass's window, or longer.
+LEAST_COARSE = 0.6
+
+Detect = Callable[[list[Pixels]], list[Detections]]
+
+
+class Tiler:
+    """tile: auto, off or pixels. fixed_size: the one (height, width) that the model takes."""
+
+    def __init__(
+        self,
+        spec: ModelSpec | PredictorSpec,
+        tile: int | str = "auto",
+        fixed_size: tuple[int, int] | None = None,
+    ) -> None:
+        asked = read_tile(tile)
+        self._spec, self._fixed_size, self._advised = spec, fixed_size, False
+        self._side = spec.tile if asked is None else asked
+
+    def side(self, height: int, width: int) -> int:
+        """The side of this picture's tiles, or 0 if it runs whole."""
+        fits = self._fixed_size in (None, (height, width))
+        return 0 if fits and max(height, width) <= WHOLE_UP_TO * self._side else self._side
+
+    def feed(self, height: int, width: int) -> tuple[int, int]:
+        """The size of the images that the model gets for this picture."""
+        side = min(self.side(height, width), _LONGEST_FEED)
+        return (self._fixed_size or (side, side)) if side else (height, width)
+
+    def advise(self, height: int, width: int) -> None:
+        """Warn, once, of a picture that runs whole and is shrunk too far."""
+        if not self._advised and (text := advice(self._spec, height, width)):
+            self._advised = True
+            logging.getLogger("rcnn_deploy").warning(text)
+
+    def run(self, image: Pixels, detect: Detect, batch_size: int = 1) -> Detections:
+        """The picture's objects. `detect` gets up to `batch_size` images, all of one size."""
+        height, width, _ = image.shape
+        if not self.side(height, width):
+            self.advise(height, width)
+            return detect([image])[0]
+        layout = Layout((height, width), self._window(), self.feed(height, width))
+        views = Views(layout)
+        pairs: list[Link] = []
+
+        def look(windows: list[Window], level: int) -> None:
+            least = LEAST_COARSE * self._side * COARSER ** (level - 1) if level else 0
+            for start in range(0, len(windows), batch_size):
+                batch = windows[start : start + batch_size]
+                results = detect([layout.cut(image, window) for window in batch])
+                for window, found in zip(batch, results, strict=True):
+                    earlier = views.near(np.array(window))
+                    view = views.add(window, level, found, least)
+                    pairs.extend(link for other in earlier for link in links(other, view))
+
+        for level, windows in enumerate(layout.passes()):
+            look(windows, level)
+        objects = merge(views, pairs)
+        if windows := second_looks(objects, views):
+            look(windows, 0)
+            objects = merge(views, pairs)
+        return self._detections(objects, views)
+
+    def _window(self) -> tuple[int, int]:
+        """A fixed-size file's windows take its shape, at the scale of a square tile."""
+        if not self._fixed_size:
+            return self._side, self._side
+        side = min(self._side, _LONGEST_FEED)
+        scale = place(self._spec, side, side).resized[0] / self._side
+        rows, columns = place(self._spec, *self._fixed_size).resized
+        return max(round(rows / scale), 1), max(round(columns / scale), 1)
+
+    def _detections(self, objects: list[Merged], views: Views) -> Detections:
+        objects = sorted(objects, key=lambda one: -one.score)
+        size = views.layout.picture
+        return Detections(
+            np.array([one.box for one in objects], np.float32).reshape(-1, 4),
+            np.array([one.score for one in objects], np.float32),
+            np.array([one.class_id for one in objects], np.int32),
+            self._spec.class_names,
+            size,
+            tuple(one.mask(size) for one in objects) if self._spec.masks else None,
+            truncated=any(view.truncated for view in views.all),
+        )
