@@ -118,7 +118,11 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
     used = {label.name for label in labels}
     parents = {c.supercategory for c in document.categories if c.supercategory != c.name}
     declared = list(names.values())
-    if names.get(0) in parents and (declared[0] not in used or declared[0] in declared[1:]):
+    if (
+        0 in names
+        and names[0] in parents
+        and (declared[0] not in used or declared[0] in declared[1:])
+    ):
         del declared[0]
     reading.class_names += declared
     reading.entries += entries.values()

@@ -3,7 +3,7 @@ import pytest
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.loading import load_dataset
 from tests.data import writers
-from tests.data.writers import PHOTOS, coco_document, noted, objects, put, rle_list
+from tests.data.writers import PHOTOS, coco_document, noted, objects, put, put_image, rle_list
 
 
 @pytest.fixture
@@ -108,3 +108,13 @@ def test_a_box_that_is_no_number_costs_only_its_object(load, number):
         assert [name for name, _ in objects(dataset)] == left
         told = [file for problem in dataset.problems for file in problem.files]
         assert [file[:5] for file in told] == ([] if masks else ["a.jpg"])
+
+
+def test_an_unused_first_category_is_a_class_where_none_has_a_parent(tmp_path):
+    put_image(tmp_path / "a.jpg")
+    document = {
+        "images": [{"id": 1, "file_name": "a.jpg"}],
+        "annotations": [{"image_id": 1, "category_id": 2, "bbox": [1, 1, 9, 9]}],
+        "categories": [{"id": 1, "name": "cat"}, {"id": 2, "name": "dog"}],
+    }
+    assert load_dataset(put(tmp_path / "labels.json", document)).class_names == ("cat", "dog")
