@@ -16,7 +16,7 @@ from rcnn_deploy.core.reports import err
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent
 SHARED = Path(os.environ.get("RCNN_DEPLOY_TEST_DATA", ROOT.parent / "shared")).resolve()
-PEERS = ("matterport", "torch", "openvino", "detectron2")
+PEERS = ("matterport", "torch", "openvino", "detectron2", "labelling")
 
 
 def named_path(text: str) -> tuple[str, Path]:
