@@ -15,9 +15,14 @@ from rcnn_deploy.core.boxes import box_area
 from rcnn_deploy.core.errors import InputError, SetupError
 from rcnn_deploy.core.images import ImageSource, Pixels, load_image
 from rcnn_deploy.core.masks import EncodedMask, InstanceMask, Patch, PredictedMask, Rle, outline
+from rcnn_deploy.core.measurements import Measurements, measure
 from rcnn_deploy.core.spec.stages import OutputSpec
 
 _ROWS_SHOWN = 20
+RECORD_KEYS = (
+    *("source", "frame", "time", "class_id", "class_name", "confidence", "x1", "y1", "x2", "y2"),
+    *Measurements._fields,
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -197,17 +202,19 @@ class Detections:
         windows = [np.s_[y1:y2, x1:x2] for x1, y1, x2, y2 in corners.clip(0).astype(int)]
         if not masked:
             return [pixels[window].copy() for window in windows]
-        crops = []
+        crops, plane = [], np.zeros(self.image_size, bool)
         for window, patch in zip(windows, self.patches(), strict=True):
-            plane = np.zeros(self.image_size, bool)
             plane[patch.window] = patch.pixels
             crops.append(pixels[window] * plane[window][..., None])
+            plane[patch.window] = False
         return crops
 
     def instance_map(self) -> NDArray[np.uint16]:
         """uint16 [H, W]: i + 1 on object i, 0 elsewhere. The earlier object wins an overlap."""
         if self.instance_masks is None:
             raise InputError("These detections have no masks, so they have no instance map.")
+        if len(self) > np.iinfo(np.uint16).max:
+            raise InputError(f"An instance map holds 65,535 objects, not {len(self):,}.")
         numbers = np.zeros(self.image_size, np.uint16)
         for number, mask in reversed(list(enumerate(self.instance_masks, start=1))):
             patch = mask.patch()
@@ -231,6 +238,17 @@ class Detections:
         """`to_dict` as one line of JSON."""
         return json.dumps(self.to_dict(), ensure_ascii=False)
 
+    def to_records(self) -> list[dict[str, Any]]:
+        """A flat row for each object, with its measurements in pixels; `None` where it has none."""
+        scores = _decimals(self.confidence) if self.scored else [None] * len(self)
+        shapes = list(map(measure, self.patches())) or [Measurements()] * len(self)
+        objects = zip(self.class_id.tolist(), scores, _decimals(self.xyxy), shapes, strict=True)
+        rows = (
+            (self.source, self.frame, self.time, id_, self.class_names[id_], score, *box, *shape)
+            for id_, score, box, shape in objects
+        )
+        return [dict(zip(RECORD_KEYS, row, strict=True)) for row in rows]
+
     def to_coco(
         self, image_id: int | str = 0, category_ids: Mapping[str, int] | None = None
     ) -> list[dict[str, Any]]:
@@ -251,15 +269,15 @@ class Detections:
         }
         return _rows(columns)
 
-    def to_supervision(self) -> Any:
-        """The same objects as a `supervision.Detections`."""
+    def to_supervision(self, *, masks: bool = True) -> Any:
+        """The same objects as a `supervision.Detections`. Its masks take N·H·W bytes."""
         try:
             import supervision
         except ImportError as error:
             raise SetupError("to_supervision needs: pip install supervision") from error
         return supervision.Detections(
             xyxy=self.xyxy.copy(),
-            mask=self.mask,
+            mask=self.mask if masks else None,
             confidence=self.confidence.copy() if self.scored else None,
             class_id=self.class_id.astype(int),
             data={"class_name": self.class_name},

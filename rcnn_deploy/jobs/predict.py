@@ -1,13 +1,16 @@
 """`predict`."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from rcnn_deploy.checkpoints.class_outputs import find_classes
 from rcnn_deploy.checkpoints.opening import refuse_checkpoint
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError, close_match_hint
+from rcnn_deploy.core.files.atomic import partial_folder
 from rcnn_deploy.core.interrupts import stop_on_signals
 from rcnn_deploy.core.progress import Progress, count, note, warn
 from rcnn_deploy.core.reports import Caution
@@ -19,10 +22,10 @@ from rcnn_deploy.inference.runs.cluster import run_on_ray
 from rcnn_deploy.inference.runs.inputs import plan_inputs
 from rcnn_deploy.inference.runs.pipeline import Settings, count_pictures, run_inputs
 from rcnn_deploy.inference.runs.result import PredictResult
-from rcnn_deploy.inference.runtime.session import check_threshold
 from rcnn_deploy.jobs.calling import AnyPath, Count, Paths, as_list, job, optional_path
+from rcnn_deploy.jobs.prelabels import LABEL_KINDS, check_label_folders, open_labels
 
-KINDS = ("pictures", "jsonl", "coco", "masks")
+KINDS = ("pictures", "jsonl", "coco", "masks", "csv", *LABEL_KINDS)
 
 
 @job
@@ -33,15 +36,18 @@ def predict(
     out: AnyPath | None = None,
     save: str | Sequence[str] = "pictures,jsonl,coco",
     score_threshold: float | None = None,
+    keep: str | Sequence[str] | None = None,
+    tile: str | int = "auto",
     coco_ids: AnyPath | None = None,
     device: str = "auto",
     threads: int | None = None,
     batch_size: int | None = None,
     max_frames: Count | None = None,
+    every: Count = 1,
     ray: str | None = None,
     progress: Progress = False,
 ) -> PredictResult:
-    """Find objects in images and videos, and write annotated pictures and JSON.
+    """Find objects in images and videos, and write pictures, JSON, measurements or labels.
 
     An input that can't be read is a warning, and sets the result's `error`. What is done is kept,
     even if Ctrl-C or an exception ends the run. For detections as arrays, use `Predictor`.
@@ -49,21 +55,26 @@ def predict(
     model, out, coco_ids = Path(model), optional_path(out), optional_path(coco_ids)
     refuse_checkpoint(model)
     kinds = _read_kinds(",".join(as_list(save)))
-    if score_threshold is not None:
-        check_threshold(score_threshold)
     left_out: set[Path] = set()
     inputs = plan_inputs([str(source) for source in as_list(sources)], out, left_out.update)
     ids = CocoIds.match(CocoFile(coco_ids, read_json(coco_ids)), inputs) if coco_ids else None
     files = [model, *as_list(coco_ids)]
-    records = record_names("jsonl" in kinds, "coco" in kinds or bool(coco_ids), ids)
-    settings = Settings(Path(), "pictures" in kinds, "masks" in kinds, batch_size, max_frames)
+    records = record_names(kinds, ids)
+    labels = [kind for kind in LABEL_KINDS if kind in kinds]
+    settings = Settings(Path(), kinds, batch_size, max_frames, every)
     if out is not None:
         destination.check_destination(out, settings.folders, records, files)
-    predictor = None if ray else Predictor(model, device, threads, score_threshold)
-    where = predictor.session.where if predictor else f"the Ray cluster at {ray}"
+        check_label_folders(out, labels)
+    options: dict[str, Any] = {"threads": threads, "score_threshold": score_threshold, "tile": tile}
+    # With Ray, this one only refuses a bad file or option before any worker starts.
+    predictor = Predictor(model, "cpu" if ray else device, **options)
+    where = f"the Ray cluster at {ray}" if ray else predictor.session.where
+    if keep is not None:
+        settings = replace(settings, keep=find_classes(predictor.spec, keep))
     is_live = any(isinstance(item.source, int) for item in inputs)  # Being stopped is how it ends.
-    total = count_pictures(inputs, max_frames)
-    digest = destination.run_digest(inputs, files, score_threshold, max_frames)
+    total = count_pictures(inputs, settings)
+    choices = (score_threshold, max_frames, every, settings.keep, str(tile))
+    digest = destination.run_digest(inputs, files, *choices)
 
     with (
         stop_on_signals(even_if_ignored=is_live) as stop,
@@ -71,19 +82,27 @@ def predict(
     ):
         if is_live:
             warn("Press Ctrl-C to stop the camera and save.")
-        names = [f"{name}/" for name in settings.folders] + records
+        names = [f"{name}/" for name in (*settings.folders, *labels)] + records
         result = PredictResult(place.out, names, len(inputs), where, sorted(left_out))
+        result.labels = [place.out / kind for kind in labels]
         settings, is_whole = replace(settings, out=place.work.absolute()), False
         try:
-            if predictor:
-                outcomes = run_inputs(predictor, inputs, settings, stop.is_set)
-            else:
-                options = (device, threads, score_threshold)
-                outcomes = run_on_ray(str(ray), model, *options, inputs, settings, stop)
-            with open_records(place.work, records, ids) as record, closing(outcomes):
-                for outcome in outcomes:
+            with ExitStack() as stack:
+                writers = [stack.enter_context(open_records(place.work, records, ids))]
+                if labels:
+                    frames = stack.enter_context(partial_folder(settings.out))
+                    settings = replace(settings, frames=frames)
+                    folders = open_labels(place.out, labels, model, inputs, settings)
+                    writers.insert(0, stack.enter_context(folders))
+                if ray:
+                    options["device"] = device
+                    outcomes = run_on_ray(ray, model, options, inputs, settings, stop)
+                else:
+                    outcomes = run_inputs(predictor, inputs, settings, stop.is_set)
+                for outcome in stack.enter_context(closing(outcomes)):
                     if isinstance(outcome, Detections):
-                        record(outcome)
+                        for write in writers:
+                            write(outcome)
                     elif len(inputs) == 1 and not result.pictures:
                         raise outcome
                     else:

@@ -15,31 +15,9 @@ from rcnn_deploy import Predictor, draw, load_image, save_image
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.inference.runs import pipeline
 from rcnn_deploy.inference.sources.video import read_video
+from tests.cli.predictions import BUSY, OUT, files, lines
 from tests.inference import toy_model
 from tests.inference.footage import Camera, moving_square, write_clip
-
-OUT = Path("predictions")
-BUSY = toy_model.scene(blue=(30, 3, 60, 40))
-
-
-@pytest.fixture
-def predict(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    toy_model.write("toy.onnx")
-    save_image("in/a.png", BUSY)
-    return lambda *arguments: cli("predict", "toy.onnx", *arguments)
-
-
-def files(folder):
-    return {
-        path.relative_to(folder).as_posix(): path.read_bytes()
-        for path in sorted(Path(folder).rglob("[!.]*"))
-        if path.is_file()
-    }
-
-
-def lines(out=OUT):
-    return [json.loads(line) for line in Path(out, "detections.jsonl").read_bytes().splitlines()]
 
 
 def test_every_output_matches_the_predictor(predict):
@@ -111,6 +89,11 @@ def test_one_bad_image_is_reported_and_the_rest_are_done(predict):
         (["in", "absent"], "no file or folder called absent"),
         (["in", "--save", "mask"], "Did you mean masks"),
         (["in", "--score-threshold", "70"], "from 0 to 1"),
+        (["in", "--keep", "red,blu"], "Did you mean blue"),
+        (["in", "--keep", "blu", "--ray", "auto"], "Did you mean blue"),
+        (["in", "--keep", ","], "names no class"),
+        (["in", "--every", "0"], "every can't be 0"),
+        (["in", "--tile", "big"], "auto, off"),
         (["in", "--batch-size", "0"], "batch size"),
         (["in", "--out", "toy.onnx"], "takes a folder"),
         (["in", "--device", "cuda:99"], "can't be used"),

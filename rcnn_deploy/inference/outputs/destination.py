@@ -142,9 +142,21 @@ def open_destination(
         ]
         work = stack.enter_context(partial_folder(out)) if earlier else out
         for name in folders:
-            stack.callback(_remove_if_empty, work / name)
-            write_bytes(work / name / FOLDER_MARKER, b"")
+            stack.enter_context(marked_folder(work / name))
         yield Destination(out, work, earlier)
+
+
+@contextmanager
+def marked_folder(folder: Path) -> Iterator[Path]:
+    """Make a folder that searches for the user's photos leave out. It goes if it stays empty."""
+    try:
+        write_bytes(folder / FOLDER_MARKER, b"")
+        yield folder
+    finally:
+        with suppress(OSError):
+            if all(path.name == FOLDER_MARKER for path in folder.iterdir()):
+                (folder / FOLDER_MARKER).unlink()
+                folder.rmdir()
 
 
 def _tidy(out: Path) -> None:
@@ -162,10 +174,3 @@ def _files(folder: Path, names: Iterable[str]) -> Iterator[Path]:
             is_bookkeeping = path.name in _BOOKKEEPING or path.name.startswith(".partial-")
             if path.is_file() and not is_bookkeeping:
                 yield path.relative_to(folder)
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        if all(path.name == FOLDER_MARKER for path in folder.iterdir()):
-            (folder / FOLDER_MARKER).unlink()
-            folder.rmdir()

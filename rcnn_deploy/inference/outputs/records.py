@@ -1,11 +1,14 @@
-"""The JSON files of a `predict` run, written as results arrive so that memory stays level."""
+"""The JSON and CSV files of a `predict` run, written as results arrive to keep memory level."""
 
 from __future__ import annotations
 
+import csv
+import io
 import json
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,13 +16,15 @@ from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
-from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.detections import RECORD_KEYS, Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import atomic_path
 from rcnn_deploy.inference.runs.inputs import Input
 
 LINES, COCO_RESULTS, COCO_IMAGES = "detections.jsonl", "coco_results.json", "coco_images.json"
+TABLE = "objects.csv"
 _MOST_PARTS = 32  # of a path that are compared
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")  # What a spreadsheet would run, quoted or not.
 
 
 class CocoFile(NamedTuple):
@@ -73,8 +78,13 @@ def _endings(path: str) -> list[tuple[str, ...]]:
     return [tuple(parts[start:]) for start in range(len(parts))]
 
 
-def record_names(lines: bool, coco: bool, ids: CocoIds | None) -> list[str]:
-    wanted = {LINES: lines, COCO_RESULTS: coco, COCO_IMAGES: coco and ids is None}
+def record_names(kinds: Collection[str], ids: CocoIds | None) -> list[str]:
+    wanted = {
+        LINES: "jsonl" in kinds,
+        COCO_RESULTS: "coco" in kinds or ids is not None,
+        COCO_IMAGES: "coco" in kinds and ids is None,
+        TABLE: "csv" in kinds,
+    }
     return [name for name in wanted if wanted[name]]
 
 
@@ -115,14 +125,16 @@ class _Progress(NamedTuple):
 class _Records:
     def __init__(self, out: Path, files: Mapping[str, BinaryIO], ids: CocoIds | None) -> None:
         self._out, self._files, self._ids = out, files, ids
-        self._write({COCO_RESULTS: "[", COCO_IMAGES: '{"info": {}, "annotations": [], "images": ['})
+        index = '{"info": {}, "annotations": [], "images": ['
+        # Excel reads a CSV as UTF-8 only if it starts with a byte order mark.
+        self._write({COCO_RESULTS: "[", COCO_IMAGES: index, TABLE: "\ufeff" + _csv([RECORD_KEYS])})
         # Replaced in one step, so an interrupt can't leave it between two pictures.
         self._done = _Progress(0, 0, (), self._sizes())
 
     def add(self, found: Detections) -> None:
         ids, done = self._ids, self._done
         image_id = ids.images[str(found.source)] if ids else done.images + 1
-        frame = {} if found.frame is None else {"frame": found.frame}
+        frame = {} if found.frame is None else {"frame": found.frame, "time": found.time}
         height, width = found.image_size
         image = {"id": image_id, "file_name": found.source, "height": height, "width": width}
         texts, results = {COCO_IMAGES: _items([image | frame], done.images)}, []
@@ -133,6 +145,8 @@ class _Records:
             known = found[np.isin(found.class_name, list(ids.categories))] if ids else found
             results = known.to_coco(image_id, ids.categories if ids else None)
             texts[COCO_RESULTS] = _items(results, done.results)
+        if TABLE in self._files:
+            texts[TABLE] = _csv(row.values() for row in found.to_records())
         self._write(texts)
         counts = (done.images + 1, done.results + len(results))
         self._done = _Progress(*counts, found.class_names, self._sizes())
@@ -152,13 +166,23 @@ class _Records:
 
     def _write(self, texts: Mapping[str, str]) -> None:
         for name, file in self._files.items():
-            # A file name that is not UTF-8 comes out as a JSON escape.
+            # A file name that is not UTF-8 comes out as an escape.
             rest = texts.get(name, "").encode(errors="backslashreplace")
             try:
                 while rest:
                     rest = rest[file.write(rest) :]
             except OSError as error:
                 raise InputError(f"Can't write {self._out / name}: {error.strerror}.") from error
+
+
+def _csv(rows: Iterable[Iterable[object]]) -> str:
+    """All text is quoted, since some spreadsheets also split at semicolons and tabs."""
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
+        for row in rows
+    )
+    return text.getvalue()
 
 
 def _items(items: Sequence[Any], before: int) -> str:

@@ -23,7 +23,6 @@ from rcnn_deploy.inference.runs.inputs import Input
 from rcnn_deploy.inference.runs.pipeline import Outcome, Settings, run_inputs
 from rcnn_deploy.inference.runtime.devices import CPU, parse_device
 from rcnn_deploy.inference.runtime.library import brief
-from rcnn_deploy.inference.runtime.session import Session
 
 _MOST_STILLS_A_TASK = 32
 # Even a cluster of one worker gets this many tasks, since more may join it.
@@ -97,24 +96,23 @@ class _Worker:
 def run_on_ray(
     address: str,
     model: Path,
-    device: str,
-    threads: int | None,
-    score_threshold: float | None,
+    options: dict[str, Any],
     inputs: Sequence[Input],
     settings: Settings,
     stop: threading.Event,
 ) -> Generator[Outcome, None, None]:
     """What `run_inputs` yields, computed on a running cluster. `settings.out` must be absolute.
 
-    `address` is the head node's HOST:PORT, or "auto". Each worker gets `threads` cores, or 1.
+    `address` is the head node's HOST:PORT, or "auto". `options` are `Predictor`'s keywords; each
+    worker gets `threads` cores, or 1.
     """
     require_extra("ray", "--ray", "ray", "pyarrow", "pandas")
     if any(isinstance(item.source, int) for item in inputs):
         raise InputError("A camera can't be read over Ray. Leave out --ray.")
+    device, threads = options["device"], options["threads"] or 1
     wanted = parse_device(device)
     if wanted and wanted.index:
         raise InputError("Ray gives each worker its GPU. Leave the number out of --device.")
-    Session(model, "cpu", threads)  # Refuses a bad file before any worker starts.
     ray, cleanup = _connect(address), ExitStack()
     try:
         resources = ray.cluster_resources()
@@ -122,7 +120,6 @@ def run_on_ray(
         on_gpu = wanted.provider != CPU if wanted else gpus > 0
         if on_gpu and not gpus:
             raise SetupError(f"The Ray cluster has no GPU for --device {device}.")
-        threads = threads or 1
         largest = max(node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"])
         if threads > largest:
             raise InputError(
@@ -132,8 +129,7 @@ def run_on_ray(
         workers = min(cores // threads, gpus if on_gpu else cores)
         unfinished = dict(enumerate(_split(inputs, workers)))
         tasks = [{"task": _pack(task)} for task in unfinished.items()]
-        device = device if on_gpu else "cpu"
-        options = {"device": device, "threads": threads, "score_threshold": score_threshold}
+        options = options | {"device": device if on_gpu else "cpu", "threads": threads}
         dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks))
         dataset.context.execution_options.preserve_order = True
         dataset.context.enable_progress_bars = False

@@ -26,6 +26,9 @@ class Input:
     def is_still(self) -> bool:
         return isinstance(self.source, Path) and not is_video_file(self.source)
 
+    def picture_name(self, frame: int | None) -> str:
+        return self.name if frame is None else f"{self.name}/frame-{frame:06}"
+
 
 def plan_inputs(
     sources: Sequence[str], out: Path | None, on_left_out: Callable[[list[Path]], None]

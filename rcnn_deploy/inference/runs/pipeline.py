@@ -1,8 +1,9 @@
 """Run inputs through a predictor and save their pictures. Local runs and Ray workers share this."""
 
 import errno
+import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import groupby, takewhile
@@ -25,6 +26,7 @@ from rcnn_deploy.inference.sources.video import count_frames
 Outcome = Detections | InputError
 
 _LONGEST_JPEG_SIDE = 65_500
+_LEAST_FPS = 1 / 3600  # An MP4 counts a frame's length in 32 bits.
 # After these, every other write would fail too.
 _FATAL_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
@@ -36,22 +38,29 @@ class UnsavedError(InputError):
 @dataclass(frozen=True)
 class Settings:
     out: Path
-    pictures: bool = True
-    masks: bool = False
+    kinds: Collection[str] = ()  # of `--save`
     batch_size: int | None = None
     max_frames: int | None = None
+    every: int = 1
+    keep: Sequence[int] | None = None  # class ids, rising
+    frames: Path | None = None  # where a video's frames wait, if labels need them as photos
 
     @property
     def folders(self) -> list[str]:
-        return [name for name, wanted in ((PICTURES, self.pictures), (MASKS, self.masks)) if wanted]
+        folders = {"pictures": PICTURES, "masks": MASKS}
+        return [folders[kind] for kind in folders if kind in self.kinds]
+
+    def frame_path(self, name: str) -> Path:
+        assert self.frames
+        return self.frames / f"{name}.jpg"
 
 
-def count_pictures(inputs: Sequence[Input], max_frames: int | None) -> int | None:
+def count_pictures(inputs: Sequence[Input], settings: Settings) -> int | None:
     """How many pictures the inputs hold, going by headers; `None` if that is open."""
     total = 0
     for item in inputs:
         listed = 0 if isinstance(item.source, int) else item.is_still or count_frames(item.source)
-        limits = [limit for limit in (listed, max_frames) if limit]
+        limits = list(filter(None, (math.ceil(listed / settings.every), settings.max_frames)))
         if not limits:
             return None
         total += min(limits)
@@ -65,7 +74,7 @@ def run_inputs(
     stopped: Callable[[], bool] = lambda: False,
 ) -> Generator[Outcome, None, None]:
     """Yield an outcome for each picture until `stopped()`. A full disk raises."""
-    if settings.masks and not predictor.spec.masks:
+    if "masks" in settings.kinds and not predictor.spec.masks:
         raise InputError("This model gives boxes only, so --save can't include masks.")
     by_source: dict[str | None, Input] = {label(item.source): item for item in inputs}
     failures: deque[InputError] = deque()
@@ -73,6 +82,7 @@ def run_inputs(
         [item.source for item in inputs],
         batch_size=settings.batch_size,
         max_frames=settings.max_frames,
+        every=settings.every,
         on_error=failures.append,
     )
     with closing(results):
@@ -86,23 +96,28 @@ def run_inputs(
 
 def _save(item: Input, results: Iterable[PredictedFrame], settings: Settings) -> Iterator[Outcome]:
     pictures, masks = settings.out / PICTURES, settings.out / MASKS
-    video = _Video(pictures / f"{item.name}.mp4")
+    video = _Video(pictures / f"{item.name}.mp4", settings.every)
     # After a failure, the input's other frames are not written in that folder.
     failures: dict[Path, UnsavedError] = {}
     try:
         for frame, found in results:
-            if settings.pictures and pictures not in failures:
+            if settings.keep is not None:
+                found = found[np.isin(found.class_id, settings.keep)]
+            name = item.picture_name(frame.index)
+            if settings.frames and frame.index is not None:
+                save_image(settings.frame_path(name), frame.image)
+            if "pictures" in settings.kinds and pictures not in failures:
                 with _noting(failures, pictures):
                     picture = draw(frame.image, found)
                     if frame.index is None:
-                        save_image(pictures / f"{item.name}{_suffix(item, found)}", picture)
+                        save_image(pictures / f"{name}{_suffix(item, found)}", picture)
                     else:
                         video.append(frame, picture)
-            if settings.masks and masks not in failures:
-                name = item.name if frame.index is None else f"{item.name}/frame-{frame.index:06}"
+            if "masks" in settings.kinds and masks not in failures:
                 depth = np.uint8 if len(found) <= 255 else np.uint16
                 with _noting(failures, masks):
-                    save_image(masks / f"{name}.png", found.instance_map().astype(depth))
+                    numbers = found.instance_map().astype(depth, copy=False)
+                    save_image(masks / f"{name}.png", numbers)
             found.source = item.label
             yield found
     finally:  # The frames so far are a video worth keeping, whatever ended the run.
@@ -129,14 +144,15 @@ def _noting(failures: dict[Path, UnsavedError], folder: Path) -> Iterator[None]:
 class _Video:
     """A video file that its first frame opens."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._file = path, ExitStack()
+    def __init__(self, path: Path, every: int) -> None:
+        self._path, self._every, self._file = path, every, ExitStack()
 
     def append(self, frame: Frame, picture: Pixels) -> None:
         assert frame.fps
         try:
             if frame.index == 0:
-                file = write_video(self._path, picture.shape[:2], frame.fps)
+                fps = max(frame.fps / self._every, _LEAST_FPS)
+                file = write_video(self._path, picture.shape[:2], fps)
                 self._append = self._file.enter_context(file)
             self._append(picture, frame.time)
         except Exception:

@@ -1,5 +1,6 @@
 """What a run of `predict` did."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ class PredictResult(Report):
     unread: int = 0  # inputs
     unsaved: int = 0  # files; their objects are still in the JSON
     earlier: Path | None = None  # where the results that were in `out` have moved
+    labels: list[Path] = field(default_factory=list)  # folders that `train` reads
 
     def count(self, outcome: Outcome) -> None:
         if isinstance(outcome, Detections):
@@ -52,8 +54,13 @@ class PredictResult(Report):
         if self.truncated:
             yield Caution(
                 f"{self.truncated:,} of {self.pictures:,} pictures reached the model's cap on "
-                "detections, so objects may be missing. To raise it, export again with "
+                "detections, so objects may be missing. Use --tile, or export again with "
                 "--set max_detections=N."
+            )
+        if self.labels:
+            yield f"The labels in {self.labels[0]} are the model's. Correct them before you train."
+            yield "Next: " + shlex.join(
+                ["rcnn-deploy", "train", str(self.labels[0]), "--out", "run"]
             )
 
     @property

@@ -50,7 +50,8 @@ def read_video(
                 if not is_read:
                     break
                 check_image_size(bgr.shape[0], bgr.shape[1], name)
-                yield count, cast(Pixels, cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)), fps, seconds
+                rgb = cast(Pixels, cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB))
+                yield count, rgb, fps, round(seconds, 6)
             count += 1
         if count == 0:
             raise InputError(f"{name} gave no frames. {fix}")

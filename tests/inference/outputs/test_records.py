@@ -44,7 +44,7 @@ def test_an_interrupt_within_a_picture_leaves_that_picture_out(predictor, tmp_pa
         write(self, {name: text[:9] for name, text in texts.items()})
         raise KeyboardInterrupt
 
-    names = record_names(True, True, None)
+    names = record_names(["jsonl", "coco"], None)
     with pytest.raises(KeyboardInterrupt), open_records(tmp_path, names) as add:
         add(found)
         monkeypatch.setattr(records._Records, "_write", torn)

@@ -13,7 +13,9 @@ import psutil
 import pytest
 
 from rcnn_deploy import save_image
+from rcnn_deploy.jobs.predict import KINDS
 from tests.inference.footage import moving_square, write_clip
+from tests.inference.toy_model import scene
 
 pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
 
@@ -56,15 +58,17 @@ def test_ray_writes_what_a_local_run_writes(cluster, cli, toy, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     for index in range(12):
         save_image(f"in/{index % 2}/{index // 2}.png", moving_square(index))
-    write_clip(Path("in/0/clip.mp4"), 70)
     Path("in/1/bad.jpg").write_bytes(b"junk")
-    arguments = ["predict", str(toy), "in", "--save", "pictures,jsonl,coco,masks"]
+    save_image("in/1/wide.png", scene(48, 200, (50, 6, 80, 30), (150, 6, 170, 30)))
+    write_clip(Path("in/0/clip.mp4"), 140)
+    options = ["--save", ",".join(KINDS), "--keep", "red", "--every", "2", "--tile", "64"]
+    arguments = ["predict", str(toy), "in", *options]
     assert cli(*arguments, "--out", "local").status == 2
     address, environment = cluster
     command = [sys.executable, "-m", "rcnn_deploy", *arguments, "--out", "ray", "--ray", address]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 2, done.stderr
-    assert "bad.jpg is damaged" in done.stderr and "1 of 14 inputs" in done.stderr
+    assert "bad.jpg is damaged" in done.stderr and "1 of 15 inputs" in done.stderr
 
     def files(folder):
         paths = [path for path in Path(folder).rglob("*") if path.is_file()]

@@ -1,0 +1,79 @@
+"""The size and shape of a mask, in pixels, as estimates of the smooth shape that it samples."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rcnn_deploy.core.masks import Patch
+
+# The middles of a straight edge's steps lie within a pixel of one line, at any angle.
+_STEP_HEIGHT = 1.0
+
+
+class Measurements(NamedTuple):
+    """`None` where there is nothing to measure."""
+
+    area: int | None = None
+    centroid_x: float | None = None
+    centroid_y: float | None = None
+    perimeter: float | None = None
+    length: float | None = None
+    width: float | None = None
+
+
+def measure(patch: Patch) -> Measurements:
+    """The centroid is in the frame of boxes, where the first pixel's centre is (0.5, 0.5)."""
+    pixels = patch.pixels
+    area = int(np.count_nonzero(pixels))
+    if not area:
+        return Measurements(0)
+    x = patch.left + 0.5 + np.arange(pixels.shape[1]) @ pixels.sum(axis=0) / area
+    y = patch.top + 0.5 + np.arange(pixels.shape[0]) @ pixels.sum(axis=1) / area
+    values = (x, y, sum(map(_border_length, _borders(pixels))), *_sides(pixels))
+    return Measurements(area, *(round(float(value), 2) for value in values))
+
+
+def _borders(pixels: NDArray[np.bool_]) -> list[NDArray[np.int32]]:
+    """Around each part and each hole, the pixel corners that it passes: int32 [K, (x, y)]."""
+    import cv2
+
+    # OpenCV traces pixels' centres. In a doubled mask those round to the original's corners.
+    doubled = pixels.view(np.uint8).repeat(2, axis=1).repeat(2, axis=0)
+    contours, _ = cv2.findContours(doubled, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
+    paths = ((contour.reshape(-1, 2) + 1) // 2 for contour in contours)
+    return [path[(path != np.roll(path, 1, axis=0)).any(axis=1)] for path in paths]
+
+
+def _border_length(corners: NDArray[np.int32]) -> float:
+    """With the steps straightened: along them, a disc's border would be 27% too long."""
+    import cv2
+
+    middles = ((corners + np.roll(corners, 1, axis=0)) / 2).astype(np.float32)
+    length = cv2.arcLength(cv2.approxPolyDP(middles, _STEP_HEIGHT, closed=True), closed=True)
+    # Straightening flattens a speck, but no border is shorter than a circle around its area.
+    return max(length, math.sqrt(4 * math.pi * cv2.contourArea(corners)))
+
+
+def _sides(pixels: NDArray[np.bool_]) -> list[float]:
+    """The long and the short side of the smallest rectangle around the mask, at any angle."""
+    import cv2
+
+    contours, _ = cv2.findContours(
+        pixels.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
+    )
+    hull = cv2.convexHull(np.concatenate(contours)).reshape(-1, 2).astype(np.int64)
+    if len(hull) == 1:
+        return [1, 1]
+    # The smallest rectangle has a side along an edge of the hull.
+    along = hull - np.roll(hull, 1, axis=0)
+    along //= np.gcd(*along.T)[:, None]
+    across = along[:, ::-1] * (1, -1)
+    # Seen along a step (a, b) in lowest terms, pixels' centres fall in lines 1 / hypot(a, b) apart.
+    # The true edge lies half of that beyond the outermost line: half a pixel for an upright shape,
+    # and next to nothing at an odd angle.
+    spacing = 1 / np.hypot(*along.T)
+    lines = np.ptp(np.stack([along, across]) @ hull.T, axis=2)
+    best = np.argmin(lines.prod(axis=0) * spacing**2)
+    return sorted((lines[:, best] + 1) * spacing[best], reverse=True)
