@@ -3,13 +3,20 @@ PYTHON ?= python3
 VENV ?= .venv
 RUNTIME ?= cpu
 BIN = $(VENV)/bin
-EXTRAS = $(RUNTIME),bench,fonts,h5,heic,ray,train
+EXTRAS = $(RUNTIME),bench,fonts,h5,heic,ray,serve,train
 LOWEST ?= .venv-lowest
 
-.PHONY: test lint demo test-gpu test-lowest compare-frameworks
+.PHONY: test browser lint demo test-gpu test-lowest compare-frameworks
 
-test: $(VENV)/.installed
+test: $(VENV)/.installed browser
 	$(BIN)/pytest -m "not gpu" --numprocesses 2 --dist loadfile
+
+# The tests of the web pages drive Chromium. Where it is absent and can't be installed, they skip.
+browser:
+	@if ! command -v chromium >/dev/null && [ -f /etc/debian_version ] && [ "$$(id -u)" = 0 ]; then \
+		apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null \
+			|| echo "Chromium could not be installed."; \
+	fi
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

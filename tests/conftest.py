@@ -1,5 +1,6 @@
 import functools
 import os
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from rcnn_deploy.cli.app import main
+from tests.browser import Browser, find_chromium
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import onnxruntime themselves.
@@ -17,14 +19,26 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parent.parent
 
 
+def lacking(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real photos and reference results, which is not part of the project."""
     folder = Path(os.environ.get("RCNN_DEPLOY_TEST_DATA", ROOT.parent / "shared")).resolve()
     if not (folder / "reference").is_dir():
-        reason = f"no test data at {folder}; set RCNN_DEPLOY_TEST_DATA"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        lacking(f"no test data at {folder}; set RCNN_DEPLOY_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    """One tab of a headless Chromium."""
+    if not (program := find_chromium()):
+        lacking("no Chromium or Chrome on the PATH; on Debian: apt-get install chromium")
+    with closing(Browser(program, tmp_path_factory.mktemp("browser"))) as tab:
+        yield tab
 
 
 @dataclass

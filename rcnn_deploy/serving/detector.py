@@ -1,0 +1,149 @@
+"""From an encoded image to the JSON of its objects, for many requests at once.
+
+One thread runs the model. Others decode ahead of it and encode masks behind it, so it never waits
+for either. Nothing waits to fill a batch: one is whatever became ready during the last run.
+"""
+
+import asyncio
+import base64
+import io
+import json
+import math
+import os
+import threading
+from collections.abc import AsyncIterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+from PIL import Image
+from starlette.exceptions import HTTPException
+
+from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.images import MAX_IMAGE_PIXELS, Pixels, load_image, open_image
+from rcnn_deploy.inference.predictor import Predictor
+from rcnn_deploy.serving.metrics import Metrics
+from rcnn_deploy.serving.schema import Options
+from rcnn_deploy.serving.uploads import HOW_TO_SEND
+
+# The decoded pictures together hold this many pixels, or else there is only one.
+DECODED_PIXELS = 96_000_000
+PREVIEW_SIDE = 2048
+# One batch is being decoded, one is in the model, and one is having its masks encoded.
+_BATCHES_DECODED = 3
+_MOST_CODERS = 8
+
+
+@dataclass(eq=False)
+class _Waiting:
+    image: Pixels
+    threshold: float | None
+    found: Future[Detections] = field(default_factory=Future)
+
+
+class Detector:
+    """Call `answer` from one event loop. Cancelling it drops the work that has not begun."""
+
+    def __init__(self, predictor: Predictor, max_megapixels: float, metrics: Metrics) -> None:
+        self._predictor, self._max_megapixels, self._metrics = predictor, max_megapixels, metrics
+        self._model_thread = ThreadPoolExecutor(1, "rcnn-deploy-model")
+        coders = min(max(os.cpu_count() or 1, 2), _MOST_CODERS)
+        self._coders = ThreadPoolExecutor(coders, "rcnn-deploy-coder")
+        self._waiting: list[_Waiting] = []
+        self._waiting_lock = threading.Lock()
+        self._places = _BATCHES_DECODED * predictor.batch_size()
+        self._free_places, self._door = asyncio.Semaphore(self._places), asyncio.Lock()
+
+    def close(self) -> None:
+        self._model_thread.shutdown()
+        self._coders.shutdown()
+
+    async def answer(self, body: bytes, options: Options) -> str:
+        in_thread = partial(asyncio.get_running_loop().run_in_executor, self._coders)
+        async with self._room_for(await in_thread(self._count_pixels, body)):
+            image = await in_thread(load_image, body)
+            found = await self._detect(_Waiting(image, options.score_threshold))
+            self._metrics.count_objects(found)
+            return await in_thread(_as_json, found, image if options.preview else None)
+
+    def _count_pixels(self, body: bytes) -> int:
+        """From the header alone, so that a refusal waits in no queue and decodes nothing."""
+        if not body:
+            raise InputError(f"The body is empty. {HOW_TO_SEND}")
+        try:
+            with open_image(io.BytesIO(body), "The encoded image") as image:
+                width, height = image.size
+        except InputError as error:
+            if f"{MAX_IMAGE_PIXELS:,} pixels" in str(error):  # The decoder's limit is above ours.
+                raise self._too_large("too large") from None
+            raise InputError(f"{error} {HOW_TO_SEND}") from None
+        if width * height > self._max_megapixels * 1e6:
+            raise self._too_large(f"{width}×{height}")
+        return width * height
+
+    def _too_large(self, size: str) -> HTTPException:
+        return HTTPException(
+            413,
+            f"The image is {size}; the limit is {self._max_megapixels:g} megapixels. "
+            "Scale it down, or serve with a higher --max-megapixels.",
+        )
+
+    @asynccontextmanager
+    async def _room_for(self, pixels: int) -> AsyncIterator[None]:
+        """A large picture takes several places. Only the first in line collects them."""
+        places = min(math.ceil(pixels / DECODED_PIXELS * self._places), self._places)
+        with ExitStack() as taken:
+            async with self._door:
+                for _ in range(places):
+                    await self._free_places.acquire()
+                    taken.callback(self._free_places.release)
+            yield
+
+    async def _detect(self, request: _Waiting) -> Detections:
+        with self._waiting_lock:
+            self._waiting.append(request)
+        self._model_thread.submit(self._run_batch)
+        try:
+            return await asyncio.wrap_future(request.found)
+        finally:
+            with self._waiting_lock:
+                self._waiting = [other for other in self._waiting if other is not request]
+
+    def _run_batch(self) -> None:
+        """Runs once for each request, so none is left behind."""
+        if not (batch := self._take_batch()):
+            return
+        self._metrics.batch_size.observe(len(batch))
+        try:
+            with self._metrics.model_seconds.time():
+                results = self._predictor.batch([one.image for one in batch], batch[0].threshold)
+        except Exception as error:
+            for one in batch:
+                one.found.set_exception(error)
+        else:
+            for one, found in zip(batch, results, strict=True):
+                one.found.set_result(found)
+
+    def _take_batch(self) -> list[_Waiting]:
+        """The oldest request, and those that can run with it."""
+        with self._waiting_lock:
+            if not self._waiting:
+                return []
+            kind = self._waiting[0].image.shape, self._waiting[0].threshold
+            alike = [one for one in self._waiting if (one.image.shape, one.threshold) == kind]
+            size = self._predictor.batch_size()
+            batch = alike[: self._predictor.next_count(min(len(alike), size), size)]
+            self._waiting = [one for one in self._waiting if one not in batch]
+        return [one for one in batch if one.found.set_running_or_notify_cancel()]
+
+
+def _as_json(found: Detections, preview: Pixels | None) -> str:
+    fields = found.to_dict()
+    if preview is not None:
+        picture, jpeg = Image.fromarray(preview), io.BytesIO()
+        picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+        picture.save(jpeg, "JPEG", quality=92)
+        fields["preview"] = "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
+    return json.dumps(fields)
