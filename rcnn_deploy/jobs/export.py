@@ -10,13 +10,14 @@ from rcnn_deploy.core.contract import ModelInfo, Precision, Target
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.outputs import check_outputs
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
-from rcnn_deploy.core.progress import Progress
+from rcnn_deploy.core.progress import Progress, warn
 from rcnn_deploy.core.reports import Block, Report
 from rcnn_deploy.exporting.photos import list_photos
 from rcnn_deploy.exporting.proof.gate import Proof, split_photos
 from rcnn_deploy.inference.runtime.cuda import cuda_usable
 from rcnn_deploy.jobs.calling import AnyPath, Classes, Name, Pairs, files_among, job, optional_path
 from rcnn_deploy.jobs.networks import load_network, require_export_packages
+from rcnn_deploy.serving.triton import TritonModel
 
 MAX_FIXED_BATCH = 256
 
@@ -28,9 +29,12 @@ class ExportResult(Report):
     precision: Precision
     megabytes: float
     proof: Proof
+    triton: Path | None = None  # the version's folder in the Triton repository
 
     def blocks(self) -> Iterator[Block]:
         yield f"Wrote {self.path}: {self.precision} for {self.target}, {self.megabytes:.1f} MB."
+        if self.triton:
+            yield f"For Triton, it is {self.triton}."
         if (self.target, self.precision) == ("cuda", "fp32"):
             yield (
                 "fp32 runs without TF32, so it is exact. For speed on a GPU, export with "
@@ -49,6 +53,7 @@ def export(
     set: Pairs = None,
     keep: str | Sequence[str] | None = None,
     fixed_shape: str | tuple[int, int, int] | None = None,
+    triton: AnyPath | None = None,
     config: Name | None = None,
     classes: Classes = None,
     device: str = "auto",
@@ -75,12 +80,19 @@ def export(
 
     spec, trained_on = network.spec, network.training_photos
     info = ModelInfo(spec=spec, target=target, precision=precision, training_photos=trained_on)
+    for_triton = TritonModel(Path(triton), output.stem, info, shape) if triton else None
+    if triton and spec.tile:
+        warn(
+            f"This model runs large pictures in tiles of {spec.tile} pixels, and Triton doesn't. "
+            "Its clients must cut them up."
+        )
     proof = Proof()
     try:
         Export(network, info, photos, shape, device, proof).write(output)
     finally:
         proof.save(json)
-    return ExportResult(output, target, precision, output.stat().st_size / 1e6, proof)
+    version = for_triton.add(output) if for_triton else None
+    return ExportResult(output, target, precision, output.stat().st_size / 1e6, proof, version)
 
 
 def _read_shape(given: str | tuple[int, int, int]) -> tuple[int, int, int]:

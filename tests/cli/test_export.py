@@ -9,6 +9,7 @@ from rcnn_deploy.exporting import exporter
 from rcnn_deploy.network.checkpoint import save_checkpoint
 from tests.inference import toy_model
 from tests.networks import SMALL, random_network, scene
+from tests.serving.triton_rules import loaded_by_triton
 
 PHOTOS = frozenset({"0" * 16, "f" * 16})
 
@@ -25,8 +26,14 @@ def checkpoint(small_network, tmp_path_factory):
 def test_a_fixed_shape_boxes_only_file_exports_verifies_and_shows(cli, checkpoint, tmp_path):
     model, report = tmp_path / "new/m.onnx", tmp_path / "report.json"
     sets = ["--set", "max_detections=7", "--set", "masks=false", "--set", "rpn_levels=3,4"]
-    done = cli("export", checkpoint, "-o", model, "--fixed-shape", "2x64x80", *sets)
+    options = ["--fixed-shape", "2x64x80", "--triton", tmp_path / "models"]
+    done = cli("export", checkpoint, "-o", model, *options, *sets)
     assert done.status == 0, done.err
+    version = tmp_path / "models/m/1"
+    assert str(version) in done.out and loaded_by_triton(version).input[0].dims == [2, 64, 80, 3]
+    assert (version / "model.onnx").read_bytes() == model.read_bytes()
+    refused = cli("export", checkpoint, "-o", tmp_path / "m.onnx", *options)
+    assert "holds another model" in refused.err and not (tmp_path / "m.onnx").exists()
     graph = onnx.load(model).graph
     assert [side.dim_value for side in graph.input[0].type.tensor_type.shape.dim] == [2, 64, 80, 3]
     assert [output.name for output in graph.output] == [
