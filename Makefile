@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 EXTRAS = $(RUNTIME),bench,fonts,h5,heic,ray,serve,train
 LOWEST ?= .venv-lowest
 
-.PHONY: test browser lint demo test-gpu test-lowest compare-frameworks
+.PHONY: test browser lint demo test-gpu test-lowest compare-frameworks check-labels
 
 test: $(VENV)/.installed browser
 	$(BIN)/pytest -m "not gpu" --numprocesses 2 --dist loadfile
@@ -30,6 +30,10 @@ demo: $(VENV)/.installed
 # torchvision and Detectron2 judge our imports of their checkpoints. OPTIONS=--speed times them.
 compare-frameworks: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.compare_frameworks $(OPTIONS)
+
+# LabelMe, Datumaro, Label Studio's converter and supervision open what `convert` writes.
+check-labels: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.label_formats $(OPTIONS)
 
 # onnxruntime and onnxruntime-gpu overwrite each other, so this has its own environment.
 test-gpu:
