@@ -1,7 +1,15 @@
+import gc
+
 import pytest
 
 from rcnn_deploy.core.images import save_image
 from tests.networks import scene
+
+
+def pytest_collection_finish():
+    """Every proof collects garbage several times, which need not search what was imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.network.checkpoint import load_checkpoint
 from tests.conftest import ROOT
-from tests.networks import SAMPLED, SMALL, VARYING, random_network, scene
+from tests.networks import SAMPLED, SMALL, random_network, scene
 
 # Sizes of 1 are many, because converters treat them specially.
 VALUES = {
@@ -71,9 +71,9 @@ def pick(key, values, number):
     return random.Random(f"{key} {cycle}").sample(values, len(values))[position]
 
 
-def prove(network, fixed_shape=None):
+def prove(network, plain):
     images = np.stack([scene(50, 70, seed) for seed in range(2)])
-    plain, spec = convert(network, fixed_shape), network.spec
+    spec = network.spec
     seen = calibrate(labelled(plain.clone(), ModelInfo(spec=spec)), [images], 1, 0.0)
     for target, lower in (("cpu", "int8"), ("cuda", "fp16")):
         content = checked_bytes(rewritten(plain, ModelInfo(spec=spec, target=target)))
@@ -88,13 +88,19 @@ def prove(network, fixed_shape=None):
 def test_a_random_spec_agrees_with_keras(number):
     fields = ModelSpec.model_fields.items()
     spec = ModelSpec(**{key: pick(key, values_of(key, field), number) for key, field in fields})
-    prove(random_network(spec, number), pick("shape", [None, None, (2, 50, 70)], number))
+    network = random_network(spec, number)
+    prove(network, convert(network, pick("shape", [None, None, (2, 50, 70)], number)))
 
 
-@pytest.mark.parametrize("spec", [SAMPLED, VARYING], ids=["sampled", "varying"])
-def test_proposals_by_level_and_several_samples_agree_with_keras(spec):
-    prove(random_network(spec))
+def test_proposals_by_level_and_several_samples_agree_with_keras():
+    network = random_network(SAMPLED)
+    prove(network, convert(network))
+
+
+def test_varying_samples_and_group_norm_agree_with_keras(varying_network, varying_graph):
+    prove(varying_network, varying_graph)
 
 
 def test_a_version_1_checkpoint_one_channel_wide_agrees_with_keras():
-    prove(load_checkpoint(ROOT / "tests/network/version_1.keras"))
+    network = load_checkpoint(ROOT / "tests/network/version_1.keras")
+    prove(network, convert(network))
