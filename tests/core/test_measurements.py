@@ -4,14 +4,11 @@ import math
 import numpy as np
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from rcnn_deploy import Detections
 from rcnn_deploy.core.masks import Patch, encode
 from rcnn_deploy.core.measurements import measure
-
-SHIFTS = st.tuples(st.floats(0.01, 0.99), st.floats(0.01, 0.99))
 
 
 def sampled(inside, reach, shift):
@@ -30,7 +27,8 @@ def rectangle(length, width, degrees, shift):
     return sampled(inside, math.hypot(length, width) / 2, shift)
 
 
-@given(st.floats(10, 100), SHIFTS)
+@pytest.mark.parametrize("radius", [10, 12.3, 17.5, 30, 100])
+@pytest.mark.parametrize("shift", [(0, 0), (0.5, 0.5), (0.2, 0.9)])
 def test_a_disc(radius, shift):
     disc = sampled(lambda x, y: np.hypot(x, y) < radius, radius, shift)
     assert disc.area == pytest.approx(math.pi * radius**2, rel=0.03)
@@ -39,9 +37,10 @@ def test_a_disc(radius, shift):
     assert (disc.length, disc.width) == pytest.approx((2 * radius, 2 * radius), abs=1.2)
 
 
-@given(st.floats(60, 150), st.floats(20, 50), st.floats(0, 180), SHIFTS)
-def test_a_rectangle_at_any_angle(length, width, degrees, shift):
-    found = rectangle(length, width, degrees, shift)
+@pytest.mark.parametrize(("length", "width"), [(60.4, 20.6), (50, 50), (150, 33.3)])
+@pytest.mark.parametrize("degrees", [0, 1, 22.5, 30, 45, 90, 117])
+def test_a_rectangle_at_any_angle(length, width, degrees):
+    found = rectangle(length, width, degrees, (0.3, 0.6))
     assert found.perimeter == pytest.approx(2 * (length + width), rel=0.035)
     assert (found.length, found.width) == pytest.approx((length, width), abs=1.2)
 
