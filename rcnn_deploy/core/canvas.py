@@ -30,7 +30,7 @@ def place(spec: CanvasSpec, height: int, width: int) -> Placement:
         raise InputError(
             f"A {width}×{height} image needs a {canvas[1]}×{canvas[0]} canvas in this model; the "
             f"limit is {MAX_CANVAS_PIXELS:,} pixels. Export with a lower --set long_side=N, or "
-            "cut the image into tiles."
+            "run it in tiles with --tile PIXELS."
         )
     return Placement((rows, columns), canvas)
 

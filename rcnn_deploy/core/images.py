@@ -96,7 +96,7 @@ def check_image_size(height: int, width: int, name: str) -> None:
     if height * width > MAX_IMAGE_PIXELS:
         raise InputError(
             f"{name} is {width}×{height}; the limit is {MAX_IMAGE_PIXELS:,} pixels. "
-            "Scale it down or cut it into tiles."
+            "Scale it down or cut it into several files."
         )
 
 
@@ -131,7 +131,7 @@ def _explained(name: str) -> Iterator[None]:
     except Image.DecompressionBombError:
         raise InputError(
             f"{name} is too large; the limit is {MAX_IMAGE_PIXELS:,} pixels. "
-            "Scale it down or cut it into tiles."
+            "Scale it down or cut it into several files."
         ) from None
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"Can't read {name}: {error.strerror}.") from None

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from pycocotools import mask as coco_mask
 
-from rcnn_deploy.core.masks import EncodedMask, Patch, encode, outline, paste
+from rcnn_deploy.core.masks import EncodedMask, Patch, PredictedMask, encode, outline, paste
 
 
 def whole(patch, size):
@@ -111,3 +113,30 @@ def test_a_solid_mask_fills_its_box_only_where_the_paste_says_so():
     # The zeros take a pixel from each side. With the border, 17 pixels lie under four cells, so
     # the outer of the middle seven weigh 0.79 and fall short.
     assert areas == {"continuous": 64, "sampled": 32, "bordered": 25}
+
+
+@given(st.integers(0, 999), st.integers(1, 9), st.integers(1, 9), st.floats(0, 1))
+def test_decoding_gives_the_mask_cut_to_its_extent(seed, height, width, share):
+    mask = np.random.default_rng(seed).random((height, width)) < share
+    patch = EncodedMask(encode(Patch(0, 0, mask), mask.shape)).patch()
+    np.testing.assert_array_equal(whole(patch, mask.shape), mask)
+
+
+def test_decoding_makes_no_plane():
+    size = (40_000, 50_000)
+    rle = encode(Patch(30_000, 45_000, np.eye(3, dtype=bool)), size)
+    tracemalloc.start()
+    patch = EncodedMask(rle).patch()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (patch.top, patch.left, patch.pixels.shape) == (30_000, 45_000, (3, 3))
+    assert peak < 100_000
+
+
+@pytest.mark.parametrize("mode", ["continuous", "rounded", "sampled", "bordered"])
+def test_a_moved_mask_keeps_its_pixels(mode):
+    grid = np.random.default_rng(0).random((6, 6), np.float32)
+    mask = PredictedMask(grid, np.float32([5, 4, 22, 17]), (30, 30), mode)
+    here, there = mask.patch(), mask.moved(1, (7000, 100), (200, 8000)).patch()
+    assert (there.top - here.top, there.left - here.left) == (100, 7000)
+    np.testing.assert_array_equal(there.pixels, here.pixels)

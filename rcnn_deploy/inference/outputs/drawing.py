@@ -2,6 +2,8 @@
 
 import colorsys
 import math
+from collections import Counter
+from itertools import product
 from typing import Literal
 
 import cv2
@@ -16,6 +18,10 @@ from rcnn_deploy.inference.outputs.lettering import render
 _MASK_OPACITY = 0.4
 _LEAST_TEXT_SIZE = 11
 _LONGEST_NAME = 60
+# More objects than this are a crowd, whose labels would bury the picture at their usual size.
+_FEW = 24
+_MOST_LABEL_SHARE = 0.4  # of its box's area, in a crowd
+_LEGEND_ROWS = 12
 _GOLDEN_STEP = 0.381966  # of the colour wheel, which keeps neighbouring numbers far apart
 
 Colour = tuple[int, int, int]
@@ -31,13 +37,17 @@ def draw(
     labels: bool = True,
     colour_by: Literal["class", "object"] = "class",
 ) -> Pixels:
-    """A labelled copy of `image`, RGB uint8. Lines and text grow with the image."""
+    """A labelled copy of `image`, RGB uint8. Lines and text grow with the image.
+
+    Among many objects they shrink, a label with no room is cut short or left out, and a legend
+    names the colours.
+    """
     if colour_by not in ("class", "object"):
         raise InputError(f"colour_by is 'class' or 'object', not {colour_by!r}.")
     picture = detections.load_own_image(image).copy()
     height, width = detections.image_size
-    side = math.sqrt(height * width)
-    line = max(round(side / 500), 1)
+    side = _side(detections)
+    line, size = max(round(side / 500), 1), max(round(side / 45), _LEAST_TEXT_SIZE)
     numbers = detections.class_id.tolist() if colour_by == "class" else range(len(detections))
     colours = [colour_of(number) for number in numbers]
     corners = np.rint(detections.xyxy).clip(0, (width, height) * 2).astype(int).tolist()
@@ -49,15 +59,27 @@ def draw(
     if boxes:
         for (x1, y1, x2, y2), colour in zip(corners[::-1], colours[::-1], strict=True):
             cv2.rectangle(picture, (x1, y1), (max(x2 - 1, x1), max(y2 - 1, y1)), colour, line)
-    if labels:
-        size = max(round(side / 45), _LEAST_TEXT_SIZE)
-        texts = [_label(one, size, width) for one in detections]
+    if labels and len(detections) > _FEW:
+        unnamed = _label_crowd(picture, detections, corners, colours, size)
+        if unnamed and colour_by == "class":
+            _legend(picture, detections)
+    elif labels:
+        texts = [_label(words, size, width) for words in _words(detections)]
         spots = np.zeros((len(texts), 4), int)
         for i, text in enumerate(texts):
             spots[i] = _free_spot(corners[i], text.shape, detections.image_size, spots[:i])
         for i in reversed(range(len(texts))):
             _stamp(picture, texts[i], spots[i], colours[i])
     return picture
+
+
+def _side(detections: Detections) -> float:
+    """The length that lines and text follow: the image's side, or less as a crowd grows."""
+    side = math.sqrt(math.prod(detections.image_size))
+    if len(detections) <= _FEW:
+        return side
+    share, typical = _FEW / len(detections), math.sqrt(np.median(detections.box_area))
+    return max(side * share, min(side * math.sqrt(share), 6 * typical))
 
 
 def colour_of(number: int) -> Colour:
@@ -77,18 +99,54 @@ def _tint(picture: Pixels, patch: Patch, colour: Colour, line: int) -> None:
     cv2.polylines(picture, contours, isClosed=True, color=colour, thickness=line)
 
 
-def _label(one: Detections, size: int, room: int) -> np.ndarray:
-    """The name and score of a single object, shrunk to `room` pixels while it stays readable."""
-    name = one.class_names[one.class_id[0]]
-    name = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
-    # Apart, so that the score follows a right-to-left name too.
-    parts = [name, f"{one.confidence[0]:.2f}"] if one.scored else [name]
+def _words(detections: Detections) -> list[list[str]]:
+    """Each name and score. They are apart so that the score follows a right-to-left name too."""
+    pairs = zip(detections.class_id, detections.confidence, strict=True)
+    names = detections.class_names
+    return [[names[i], f"{score:.2f}"][: 1 + detections.scored] for i, score in pairs]
+
+
+def _label(words: list[str], size: int, room: int) -> np.ndarray:
+    """One line, shrunk to `room` pixels while it stays readable."""
+    parts = [w if len(w) <= _LONGEST_NAME else w[: _LONGEST_NAME - 3] + "..." for w in words]
     while True:
         margin = np.zeros((len(render("", size)), size // 4), np.uint8)
         text = np.hstack([margin, *(x for part in parts for x in (render(part, size), margin))])
         if text.shape[1] <= room or size == _LEAST_TEXT_SIZE:
             return text
         size = max(size * room // text.shape[1], _LEAST_TEXT_SIZE)
+
+
+def _label_crowd(
+    picture: Pixels, detections: Detections, boxes: list[Corners], colours: list[Colour], size: int
+) -> bool:
+    """Label, best first, wherever there is room. Returns whether any object is left unnamed."""
+    height, width = detections.image_size
+    taken, named = np.zeros((height, width), bool), 0
+    for words, (x1, y1, x2, y2), colour in zip(_words(detections), boxes, colours, strict=True):
+        for skipped, above in product(range(len(words)), (True, False)):
+            text = _label(words[skipped:], size, width)[:height, :width]
+            rows, columns = text.shape
+            left, top = min(x1, width - columns), min(max(y1 - rows * above, 0), height - rows)
+            under = taken[top : top + rows, left : left + columns]
+            if text.size <= _MOST_LABEL_SHARE * (x2 - x1) * (y2 - y1) and not under.any():
+                under[:] = True
+                _stamp(picture, text, (left, top, left + columns, top + rows), colour)
+                named += not skipped
+                break
+    return named < len(detections)
+
+
+def _legend(picture: Pixels, detections: Detections) -> None:
+    """The commonest classes in their colours, with their counts, down from the top left corner."""
+    height, width = detections.image_size
+    size, top = max(round(math.sqrt(height * width) / 70), _LEAST_TEXT_SIZE), 0
+    for class_id, count in Counter(detections.class_id.tolist()).most_common(_LEGEND_ROWS):
+        text = _label([detections.class_names[class_id], f"({count})"], size, width)[:, :width]
+        if top + len(text) > height / 2:
+            return
+        _stamp(picture, text, (0, top, text.shape[1], top + len(text)), colour_of(class_id))
+        top += len(text)
 
 
 def _free_spot(
@@ -104,7 +162,7 @@ def _free_spot(
     return left, top, left + columns, top + rows
 
 
-def _stamp(picture: Pixels, text: np.ndarray, spot: np.ndarray, colour: Colour) -> None:
+def _stamp(picture: Pixels, text: np.ndarray, spot: Corners | np.ndarray, colour: Colour) -> None:
     left, top, right, bottom = spot
     ink = 0 if np.dot(colour, (0.299, 0.587, 0.114)) > 130 else 255
     cover = text[: bottom - top, : right - left, None] / np.float32(255)

@@ -5,10 +5,9 @@ import numbers
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import ModelSpec, PredictorSpec
+from rcnn_deploy.inference.tiles.windows import WHOLE_UP_TO
 
 LEAST_TILE, MOST_TILE = 32, 100_000
-# A picture up to this many tiles long runs whole.
-WHOLE_UP_TO = 1.25
 # Training's scale jitter covers about this much below its most shrunken photo.
 _TOLERATED_SHRINKING = 2
 # Where the trained scale is unknown. Phone photos of 12 megapixels stay above it.

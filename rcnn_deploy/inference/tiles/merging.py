@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +9,8 @@ import numpy as np
 from rcnn_deploy.core.boxes import box_area
 from rcnn_deploy.core.masks import InstanceMask, PackedMask, Patch
 from rcnn_deploy.inference.tiles.links import Link
-from rcnn_deploy.inference.tiles.views import EDGE, OUTWARD, Piece, View, Views
+from rcnn_deploy.inference.tiles.views import EDGE, Piece, View
+from rcnn_deploy.inference.tiles.windows import OUTWARD, Places, grown, holds, hull
 
 # Two pieces are of one object from this IoU, inside their windows' overlap.
 SAME_IOU = 0.5
@@ -51,17 +51,14 @@ class Merged:
         return PackedMask(Patch(top, left, pixels), image_size)
 
 
-def hull(boxes: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-    return (np.asarray(boxes) * OUTWARD).max(axis=0) * OUTWARD
-
-
-def merge(views: Views, links: list[Link]) -> list[Merged]:
-    groups = {piece: [piece] for view in views.all for piece in view.pieces}
+def merge(views: list[View], places: Places[View], links: list[Link]) -> list[Merged]:
+    """The objects, best first."""
+    groups = {piece: [piece] for view in views for piece in view.pieces}
     _join_matches(groups, links)
     _join_parts(groups, links)
     _join_coarse(groups, links)
     objects = [_best(group) for group in _distinct(groups)]
-    return [one for one in objects if not _refuted(one, views)]
+    return sorted((one for one in objects if not _refuted(one, places)), key=lambda one: -one.score)
 
 
 def _distinct(groups: dict[Piece, Group]) -> list[Group]:
@@ -108,7 +105,7 @@ def _join_parts(groups: dict[Piece, Group], links: list[Link]) -> None:
         free = (part, owner.view) not in placed and not any(piece.whole for piece in group)
         placed.add((part, owner.view))
         # A coarser pass leaves small objects out, so its large one may only lie around them.
-        seen = owner.view.level <= part.view.level or _loose_sides(part, group).any()
+        seen = owner.view.zoom <= part.view.zoom or _loose_sides(part, group).any()
         if free and seen and group is not groups[owner]:
             _join(groups, part, owner)
 
@@ -117,10 +114,10 @@ def _join_coarse(groups: dict[Piece, Group], links: list[Link]) -> None:
     """A coarse pass's mask may be too rough to match what finer tiles found. Its box will do."""
     extents = {id(group): hull([piece.box for piece in group]) for group in _distinct(groups)}
     for link in sorted(links, key=lambda link: -link.iou):
-        fine, coarse = sorted((link.first, link.second), key=lambda piece: piece.view.level)
+        fine, coarse = sorted((link.first, link.second), key=lambda piece: piece.view.zoom)
         if fine.class_id != coarse.class_id or groups[fine] is groups[coarse]:
             continue
-        if all(piece.view.level > fine.view.level for piece in groups[coarse]):
+        if all(piece.view.zoom > fine.view.zoom for piece in groups[coarse]):
             box, around = extents[id(groups[coarse])], extents[id(groups[fine])]
             if box_area(box.reshape(2, 2).clip(around[:2], around[2:])) >= PART_COVER * box_area(
                 box
@@ -146,15 +143,15 @@ def _best(group: Group) -> Merged:
         return Merged(group, group[0].box, np.zeros(4, bool))
     sure = max(piece.score for piece in group) / 2
     extent = hull([piece.box for piece in group if piece.score >= sure])
-    core = extent - OUTWARD * np.tile(extent[2:] - extent[:2], 2) * OVERHANG
-    for level in sorted({piece.view.level for piece in group}):
-        pieces = [piece for piece in group if piece.view.level == level]
-        if whole := [piece for piece in pieces if piece.whole and piece.view.shows(core)]:
+    core = grown(extent, -OVERHANG)
+    for zoom in sorted({piece.view.zoom for piece in group}):
+        pieces = [piece for piece in group if piece.view.zoom == zoom]
+        if whole := [piece for piece in pieces if piece.whole and holds(piece.view.clear, core)]:
             best = max(whole, key=lambda piece: piece.score)
             return Merged([best], best.box, np.zeros(4, bool))
         joined = _joined(pieces)
         seen = hull([piece.view.clear for piece in pieces])
-        if not joined.loose.any() and ((seen - core) * OUTWARD >= 0).all():
+        if not joined.loose.any() and holds(seen, core):
             return joined
     return _joined(group)
 
@@ -164,13 +161,13 @@ def _joined(pieces: Group) -> Merged:
     return Merged(pieces, hull([piece.box for piece in pieces]), loose)
 
 
-def _refuted(one: Merged, views: Views) -> bool:
+def _refuted(one: Merged, places: Places[View]) -> bool:
     """Whether it is a cut-off part, which a window that showed all around it took for nothing."""
     if not one.loose.any():
         return False
-    level = min(piece.view.level for piece in one.pieces)
+    zoom = min(piece.view.zoom for piece in one.pieces)
     own = {piece.view for piece in one.pieces}
     return any(
-        view.level <= level and view not in own and not view.truncated and view.shows(one.box)
-        for view in views.near(one.box)
+        view.zoom <= zoom and view not in own and not view.truncated and holds(view.clear, one.box)
+        for view in places.near(one.box)
     )

@@ -5,27 +5,34 @@ from __future__ import annotations
 import numpy as np
 
 from rcnn_deploy.inference.tiles.merging import Merged
-from rcnn_deploy.inference.tiles.views import OUTWARD, Views
-from rcnn_deploy.inference.tiles.windows import Window
+from rcnn_deploy.inference.tiles.windows import OUTWARD, Layout, Places, Window, grown, hull
 
+# Fainter pieces are seldom objects, and at a low threshold there are many.
 LEAST_SCORE = 0.3
-MOST = 0.25
-GROW = 0.2
+# Shares of a tile: the room left around an object, and beyond a cut.
+ROOM, GROW = 0.05, 0.2
+# A longer object, in tiles, is large enough for a coarse pass to see well.
+LONGEST = 1.5
 ALL = False
 
 
-def second_looks(objects: list[Merged], views: Views) -> list[Window]:
-    tile = np.tile(views.layout.tile[::-1], 2)
-    windows: list[Window] = []
-    for one in sorted(objects, key=lambda one: -one.score):
-        if one.score < LEAST_SCORE or len(windows) >= MOST * len(views.all):
-            break
-        if not (one.loose.any() or (ALL and len(one.pieces) > 1)):
+def second_looks(objects: list[Merged], layout: Layout) -> list[Window]:
+    """objects: best first, which is then the windows' order. Neighbours share one if they fit."""
+    wanted: dict[int, np.ndarray] = {}
+    places = Places[int](layout)
+    for index, one in enumerate(objects):
+        rough = one.loose.any() or one.pieces[0].view.zoom > 1 or (ALL and len(one.pieces) > 1)
+        if rough and one.score >= LEAST_SCORE and layout.zoom(one.box) <= LONGEST:
+            room = np.where(one.loose, GROW, ROOM) * np.tile(layout.tile[::-1], 2)
+            wanted[index] = layout.clip(one.box + OUTWARD * room)
+            places.add(wanted[index], index)
+    windows = []
+    for index in list(wanted):
+        if (box := wanted.pop(index, None)) is None:
             continue
-        box = one.box + OUTWARD * tile * np.where(one.loose, GROW, 0.05)
-        box = box.reshape(2, 2).clip(0, views.layout.picture[::-1]).ravel()
-        if (box[2:] - box[:2] > 2 * tile[:2]).any():
-            continue
-        if not (windows and ((np.array(windows) - box) * OUTWARD >= 0).all(axis=1).any()):
-            windows.append(views.layout.around(box))
+        most = max(layout.zoom(box), 1)
+        for other in sorted(places.near(grown(np.array(layout.around(box)), 0.5))):
+            if other in wanted and layout.zoom(hull([box, wanted[other]])) <= most:
+                box = hull([box, wanted.pop(other)])
+        windows.append(layout.around(box))
     return windows

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -11,17 +13,17 @@ from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.images import Pixels
 from rcnn_deploy.core.spec import ModelSpec, PredictorSpec
-from rcnn_deploy.inference.tiles.choice import WHOLE_UP_TO, advice, read_tile
+from rcnn_deploy.inference.tiles.choice import advice, read_tile
 from rcnn_deploy.inference.tiles.links import Link, links
 from rcnn_deploy.inference.tiles.merging import Merged, merge
 from rcnn_deploy.inference.tiles.second_looks import second_looks
-from rcnn_deploy.inference.tiles.views import Views
-from rcnn_deploy.inference.tiles.windows import COARSER, Layout, Window
+from rcnn_deploy.inference.tiles.views import View
+from rcnn_deploy.inference.tiles.windows import WHOLE_UP_TO, Layout, Places, Window
 
 # A longer tile is shrunk to this before the model gets it.
 _LONGEST_FEED = 4096
-# A coarse pass reports only objects this much of the finer pass's window, or longer.
-LEAST_COARSE = 0.6
+# Second looks add at most this share to the windows.
+MOST = 0.25
 
 Detect = Callable[[list[Pixels]], list[Detections]]
 
@@ -62,26 +64,19 @@ class Tiler:
             self.advise(height, width)
             return detect([image])[0]
         layout = Layout((height, width), self._window(), self.feed(height, width))
-        views = Views(layout)
-        pairs: list[Link] = []
-
-        def look(windows: list[Window], level: int) -> None:
-            least = LEAST_COARSE * self._side * COARSER ** (level - 1) if level else 0
-            for start in range(0, len(windows), batch_size):
-                batch = windows[start : start + batch_size]
-                results = detect([layout.cut(image, window) for window in batch])
-                for window, found in zip(batch, results, strict=True):
-                    earlier = views.near(np.array(window))
-                    view = views.add(window, level, found, least)
-                    pairs.extend(link for other in earlier for link in links(other, view))
-
-        for level, windows in enumerate(layout.passes()):
-            look(windows, level)
-        objects = merge(views, pairs)
-        if windows := second_looks(objects, views):
-            look(windows, 0)
-            objects = merge(views, pairs)
-        return self._detections(objects, views)
+        survey = _Survey(layout, image, detect, batch_size)
+        objects = survey.look(list(layout.windows()))
+        if windows := second_looks(objects, layout):
+            objects = survey.look(windows[: math.ceil(MOST * len(survey.views))])
+        return Detections(
+            np.array([one.box for one in objects], np.float32).reshape(-1, 4),
+            np.array([one.score for one in objects], np.float32),
+            np.array([one.class_id for one in objects], np.int32),
+            self._spec.class_names,
+            layout.picture,
+            tuple(one.mask(layout.picture) for one in objects) if self._spec.masks else None,
+            truncated=any(view.truncated for view in survey.views),
+        )
 
     def _window(self) -> tuple[int, int]:
         """A fixed-size file's windows take its shape, at the scale of a square tile."""
@@ -92,15 +87,33 @@ class Tiler:
         rows, columns = place(self._spec, *self._fixed_size).resized
         return max(round(rows / scale), 1), max(round(columns / scale), 1)
 
-    def _detections(self, objects: list[Merged], views: Views) -> Detections:
-        objects = sorted(objects, key=lambda one: -one.score)
-        size = views.layout.picture
-        return Detections(
-            np.array([one.box for one in objects], np.float32).reshape(-1, 4),
-            np.array([one.score for one in objects], np.float32),
-            np.array([one.class_id for one in objects], np.int32),
-            self._spec.class_names,
-            size,
-            tuple(one.mask(size) for one in objects) if self._spec.masks else None,
-            truncated=any(view.truncated for view in views.all),
-        )
+
+class _Survey:
+    """The views of one picture so far, and the links between their pieces."""
+
+    def __init__(self, layout: Layout, image: Pixels, detect: Detect, batch_size: int) -> None:
+        self._layout, self._image, self._detect, self._size = layout, image, detect, batch_size
+        self.views: list[View] = []
+        self._places = Places[View](layout)
+        self._links: list[Link] = []
+
+    def look(self, windows: list[Window]) -> list[Merged]:
+        """Run these windows too, and give all objects so far."""
+        filed = []
+        # One batch is compared with its neighbours while the model runs on the next.
+        with ThreadPoolExecutor(1, "rcnn-deploy-tiles") as pool:
+            for start in range(0, len(windows), self._size):
+                batch = windows[start : start + self._size]
+                found = self._detect([self._layout.cut(self._image, window) for window in batch])
+                filed.append(pool.submit(self._file, batch, found))
+        for future in filed:
+            future.result()
+        return merge(self.views, self._places, self._links)
+
+    def _file(self, windows: list[Window], results: list[Detections]) -> None:
+        for window, found in zip(windows, results, strict=True):
+            view = View(self._layout, window, found)
+            for other in self._places.near(view.window):
+                self._links += links(other, view)
+            self._places.add(view.window, view)
+            self.views.append(view)

@@ -1,35 +1,20 @@
-"""What each window showed, in the picture's pixels. Boxes are float64 (x1, y1, x2, y2)."""
+"""What one window showed, in the picture's pixels. Boxes are float64 (x1, y1, x2, y2)."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import product
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
 
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.masks import PredictedMask
-from rcnn_deploy.inference.tiles.windows import Layout, Window
+from rcnn_deploy.inference.tiles.windows import COARSER, OUTWARD, Layout, Window, grown, holds
 
-OUTWARD = np.array([-1, -1, 1, 1])
-# A box that ends within this much of a window's side from its edge may go on beyond it.
+# A box that ends within this share of a window's side from its edge may go on beyond it.
 EDGE = 0.02
-
-
-@dataclass(eq=False)
-class View:
-    window: np.ndarray
-    level: int  # of its pass: 0 for the tiles
-    # Where a box must stay to be seen whole. It has no end where the picture does.
-    clear: np.ndarray
-    truncated: bool
-    pieces: list[Piece] = field(default_factory=list)
-
-    def shows(self, box: np.ndarray) -> bool:
-        return bool(((self.clear - box) * OUTWARD >= 0).all())
+# A window larger than a tile reports only objects this share of the finer pass's window long.
+LEAST_COARSE = 0.6
 
 
 @dataclass(eq=False)
@@ -44,43 +29,23 @@ class Piece:
     whole: bool
 
 
-class Views:
-    """All views of a picture, filed by place so that no search has to go through them all."""
+class View:
+    def __init__(self, layout: Layout, window: Window, found: Detections) -> None:
+        self.window = np.array(window, np.float64)
+        self.zoom = layout.zoom(self.window)
+        # Where a box must stay to be seen whole. It has no end where the picture ends.
+        ends = (self.window - (0, 0, *layout.picture[::-1])) * OUTWARD >= 0
+        self.clear = np.where(ends, OUTWARD * np.inf, grown(self.window, -EDGE))
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.all: list[View] = []
-        self._by_cell: defaultdict[tuple[int, ...], list[View]] = defaultdict(list)
-
-    def add(self, window: Window, level: int, found: Detections, least_side: float = 0) -> View:
-        """File what was `found` in a window, but for objects shorter than `least_side`."""
-        corners, picture = np.array(window, np.float64), self.layout.picture
-        origin, sides = corners[:2], corners[2:] - corners[:2]
-        scale, bounds = sides / self.layout.feed[::-1], np.array([0, 0, *picture[::-1]])
-        clear = corners - OUTWARD * np.tile(sides, 2) * EDGE
-        clear = np.where((corners - bounds) * OUTWARD >= 0, OUTWARD * np.inf, clear)
-        boxes = (found.xyxy.reshape(-1, 2, 2) * scale + origin).clip(0, bounds[2:])
-        extents = boxes[:, 1] - boxes[:, 0]
-        kept = np.flatnonzero((extents.min(axis=1) > 0) & (extents.max(axis=1) >= least_side))
+        origin = self.window[:2]
+        scale = (self.window[2:] - origin) / layout.feed[::-1]
+        least = LEAST_COARSE * max(self.zoom / COARSER, 1) if self.zoom > 1 else 0
+        masks = cast(tuple[PredictedMask, ...] | None, found.instance_masks)
+        self.pieces: list[Piece] = []
+        for i, box in enumerate(layout.clip(found.xyxy * np.tile(scale, 2) + np.tile(origin, 2))):
+            if (box[2:] > box[:2]).all() and layout.zoom(box) >= least:
+                mask = masks[i].moved(scale, origin, layout.picture) if masks else None
+                score, class_id = float(found.confidence[i]), int(found.class_id[i])
+                self.pieces.append(Piece(self, box, score, class_id, mask, holds(self.clear, box)))
         # A coarse pass may fill up with small objects, which the tiles have anyway.
-        view = View(corners, level, clear, found.truncated and 2 * len(kept) > len(found))
-        for i in kept:
-            box, mask = boxes[i].ravel(), None
-            if found.instance_masks is not None:
-                mask = cast(PredictedMask, found.instance_masks[i]).moved(scale, origin, picture)
-            score, class_id = float(found.confidence[i]), int(found.class_id[i])
-            view.pieces.append(Piece(view, box, score, class_id, mask, view.shows(box)))
-        self.all.append(view)
-        for cell in self._cells(corners):
-            self._by_cell[cell].append(view)
-        return view
-
-    def near(self, box: np.ndarray) -> list[View]:
-        """The views that overlap `box`, and a few beside it."""
-        cells = self._cells(box)
-        return list(dict.fromkeys(view for cell in cells for view in self._by_cell.get(cell, ())))
-
-    def _cells(self, box: np.ndarray) -> Iterator[tuple[int, ...]]:
-        inside = box.reshape(2, 2).clip(0, self.layout.picture[::-1])
-        first, last = (inside // self.layout.tile[::-1]).astype(int)
-        return product(*map(range, first, last + 1))
+        self.truncated = found.truncated and 2 * len(self.pieces) > len(found)

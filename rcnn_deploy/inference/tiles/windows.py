@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -15,8 +17,14 @@ from rcnn_deploy.core.images import Pixels
 OVERLAP = 1 / 6
 # Each coarser pass has windows this many times as long, and so costs a sixteenth of the last.
 COARSER = 4
+# A picture up to this many tiles long runs whole.
+WHOLE_UP_TO = 1.25
+
+# `(outer - inner) * OUTWARD` is how far each side of one box lies outside the other's.
+OUTWARD = np.array([-1, -1, 1, 1])
 
 Window = tuple[int, int, int, int]
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -27,23 +35,32 @@ class Layout:
     tile: tuple[int, int]  # a window of the finest pass, in the picture's pixels
     feed: tuple[int, int]  # what every window is resized to for the model
 
-    def passes(self) -> Iterator[list[Window]]:
-        """The windows of each pass, from the tiles to one that holds the whole picture."""
+    def windows(self) -> Iterator[Window]:
+        """The tiles, then each coarser pass, down to one window that holds the whole picture."""
         zoom, whole = 1.0, max(np.divide(self.picture, self.tile))
-        while True:
-            rows, columns = self._shape(min(zoom, max(whole, 1)))
-            corners = product(_starts(self.picture[0], rows), _starts(self.picture[1], columns))
-            yield [(x, y, x + columns, y + rows) for y, x in corners]
-            if zoom >= whole:
-                return
+        while zoom * WHOLE_UP_TO < whole:
+            yield from self._grid(zoom)
             zoom *= COARSER
+        yield from self._grid(max(whole, 1))
+
+    def _grid(self, zoom: float) -> Iterator[Window]:
+        rows, columns = self._shape(zoom)
+        for y, x in product(_starts(self.picture[0], rows), _starts(self.picture[1], columns)):
+            yield x, y, x + columns, y + rows
 
     def around(self, box: np.ndarray) -> Window:
         """A tile centred on `box`, enlarged to hold it and moved to stay in the picture."""
-        sides = self._shape(max(1, *((box[2:] - box[:2]) / self.tile[::-1])))[::-1]
+        sides = self._shape(max(self.zoom(box), 1))[::-1]
         room = np.subtract(self.picture[::-1], sides).clip(0)
         x, y = np.rint((box[:2] + box[2:] - sides) / 2).clip(0, room).astype(int).tolist()
         return x, y, x + sides[0], y + sides[1]
+
+    def clip(self, boxes: np.ndarray) -> np.ndarray:
+        return boxes.clip(0, self.picture[::-1] * 2)
+
+    def zoom(self, box: np.ndarray) -> float:
+        """How many tiles long it is."""
+        return float(max((box[2:] - box[:2]) / self.tile[::-1]))
 
     def _shape(self, zoom: float) -> tuple[int, int]:
         return math.ceil(self.tile[0] * zoom - 1e-6), math.ceil(self.tile[1] * zoom - 1e-6)
@@ -62,6 +79,39 @@ class Layout:
         tile = np.zeros((*self.feed, 3), np.uint8)
         tile[: part.shape[0], : part.shape[1]] = part
         return tile
+
+
+class Places(Generic[Item]):
+    """Items filed by the tile-sized cells under their boxes, so that no search visits them all."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._by_cell: defaultdict[tuple[int, ...], list[Item]] = defaultdict(list)
+
+    def add(self, box: np.ndarray, item: Item) -> None:
+        for cell in self._cells(box):
+            self._by_cell[cell].append(item)
+
+    def near(self, box: np.ndarray) -> list[Item]:
+        """Those that overlap `box`, and a few beside it."""
+        return list(dict.fromkeys(item for c in self._cells(box) for item in self._by_cell[c]))
+
+    def _cells(self, box: np.ndarray) -> Iterator[tuple[int, ...]]:
+        first, last = self._layout.clip(box).reshape(2, 2) // self._layout.tile[::-1]
+        return product(*map(range, first.astype(int), last.astype(int) + 1))
+
+
+def hull(boxes: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+    return (np.asarray(boxes) * OUTWARD).max(axis=0) * OUTWARD
+
+
+def holds(outer: np.ndarray, inner: np.ndarray) -> bool:
+    return bool(((outer - inner) * OUTWARD >= 0).all())
+
+
+def grown(box: np.ndarray, share: float) -> np.ndarray:
+    """Each side moved out by this share of the box's width or height."""
+    return box + OUTWARD * np.tile(box[2:] - box[:2], 2) * share
 
 
 def _starts(length: int, side: int) -> list[int]:

@@ -102,3 +102,13 @@ def test_hebrew_runs_from_right_to_left():
     line = lettering.render("לםםם", 40)
     highest = np.argwhere(line > 127)[0]
     assert highest[1] > 0.7 * line.shape[1]
+
+
+@pytest.mark.parametrize("cell", [12, 50])
+def test_labels_leave_a_crowd_visible_and_its_class_named(cell):
+    size = (20 * cell, 30 * cell)
+    corners = np.mgrid[0 : size[1] : cell, 0 : size[0] : cell].reshape(2, -1).T
+    covered = label_pixels(size, np.hstack([corners, corners + 0.9 * cell]))
+    assert covered.mean() < 0.33
+    assert covered[:15, :35].mean() > 0.8
+    assert covered[size[0] // 2 :].any() == (cell == 50)
