@@ -1,1 +1,1 @@
-"""Average precision, and agreement between two sets of detections."""
+"""Average precision, the errors behind it, and agreement between two sets of detections."""

@@ -76,7 +76,7 @@ def assign(predicted: Shapes, class_id: np.ndarray, labelled: Shapes, labels: La
     It takes a crowd, or a label of another size than the one being scored, only as a last resort,
     and is then ignored. A crowd is never used up.
     """
-    pairs = _overlapping(predicted, labelled, labels.crowd)
+    pairs = overlapping(predicted, labelled, labels.crowd)
     same_class = class_id[pairs.prediction] == labels.class_id[pairs.label]
     partner = np.full((len(AREAS), len(OVERLAPS), len(class_id)), -1, np.int32)
     outcome = np.empty(partner.shape, np.int8)
@@ -103,7 +103,7 @@ def _within(area: np.ndarray, size: str) -> NDArray[np.bool_]:
     return (low <= area) & (area <= high)
 
 
-def _overlapping(predicted: Shapes, labelled: Shapes, crowd: np.ndarray) -> Pairs:
+def overlapping(predicted: Shapes, labelled: Shapes, crowd: np.ndarray) -> Pairs:
     parts = [(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))]
     step = _IOUS_AT_ONCE // (len(crowd) + 1) + 1
     for start in range(0, len(predicted.area) if len(crowd) else 0, step):

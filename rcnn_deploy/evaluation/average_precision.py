@@ -30,6 +30,10 @@ class Figures:
     mask_ap50: float | None
     mask_ap75: float | None
 
+    def ap(self, kind: str, overlap: str = "") -> float:
+        """As in `ap("box", "50")`, for a kind that was scored."""
+        return getattr(self, f"{kind}_ap{overlap}")
+
 
 @dataclass(frozen=True)
 class Scores(Figures):

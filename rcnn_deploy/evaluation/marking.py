@@ -15,6 +15,7 @@ from rcnn_deploy.core.masks import EncodedMask
 from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.data.labels.entries import clean_name
 from rcnn_deploy.evaluation.assignment import Assignment, Labels, Shapes, assign
+from rcnn_deploy.evaluation.wording import as_text
 
 COCO_DETECTION_LIMIT = 100
 Kind = Literal["box", "mask"]
@@ -30,6 +31,10 @@ class Photo:
     class_id: NDArray[np.intp]  # of `found`, as indices into `Marking.names`
     within_limit: NDArray[np.bool_]  # of `found`: whether AP counts it
     assignments: dict[Kind, Assignment]
+
+    @property
+    def path(self) -> str:
+        return as_text(self.sample.path)
 
 
 @dataclass(frozen=True)
@@ -63,9 +68,7 @@ def mark(dataset: Dataset, detections: Iterable[Detections]) -> Marking:
         for instance in sample.instances
         if not instance.crowd
     )
-    if not crowding:
-        raise InputError("The data has no labelled object to find, so it has no AP.")
-    labelled = {index: dataset.class_names[index] for index in sorted({c for _, c in crowding})}
+    labelled = labelled_classes(dataset)
     # COCO counts 100 detections of a class in an image. Denser labels could never all be found.
     limit = COCO_DETECTION_LIMIT if max(crowding.values()) <= COCO_DETECTION_LIMIT else None
 
@@ -77,7 +80,7 @@ def mark(dataset: Dataset, detections: Iterable[Detections]) -> Marking:
                 f"are for an image of {found.image_size[1]}×{found.image_size[0]}."
             )
         if not photos:
-            matched = _match_classes(found.class_names, labelled)
+            matched = match_classes(found.class_names, labelled)
             unlabelled = tuple(name for name, index in matched.items() if index is None)
             class_ids = {name: index for name, index in matched.items() if index is not None}
             class_ids |= {name: i for i, name in enumerate(unlabelled, len(dataset.class_names))}
@@ -120,7 +123,17 @@ def _mark_photo(
     return Photo(sample, labels, found, class_id, within_limit, assignments)
 
 
-def _match_classes(model: Sequence[str], labelled: Mapping[int, str]) -> dict[str, int | None]:
+def labelled_classes(dataset: Dataset) -> dict[int, str]:
+    """The names of the classes that have an object to find, by id."""
+    ids = {
+        each.class_id for sample in dataset.samples for each in sample.instances if not each.crowd
+    }
+    if not ids:
+        raise InputError("The data has no labelled object to find, so it has no AP.")
+    return {index: dataset.class_names[index] for index in sorted(ids)}
+
+
+def match_classes(model: Sequence[str], labelled: Mapping[int, str]) -> dict[str, int | None]:
     """Each of the model's names as the data's class id. Case counts only where it tells apart."""
     spellings = {clean_name(name) for name in (*model, *labelled.values())}
     exact = {clean_name(name): index for index, name in labelled.items()}

@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from rcnn_deploy.core.errors import listing
 from rcnn_deploy.core.reports import Block, Caution, Report, Table
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, Figures, Scores
+from rcnn_deploy.evaluation.errors.analysis import Errors
+from rcnn_deploy.evaluation.errors.causes import CAUSES
+from rcnn_deploy.evaluation.errors.comparison import Comparison
+from rcnn_deploy.evaluation.thresholds import F1_TOLERANCE
+from rcnn_deploy.evaluation.wording import counted, percent, points
 
 
 @dataclass(frozen=True, repr=False)
@@ -13,32 +19,74 @@ class EvaluateResult(Report, Scores):
     left_out: int  # photos that the model trained on
     max_detections: int
     model_has_masks: bool
+    errors: Errors
+    comparison: Comparison | None = None
+    report: str | None = None  # the page, if one was written
     score_threshold: float = LOW_SCORE_THRESHOLD
 
-    def blocks(self) -> Iterator[Block]:
-        """In points out of 100, as papers give them."""
-        kinds = ["box"] if self.mask_ap is None else ["box", "mask"]
-        fields = [(kind, suffix) for kind in kinds for suffix in ("", "50", "75")]
+    @property
+    def kinds(self) -> list[str]:
+        return ["box"] if self.mask_ap is None else ["box", "mask"]
 
-        def points(figures: Figures, kind: str, suffix: str = "", share: float = 1) -> str:
-            return f"{100 * share * getattr(figures, f'{kind}_ap{suffix}'):.1f}"
+    def blocks(self) -> Iterator[Block]:
+        fields = [(kind, suffix) for kind in self.kinds for suffix in ("", "50", "75")]
 
         def table(title: str, column: str, rows: Mapping[str, Figures]) -> Table:
             return Table(
                 title,
                 [column, "objects", *(f"{kind}\nAP{suffix}" for kind, suffix in fields)],
                 (
-                    [name, f"{row.objects:,}", *(points(row, *field) for field in fields)]
+                    [name, f"{row.objects:,}", *(points(row.ap(*field)) for field in fields)]
                     for name, row in rows.items()
                 ),
             )
 
         yield table("COCO average precision by class", "class", self.by_class)
         yield table("By size: small is under 32² pixels, large over 96²", "size", self.by_size)
+        causes = {cause.key: cause for cause in CAUSES}
+        costliest = [
+            [causes[key].name, points(cost.ap), points(cost.ap50), causes[key].remedy]
+            for key, cost in list(self.errors.causes.items())[:3]
+            if cost.ap >= 0.0005
+        ]
+        if costliest:
+            title = f"What costs the most {self.errors.kind} AP"
+            yield Table(title, ["cause", "AP", "AP50", "what to try"], costliest)
+        if self.comparison:
+            yield comparison_table(self.comparison)
+            yield comparison_summary(self.comparison)
         overall = ", ".join(
-            f"{k} AP {points(self, k)} (AP50 {points(self, k, '50')})" for k in kinds
+            f"{k} AP {points(self.ap(k))} (AP50 {points(self.ap(k, '50'))})" for k in self.kinds
         )
         yield f"Overall: {overall}. Images: {self.images:,}. Objects: {self.objects:,}."
+        counts = self.errors.counts
+        yield (
+            f"At the model's score threshold of {counts.threshold:g}, precision is "
+            f"{percent(counts.precision)} and recall {percent(counts.recall)}. "
+            + self.threshold_advice()
+        ).rstrip()
+        yield from self.remarks()
+        if self.report:
+            yield f"Open {self.report} in a browser to see the mistakes."
+        elif costliest:
+            yield "To see the mistakes, add --report report.html."
+
+    def threshold_advice(self) -> str:
+        own = self.errors.counts
+        best = next(
+            (c for c in self.errors.by_threshold if c.threshold == self.best_threshold), None
+        )
+        if best is None:
+            return ""
+        if own.f1 >= best.f1 * (1 - F1_TOLERANCE):
+            return "No other threshold has a clearly better F1."
+        return (
+            f"Predicting with --score-threshold {best.threshold:g} would raise F1 from "
+            f"{percent(own.f1)} to {percent(best.f1)} on these photos."
+        )
+
+    def remarks(self) -> Iterator[str]:
+        """What the figures leave out."""
         if self.truncated_images:
             yield Caution(
                 f"In {self.truncated_images:,} of {self.images:,} images the model reached its cap "
@@ -49,7 +97,7 @@ class EvaluateResult(Report, Scores):
             yield f"Not scored, as the data has none: {listing(names, 10)}."
         if names := self.unknown_classes:
             share = len(self.by_class) / (len(self.by_class) + len(names))
-            as_zero = ", ".join(f"{kind} AP {points(self, kind, share=share)}" for kind in kinds)
+            as_zero = ", ".join(f"{k} AP {points(share * self.ap(k))}" for k in self.kinds)
             yield Caution(
                 f"Not scored, as the model has no such class: {listing(names, 10)}. "
                 f"Counting each as 0 would give {as_zero}."
@@ -57,3 +105,39 @@ class EvaluateResult(Report, Scores):
         if self.mask_ap is None:
             cause = "labels were read as" if self.model_has_masks else "model finds"
             yield f"No mask AP: the {cause} boxes only."
+
+
+def comparison_table(comparison: Comparison) -> Table:
+    sides = comparison.model, comparison.other
+
+    def row(name: str, values: list[Any], scale: int = 100, decimals: int = 1) -> list[str]:
+        cells = ["–" if value is None else f"{scale * value:z,.{decimals}f}" for value in values]
+        change = "–" if None in values else f"{scale * (values[1] - values[0]):+z,.{decimals}f}"
+        return [name, *cells, change]
+
+    rows = [
+        row(f"{kind} AP{suffix}", [side.scores.ap(kind, suffix) for side in sides])
+        for kind in dict.fromkeys(("box", comparison.kind))
+        for suffix in ("", "50")
+    ]
+    rows += [row(f"AP lost: {c.name}", [side.causes[c.key].ap for side in sides]) for c in CAUSES]
+    rows += [
+        row("score threshold", [side.counts.threshold for side in sides], 1, 2),
+        row("precision, %", [side.counts.precision for side in sides]),
+        row("recall, %", [side.counts.recall for side in sides]),
+        row("false predictions", [side.counts.false for side in sides], 1, 0),
+        row("found by it alone", [side.found_alone for side in sides], 1, 0),
+    ]
+    title = f"Both models, on {counted(len(sides[0].scores.by_class), 'class')}"
+    return Table(title, ["", *(side.name for side in sides), "change"], rows)
+
+
+def comparison_summary(comparison: Comparison) -> str:
+    photos = counted(comparison.model.scores.images, "photo")
+    summary = f"The models visibly differ in {len(comparison.photos):,} of {photos}."
+    if comparison.mutual_iou is None:
+        return summary
+    return (
+        f"{summary} On the objects that both find, their predictions have a mean IoU of "
+        f"{comparison.mutual_iou:.3f}, and scores {comparison.score_gap:.3f} apart."
+    )

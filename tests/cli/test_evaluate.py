@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -41,7 +42,7 @@ def test_it_matches_by_name_at_a_low_threshold_with_no_package_of_the_train_extr
         "import sys; sys.modules.update(dict.fromkeys(['onnx', 'tensorflow', 'matplotlib']))\n"
         "from rcnn_deploy.cli.app import main; main()"
     )
-    arguments = ["evaluate", "m.onnx", "data", "--json", "r.json"]
+    arguments = ["evaluate", "m.onnx", "data", "--json", "r.json", "--report", "r.html"]
     done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True)
     assert done.returncode == 0, done.stderr
     report = json.loads((folder / "r.json").read_bytes())
@@ -50,6 +51,12 @@ def test_it_matches_by_name_at_a_low_threshold_with_no_package_of_the_train_extr
     assert (report["box_ap"], report["mask_ap"]) == pytest.approx((1, 0.2))
     assert b"box AP 100.0" in done.stdout
     assert b"[b]ox. Counting each as 0 would give box AP 66.7" in done.stderr
+    assert "Where 80.0 points of mask AP are lost" in (folder / "r.html").read_text("utf-8")
+    assert re.search(rb"poor outline +80.0 +0.0", done.stdout) and b"duplicate" not in done.stdout
+    errors = report["errors"]
+    assert errors["causes"]["missed"] == {"ap": 0, "ap50": 0, "mistakes": 1}
+    assert (errors["counts"]["threshold"], errors["counts"]["recall"]) == (0.9, 0.5)
+    assert report["best_threshold"] == 0.42 and b"--score-threshold 0.42" in done.stdout
 
 
 @pytest.mark.parametrize(("masks", "options"), [(False, []), (True, ["--boxes-only"])])
@@ -63,7 +70,47 @@ def test_boxes_alone_are_scored_without_masks(cli, folder, masks, options):
 
 def test_a_report_among_the_data_can_be_written_again(cli):
     for _ in range(2):
-        assert cli("evaluate", "m.onnx", "data", "--json", "data/report.json").status == 0
+        outputs = ["--json", "data/report.json", "--report", "data/report.html"]
+        assert cli("evaluate", "m.onnx", "data", *outputs).status == 0
+
+
+def test_a_page_of_the_users_is_not_replaced(cli, folder):
+    (folder / "index.html").write_text("<!DOCTYPE html>mine")
+    refused = cli("evaluate", "m.onnx", "data", "--report", "index.html")
+    assert refused.status == 2 and "not an earlier report page" in refused.err
+    assert (folder / "index.html").read_text() == "<!DOCTYPE html>mine"
+
+
+def test_two_models_are_compared_under_names_that_tell_them_apart(cli, folder):
+    (folder / "new").mkdir()
+    toy_model.write("new/m.onnx", masks=False)
+    done = cli("evaluate", "m.onnx", "data", "--against", "new/m.onnx", "--json", "r.json")
+    comparison = json.loads((folder / "r.json").read_bytes())["comparison"]
+    assert (comparison["kind"], comparison["other"]["name"]) == ("box", "new/m.onnx")
+    assert [photo["found_alone"] for photo in comparison["photos"]] == [[0, 1]]
+    assert re.search(r"recall, % +50.0 +100.0 +\+50.0", done.out)
+
+
+def test_a_browser_shows_the_page_and_asks_for_nothing(cli, folder, browser):
+    toy_model.write("b.onnx", class_names=("<b>x</b>", "green", "blue"))
+    cli("evaluate", "b.onnx", "data", "--class-map", "[b]ox=<b>x</b>", "--report", "r.html")
+    address = (folder / "r.html").as_uri()
+    browser.open(address)
+    assert "<b>x</b>" in browser.run("document.querySelector('#classes').innerText")
+    assert browser.run("document.querySelector('.picture use').getBBox().width") > 0
+    assert [url for url in browser.requested if not url.startswith("data:")] == [address]
+    assert not browser.errors
+
+
+def test_tiles_find_what_one_pass_cannot(cli, folder):
+    """The toy model reports one red box around everything red that it is shown."""
+    boxes = [(8, 8, 24, 24), (360, 8, 376, 24)]
+    save_image("wide/a.png", sum(toy_model.scene(64, 384, red=box) for box in boxes))
+    rows = [f"0 {(x1 + 8) / 384} 0.25 {16 / 384} 0.25\n" for x1, *_ in boxes]
+    (folder / "wide/a.txt").write_text("".join(rows))
+    (folder / "wide/classes.txt").write_text("red\n")
+    for tile, recall in [("off", "0.0%"), (64, "100.0%")]:
+        assert f"recall {recall}" in cli("evaluate", "m.onnx", "wide", "--tile", tile).out
 
 
 @pytest.mark.parametrize(
@@ -77,6 +124,14 @@ def test_a_report_among_the_data_can_be_written_again(cli):
         (["m.onnx", "data", "--class-map", "reed=red"], "Did you mean red?"),
         (["m.onnx", "data", "--class-map", "red=pink"], "model has no class 'pink'"),
         (["m.onnx", "data", "--class-map", "red=red,red=blue"], "twice"),
+        (["m.onnx", "data", "--report", "data/labels.json"], "not an earlier report"),
+        (["m.onnx", "data", "--report", "data/a.png"], "not an earlier report"),
+        (["m.onnx", "data", "--report", "m.onnx"], "is also an input"),
+        (["m.onnx", "data", "--report", "r.pdf"], "--report r.html"),
+        (["m.onnx", "data", "--report", "r.html", "--json", "./r.html"], "its own file"),
+        (["m.onnx", "data", "--against", "gone.onnx"], "Can't read the model"),
+        (["m.keras", "data", "--tile", "big"], "auto, off"),
+        (["m.keras", "data", "--device", "cdua"], "Did you mean cuda?"),
         (["m.keras", "data", "--device", "tensorrt"], "needs an exported file"),
     ],
 )
@@ -131,6 +186,9 @@ def test_training_photos_are_left_out_under_any_name(cli, folder):
         report = json.loads((folder / "r.json").read_bytes())
         assert (report["images"], report["left_out"]) == (images, 3 - images)
         assert (report["box_ap"] > 0) == bool(options) == ("Left out 2 of 3" not in done.out)
+    # A comparison is fair only on photos that neither model trained on.
+    toy_model.write("other.onnx")
+    assert "Left out 2 of 3" in cli("evaluate", "other.onnx", "data", "--against", "m.onnx").out
 
 
 def test_reaching_the_cap_is_said_once(cli, folder):

@@ -1,0 +1,53 @@
+"""HTML in which every string is text unless `tag` made it."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+_LONGEST_NAME = 60
+
+
+class Html(str):
+    """Markup, which is not escaped again."""
+
+
+Content = str | Iterable["Content"] | None
+
+
+def tag(name: str, /, *content: Content, **attributes: object) -> Html:
+    """`class_="a"` gives class="a", and `text_anchor` gives text-anchor."""
+    written = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{escape(str(value))}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    return Html(f"<{name}{written}>{_joined(content)}</{name}>")
+
+
+def _joined(content: Content) -> str:
+    if isinstance(content, str):
+        return content if isinstance(content, Html) else escape(content)
+    return "".join(map(_joined, content or ()))
+
+
+def table(columns: Sequence[Content], rows: Iterable[Iterable[Content]], class_: str = "") -> Html:
+    """A row's first cell heads it."""
+    head = tag("tr", (tag("th", column) for column in columns))
+    body = (tag("tr", (tag("td" if i else "th", c) for i, c in enumerate(row))) for row in rows)
+    whole = tag("table", tag("thead", head), tag("tbody", body), class_=class_ or None)
+    return tag("div", whole, class_="scroll")
+
+
+def section(anchor: str, title: str, explanation: str, *content: Content) -> Html:
+    return tag(
+        "section", tag("h2", title), tag("p", explanation, class_="lead"), content, id=anchor
+    )
+
+
+def chip(text: str, colour: str) -> Html:
+    """`text` beside a swatch. `colour` is a class of the style sheet."""
+    return tag("span", text, class_=f"chip {colour}")
+
+
+def short(name: str, longest: int = _LONGEST_NAME) -> str:
+    """Cut in the middle, as names most often differ at their ends."""
+    return name if len(name) <= longest else f"{name[: longest // 2]}…{name[1 - longest // 2 :]}"

@@ -1,0 +1,187 @@
+"""Parts of photos with outlines over them. A picture's bytes are bounded, whatever it shows."""
+
+import base64
+import io
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from rcnn_deploy.core.images import load_image
+from rcnn_deploy.data.dataset import Instance, Sample
+from rcnn_deploy.evaluation.report.markup import Html, short, tag
+
+MOST_SHAPES = 400
+_MOST_CAPTIONS, _CAPTION_SIZE = 12, 18
+_POINTS_A_PICTURE, _LEAST_POINTS, _MOST_PARTS = 6000, 16, 4
+# A large photo is cut so that its typical mistake is at least this share of the picture's side.
+_LEAST_SHARE = 1 / 30
+
+Window = tuple[int, int, int, int]  # (x1, y1, x2, y2) in the photo's pixels
+
+
+@dataclass(frozen=True)
+class Shape:
+    instance: Instance
+    style: str  # classes of the style sheet
+    caption: str
+    remark: str = ""
+    stands_out: bool = True
+
+
+@dataclass(frozen=True)
+class View:
+    """A `window` of a photo, drawn with a long side of `side` units."""
+
+    sample: Sample
+    window: Window
+    side: int
+
+    @property
+    def scale(self) -> float:
+        x1, y1, x2, y2 = self.window
+        return self.side / max(x2 - x1, y2 - y1)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """(width, height) in units."""
+        x1, y1, x2, y2 = self.window
+        return max(round((x2 - x1) * self.scale), 1), max(round((y2 - y1) * self.scale), 1)
+
+    def shows(self, shape: Shape) -> bool:
+        (x1, y1, x2, y2), (left, top, right, bottom) = shape.instance.box, self.window
+        return x1 <= right and x2 >= left and y1 <= bottom and y2 >= top
+
+
+def busiest_window(sample: Sample, boxes: np.ndarray) -> Window:
+    """The whole photo or, if `boxes` would be too small to see, the part that holds the most."""
+    side = max(np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1)), 8) / _LEAST_SHARE
+    if 1.5 * side >= max(sample.height, sample.width):
+        return 0, 0, sample.width, sample.height
+    centres, half = (boxes[:, :2] + boxes[:, 2:]) / 2, np.array([side, 0.75 * side]) / 2
+    tried = centres[:: len(centres) // 200 + 1]
+    held = (np.abs(centres - tried[:, None]) < 0.9 * half).all(axis=2)
+    chosen = centres[held[held.sum(axis=1).argmax()]]
+    return _window(sample, (chosen.min(axis=0) + chosen.max(axis=0)) / 2, half)
+
+
+def window_around(sample: Sample, boxes: np.ndarray) -> Window:
+    """A square that holds `boxes` and some of their surroundings."""
+    near, far = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
+    return _window(sample, (near + far) / 2, np.full(2, max(0.8 * (far - near).max(), 32)))
+
+
+def _window(sample: Sample, centre: np.ndarray, half: np.ndarray) -> Window:
+    whole = np.array([sample.width, sample.height])
+    sides = np.minimum(np.ceil(2 * half), whole)
+    near = np.clip(np.round(centre - sides / 2), 0, whole - sides)
+    x1, y1, x2, y2 = map(int, (*near, *(near + sides)))
+    return x1, y1, x2, y2
+
+
+class Gallery:
+    """Pictures refer to their pixels by id, so that the page holds those once."""
+
+    def __init__(self) -> None:
+        self._ids: dict[Path, dict[tuple[Window, tuple[int, int]], str]] = defaultdict(dict)
+
+    def picture(self, view: View, shapes: Sequence[Shape], description: str) -> Html:
+        ids = self._ids[view.sample.path]
+        photo = ids.setdefault((view.window, view.size), f"p{sum(map(len, self._ids.values()))}")
+        visible = [shape for shape in shapes if view.shows(shape)]
+        drawn = sorted(visible, key=lambda shape: not shape.stands_out)[:MOST_SHAPES]
+        budget = max(_POINTS_A_PICTURE // max(len(drawn), 20), _LEAST_POINTS)
+        outlined = [(shape, _outline(view, shape.instance, budget)) for shape in drawn]
+        # The large go under the small, so that each can be pointed at.
+        paths = (
+            tag(
+                "path",
+                tag("title", ": ".join(filter(None, (shape.caption, shape.remark)))),
+                d="".join(f"M{' '.join(map(str, part.ravel().tolist()))}Z" for part in parts),
+                class_=shape.style,
+            )
+            for shape, parts in sorted(outlined, key=lambda pair: -cv2.contourArea(pair[1][0]))
+        )
+        named = [pair for pair in outlined if pair[0].stands_out or len(drawn) <= _MOST_CAPTIONS]
+        return tag(
+            "svg",
+            tag("use", href=f"#{photo}"),
+            paths,
+            _captions(view, named) if len(named) <= _MOST_CAPTIONS else None,
+            viewBox="0 0 {} {}".format(*view.size),
+            class_="picture",
+            role="img",
+            aria_label=description,
+        )
+
+    def pixels(self) -> Html:
+        """What the pictures so far refer to. One photo is decoded at a time."""
+        images = []
+        for path, ids in self._ids.items():
+            photo = load_image(path)
+            for ((x1, y1, x2, y2), (width, height)), name in ids.items():
+                part = photo[y1:y2, x1:x2]
+                if x2 - x1 > width or y2 - y1 > height:
+                    part = np.asarray(
+                        cv2.resize(part, (width, height), interpolation=cv2.INTER_AREA)
+                    )
+                jpeg = io.BytesIO()
+                Image.fromarray(part).save(jpeg, "JPEG", quality=80, subsampling=0)
+                address = "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
+                size = {"width": width, "height": height, "preserveAspectRatio": "none"}
+                images.append(tag("image", id=name, href=address, **size))
+            del photo, part
+        return tag("svg", tag("defs", images), width=0, height=0, aria_hidden="true")
+
+
+def _outline(view: View, instance: Instance, most_points: int) -> list[np.ndarray]:
+    """Polygons around the mask, the largest first, or the box if no mask shows at this scale."""
+    contours = _contours(view, instance) if instance.segmentation else []
+    if not contours:
+        corners = np.array(instance.box)[[[0, 1], [2, 1], [2, 3], [0, 3]]]
+        return [((corners - view.window[:2]) * view.scale).round().astype(np.int32)]
+    tolerance = 1.0
+    while True:
+        parts = [cv2.approxPolyDP(contour, tolerance, closed=True)[:, 0] for contour in contours]
+        if sum(map(len, parts)) <= most_points:
+            return parts
+        tolerance *= 1.5
+
+
+def _contours(view: View, instance: Instance) -> list[np.ndarray]:
+    """The mask's largest parts and holes, in the view's units."""
+    mask, (top, left) = instance.mask_crop(view.sample.height, view.sample.width)
+    x1, y1, x2, y2 = view.window
+    mask = mask[max(y1 - top, 0) : max(y2 - top, 0), max(x1 - left, 0) : max(x2 - left, 0)]
+    if not mask.any():
+        return []
+    height, width = (max(round(side * view.scale), 1) for side in mask.shape)
+    smoothing = cv2.INTER_AREA if view.scale < 1 else cv2.INTER_LINEAR
+    scaled = cv2.resize(mask * np.uint8(255), (width, height), interpolation=smoothing)
+    offset = round(max(left - x1, 0) * view.scale), round(max(top - y1, 0) * view.scale)
+    contours, _ = cv2.findContours(
+        (scaled > 127).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=offset
+    )
+    return sorted(contours, key=cv2.contourArea, reverse=True)[:_MOST_PARTS]
+
+
+def _captions(view: View, outlined: Iterable[tuple[Shape, list[np.ndarray]]]) -> Iterator[Html]:
+    """Each stands on its outline's top or, if an earlier one is there, up to two lines lower."""
+    size = _CAPTION_SIZE
+    taken: list[tuple[int, float, int]] = []
+    for shape, parts in outlined:
+        if not (text := short(shape.caption, 24)):
+            continue
+        across, down = parts[0].T
+        half = 0.33 * size * len(text)
+        middle = across[down <= down.min() + size].mean()
+        x, top = round(max(min(middle, view.size[0] - half), half)), max(down.min() - 4, size)
+        for y in range(top, top + 3 * size, size):
+            if all(abs(x - at) >= half + reach or abs(y - row) >= size for at, reach, row in taken):
+                taken.append((x, half, y))
+                yield tag("text", text, x=x, y=y, font_size=size, class_=shape.style)
+                break
