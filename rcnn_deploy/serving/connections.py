@@ -21,6 +21,11 @@ class Connection(H11Protocol):
         self._check.cancel()
         super().connection_lost(exc)
 
+    def eof_received(self) -> None:
+        if self.cycle and self.cycle.more_body and not self.cycle.response_started:
+            self.cycle.disconnected = True
+            self.send_400_response('{"detail": "The body is truncated. Send it again."}')
+
     def _wait(self) -> tuple[object, int] | None:
         """Tells one wait for the client from the next. None while it is our turn."""
         unread = self.transport.get_write_buffer_size()

@@ -102,8 +102,10 @@ def running(
             server.should_exit = True
             try:
                 ended.result()
-            finally:  # A second Ctrl-C stops the wait.
-                server.force_exit = True
+            except KeyboardInterrupt:  # The requests then end as if their clients had left.
+                for connection in list(server.server_state.connections):
+                    connection.loop.call_soon_threadsafe(connection.transport.abort)
+                raise
 
 
 def _describe(predictor: Predictor, limits: Limits) -> Model:

@@ -5,6 +5,7 @@ import io
 import sys
 from collections.abc import AsyncGenerator
 
+from python_multipart.exceptions import FormParserError
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
@@ -60,8 +61,8 @@ async def _bounded(request: Request, megabytes: float) -> AsyncGenerator[bytes, 
 async def _file_in_form(request: Request, chunks: AsyncGenerator[bytes, None]) -> bytes:
     try:
         form = await _FormParser(request.headers, chunks, max_files=1, max_fields=32).parse()
-    except MultiPartException as error:
-        raise HTTPException(400, f"The form can't be read. {error.message}") from None
+    except (MultiPartException, FormParserError) as error:
+        raise HTTPException(400, f"The form can't be read: {error}") from None
     if misplaced := sorted(form.keys() & Options.model_fields):
         raise HTTPException(400, f"{misplaced[0]} belongs in the URL's query, not in the form.")
     for _, part in form.multi_items():

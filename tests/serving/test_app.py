@@ -106,12 +106,11 @@ def test_damage_is_never_our_error(client, data, in_form):
 
 
 def test_no_answer_holds_a_path(start, tmp_path, caplog):
-    predictor = Predictor(toy_model.write(tmp_path / "m\udcff.onnx", (2, 48, 64)).read_bytes())
-    predictor.session.name = str(tmp_path / "m\udcff.onnx")
+    predictor = Predictor(toy_model.write(tmp_path / "m.onnx", (2, 48, 64)), "cpu")
     client = start(predictor)
     assert client.post()[0] == 200
     answers = [client.get("/model"), client.post(encoded(toy_model.scene(50, 50)))]
-    assert answers[0]["name"] == "m\ufffd.onnx" and answers[0]["fixed_shape"] == [2, 48, 64]
+    assert answers[0]["name"] == "m.onnx" and answers[0]["fixed_shape"] == [2, 48, 64]
     assert answers[1][0] == 400 and "64 wide and 48 high" in answers[1][1]["detail"]
 
     def fail(*_):

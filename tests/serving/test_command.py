@@ -8,11 +8,12 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 
 import rcnn_deploy
-from rcnn_deploy.core import errors
+from rcnn_deploy.core import errors, interrupts
 from tests.conftest import ROOT
 from tests.serving.clients import GIVE_UP_SECONDS, PHOTO, Client, answer_on, until
 
@@ -59,6 +60,27 @@ def test_the_function_serves_inside_a_notebooks_loop_until_ctrl_c(toy):
     result = asyncio.run(cell())
     assert (result.url, result.pictures) == (clients[0].url, 1) and is_closed(clients[0])
     assert signal.getsignal(signal.SIGINT) == before
+
+
+def test_a_second_ctrl_c_drops_the_requests_quietly(toy, monkeypatch, caplog):
+    monkeypatch.setattr(interrupts, "_REPEAT_SECONDS", 0)
+    begun = []
+
+    def press_again(client):
+        until(lambda: is_closed(client))
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    def when_ready(event):
+        client = Client(event.values["port"])
+        begun.append(client.begin(PHOTO[:9], len(PHOTO)))
+        client.await_queue(1)
+        os.kill(os.getpid(), signal.SIGINT)
+        threading.Thread(target=press_again, args=[client]).start()
+
+    with pytest.raises(KeyboardInterrupt):
+        rcnn_deploy.serve(toy, port=0, progress=when_ready)
+    with begun[0] as connection:
+        assert connection.recv(1) == b"" and not caplog.records
 
 
 def test_a_busy_port_is_a_short_error(cli, toy):

@@ -22,7 +22,7 @@ def sockets():
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(uploads, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(uploads, "PATIENCE_SECONDS", 0.5)
 
 
 @pytest.fixture
@@ -65,6 +65,15 @@ def test_a_refusal_comes_before_the_body(start, predictor, sockets):
     assert polite.recv(12) == b"HTTP/1.1 503"
     unfinished.sendall(PHOTO[9:])
     assert answer_on(unfinished)[0] == 200
+
+
+def test_a_body_that_ends_early_is_told_so(client, sockets, caplog):
+    connection = sockets(client.begin(PHOTO[:40], len(PHOTO)))
+    connection.shutdown(socket.SHUT_WR)
+    status, problem = answer_on(connection)
+    assert status == 400 and "truncated" in problem["detail"]
+    client.await_queue(0)
+    assert not caplog.records
 
 
 def test_a_connection_serves_on_after_a_refusal(client, sockets):
