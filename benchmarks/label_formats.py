@@ -105,7 +105,7 @@ def read_by_supervision(folder: Path) -> Iterator[tuple[str, supervision.Detecti
         yolo = (
             folder / "yolo" / name for name in ("images" / split, "labels" / split, "data.yaml")
         )
-        yield "coco", read.from_coco(str(file.parent), str(file))
+        yield "coco", read.from_coco(str(file.parent), str(file), mask_rasterizer="pycocotools")
         yield "yolo", read.from_yolo(*map(str, yolo))
         yield "labelme", read.from_labelme(*[str(folder / "labelme" / split)] * 2)
 

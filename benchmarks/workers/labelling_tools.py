@@ -23,9 +23,10 @@ def labelme(folder: Path) -> Iterator[str]:
 
 
 def cvat(folder: Path) -> Iterator[str]:
-    """The call that CVAT makes for an uploaded file. Unlike CVAT's fork, PyPI's minds its path."""
+    """The call that CVAT makes for an uploaded file. Unlike CVAT's fork, this needs folders."""
     upload = folder / "annotations" / "instances_default.json"
     upload.parent.mkdir()
+    (folder / "images").mkdir()
     for file in folder.glob("coco/**/annotations.json"):
         dataset = Dataset.import_from(str(shutil.copy(file, upload)), "coco_instances")
         names = dataset.categories()[AnnotationType.label]

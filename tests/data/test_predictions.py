@@ -11,7 +11,7 @@ from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.data.predictions import open_prelabels, predicted_sample
 from rcnn_deploy.data.shapes import write_shapes
 from tests.conftest import ROOT
-from tests.data.writers import PHOTOS, coco, mask_of, noted, objects, put, put_image
+from tests.data.writers import PHOTOS, coco, decode, mask_of, noted, objects, put, put_image
 
 each_format = pytest.mark.parametrize("to", ["coco", "yolo", "labelme"])
 NAMES = ("yes", "unused", "=1+1")
@@ -38,7 +38,7 @@ def test_a_predicted_sample_has_the_exact_masks_that_are_not_empty(photo):
     sample = predicted_sample(photo, found)
     (ring,) = sample.instances
     assert (ring.class_id, ring.box, ring.score) == (2, (3, 4, 19, 18), 0.9)
-    assert np.array_equal(mask_of(ring, sample), found.mask[0])
+    assert np.array_equal(mask_of(ring, sample), decode(found.rle[0]))
     boxes = predicted_sample(photo, detections(masks=False)).instances
     assert [(i.box, i.segmentation) for i in boxes] == [(box, None) for box in BOXES[:2]]
 

@@ -17,12 +17,13 @@ from pycocotools import mask as coco_mask
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import atomic_path
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
+from rcnn_deploy.core.masks import run_lengths
 from rcnn_deploy.data.dataset import Instance, Sample
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.schemas import Coordinate, Record, RunLength, Side, check
 from rcnn_deploy.data.formats.target import AddLabels, Target
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
-from rcnn_deploy.data.labels.geometry import Box, Runs, Segmentation, extent, rectangle, run_lengths
+from rcnn_deploy.data.labels.geometry import Box, Runs, Segmentation, extent, rectangle
 
 ENDLESS_BOX = "Objects whose box is infinite or not a number were skipped"
 

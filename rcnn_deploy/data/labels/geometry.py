@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from rcnn_deploy.core.masks import encode_edges
+from rcnn_deploy.core.masks import decode, encode_edges, run_lengths
 
 Box: TypeAlias = tuple[float, float, float, float]
 # x1, y1, x2, y2, ... in float64: pycocotools rounds at tenths, where float32 would move pixels.
@@ -56,13 +56,9 @@ class Runs:
 
     def crop(self) -> tuple[np.ndarray, tuple[int, int]]:
         """bool [rows, columns] of the mask's extent, and its (top, left). 1x1 if empty."""
-        left, top, right, bottom = (int(edge) for edge in self.box())
-        if right <= left:
-            return np.zeros((1, 1), bool), (0, 0)
-        ends = np.cumsum(run_lengths(self.counts)).clip(left * self.height, right * self.height)
-        lengths = np.diff(ends, prepend=left * self.height)
-        columns = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(-1, self.height)
-        return columns[:, top:bottom].T.copy(), (top, left)
+        patch = decode(self.coco())
+        pixels = patch.pixels if patch.pixels.size else np.zeros((1, 1), bool)
+        return pixels, (patch.top, patch.left)
 
     def mask(self) -> np.ndarray:
         """bool [height, width]."""
@@ -71,29 +67,6 @@ class Runs:
 
 
 Segmentation: TypeAlias = "tuple[Polygon, ...] | Runs"
-
-
-def run_lengths(counts: str) -> np.ndarray:
-    """Unpack COCO's string into int64 lengths, which pycocotools does not expose.
-
-    A character holds five bits, lowest first, and a sixth that says more follow. The last
-    one's top bit is the sign. From the fourth on, a value is relative to the one two before.
-    Raises ValueError if the text is not of this form.
-    """
-    codes = np.frombuffer(counts.encode("ascii"), np.uint8).astype(np.int64) - 48
-    if not len(codes) or codes.min() < 0 or codes.max() > 63 or codes[-1] & 32:
-        raise ValueError("not run-length text")
-    lasts = np.flatnonzero(codes & 32 == 0)
-    firsts = np.r_[0, lasts[:-1] + 1]
-    sizes = lasts - firsts + 1
-    if sizes.max() > 7:
-        raise ValueError("a run is too long")
-    places = np.arange(len(codes)) - np.repeat(firsts, sizes)
-    lengths = np.add.reduceat((codes & 31) << 5 * places, firsts)
-    lengths -= (codes[lasts] >> 4 & 1) << 5 * sizes
-    lengths[1::2] = np.cumsum(lengths[1::2])
-    lengths[2::2] = np.cumsum(lengths[2::2])
-    return lengths
 
 
 def rasterise(segmentation: Segmentation, height: int, width: int) -> Runs:

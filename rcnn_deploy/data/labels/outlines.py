@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from rcnn_deploy.core.masks import Patch, outline
+from rcnn_deploy.core.masks import decode, outline
 from rcnn_deploy.data.labels.geometry import Polygon, Runs, rasterise
 
 # A simplified outline strays by at most this share of the mask's longer side, or by a pixel.
@@ -32,8 +32,7 @@ def overlap(rings: Iterable[Ring], mask: Runs) -> float:
 
 def traced(mask: Runs) -> list[Ring]:
     """A ring for each part, along the pixels' edges. Filled, they are exactly the mask."""
-    pixels, (top, left) = mask.crop()
-    return outline(Patch(top, left, pixels))
+    return outline(decode(mask.coco()))
 
 
 def has_holes(mask: Runs) -> bool:

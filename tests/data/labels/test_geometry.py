@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools import mask as coco_mask
 
-from rcnn_deploy.data.labels.geometry import Runs, ellipse, extent, rasterise, run_lengths
+from rcnn_deploy.core.masks import run_lengths
+from rcnn_deploy.data.labels.geometry import Runs, ellipse, extent, rasterise
 
 masks = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12)).filter(np.any)
 

@@ -15,8 +15,9 @@ from rcnn_deploy.data.labels.outlines import bridged, overlap
 
 CROWDS = "Crowds and difficult objects were left out, since YOLO can't mark them"
 PARTS = "Objects have several parts, which YOLO can't hold; lines of no width join them"
-# Against the object's mask. A row that falls short gets more digits, or the mask's own outline.
-LEAST_IOU = 0.99
+# Decimals, and the IoU with the object's mask that a row must reach with them. Failing both, the
+# row is the mask's own outline.
+PRECISIONS = ((6, 1.0), (15, 0.99))
 
 
 @contextmanager
@@ -61,9 +62,9 @@ def _fractions(instance: Instance, sample: Sample, target: Target) -> np.ndarray
     for source in (instance.segmentation, mask):
         rings = target.rings(source, sample.path)
         (ring,) = check_readable([bridged(rings).clip(0, sides)], sample.path)
-        for digits in (6, 15):
+        for digits, least_iou in PRECISIONS:
             fractions = (ring / sides).round(digits) + 0.0  # Adding 0 turns -0 into 0.
-            if overlap([(fractions * sides).round(9)], mask) >= LEAST_IOU:
+            if overlap([(fractions * sides).round(9)], mask) >= least_iou:
                 if len(rings) > 1:
                     target.changes.add(PARTS, sample.path)
                 return fractions
