@@ -1,10 +1,10 @@
-import functools
 import os
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from rcnn_deploy.cli.app import main
@@ -105,15 +105,22 @@ def varying_graph(varying_network):
 
 
 @pytest.fixture(scope="session")
-def cuda_file(request):
+def cuda_file(request, tmp_path_factory):
     """Gives the "small", "imported" or "varying" network, exported with `--target cuda`."""
+    # A conversion takes many seconds, so the workers of one run share the files.
+    own = tmp_path_factory.getbasetemp()
+    folder = own.parent if hasattr(request.config, "workerinput") else own
 
-    @functools.cache
     def export(kind, precision="fp32"):
         from tests.networks import for_cuda
 
-        network, plain = (request.getfixturevalue(f"{kind}_{x}") for x in ("network", "graph"))
-        return for_cuda(plain, network.spec, precision)
+        path = folder / f"{kind}-{precision}.onnx"
+        with FileLock(f"{path}.lock"):
+            if not path.exists():
+                network = request.getfixturevalue(f"{kind}_network")
+                plain = request.getfixturevalue(f"{kind}_graph")
+                path.write_bytes(for_cuda(plain, network.spec, precision))
+        return path.read_bytes()
 
     return export
 
