@@ -128,7 +128,7 @@ def write(target: Target, split: str) -> Iterator[AddLabels]:
 
     def add(sample: Sample, name: str) -> None:
         numbered = enumerate(sample.instances, start=1)
-        document = {
+        document: dict[str, Any] = {
             "version": "5.5.0",
             "flags": {},
             "shapes": [shape for n, i in numbered for shape in _shapes(i, n, sample.path, target)],
@@ -152,7 +152,7 @@ def _shapes(instance: Instance, group: int, photo: Path, target: Target) -> list
     else:
         outlines = [[instance.box[:2], instance.box[2:]]]
     score = "" if instance.score is None else f", score {instance.score:.2f}"
-    shape = {
+    shape: dict[str, Any] = {
         "label": target.class_names[instance.class_id],
         "group_id": group if len(outlines) > 1 else None,
         "description": (target.credit or "") + score,

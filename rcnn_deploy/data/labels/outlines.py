@@ -27,7 +27,7 @@ def as_polygons(rings: Iterable[Ring]) -> tuple[Polygon, ...]:
 def overlap(rings: Iterable[Ring], mask: Runs) -> float:
     """The IoU of the filled rings with the mask."""
     filled = rasterise(as_polygons(rings), mask.height, mask.width)
-    return coco_mask.iou([filled.coco()], [mask.coco()], [False]).item()  # type: ignore[list-item, union-attr]
+    return coco_mask.iou([filled.coco()], [mask.coco()], [False]).item()
 
 
 def traced(mask: Runs) -> list[Ring]:
@@ -43,7 +43,9 @@ def has_holes(mask: Runs) -> bool:
 def simplified(mask: Runs) -> list[Ring]:
     """A ring for each part, with few enough points to edit. Specks and pinholes may go."""
     pixels, (top, left) = mask.crop()
-    cornered = [[ring + np.float32([left, top]) for ring in part] for part in _borders(pixels)]
+    cornered = [
+        [ring + np.array([left, top], np.float32) for ring in part] for part in _borders(pixels)
+    ]
     # Pixels' corners suit straight sides. The middles of their edges lie closer to a curve.
     smooth = [[(ring + np.roll(ring, 1, axis=0)) / 2 for ring in part] for part in cornered]
     deviation = max(MOST_DEVIATION * max(pixels.shape), 1)
