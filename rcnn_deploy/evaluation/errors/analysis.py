@@ -82,7 +82,7 @@ def analyse(marking: Marking, threshold: float) -> Errors:
             {cause.key: float(lost[row, :, i].mean()) for i, cause in enumerate(CAUSES)},
             curves[row, 0].round(4).tolist(),
         )
-    names = {None: None, **dict(enumerate(marking.names))}
+    names = dict[int | None, str](enumerate(marking.names))
     photos = [
         PhotoErrors(v.photo.path, index, {CAUSES[c].key: n for c, n in mistakes.most_common()})
         for index, v in enumerate(verdicts)
@@ -96,7 +96,9 @@ def analyse(marking: Marking, threshold: float) -> Errors:
         by_threshold=count_at(marking, THRESHOLDS),
         precision50=curves[:, 0].mean(axis=0).round(4).tolist(),
         precision75=curves[:, 5].mean(axis=0).round(4).tolist(),
-        confusion=[Confusion(names[a], names[b], n) for (a, b), n in confusion.most_common()],
+        confusion=[
+            Confusion(names.get(a), names.get(b), n) for (a, b), n in confusion.most_common()
+        ],
         worst_photos=sorted(photos, key=lambda photo: -sum(photo.mistakes.values())),
         suspect_labels=find_suspects(marking, verdicts),
     )

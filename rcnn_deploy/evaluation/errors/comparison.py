@@ -92,7 +92,7 @@ def compare(first: Entrant, second: Entrant) -> Comparison:
     for index, pair in enumerate(zip(*verdicts, strict=True)):
         a, b = (judged.labels == CORRECT for judged in pair)
         differs = a != b
-        for label in np.flatnonzero(a & b):
+        for label in np.flatnonzero(a & b).tolist():
             likeness.append(_likeness(pair, label, kind))
             differs[label] = likeness[-1][0] < SAME_OUTLINE_IOU
         alone = int((a & ~b).sum()), int((b & ~a).sum())
