@@ -33,28 +33,22 @@ FILTERS = list(product(("nms", "nmm"), ("IOU", "IOS"), (0.3, 0.5, 0.7)))
 Row = dict[str, Any]
 
 
-class Counted(Predictor):
-    """A warm predictor that counts the images that its model is given."""
-
-    def __init__(self, options: argparse.Namespace, tile: int | str) -> None:
-        super().__init__(options.model, "cpu", options.threads, LOW_SCORE_THRESHOLD, tile)
-        self.runs = 0
-        self(np.zeros((options.tile, options.tile, 3), np.uint8))
-        self.runs = 0
-
-    def _run_together(self, images: list[np.ndarray], threshold: float | None) -> list[Detections]:
-        self.runs += len(images)
-        return super()._run_together(images, threshold)
+def warm(options: argparse.Namespace, tile: int | str) -> tuple[Predictor, list[int]]:
+    """A predictor, and a list that grows by the size of each batch that its model is given."""
+    predictor = Predictor(options.model, "cpu", options.threads, LOW_SCORE_THRESHOLD, tile)
+    predictor(np.zeros((options.tile, options.tile, 3), np.uint8))
+    runs, run = [], predictor.session.run
+    predictor.session.run = lambda images, least: runs.append(len(images)) or run(images, least)
+    return predictor, runs
 
 
 def singly(options: argparse.Namespace, mosaic: Mosaic) -> Row:
-    predictor = Counted(options, "off")
-    return mosaic.score_singly(predictor)
+    return mosaic.score_singly(warm(options, "off")[0])
 
 
 def tiled(options: argparse.Namespace, mosaic: Mosaic, file: Path) -> Row:
     """The peak of memory takes in decoding, drawing and the JSON."""
-    predictor = Counted(options, options.tile)
+    predictor, runs = warm(options, options.tile)
     model = resident_mb()
     image = load_image(file)
     start = time.perf_counter()
@@ -65,7 +59,7 @@ def tiled(options: argparse.Namespace, mosaic: Mosaic, file: Path) -> Row:
     beyond = peak_mb() - model
     if options.picture and mosaic.size == tuple(options.size):
         save_image(options.picture, picture)
-    cost = {"seconds": round(seconds, 2), "runs": predictor.runs, "beyond_model_mb": round(beyond)}
+    cost = {"seconds": round(seconds, 2), "runs": sum(runs), "beyond_model_mb": round(beyond)}
     return mosaic.score(found) | cost
 
 
@@ -76,7 +70,7 @@ def sliced(options: argparse.Namespace, mosaic: Mosaic, file: Path, overlap: int
     """
     import supervision as sv
 
-    predictor = Counted(options, "off")
+    predictor, runs = warm(options, "off")
     model = resident_mb()
     image = load_image(file)
     slicer = sv.InferenceSlicer(
@@ -99,7 +93,7 @@ def sliced(options: argparse.Namespace, mosaic: Mosaic, file: Path, overlap: int
         cost = {"seconds": round(seconds, 2), "filter": f"{method} {metric} {threshold}"}
         rows.append(mosaic.score(found) | cost)
     best = max(rows, key=lambda row: row["mask_ap"])
-    cost = {"runs": predictor.runs, "beyond_model_mb": round(peak_mb() - model)}
+    cost = {"runs": sum(runs), "beyond_model_mb": round(peak_mb() - model)}
     return best | cost | {"mask_ap_by_filter": {row["filter"]: row["mask_ap"] for row in rows}}
 
 

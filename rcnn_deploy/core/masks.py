@@ -32,6 +32,14 @@ class Patch:
         height, width = self.pixels.shape
         return slice(self.top, self.top + height), slice(self.left, self.left + width)
 
+    def within(self, window: tuple[slice, slice]) -> Patch:
+        """The part of it in a window of the image."""
+        rows, columns = (
+            slice(max(axis.start - start, 0), max(axis.stop - start, 0))
+            for axis, start in zip(window, (self.top, self.left), strict=True)
+        )
+        return Patch(self.top + rows.start, self.left + columns.start, self.pixels[rows, columns])
+
 
 def paste(
     probabilities: np.ndarray,

@@ -3,62 +3,82 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from rcnn_deploy.core.boxes import box_area, box_iou
+from rcnn_deploy.core.boxes import box_area
+from rcnn_deploy.core.masks import Patch
 from rcnn_deploy.inference.tiles.views import Piece, View
 
-# Masks are compared on a grid of this side, so a pair costs the same at any size.
-_GRID = 48
+# Boxes that share less of the smaller one are of different things, whatever their masks.
+_LEAST_BOX_COVER = 0.3
 
 
 class Link(NamedTuple):
     """Areas are of what lies inside both windows."""
 
-    first: Piece
-    second: Piece
+    piece: Piece
+    other: Piece
     shared: float
-    first_area: float
-    second_area: float
+    area: float
+    other_area: float
 
     @property
     def iou(self) -> float:
-        return self.shared / (self.first_area + self.second_area - self.shared)
+        return self.shared / (self.area + self.other_area - self.shared)
+
+    @property
+    def cover(self) -> float:
+        """How much of the piece the other covers."""
+        return self.shared / self.area
+
+    @property
+    def same_class(self) -> bool:
+        return self.piece.class_id == self.other.class_id
 
 
 def links(first: View, second: View) -> Iterator[Link]:
-    """Each pair of their pieces that share any area."""
+    """Each pair of their pieces that have much area in common, both ways round."""
     near = np.maximum(first.window[:2], second.window[:2])
     far = np.minimum(first.window[2:], second.window[2:])
     if not (first.pieces and second.pieces and (far > near).all()):
         return
     ours, our_boxes = _inside(first, near, far)
     theirs, their_boxes = _inside(second, near, far)
-    for i, j in np.argwhere(box_iou(our_boxes, their_boxes) > 0):
-        boxes = np.array([our_boxes[i], their_boxes[j]])
-        start, stop = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
-        if ours[i].mask is None:
-            common = np.r_[boxes[:, :2].max(axis=0), boxes[:, 2:].min(axis=0)]
-            areas = box_area([common, *boxes]).tolist()
+    starts = np.maximum(our_boxes[:, None, 0], their_boxes[:, 0])
+    sides = np.minimum(our_boxes[:, None, 1], their_boxes[:, 1]) - starts
+    shared = sides.clip(0).prod(axis=2)
+    our_areas, their_areas = box_area(our_boxes), box_area(their_boxes)
+    likely = shared > _LEAST_BOX_COVER * np.minimum(our_areas[:, None], their_areas)
+    # At the resolution of the finer window, a giant object costs no more than a small one.
+    scale = 1 / min(first.zoom, second.zoom)
+    columns, rows = np.ceil((far - near) * scale).astype(int).tolist()
+    (left, top), overlap = near.astype(int).tolist(), np.s_[0:rows, 0:columns]
+
+    @cache
+    def sample(piece: Piece) -> tuple[Patch, int]:
+        assert piece.mask is not None
+        if piece.view.zoom == 1:  # It is pasted once, for all its neighbours and the result.
+            whole = piece.mask.patch()
+            patch = Patch(whole.top - top, whole.left - left, whole.pixels).within(overlap)
         else:
-            one, other = _sample(ours[i], start, stop), _sample(theirs[j], start, stop)
-            areas = [np.count_nonzero(pixels) for pixels in (one & other, one, other)]
-        if areas[0]:
-            yield Link(ours[i], theirs[j], *areas)
+            patch = piece.mask.moved(scale, -near * scale, (rows, columns)).patch()
+        return patch, np.count_nonzero(patch.pixels)
+
+    for i, j in np.argwhere(likely).tolist():
+        common, area, other_area = shared[i, j], our_areas[i], their_areas[j]
+        if ours[i].mask:
+            (one, area), (other, other_area) = sample(ours[i]), sample(theirs[j])
+            both = one.within(other.window).pixels & other.within(one.window).pixels
+            common = np.count_nonzero(both)
+        if common:
+            yield Link(ours[i], theirs[j], common, area, other_area)
+            yield Link(theirs[j], ours[i], common, other_area, area)
 
 
 def _inside(view: View, near: np.ndarray, far: np.ndarray) -> tuple[list[Piece], np.ndarray]:
-    boxes = np.reshape([piece.box for piece in view.pieces], (-1, 2, 2)).clip(near, far)
-    kept = np.flatnonzero(box_area(boxes))
-    return [view.pieces[i] for i in kept], boxes[kept].reshape(-1, 4)
-
-
-def _sample(piece: Piece, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-    assert piece.mask is not None
-    scale = _GRID / (stop - start)
-    patch = piece.mask.moved(scale, -start * scale, (_GRID, _GRID)).patch()
-    pixels = np.zeros((_GRID, _GRID), bool)
-    pixels[patch.window] = patch.pixels
-    return pixels
+    boxes = view.corners.clip(near, far)
+    kept = np.flatnonzero((boxes[:, 1] > boxes[:, 0]).all(axis=1))
+    return [view.pieces[i] for i in kept], boxes[kept]

@@ -1,4 +1,4 @@
-"""Further tiles, centred on objects that the grid cut and could not join up."""
+"""Further windows, centred on objects that the grids left cut or in doubt."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ LEAST_SCORE = 0.3
 ROOM, GROW = 0.05, 0.2
 # A longer object, in tiles, is large enough for a coarse pass to see well.
 LONGEST = 1.5
-ALL = False
+# How much of its window's side a possible cluster fills, in the look that must confirm it.
+FILL = 0.7
 
 
 def second_looks(objects: list[Merged], layout: Layout) -> list[Window]:
@@ -21,11 +22,9 @@ def second_looks(objects: list[Merged], layout: Layout) -> list[Window]:
     wanted: dict[int, np.ndarray] = {}
     places = Places[int](layout)
     for index, one in enumerate(objects):
-        rough = one.loose.any() or one.pieces[0].view.zoom > 1 or (ALL and len(one.pieces) > 1)
-        if rough and one.score >= LEAST_SCORE and layout.zoom(one.box) <= LONGEST:
-            room = np.where(one.loose, GROW, ROOM) * np.tile(layout.tile[::-1], 2)
-            wanted[index] = layout.clip(one.box + OUTWARD * room)
-            places.add(wanted[index], index)
+        if one.score >= LEAST_SCORE and (box := _to_see(one, layout)) is not None:
+            wanted[index] = box
+            places.add(box, index)
     windows = []
     for index in list(wanted):
         if (box := wanted.pop(index, None)) is None:
@@ -36,3 +35,14 @@ def second_looks(objects: list[Merged], layout: Layout) -> list[Window]:
                 box = hull([box, wanted.pop(other)])
         windows.append(layout.around(box))
     return windows
+
+
+def _to_see(one: Merged, layout: Layout) -> np.ndarray | None:
+    if one.may_be_cluster:
+        box = grown(one.box, (1 / FILL - 1) / 2)
+        return box if layout.zoom(box) < 0.9 * one.zoom else None
+    rough = one.loose.any() or one.pieces[0].view.zoom > 1
+    if one.zoom > 1 or not rough or layout.zoom(one.box) > LONGEST:
+        return None
+    room = np.where(one.loose, GROW, ROOM) * np.tile(layout.tile[::-1], 2)
+    return layout.clip(one.box + OUTWARD * room)

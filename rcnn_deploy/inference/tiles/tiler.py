@@ -23,7 +23,7 @@ from rcnn_deploy.inference.tiles.windows import WHOLE_UP_TO, Layout, Places, Win
 # A longer tile is shrunk to this before the model gets it.
 _LONGEST_FEED = 4096
 # Second looks add at most this share to the windows.
-MOST = 0.25
+MOST_LOOKS = 0.25
 
 Detect = Callable[[list[Pixels]], list[Detections]]
 
@@ -67,7 +67,10 @@ class Tiler:
         survey = _Survey(layout, image, detect, batch_size)
         objects = survey.look(list(layout.windows()))
         if windows := second_looks(objects, layout):
-            objects = survey.look(windows[: math.ceil(MOST * len(survey.views))])
+            grid = set(survey.views)
+            objects = survey.look(windows[: math.ceil(MOST_LOOKS * len(grid))])
+            # An enlarged second look is there to confirm, and nothing would confirm its own finds.
+            objects = [one for one in objects if one.zoom == 1 or one.views & grid]
         return Detections(
             np.array([one.box for one in objects], np.float32).reshape(-1, 4),
             np.array([one.score for one in objects], np.float32),

@@ -32,7 +32,7 @@ class Piece:
 class View:
     def __init__(self, layout: Layout, window: Window, found: Detections) -> None:
         self.window = np.array(window, np.float64)
-        self.zoom = layout.zoom(self.window)
+        self.side, self.zoom = window[2] - window[0], layout.zoom(self.window)
         # Where a box must stay to be seen whole. It has no end where the picture ends.
         ends = (self.window - (0, 0, *layout.picture[::-1])) * OUTWARD >= 0
         self.clear = np.where(ends, OUTWARD * np.inf, grown(self.window, -EDGE))
@@ -47,5 +47,7 @@ class View:
                 mask = masks[i].moved(scale, origin, layout.picture) if masks else None
                 score, class_id = float(found.confidence[i]), int(found.class_id[i])
                 self.pieces.append(Piece(self, box, score, class_id, mask, holds(self.clear, box)))
+        self.corners = np.reshape([piece.box for piece in self.pieces], (-1, 2, 2))
+        self.full = found.truncated
         # A coarse pass may fill up with small objects, which the tiles have anyway.
         self.truncated = found.truncated and 2 * len(self.pieces) > len(found)

@@ -127,3 +127,26 @@ def test_no_object_takes_a_plane_of_the_picture():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert len(found) == 11 and peak < 1200 * 1200 / 2
+
+
+def test_a_cluster_that_looks_like_one_object_only_from_afar_is_dropped():
+    cells = [(x, y, x + 16, y + 16) for x in (100, 132) for y in (100, 132)]
+
+    def from_afar(images):
+        (found,) = StandIn()(images)
+        if len(found) < 4 or found.box_area.max() > 25:
+            return [found]
+        return StandIn()([paint(blocks((TILE, TILE), (25, 25, 37, 37)))])
+
+    assert boxes(run(blocks((256, 256), *cells), from_afar)) == sorted(cells)
+
+
+def test_a_part_that_one_tile_takes_for_a_whole_object_is_dropped():
+    def unsure_of_the_tip(images):
+        (found,) = StandIn()(images)
+        if found.xyxy.tolist() != [[40, 10, 64, 40]]:
+            return [found]
+        (tip,) = StandIn()([paint(blocks((TILE, TILE), (44, 10, 52, 20)))])
+        return [replace(tip, confidence=np.float32([0.6]))]
+
+    assert boxes(run(blocks((64, 100), (40, 10, 80, 40)), unsure_of_the_tip)) == [(40, 10, 80, 40)]
