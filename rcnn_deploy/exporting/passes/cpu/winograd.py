@@ -2,7 +2,7 @@
 
 A 7×7 patch of the input gives a 5×5 tile of the output with 49 multiplications for each pair of
 channels, where the direct way takes 225; smaller maps use 4×4 tiles. Channels-last, that is a
-Gather and three MatMuls.
+Gather, a MatMul, and a small MatMul for each axis before and after it.
 """
 
 from __future__ import annotations
@@ -22,30 +22,17 @@ from rcnn_deploy.core.graph.editing import (
     replace,
     stage_of,
 )
+from rcnn_deploy.core.winograd import transforms
 from rcnn_deploy.exporting.passes.layers import input_strides
 from rcnn_deploy.exporting.passes.tidy import Tidy
 
-# For each tile size, where the polynomials are evaluated, besides infinity. These round least,
-# and a MatMul gains nothing from simple numbers. A 6×6 tile would err by over 1e-5 of the range.
-POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 5: (0.316, -0.316, 0.871, -0.871, 1.634, -1.634)}
-# The least (channels, tiles) from which each tile size pays, as measured. Below them, the
+# A tile size, and the least channels and tiles from which it pays, as measured. Below them, the
 # transforms and reading the larger kernel cost more than is saved.
-PAYS_FROM = {5: (128, 64), 4: (128, 32)}
+PAYS_FROM = ((5, 128, 64), (5, 64, 1500), (4, 128, 32))
 # A large map is done in parts of about this many tiles, which bounds the memory that it takes.
 TILES_PER_PART = 500
 MOST_PARTS = 32
 USUAL_MASK_TILES = 64  # Four objects.
-
-
-def transforms(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Toom-Cook's matrices on flat squares: for patches, for kernels, and back to tiles."""
-
-    def evaluation(terms: int) -> np.ndarray:
-        return np.vstack([np.vander(POINTS[tile], terms, increasing=True), np.eye(terms)[-1]])
-
-    one_axis = (np.linalg.inv(evaluation(tile + 2)).T, evaluation(3), evaluation(tile).T)
-    patches, kernels, tiles = (np.kron(matrix, matrix).astype(np.float32) for matrix in one_axis)
-    return patches, kernels, tiles
 
 
 class Winograd(ir.passes.InPlacePass):
@@ -58,13 +45,13 @@ class Winograd(ir.passes.InPlacePass):
         super().__init__()
         self.canvas, self.proposals, self.pool = canvas, proposals, pool
         # On so small a map, what the tiles overhang counts.
-        self.box_tile = min(PAYS_FROM, key=lambda tile: math.ceil(pool / tile) * (tile + 2))
+        self.box_tile = min((5, 4), key=lambda tile: math.ceil(pool / tile) * (tile + 2))
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         kernels: dict[tuple[ir.Value, int], ir.Value] = {}
         for conv, stride in input_strides(model.graph).items():
             channels = min(constant_of(conv.inputs[1]).shape[:2]) if _is_plain_3x3(conv) else 0
-            for tile, (least_channels, least_tiles) in PAYS_FROM.items():
+            for tile, least_channels, least_tiles in PAYS_FROM:
                 tiles = math.prod(math.ceil(side / stride / tile) for side in self.canvas)
                 if stage_of(conv) == "mask_head":
                     tiles = USUAL_MASK_TILES
@@ -108,13 +95,17 @@ def _rewrite(
     spread, collect = build.constant(to_patches), build.constant(to_tiles)
     if narrowing:
         matrix = build.constant(constant_of(narrowing.inputs[1])[:, :, 0, 0].T.copy())
+
+    def along_both_axes(transform: ir.Value, y: ir.Value, side: int) -> ir.Value:
+        """One axis at a time is under a third of the arithmetic of both at once."""
+        y = build("MatMul", transform, build("Reshape", y, [tile + 2, -1]))
+        return build("MatMul", transform, build("Reshape", y, [side, tile + 2, -1]))
+
     results = []
     for part in range(parts):
         y = build("Gather", pixels, build("Gather", patch_rows, part))
-        y = build("MatMul", spread, build("Reshape", y, [patch, -1]))
-        y = build("Reshape", y, [patch, -1, inputs])
-        y = build("MatMul", y, kernels[key])
-        y = build("MatMul", collect, build("Reshape", y, [patch, -1]))
+        y = build("Reshape", along_both_axes(spread, y, tile + 2), [patch, -1, inputs])
+        y = along_both_axes(collect, build("MatMul", y, kernels[key]), tile)
         y = build("Add", build("Reshape", y, [-1, outputs]), input_of(conv, 2))
         if relu:
             y = build("Relu", y)
