@@ -21,6 +21,7 @@ from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.files.atomic import atomic_path, write_bytes
 from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec.stages import CanvasSpec
 from rcnn_deploy.evaluation.matching import match_detections
 from rcnn_deploy.exporting.memory import release_memory
 from rcnn_deploy.exporting.proof.parity_report import ParityReport
@@ -47,7 +48,7 @@ def check_parity(
     while group := list(islice(waiting, _BATCHES_A_LOAD)):
         # The probe's extra outputs stop some fusions, so detections come from the file as it is.
         session = _open(content, device, network.spec, group)
-        report.provider, outputs = session.provider, [session.run(batch) for batch in group]
+        report.provider, outputs = session.provider, [_run(session, batch) for batch in group]
         del session
         with _probed(content, device, network.spec, group) as stages:
             for batch, tensors, found in zip(group, stages, outputs, strict=True):
@@ -75,23 +76,26 @@ def _probed(
         for index, batch in enumerate(group):
             path = Path(folder, f"{index}.npz")
             with atomic_path(path) as partial:
-                np.savez(partial, allow_pickle=False, **session.run(batch, 0.0 if forced else None))
+                np.savez(partial, allow_pickle=False, **_run(session, batch, 0.0 if forced else None))
             stages.append(files.enter_context(np.load(path)))
         del session
         release_memory()
         yield stages
 
 
-def _is_large(spec: ModelSpec, batch: np.ndarray) -> bool:
+def _is_large(spec: CanvasSpec, batch: np.ndarray) -> bool:
     return len(batch) * math.prod(place(spec, *batch.shape[1:3]).canvas) > _LARGE_PIXELS
 
 
 def _open(model: Path | bytes, device: str, spec: ModelSpec, group: list[np.ndarray]) -> Session:
     frugal = any(_is_large(spec, batch) for batch in group)
-    session = Session(model, device, frugal=frugal)
-    if frugal:
-        release_memory()
-    return session
+    return Session(model, device, frugal=frugal)
+
+
+def _run(session: Session, batch: np.ndarray, threshold: float | None = None) -> Outputs:
+    if _is_large(session.info.spec, batch):
+        release_memory()  # What the last run freed is too scattered for this one to use.
+    return session.run(batch, threshold)
 
 
 class _Comparison:
