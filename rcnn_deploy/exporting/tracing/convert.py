@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import keras
@@ -62,6 +63,7 @@ def convert(network: MaskRCNN, fixed_shape: contract.BatchShape | None = None) -
             custom_op_handlers={"CombinedNonMaxSuppression": (_convert_suppression, [])},
         )
     tags = dict(_find_tags(traced.graph, converted))
+    converted.delete_unused_nodes = partial(_delete_unused_nodes, converted)
     # By default a step that fails is skipped with a warning, after copying the graph to undo it.
     converted = optimizer.optimize_graph(converted, False, _OPTIMIZERS)
     model = ir.from_proto(converted.make_model("", graph_name="mask_rcnn"))
@@ -96,6 +98,17 @@ def _trace(
         [tf.TensorSpec(variable.shape, tf.float32) for variable in variables],
     )
     return traced, {tensor.name: name for tensor, name in zip(traced.outputs, names, strict=True)}
+
+
+def _delete_unused_nodes(graph: Any, outputs: list[str]) -> None:
+    """In one walk. tf2onnx's own walks the graph once for each output, and every tap is one."""
+    used, waiting = set(), [*outputs, *(node.output[0] for node in graph.inputs)]
+    while waiting:
+        node = graph.get_node_by_output(waiting.pop())
+        if node is not None and node not in used:
+            used.add(node)
+            waiting += node.input
+    graph.reset_nodes([node for node in graph.get_nodes() if node in used])
 
 
 def _find_tags(traced: tf.Graph, converted: Any) -> Iterator[tuple[Any, Tag]]:
