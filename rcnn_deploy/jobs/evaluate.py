@@ -1,18 +1,14 @@
 """`evaluate`."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
-from rcnn_deploy.checkpoints.opening import is_checkpoint
-from rcnn_deploy.core.contract import Metadata, ModelInfo
-from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.core.errors import InputError, SetupError
+from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.files.outputs import check_outputs
-from rcnn_deploy.core.images import load_image
 from rcnn_deploy.core.progress import Progress, note, track
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, score
 from rcnn_deploy.evaluation.errors.analysis import analyse
@@ -22,16 +18,11 @@ from rcnn_deploy.evaluation.report.page import check_page, write_page
 from rcnn_deploy.evaluation.result import EvaluateResult
 from rcnn_deploy.evaluation.selection import Split, select
 from rcnn_deploy.evaluation.wording import as_text
-from rcnn_deploy.inference.predictor import Predictor
-from rcnn_deploy.inference.runtime.devices import CUDA, TENSORRT, parse_device
 from rcnn_deploy.inference.tiles.choice import read_tile
-from rcnn_deploy.inference.tiles.tiler import Tiler
 from rcnn_deploy.jobs import calling
 from rcnn_deploy.jobs.calling import AnyPath, Classes, Name, Pairs, Reading, job
 from rcnn_deploy.jobs.datasets import load_dataset, read_class_map
-from rcnn_deploy.jobs.networks import load_network
-
-Opened = tuple[Metadata[Any], Callable[[Sequence[Path]], Iterator[Detections]]]
+from rcnn_deploy.jobs.models import open_models
 
 
 @job
@@ -62,7 +53,7 @@ def evaluate(
     read_tile(tile)
     renames = read_class_map(class_map)
     models = [model] if against is None else [model, against]
-    opened = _open(models, (config, classes, set), device, tile)
+    opened = open_models(models, (config, classes, set), device, tile)
     spec = opened[0][0].spec
     if not spec.masks:
         reading["boxes_only"] = True
@@ -114,55 +105,3 @@ def _titles(models: Sequence[Name]) -> list[str]:
         if len(set(titles)) == len(titles):
             return titles
     return [f"{as_text(parts[-1])} ({number})" for number, parts in enumerate(paths, start=1)]
-
-
-def _open(
-    models: Sequence[Name], options: tuple[Any, ...], device: str, tile: str | int
-) -> list[Opened]:
-    """`options`, which are `load_network`'s, go to the first checkpoint."""
-    if any(options) and not any(map(is_checkpoint, models)):
-        raise InputError(
-            f"--config, --classes and --set are for checkpoints; {models[0]} has its settings "
-            "built in. To change one, export again with --set."
-        )
-    opened = []
-    for model in models:
-        if is_checkpoint(model):
-            opened.append(_in_keras(model, options, device, tile))
-            options = ()
-        else:
-            predictor = Predictor(model, device, score_threshold=LOW_SCORE_THRESHOLD, tile=tile)
-            opened.append((predictor.session.info, predictor.stream))
-    return opened
-
-
-def _in_keras(model: Name, options: tuple[Any, ...], device: str, tile: str | int) -> Opened:
-    chosen = parse_device(device)
-    if chosen and chosen.provider == TENSORRT:
-        raise InputError(
-            f"A checkpoint runs on --device auto, cpu, cuda or cuda:N, not {device!r}. "
-            "TensorRT needs an exported file."
-        )
-    network = load_network(model, *options)
-    import tensorflow as tf
-
-    from rcnn_deploy.network.detector import KerasDetector
-
-    place = "/CPU:0" if chosen else None
-    if chosen and chosen.provider == CUDA:
-        if chosen.index >= len(tf.config.list_logical_devices("GPU")):
-            raise SetupError(
-                f"TensorFlow can't use {device}. Install tensorflow[and-cuda] and an NVIDIA "
-                "driver, or use --device cpu."
-            )
-        place = f"/GPU:{chosen.index}"
-    detector, tiler = KerasDetector(network, LOW_SCORE_THRESHOLD), Tiler(network.spec, tile)
-
-    def detect(images: Sequence[Any]) -> list[Detections]:
-        with tf.device(place):
-            return [detector(image) for image in images]
-
-    def predict(paths: Sequence[Path]) -> Iterator[Detections]:
-        return (tiler.run(load_image(path), detect) for path in paths)
-
-    return ModelInfo(spec=network.spec, training_photos=network.training_photos), predict
