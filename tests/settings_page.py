@@ -51,7 +51,8 @@ TRAINING = """\
 ## Training
 
 These go at the top of the file given to `train --settings`. A \
-[preset](training.md#starting-points) changes some defaults, and names its `backbone_weights`.
+[preset](training.md#starting-points) changes some defaults, and names its `backbone_weights`. \
+Without one, the [plan](training.md#the-plan) derives several.
 """
 
 

@@ -37,7 +37,7 @@ _SHARED: Help = {
     "image_size": ("PIXELS", "The long side that photos are scaled to. Default: from the data."),
     "time_limit": ("MINUTES", "Fit the whole schedule into this time."),
     "json": ("FILE", "Also write the report as JSON."),
-    "preset": ("tiny|resnet18|resnet50", "The network. Default: resnet18."),
+    "preset": ("tiny|resnet18|resnet50", "Fixed settings, in place of a plan from the data."),
     "settings": ("FILE.toml", "Training and model settings."),
     "epochs": ("N", "Passes over the data."),
     "split": (None, "unseen leaves out the photos that the model trained on."),

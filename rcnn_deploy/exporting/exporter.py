@@ -71,7 +71,7 @@ class Export:
             detect_all(
                 partial(Session(content, self.device).run, score_threshold=LOW_SCORE_THRESHOLD),
                 self.info.spec,
-                photo_batches(held_out, self.fixed_shape),
+                photo_batches(self.info.spec, held_out, self.fixed_shape),
             )
             for content in (float32, checked_bytes(model))
         )
@@ -86,7 +86,7 @@ def lowered(
     plain: ir.Model, info: ModelInfo, photos: Sequence[Path], fixed_shape: BatchShape | None = None
 ) -> ir.Model:
     """`plain` in `info`'s precision, calibrated on `photos` and not yet judged."""
-    batches = photo_batches(photos, fixed_shape)
+    batches = photo_batches(info.spec, photos, fixed_shape)
     release_memory()
     statistics = calibrate(labelled(plain, info), batches, len(photos), LOW_SCORE_THRESHOLD)
     release_memory()

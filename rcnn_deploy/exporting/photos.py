@@ -11,6 +11,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.core.images import image_size, is_image_file, load_image
 from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.inference.tiles.tiler import Tiler
 
 # Their headers are read at once, so that a bad file doesn't end an export minutes in.
 PHOTOS_CHECKED_EARLY = 2000
@@ -42,8 +43,18 @@ def as_batch(image: np.ndarray, fixed_shape: BatchShape | None) -> np.ndarray:
     return np.stack([cv2.resize(image, (width, height))] * count)
 
 
-def photo_batches(photos: Sequence[Path], fixed_shape: BatchShape | None) -> Iterator[np.ndarray]:
-    return (as_batch(load_image(path), fixed_shape) for path in photos)
+def photo_batches(
+    spec: ModelSpec, photos: Sequence[Path], fixed_shape: BatchShape | None
+) -> Iterator[np.ndarray]:
+    return (as_batch(_as_seen(spec, path), fixed_shape) for path in photos)
+
+
+def _as_seen(spec: ModelSpec, path: Path) -> np.ndarray:
+    """The photo or, if the model runs it in tiles, the tile in its middle."""
+    image = load_image(path)
+    side = Tiler(spec).side(*image.shape[:2]) or max(image.shape)
+    top, left = (max(whole - side, 0) // 2 for whole in image.shape[:2])
+    return np.ascontiguousarray(image[top : top + side, left : left + side])
 
 
 def parity_batches(
@@ -53,7 +64,8 @@ def parity_batches(
     side = spec.long_side or spec.short_side or 256
     random = np.random.default_rng(0)
     sizes = [(side * 5 // 8 + 1, side * 7 // 8), (side * 9 // 8, side * 6 // 8 + 3)]
-    images = map(load_image, photos) if photos else (_scene(size, random) for size in sizes)
+    scenes = (_scene(size, random) for size in sizes)
+    images = (_as_seen(spec, path) for path in photos) if photos else scenes
     for index, image in enumerate(images):
         batch = as_batch(image, fixed_shape)
         if index == 0 and fixed_shape is None:

@@ -13,6 +13,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.progress import reporting
+from rcnn_deploy.core.spec.stages import MAX_SIDE
 from rcnn_deploy.data.options import BoxRule, FormatName, LabelFrame, ReadOptions
 
 P = ParamSpec("P")
@@ -24,6 +25,8 @@ Name = str | Path  # A path, or a word such as "coco".
 Classes = Name | Sequence[str] | None
 Pairs = Sequence[str] | str | Mapping[str, Any] | None  # "KEY=VALUE", or a dict
 Count = Annotated[int, Field(ge=1)]
+ImageSize = Annotated[int, Field(ge=32, le=MAX_SIDE)]
+Minutes = Annotated[float, Field(gt=0, le=1e6)]
 
 
 class Reading(TypedDict, total=False):

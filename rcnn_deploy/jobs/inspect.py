@@ -1,7 +1,8 @@
 """`inspect`."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -17,18 +18,25 @@ from rcnn_deploy.core.files.outputs import check_folder, check_outputs, claim_fi
 from rcnn_deploy.core.images import load_image, save_image
 from rcnn_deploy.core.progress import Progress, note, track
 from rcnn_deploy.core.reports import Block, Report, Table
-from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.data.labels.assemble import require_objects
-from rcnn_deploy.data.loading import ReadOptions, survey_dataset
+from rcnn_deploy.data.loading import VALIDATION_FRACTION, ReadOptions, survey_dataset
 from rcnn_deploy.data.summary import summarise
 from rcnn_deploy.inference.outputs.drawing import draw
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.jobs import calling
-from rcnn_deploy.jobs.calling import AnyPath, Classes, Count, Name, Reading, job
+from rcnn_deploy.jobs.calling import AnyPath, Classes, Count, ImageSize, Minutes, Name, Reading, job
 from rcnn_deploy.jobs.datasets import problem_lines
 from rcnn_deploy.jobs.networks import load_network, read_foreign
 from rcnn_deploy.jobs.tensorflow_start import start_tensorflow
-from rcnn_deploy.training.settings import TrainSettings, requested_settings, resolve_settings
+from rcnn_deploy.training.planning.cost import Hardware
+from rcnn_deploy.training.planning.plan import Plan
+from rcnn_deploy.training.planning.rules import make_plan
+from rcnn_deploy.training.settings import (
+    requested_settings,
+    resolve_settings,
+    spec_for,
+)
 
 LISTED_FILES = 20
 
@@ -49,6 +57,8 @@ def inspect(
     out: AnyPath | None = None,
     count: Count = 8,
     preset: str | None = None,
+    image_size: ImageSize | None = None,
+    time_limit: Minutes | None = None,
     settings: AnyPath | None = None,
     config: Name | None = None,
     classes: Classes = None,
@@ -78,16 +88,40 @@ def inspect(
         shown += list(problem_lines(dataset, LISTED_FILES)) or ["No problems found."]
         if not json and any(len(problem.files) > LISTED_FILES for problem in dataset.problems):
             shown.append("--json FILE lists every file.")
+        asked = {"preset": preset, "image_size": image_size, "time_limit": time_limit}
+        requested = requested_settings(calling.optional_path(settings), asked)
+        if plan := _plan(dataset, splits, requested):
+            facts["plan"] = plan.to_json()
+            shown += plan.blocks()
     if json:
         write_json(json, facts)
     if not is_model and not dataset.has_objects:
         note(*shown)  # The problems tell why.
         require_objects(dataset, file)
-    if out:
-        requested = requested_settings(calling.optional_path(settings), {"preset": preset})
-        drawn = _draw(dataset, resolve_settings(requested), out, count)
+    if out and plan:
+        drawn = _draw(dataset, plan, out, count)
         shown.append(f"Drew {drawn} pictures in {out}. Anchors: green is positive, red negative.")
+        shown.append(f"To change the plan, edit {plan.write(out)} and give it with --settings.")
     return InspectResult(facts, shown)
+
+
+def _plan(dataset: Dataset, splits: list[str | None], requested: dict[str, Any]) -> Plan | None:
+    """What `train` would make of the data."""
+    settings = resolve_settings(requested)
+    by_split: dict[str | None, list[Sample]] = defaultdict(list)
+    for sample, split in zip(dataset.samples, splits, strict=True):
+        by_split[split or "train"].append(sample)
+    train = replace(dataset, samples=tuple(by_split["train"]))
+    val = replace(dataset, samples=tuple(by_split["val"] or by_split["test"]))
+    if not (train.has_objects and val.has_objects):
+        train = train if train.has_objects else dataset
+        train, val = (
+            train.split(VALIDATION_FRACTION, settings.seed) if len(train) > 1 else (train, val)
+        )
+    if not train.has_objects:
+        return None
+    spec = spec_for(settings, None, dataset.class_names, dataset.has_masks)
+    return make_plan(settings, spec, requested, (train, val), Hardware.detect())
 
 
 def _describe_model(path: Name, config: Name | None, classes: Classes) -> dict[str, Any]:
@@ -145,17 +179,15 @@ def _count_blocks(path: Path, facts: dict[str, Any]) -> Iterator[Block]:
     yield Table("Sizes", ["", "least", "5%", "median", "95%", "most"], rows)
 
 
-def _draw(dataset: Dataset, settings: TrainSettings, out: Path, count: int) -> int:
+def _draw(dataset: Dataset, plan: Plan, out: Path, count: int) -> int:
     require_extra("train", "Drawing batches", "tensorflow")
     batches = [f"batch_{number + 1:03d}.jpg" for number in range(min(count, len(dataset)))]
     claim_files(out, batches, "preview")
     written = draw_labels(dataset, out, count)
     start_tensorflow()
     from rcnn_deploy.training.batching.preview import draw_batches
-    from rcnn_deploy.training.starting_point import spec_for
 
-    spec = spec_for(settings, {}, dataset.class_names, dataset.has_masks)
-    written += draw_batches(dataset, spec, settings, out, count)
+    written += draw_batches(dataset, plan.spec, plan.settings, out, count)
     unmark_missing(out)  # The data may fill fewer batches.
     return len(written)
 

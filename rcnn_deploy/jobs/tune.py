@@ -12,7 +12,7 @@ from rcnn_deploy.core.progress import Progress, note
 from rcnn_deploy.evaluation.selection import Split, select
 from rcnn_deploy.inference.runtime.devices import CPU, choose_device
 from rcnn_deploy.jobs import calling
-from rcnn_deploy.jobs.calling import AnyPath, Classes, Name, Pairs, Reading, job
+from rcnn_deploy.jobs.calling import AnyPath, Classes, Minutes, Name, Pairs, Reading, job
 from rcnn_deploy.jobs.datasets import load_dataset, read_class_map
 from rcnn_deploy.jobs.networks import load_network, require_export_packages
 
@@ -27,7 +27,7 @@ def tune(
     output: AnyPath,
     *,
     max_ap_loss: Annotated[float, Field(ge=0, le=100)] = 1.0,
-    time_limit: Annotated[float, Field(gt=0, le=1e6)] = 15,
+    time_limit: Minutes = 15,
     split: Split = "unseen",
     class_map: Pairs = None,
     set: Pairs = None,

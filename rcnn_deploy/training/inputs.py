@@ -21,6 +21,7 @@ from rcnn_deploy.training.state import (
     data_digest,
     refuse_existing_run,
 )
+from rcnn_deploy.training.teacher import Lessons, Teacher, unlabelled_photos
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,11 @@ class TrainingInputs:
 
     run: Path
     settings: TrainSettings
+    requested: Mapping[str, Any]
     train: Dataset
     val: Dataset
     resume: bool
+    lessons: Lessons | None = None  # Where a teacher made the labels.
 
 
 def read_inputs(
@@ -42,6 +45,7 @@ def read_inputs(
     requested: Mapping[str, Any],
     fine_tuning: bool = False,
     resume: bool = False,
+    teacher: Teacher | None = None,
 ) -> TrainingInputs:
     """With `resume`, refuse whatever would make the run in the folder `run` a different one."""
     settings = resolve_settings(requested, fine_tuning)
@@ -52,9 +56,20 @@ def read_inputs(
     else:
         _check_settings(run, record.settings, requested, fine_tuning)
         settings = record.settings
-    by_content = record is None or record.split_by_content
-    parts = load_splits(data, val, options, settings.seed, by_content)
-    inputs = TrainingInputs(run, settings, parts[0].with_digests(), parts[1].with_digests(), resume)
+        if teacher and teacher.name != record.teacher:
+            raise other_run_error(run, f"with --teacher {record.teacher or 'left out'}")
+    lessons = Lessons.load(run) if record and record.teacher else None
+    if teacher or lessons:
+        photos, others = unlabelled_photos(data), unlabelled_photos(val) if val else ()
+        if lessons is None:
+            assert teacher
+            lessons = Lessons.ask(teacher, photos + others, options.boxes_only)
+        parts = lessons.splits(photos, others, settings.seed)
+    else:
+        by_content = record is None or record.split_by_content
+        parts = load_splits(data, val, options, settings.seed, by_content)
+    train, held_out = (part.with_digests() for part in parts)
+    inputs = TrainingInputs(run, settings, requested, train, held_out, resume, lessons)
     if record is not None:
         _check_data(inputs, record)
     return inputs
@@ -71,7 +86,7 @@ def _check_settings(
     run: Path, settings: TrainSettings, requested: Mapping[str, Any], fine_tuning: bool
 ) -> None:
     """Compare the request as it resolves, since that is how the run's own was stored."""
-    stored = settings.model_dump(mode="json")
+    stored = dict(settings) | settings.model_dump(mode="json")
     asked = stored | dict(requested) | {"model": stored["model"] | requested.get("model", {})}
     # A run that froze stages had trained weights, even if --from is not given again.
     resolved = resolve_settings(asked, fine_tuning or settings.frozen_stages > 0)

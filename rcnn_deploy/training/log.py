@@ -13,11 +13,11 @@ def quality(row: Mapping[str, float]) -> float:
     return row["box_ap"] + row.get("mask_ap", 0.0)
 
 
-def describe_epoch(row: Mapping[str, float], epochs: int) -> str:
+def describe_epoch(row: Mapping[str, float], epochs: float) -> str:
     loss = sum(value for name, value in row.items() if name.endswith("_loss"))
     mask = f"  mask AP {100 * row['mask_ap']:.1f}" if "mask_ap" in row else ""
     return (
-        f"Epoch {row['epoch']:.0f}/{epochs}  loss {loss:.3f}  "
+        f"Epoch {row['epoch']:.0f}/{epochs:.0f}  loss {loss:.3f}  "
         f"box AP {100 * row['box_ap']:.1f}{mask}  {row['seconds']:.0f} s"
     )
 

@@ -1,6 +1,8 @@
 """The training loop: steps, validation, checkpoints and stopping cleanly."""
 
+import math
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -11,18 +13,24 @@ from rcnn_deploy.core.images import load_image
 from rcnn_deploy.core.interrupts import stop_on_signals
 from rcnn_deploy.core.progress import count, note, warn
 from rcnn_deploy.data.dataset import Dataset
-from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, average_precision
+from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, score
+from rcnn_deploy.evaluation.marking import mark
+from rcnn_deploy.evaluation.thresholds import count_at
+from rcnn_deploy.inference.tiles.tiler import Tiler
 from rcnn_deploy.network.checkpoint import save_checkpoint
 from rcnn_deploy.network.detector import DivergedError, KerasDetector
 from rcnn_deploy.training.batching.batches import Batches
 from rcnn_deploy.training.devices import is_chief
 from rcnn_deploy.training.log import describe_epoch, quality, write_log
 from rcnn_deploy.training.objective.losses import LOSS_NAMES
+from rcnn_deploy.training.optimiser import learning_rate
+from rcnn_deploy.training.pace import Pace
 from rcnn_deploy.training.state import BEST, LAST, RunState
 from rcnn_deploy.training.stepper import Stepper
 
-# A long epoch is saved on the way too, so a kill loses no more than this.
+# The run is saved between validations too, so a kill loses no more than this.
 SECONDS_BETWEEN_SAVES = 300
+STEPS_BETWEEN_FITS, STEPS_TO_FORECAST = 10, 30
 
 
 class Trainer:
@@ -38,73 +46,118 @@ class Trainer:
         self.is_chief = is_chief(strategy)
         spec, settings = self.record.spec, self.record.settings
         self.batches = Batches(train, spec, settings, strategy.num_replicas_in_sync)
-        self.total_steps = settings.epochs * self.batches.steps_per_epoch
+        self.most_steps = settings.epochs * self.batches.steps_per_epoch
         dtype = tf.as_dtype(self.record.dtype)
-        self.stepper = Stepper(spec, state.weights, settings, self.total_steps, strategy, dtype)
+        self.stepper = Stepper(spec, state.weights, settings, strategy, dtype)
         self.stepper.network.training_photos = state.training_photos
         if state.optimizer:
             self.stepper.optimizer.restore(state.optimizer)
         self.detector = KerasDetector(self.stepper.network, LOW_SCORE_THRESHOLD)
+        self.tiler = Tiler(spec)
         self._saved_at = time.monotonic()
 
-    def train(self) -> None:
-        """Go on to the last epoch. On Ctrl-C or SIGTERM, save first."""
-        record, per_epoch = self.record, self.batches.steps_per_epoch
-        steps = range(record.step, self.total_steps)
-        with stop_on_signals(even_if_ignored=True) as stop:
-            if record.step == 0:
-                self._save_state()
-            for batches in self.batches.stream(steps, self.stepper.local_replicas):
-                losses = self.stepper.step(batches)
+    @property
+    def total_steps(self) -> int:
+        return self.record.last_step or self.most_steps
+
+    def train(self, seconds_spent: float = 0.0) -> None:
+        """Go on to the last step. On Ctrl-C or SIGTERM, save first.
+
+        seconds_spent: of the time limit, on getting ready.
+        """
+        record = self.record
+        between = self.batches.steps_per_epoch * record.settings.validate_every
+        steps = range(record.step, self.most_steps if record.step < self.total_steps else 0)
+        pace = Pace(len(self.val), between)
+        with (
+            stop_on_signals(even_if_ignored=True) as stop,
+            closing(self.batches.stream(steps, self.stepper.local_replicas)) as stream,
+        ):
+            for batches in stream:
+                losses = self.stepper.step(batches, self._rate(record.step))
                 if not np.isfinite(losses).all():
                     raise self._diverged()
                 record.step += 1
                 record.loss_sums = (losses + np.array(record.loss_sums)).tolist()
+                self._keep_time(pace, seconds_spent)
                 count("Training", record.step, self.total_steps, **self._mean_losses())
-                if record.step % per_epoch == 0:
-                    self._end_epoch()
+                if record.step % between == 0 or record.step == self.total_steps:
+                    with pace.validating():
+                        self._validate()
                 elif stop.is_set() or self._unsaved_seconds() > SECONDS_BETWEEN_SAVES:
-                    self._save_state()
+                    self.save_state()
                 if stop.is_set():
                     warn("Stopped. To go on, run the same command with --resume.")
                     raise stop.exception
-        self.stepper.wait_for_all()
+                if record.step == self.total_steps:
+                    break
+        self.stepper.from_chief(0)  # A worker's exit before the chief's would read as a crash.
+
+    def _rate(self, step: int) -> float:
+        settings = self.record.settings
+        return learning_rate(settings.learning_rate, settings.warmup, step, self.total_steps)
+
+    def _keep_time(self, pace: Pace, seconds_spent: float) -> None:
+        """Move the schedule's end to the time limit or, without one, say once when it will be."""
+        record, timed = self.record, pace.count_step()
+        if limit := 60 * record.settings.time_limit:
+            if timed > 0 and timed % STEPS_BETWEEN_FITS == 1:
+                left = limit - seconds_spent - record.seconds - self._unsaved_seconds()
+                fitting = self.stepper.from_chief(max(pace.steps_within(left), 0))
+                record.last_step = min(record.step + fitting, self.most_steps)
+        elif timed == STEPS_TO_FORECAST:
+            minutes = math.ceil(pace.seconds_for(self.total_steps - record.step) / 60)
+            note(f"At this speed, about {minutes:,} min are left.")
+
+    def _epochs(self, steps: int) -> int:
+        return math.ceil(steps / self.batches.steps_per_epoch)
 
     def _mean_losses(self) -> dict[str, float]:
-        steps = (self.record.step - 1) % self.batches.steps_per_epoch + 1
+        between = self.batches.steps_per_epoch * self.record.settings.validate_every
+        steps = (self.record.step - 1) % between + 1
         names = LOSS_NAMES if self.record.spec.masks else LOSS_NAMES[:-1]
         return {name: self.record.loss_sums[index] / steps for index, name in enumerate(names)}
 
-    def _end_epoch(self) -> None:
-        record = self.record
+    def _validate(self) -> None:
+        record, network = self.record, self.stepper.network
         losses = {f"{name}_loss": mean for name, mean in self._mean_losses().items()}
         record.loss_sums = [0.0] * len(LOSS_NAMES)
         if not self.is_chief:
             return
         self._finite_weights()
-        found = (self.detector(load_image(sample.path)) for sample in self.val.samples)
+        found = (
+            self.tiler.run(load_image(sample.path), lambda tiles: list(map(self.detector, tiles)))
+            for sample in self.val.samples
+        )
         try:
-            scores = average_precision(self.val, found)
+            marking = mark(self.val, found)
         except DivergedError:
             raise self._diverged() from None
+        scores = score(marking)
         measured = {n: getattr(scores, n) for n in ("box_ap", "box_ap50", "mask_ap", "mask_ap50")}
         row = {
-            "epoch": len(record.history) + 1,
+            "epoch": self._epochs(record.step),
             "seconds": record.seconds + self._unsaved_seconds(),
-            "learning_rate": float(self.stepper.schedule(record.step - 1)),
+            "learning_rate": self._rate(record.step - 1),
             **losses,
             **{name: value for name, value in measured.items() if value is not None},
         }
+        if record.fits_threshold:
+            threshold = scores.best_threshold or record.spec.score_threshold
+            network.spec = record.spec.replace(score_threshold=threshold)
+            (kept,) = count_at(marking, [threshold])
+            row |= {"score_threshold": threshold}
+            row |= {"precision": kept.precision or 0.0, "recall": kept.recall}
         is_best = all(quality(row) >= quality(earlier) for earlier in record.history)
         record.history.append(row)
-        # The state goes last: after a kill before it, the epoch's end is simply done again.
+        # The state goes last: after a kill before it, the validation is simply done again.
         for name in (LAST, BEST) if is_best else (LAST,):
-            save_checkpoint(self.stepper.network, self.run / name)
+            save_checkpoint(network, self.run / name)
         write_log(self.run, record.history)
-        self._save_state()
-        note(describe_epoch(row, record.settings.epochs) + "  best so far" * is_best, **row)
+        self.save_state()
+        note(describe_epoch(row, self._epochs(self.total_steps)) + "  best so far" * is_best, **row)
 
-    def _save_state(self) -> None:
+    def save_state(self) -> None:
         if self.is_chief:
             self.record.seconds += self._unsaved_seconds()
             self._saved_at = time.monotonic()

@@ -1,6 +1,7 @@
-"""Adam, with the loss scaling that float16 needs, on one device or many."""
+"""The learning rate, and Adam with the loss scaling that float16 needs, on one device or many."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +12,14 @@ FIRST_LOSS_SCALE = 2.0**15
 STEPS_TO_DOUBLE = 2000
 
 
+def learning_rate(peak: float, warmup_share: float, step: int, total_steps: int) -> float:
+    """A straight rise to the peak, then half a cosine to 0."""
+    warmup = int(warmup_share * total_steps)
+    if step < warmup:
+        return peak * (step + 1) / (warmup + 1)
+    return peak * (1 + math.cos(math.pi * (step - warmup) / (total_steps - warmup))) / 2
+
+
 class Adam:
     """One kernel a weight, where Keras's Adam makes a dozen passes over each.
 
@@ -18,13 +27,8 @@ class Adam:
     variable's `handle` is that replica's own copy, and all copies get the same updates.
     """
 
-    def __init__(
-        self,
-        weights: Sequence[tf.Variable],
-        schedule: Callable[[tf.Tensor], tf.Tensor],
-        scale_loss: bool,
-    ) -> None:
-        self.weights, self.schedule, self.scale_loss = weights, schedule, scale_loss
+    def __init__(self, weights: Sequence[tf.Variable], scale_loss: bool) -> None:
+        self.weights, self.scale_loss = weights, scale_loss
         self.clean_steps = tf.Variable(0, dtype=tf.int64)
         self.loss_scale = tf.Variable(FIRST_LOSS_SCALE)
         self.steps = tf.Variable(0, dtype=tf.int64)
@@ -33,24 +37,24 @@ class Adam:
     def scaled(self, loss: tf.Tensor) -> tf.Tensor:
         return loss * self.loss_scale if self.scale_loss else loss
 
-    def apply(self, gradients: list[tf.Tensor]) -> None:
+    def apply(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
         """Step by the sum of all replicas' gradients of their `scaled` losses."""
         # Summed first, so that one replica's overflow reaches the others and all skip the step.
         gradients = tf.distribute.get_replica_context().all_reduce("SUM", gradients)
         if not self.scale_loss:
-            self._update(gradients)
+            self._update(gradients, rate)
             return
         scale = tf.identity(self.loss_scale)
         finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(each)) for each in gradients])
-        tf.cond(finite, lambda: self._update([each / scale for each in gradients]), lambda: None)
+        tf.cond(finite, lambda: self._update([g / scale for g in gradients], rate), lambda: None)
         clean_steps = (self.clean_steps + 1) * tf.cast(finite, tf.int64)
         growth = tf.where(clean_steps == STEPS_TO_DOUBLE, 2.0, 1.0)
         _assign(self.loss_scale, scale * tf.where(finite, growth, 0.5))
         _assign(self.clean_steps, clean_steps % STEPS_TO_DOUBLE)
 
-    def _update(self, gradients: list[tf.Tensor]) -> None:
+    def _update(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> None:
         done = tf.identity(self.steps)
-        rate, step = self.schedule(done), tf.cast(done + 1, tf.float32)
+        step = tf.cast(done + 1, tf.float32)
         powers = BETA_1**step, BETA_2**step
         for weight, (mean, square), gradient in zip(
             self.weights, self.moments, gradients, strict=True

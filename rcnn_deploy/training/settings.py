@@ -1,7 +1,7 @@
 """Training settings: a preset, then a TOML file, then the command line."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.fields import Settings, describe_invalid, setting
+from rcnn_deploy.core.spec.stages import MAX_SIDE
 
 DEFAULT_PRESET = "resnet18"
 # A trained detector has more to lose than a backbone, and a Matterport one has smaller kernels.
@@ -27,6 +28,20 @@ class TrainSettings(Settings):
         2, None, "1 freezes the stem, 2 the first stage too. Random weights never are.", ge=0, le=5
     )
     epochs: int = setting(16, None, "Passes over the training photos", ge=1, le=100_000)
+    time_limit: float = setting(
+        0.0, None, "Minutes that the schedule is shortened to fit; 0 is off", ge=0, later=True
+    )
+    validate_every: int = setting(
+        1, None, "Epochs between validations. The last always has one.", ge=1, later=True
+    )
+    crop: int = setting(
+        0,
+        None,
+        "Train on parts of this side, in canvas pixels; 0 is whole photos, or tiles",
+        ge=0,
+        le=MAX_SIDE,
+        later=True,
+    )
     batch_size: int = setting(1, None, "Images on each device. Raise it on a GPU.", ge=1, le=256)
     learning_rate: float = setting(6e-4, None, "Adam's peak rate; 1e-4 with `--from`", gt=0)
     warmup: float = setting(
@@ -57,7 +72,11 @@ def preset_names() -> list[str]:
 def requested_settings(file: Path | None, options: Mapping[str, Any]) -> dict[str, Any]:
     """What the user asked for: the TOML file's values under the options that were given."""
     given = {key: value for key, value in options.items() if value is not None}
-    return (_read_toml(file) if file else {}) | given
+    requested = _read_toml(file) if file else {}
+    size, model = given.pop("image_size", None), requested.get("model", {})
+    if size and isinstance(model, dict):  # Anything else is refused later.
+        given["model"] = model | {"short_side": size, "long_side": size}
+    return requested | given
 
 
 def resolve_settings(requested: Mapping[str, Any], fine_tuning: bool = False) -> TrainSettings:
@@ -84,6 +103,20 @@ def resolve_settings(requested: Mapping[str, Any], fine_tuning: bool = False) ->
     # Random weights are never worth freezing.
     frozen = settings.frozen_stages if fine_tuning or settings.backbone_weights else 0
     return settings.model_copy(update={"model": model, "frozen_stages": frozen})
+
+
+def spec_for(
+    settings: TrainSettings, source: ModelSpec | None, class_names: Sequence[str], masks: bool
+) -> ModelSpec:
+    """The network to train. `source` is that of a checkpoint to fine-tune."""
+    # Predict on the canvas that training uses.
+    base = source and source.replace(canvas="fit", placement="top_left", hidden_classes=0)
+    masks = masks and settings.model.get("masks", True)
+    fields = dict(base or {}) | settings.model | {"class_names": class_names, "masks": masks}
+    spec = ModelSpec.parse(fields, "Training settings, [model]")
+    if base and (fixed := spec.structural_differences(base)):
+        raise InputError(f"[model] can't change {fixed[0]} with --from: the weights fix it.")
+    return spec
 
 
 def _read_toml(file: Path) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from rcnn_deploy.checkpoints.timm_resnet import read_timm_resnet
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.network.model import MaskRCNN
-from rcnn_deploy.training.settings import TrainSettings, resolve_settings
+from rcnn_deploy.training.settings import TrainSettings, resolve_settings, spec_for
 
 Arrays = dict[str, np.ndarray]
 
@@ -39,7 +39,7 @@ def random_arrays(spec: ModelSpec, seed: int) -> Arrays:
 def fresh_start(
     settings: TrainSettings, class_names: Sequence[str], masks: bool
 ) -> tuple[ModelSpec, Arrays]:
-    spec = spec_for(settings, {}, class_names, masks)
+    spec = spec_for(settings, None, class_names, masks)
     arrays = random_arrays(spec, settings.seed)
     if settings.backbone_weights:
         pretrained = read_timm_resnet(settings.backbone_weights)
@@ -63,12 +63,7 @@ def fine_tuning_start(
     source: MaskRCNN, settings: TrainSettings, class_names: Sequence[str], masks: bool
 ) -> tuple[ModelSpec, Arrays, str]:
     """Keep all of `source` but the outputs for classes it lacks, and say which those are."""
-    # Predict on the canvas that training uses.
-    inherited = source.spec.replace(canvas="fit", placement="top_left", hidden_classes=0)
-    spec = spec_for(settings, inherited.model_dump(), class_names, masks)
-    if fixed := spec.structural_differences(inherited):
-        raise InputError(f"[model] can't change {fixed[0]} with --from: the weights fix it.")
-
+    spec = spec_for(settings, source.spec, class_names, masks)
     arrays, old = random_arrays(spec, settings.seed), source.arrays()
     known = [name for name in class_names if name in source.spec.class_names]
     shared = {
@@ -93,11 +88,3 @@ def fine_tuning_start(
     if spec.masks and not source.spec.masks:
         note += " The checkpoint has no mask head, so that starts afresh."
     return spec, arrays, note
-
-
-def spec_for(
-    settings: TrainSettings, base: dict[str, object], class_names: Sequence[str], masks: bool
-) -> ModelSpec:
-    masks = masks and settings.model.get("masks", True)
-    fields = base | settings.model | {"class_names": class_names, "masks": masks}
-    return ModelSpec.parse(fields, "Training settings, [model]")

@@ -21,7 +21,7 @@ from rcnn_deploy.data.labels.geometry import Runs
 from rcnn_deploy.training.settings import TrainSettings
 
 BEST, LAST, STATE = "best.keras", "last.keras", "state.npz"
-LOG, CURVES = "log.csv", "curves.png"
+LOG, CURVES, TEACHER = "log.csv", "curves.png", "teacher.json"
 STATE_VERSION = 2
 
 
@@ -37,8 +37,13 @@ class Record(BaseModel):
     split_by_content: bool = False
     replicas: int
     dtype: str
+    # Whether checkpoints take their score threshold from validation.
+    fits_threshold: bool = False
+    teacher: str | None = None
     step: int = 0
-    # One row for each finished epoch, as in the log; then sums for the epoch under way.
+    # Where a time limit has put the schedule's end.
+    last_step: int | None = None
+    # One row for each validation, as in the log; then sums for the steps since.
     history: list[dict[str, float]] = []
     loss_sums: list[float] = [0.0] * 5
     seconds: float = 0.0
@@ -89,7 +94,7 @@ class RunState:
 
 
 def refuse_existing_run(run: Path) -> None:
-    for name in (STATE, BEST, LAST, LOG, CURVES):
+    for name in (STATE, BEST, LAST, LOG, CURVES, TEACHER):
         if (run / name).exists():
             raise InputError(
                 f"{run} already holds a run ({name}). Add --resume to go on with it, or choose "

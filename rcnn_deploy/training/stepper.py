@@ -9,9 +9,13 @@ import tensorflow as tf
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.batching.batches import BATCH_SIGNATURE, Batch
+from rcnn_deploy.training.devices import is_chief
 from rcnn_deploy.training.objective.forward import compute_losses
 from rcnn_deploy.training.optimiser import Adam
 from rcnn_deploy.training.settings import TrainSettings
+from rcnn_deploy.training.winograd import use_winograd
+
+_identity = tf.function(lambda value: tf.identity(value), autograph=False)
 
 
 class Stepper:
@@ -22,41 +26,36 @@ class Stepper:
         spec: ModelSpec,
         arrays: Mapping[str, np.ndarray],
         settings: TrainSettings,
-        total_steps: int,
         strategy: tf.distribute.Strategy,
         dtype: tf.DType,
     ) -> None:
         self.settings, self.strategy, self.dtype = settings, strategy, dtype
-        warmup = int(settings.warmup * total_steps)
-        self.schedule = keras.optimizers.schedules.CosineDecay(
-            settings.learning_rate / (warmup + 1),
-            total_steps - warmup,
-            warmup_target=settings.learning_rate,
-            warmup_steps=warmup,
-        )
         with strategy.scope():
             self.network = MaskRCNN.from_arrays(spec, arrays)
             self.trained = _trained_weights(self.network, settings.frozen_stages)
             variables = [weight.value for weight in self.trained]
-            self.optimizer = Adam(variables, self.schedule, scale_loss=dtype == tf.float16)
+            self.optimizer = Adam(variables, scale_loss=dtype == tf.float16)
+        if dtype == tf.float32 and not tf.config.list_logical_devices("GPU"):
+            use_winograd(self.network)
         ids = strategy.experimental_distribute_values_from_function(
             lambda context: context.replica_id_in_sync_group
         )
         self.local_replicas = [int(i) for i in strategy.experimental_local_results(ids)]
-        signature = [[BATCH_SIGNATURE] * len(self.local_replicas)]
+        signature = [[BATCH_SIGNATURE] * len(self.local_replicas), tf.TensorSpec([])]
         self._step = tf.function(self._step_everywhere, input_signature=signature, autograph=False)
 
-    def step(self, batches: Mapping[int, Batch]) -> np.ndarray:
+    def step(self, batches: Mapping[int, Batch], rate: float) -> np.ndarray:
         """Train on one batch for each local replica. Returns the losses, averaged over all."""
-        return self._step([batches[replica] for replica in self.local_replicas]).numpy()
+        return self._step([batches[replica] for replica in self.local_replicas], rate).numpy()
 
-    def _step_everywhere(self, batches: list[Batch]) -> tf.Tensor:
+    def _step_everywhere(self, batches: list[Batch], rate: tf.Tensor) -> tf.Tensor:
         spread = self.strategy.experimental_distribute_values_from_function(
             lambda context: batches[self.local_replicas.index(context.replica_id_in_sync_group)]
         )
-        return self.strategy.reduce("MEAN", self.strategy.run(self._step_here, (spread,)), None)
+        losses = self.strategy.run(self._step_here, (spread, rate))
+        return self.strategy.reduce("MEAN", losses, None)
 
-    def _step_here(self, batch: Batch) -> tf.Tensor:
+    def _step_here(self, batch: Batch, rate: tf.Tensor) -> tf.Tensor:
         variables = self.optimizer.weights
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
@@ -64,12 +63,14 @@ class Stepper:
             total = tf.reduce_sum(losses) / self.strategy.num_replicas_in_sync
             total = self.optimizer.scaled(total)
         gradients = [tf.convert_to_tensor(each) for each in tape.gradient(total, variables)]
-        self.optimizer.apply(gradients)
+        self.optimizer.apply(gradients, rate)
         return losses
 
-    def wait_for_all(self) -> None:
-        """Keep a worker alive until the chief is done, since its exit would read as a crash."""
-        self.strategy.reduce("SUM", self.strategy.run(tf.function(lambda: tf.ones(()))), None)
+    def from_chief(self, number: int) -> int:
+        """The first worker's `number`, on every worker. Each waits here for all the others."""
+        own = tf.constant(number * is_chief(self.strategy), tf.int64)
+        total = self.strategy.reduce("SUM", self.strategy.run(_identity, (own,)), None)
+        return int(total) // len(self.local_replicas)
 
 
 def _trained_weights(network: MaskRCNN, frozen_stages: int) -> list[keras.Variable]:

@@ -11,6 +11,7 @@ from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.training.planning.scale import seen_size
 
 PROPOSAL_COUNTS = (300, 100, 50)
 # Proposals overlap, so a crowded image needs several for each of its objects.
@@ -108,9 +109,7 @@ def _smallest_objects(spec: ModelSpec, data: Dataset) -> str:
     on_canvas = spec.anchor_sizes[spec.rpn_levels[0] - 2] * min(spec.anchor_scales) / math.sqrt(2)
     limits, smaller, total = [], 0, 0
     for sample in data.samples:
-        limits.append(
-            on_canvas * sample.height / place(spec, sample.height, sample.width).resized[0]
-        )
+        limits.append(on_canvas * sample.height / seen_size(spec, sample)[0])
         for x1, y1, x2, y2 in (instance.box for instance in sample.instances):
             smaller, total = smaller + ((x2 - x1) * (y2 - y1) < limits[-1] ** 2), total + 1
     return (

@@ -172,7 +172,8 @@ class Search:
         return Predictor(checked_bytes(model), self.device)
 
     def _timed(self, predictor: Predictor) -> Callable[[int], object]:
-        return lambda index: predictor(self._timing_images[index % len(self._timing_images)]).mask
+        images = self._timing_images
+        return lambda index: list(predictor(images[index % len(images)]).patches())
 
     def _speedup(self, slower: Predictor, faster: Predictor) -> float:
         calls = {"slower": self._timed(slower), "faster": self._timed(faster)}

@@ -7,24 +7,29 @@ import signal
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from rcnn_deploy import Predictor
 from rcnn_deploy.core.files.locks import lock_folder
 from rcnn_deploy.data.digests import photo_digest
 from rcnn_deploy.data.shapes import write_shapes
+from rcnn_deploy.evaluation.average_precision import score
 from rcnn_deploy.jobs import train
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
 from rcnn_deploy.training import loop
 from rcnn_deploy.training.state import RunState
 from rcnn_deploy.training.stepper import Stepper
+from tests.conftest import ROOT
 from tests.released.results import MODELS
 
 SETTINGS = """
 preset = "tiny"
 epochs = 3
 batch_size = 2
+crop = 48
 mixed_precision = false
 [model]
 short_side = 64
@@ -71,7 +76,7 @@ def test_kill_and_ctrl_c_resume_to_the_same_result(cli, arguments, tmp_path, mon
         assert any(line.startswith("Epoch 1/3") for line in process.stdout)
         process.kill()
     assert cli(*arguments, "--out", whole).status == 0
-    names = {"best.keras", "last.keras", "log.csv", "curves.png", "state.npz"}
+    names = {"best.keras", "last.keras", "log.csv", "curves.png", "state.npz", "settings.toml"}
     assert {path.name for path in whole.iterdir()} == names
 
     step = RunState.load(broken).record.step
@@ -100,12 +105,12 @@ def test_a_nan_loss_stops_at_once_and_keeps_the_last_checkpoint(
 ):
     real_step, steps = Stepper.step, []
 
-    def poisoned(self, batches):
+    def poisoned(self, *inputs):
         steps.append(None)
         if len(steps) == 6:
             self.trained[0].assign(self.trained[0] * np.nan)
             self.network.rpn.units["logits"].bias.assign([np.nan] * 3)
-        return real_step(self, batches)
+        return real_step(self, *inputs)
 
     monkeypatch.setattr(Stepper, "step", poisoned)
     done = cli(*arguments, "--out", tmp_path, "--boxes-only")
@@ -115,7 +120,7 @@ def test_a_nan_loss_stops_at_once_and_keeps_the_last_checkpoint(
 
 
 def test_two_devices_and_two_workers_train_alike(arguments, tmp_path):
-    arguments = [*arguments, "--epochs", "1", "--out"]
+    arguments = [*arguments, "--epochs", "2", "--time-limit", "0.001", "--out"]
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (a, b)]}
     processes = [start(*arguments, tmp_path / "devices", program=("-c", TWO_DEVICES))]
@@ -131,10 +136,32 @@ def test_two_devices_and_two_workers_train_alike(arguments, tmp_path):
     assert all("on 2 device(s)" in output for output in outputs)
     assert not (tmp_path / "worker1").exists()
     devices, workers = (RunState.load(tmp_path / name) for name in ("devices", "worker0"))
-    assert devices.record.step == workers.record.step == 2
+    # Of four steps, the third is the first that is timed, and finds the time used up.
+    assert devices.record.step == workers.record.step == workers.record.last_step == 3
     # Adam's moments are the summed gradients, so they show that both replicas took part.
     for ours, theirs in zip(devices.optimizer, workers.optimizer, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=0.01 * np.abs(ours).max())
+
+
+def test_a_student_learns_from_photos_alone_and_resumes_without_its_teacher(
+    cli, arguments, tmp_path, monkeypatch
+):
+    write_shapes(tmp_path / "photos", 6, seed=3)
+    (tmp_path / "photos/annotations.json").unlink()
+    command = ["train", tmp_path / "photos", *arguments[2:], "--out", tmp_path / "run"]
+    with monkeypatch.context() as patch:
+        patch.setattr(loop.Trainer, "train", lambda *_: signal.raise_signal(signal.SIGINT))
+        assert cli(*command, "--epochs", 1, "--teacher", ROOT / "models/shapes.onnx").status == 130
+    refused = cli(*command[:2], *command[-2:], "--resume", "--teacher", "other.onnx")
+    assert refused.status == 2 and "with --teacher shapes.onnx" in refused.err
+    # So short a training matches nothing, and would leave the threshold as it is.
+    monkeypatch.setattr(loop, "score", lambda marks: replace(score(marks), best_threshold=0.37))
+    done = cli(*command[:2], *command[-2:], "--resume")
+    assert done.status == 0 and "validating on 1," in done.out
+    assert "of the teacher's objects" in " ".join(done.out.split())
+    student = load_checkpoint(tmp_path / "run/best.keras")
+    assert (student.spec.score_threshold, student.spec.least_trained_scale) == (0.37, 0.5)
+    assert student.spec.class_names == Predictor(ROOT / "models/shapes.onnx").class_names
 
 
 def test_a_missing_image_is_named_before_the_first_step(cli, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from rcnn_deploy.training import optimiser
-from rcnn_deploy.training.optimiser import Adam
+from rcnn_deploy.training.optimiser import Adam, learning_rate
 
 SCHEDULE = keras.optimizers.schedules.CosineDecay(0.1, 20)
 SHAPES = [(3, 2), (4,)]
@@ -22,7 +22,7 @@ from rcnn_deploy.training.optimiser import Adam
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 with strategy.scope():
     weight = tf.Variable([1.0])
-    adam = Adam([weight], lambda _: 0.25, scale_loss=True)
+    adam = Adam([weight], scale_loss=True)
 
 @tf.function
 def step(slopes):
@@ -31,7 +31,7 @@ def step(slopes):
         with tf.GradientTape() as tape:
             product = tf.cast(weight, tf.float16) * tf.cast(slope, tf.float16)
             loss = adam.scaled(tf.cast(product, tf.float32))
-        adam.apply(tape.gradient(loss, [weight]))
+        adam.apply(tape.gradient(loss, [weight]), 0.25)
     strategy.run(here)
 
 def expect(*values):
@@ -66,15 +66,27 @@ def test_it_goes_on_from_the_state_of_keras_as_keras_does(scale_loss, monkeypatc
     reference.build(theirs)
     step_reference()
     ours = [tf.Variable(weight.numpy()) for weight in theirs]
-    adam = Adam(ours, SCHEDULE, scale_loss)
+    adam = Adam(ours, scale_loss)
     adam.restore([variable.numpy() for variable in reference.variables])
     apply = tf.function(adam.apply, autograph=False)
     for step in range(9):
-        apply(step_reference(overflow=scale_loss and step in (3, 4)))
+        rate = SCHEDULE(adam.steps)
+        apply(step_reference(overflow=scale_loss and step in (3, 4)), rate)
         assert float(adam.scaled(1.0)) == float(reference.scale_loss(1.0))
     state = reference.variables[2 if scale_loss else 0 :]
     for found, expected in zip(ours + adam.arrays(), theirs + state, strict=True):
         np.testing.assert_allclose(found, expected.numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize("warmup", [0, 5])
+def test_the_rate_follows_the_schedule_that_released_runs_had(warmup):
+    schedule = keras.optimizers.schedules.CosineDecay(
+        0.1 / (warmup + 1), 20 - warmup, warmup_target=0.1, warmup_steps=warmup
+    )
+    for step in range(20):
+        assert learning_rate(0.1, warmup / 20, step, 20) == pytest.approx(
+            float(schedule(step)), abs=1e-7
+        )
 
 
 def test_one_replicas_overflow_skips_the_step_on_all():

@@ -76,7 +76,9 @@ def _probed(
         for index, batch in enumerate(group):
             path = Path(folder, f"{index}.npz")
             with atomic_path(path) as partial:
-                np.savez(partial, allow_pickle=False, **_run(session, batch, 0.0 if forced else None))
+                np.savez(
+                    partial, allow_pickle=False, **_run(session, batch, 0.0 if forced else None)
+                )
             stages.append(files.enter_context(np.load(path)))
         del session
         release_memory()

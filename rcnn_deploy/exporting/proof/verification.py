@@ -52,7 +52,7 @@ def spec_to_compare(checkpoint: ModelSpec, file: ModelSpec) -> ModelSpec:
 
 def agreement_with_keras(network: MaskRCNN, session: Session, photos: Sequence[Path]) -> Agreement:
     reference, candidate = (
-        detect_all(run, network.spec, photo_batches(photos, session.fixed_shape))
+        detect_all(run, network.spec, photo_batches(network.spec, photos, session.fixed_shape))
         for run in (
             KerasDetector(network, LOW_SCORE_THRESHOLD).run,
             partial(session.run, score_threshold=LOW_SCORE_THRESHOLD),

@@ -1,22 +1,26 @@
-"""One training example: an image and its objects, resized, flipped and recoloured together."""
+"""One training example: a photo and its objects, cropped, resized, flipped and recoloured."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.images import load_image
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Instance, Sample
+from rcnn_deploy.training.batching.crops import choose_crop
+from rcnn_deploy.training.planning.scale import seen_size, tile_side
 from rcnn_deploy.training.settings import TrainSettings
 
 # Each object's mask is kept at this size over its own extent, however large the image is.
 COMPACT_MASK = 64
 # An object thinner than this after resizing, in pixels, can't be learnt.
 LEAST_SIDE = 1.0
+# What a crop leaves of an object is background if it is thinner than this.
+LEAST_PART = 4
 
 
 @dataclass
@@ -33,7 +37,7 @@ class Example:
 
 def learnable(spec: ModelSpec, sample: Sample) -> list[Instance]:
     """The objects that are no crowd and don't vanish at the model's image size."""
-    height, width = place(spec, sample.height, sample.width).resized
+    height, width = seen_size(spec, sample)
     return [
         instance
         for instance in sample.instances
@@ -44,31 +48,45 @@ def learnable(spec: ModelSpec, sample: Sample) -> list[Instance]:
 
 
 def make_example(
-    spec: ModelSpec, settings: TrainSettings, sample: Sample, random: np.random.Generator
+    spec: ModelSpec,
+    settings: TrainSettings,
+    sample: Sample,
+    random: np.random.Generator,
+    class_weights: np.ndarray,
 ) -> Example:
     jitter = random.uniform(min(settings.scale_jitter), max(settings.scale_jitter))
-    height, width = (
-        max(round(side * jitter), 1) for side in place(spec, sample.height, sample.width).resized
-    )
-    image = cv2.resize(load_image(sample.path), (width, height), interpolation=cv2.INTER_LINEAR)
-    scale = np.array([width / sample.width, height / sample.height] * 2, np.float32)
+    photo = np.array([sample.width, sample.height])
+    size = np.maximum(np.rint(np.array(seen_size(spec, sample)[::-1]) * jitter), 1)
+    objects, window = learnable(spec, sample), np.array([0, 0, *photo])
+    tile = tile_side(spec, sample) * size.max() / photo.max() / jitter
+    if side := settings.crop or tile:
+        window = choose_crop(photo, side * photo.max() / size.max(), objects, class_weights, random)
+        size *= (window[2:] - window[:2]) / photo
+        # The predictor sees an object larger than a tile in a coarser pass, and so does training.
+        size = np.maximum(np.rint(size * min(max(side, tile or np.inf) / size.max(), 1)), 1)
+    image = load_image(sample.path)[window[1] : window[3], window[0] : window[2]]
+    image = cv2.resize(image, size.astype(int).tolist(), interpolation=cv2.INTER_LINEAR)
+    origin = np.tile(window[:2], 2).astype(np.float32)
+    scale = np.tile(size / (window[2:] - window[:2]), 2).astype(np.float32)
 
-    objects = learnable(spec, sample)
-    masks = np.zeros((len(objects), COMPACT_MASK, COMPACT_MASK), np.uint8)
-    extents = np.zeros((len(objects), 4), np.float32)
-    for index, instance in enumerate(objects if spec.masks else ()):
-        crop, (top, left) = instance.mask_crop(sample.height, sample.width)
-        if crop.size:
-            solid = crop.astype(np.uint8) * 255
-            masks[index] = cv2.resize(solid, masks.shape[1:], interpolation=cv2.INTER_AREA)
-            extents[index] = left, top, left + crop.shape[1], top + crop.shape[0]
+    seen = [
+        (instance.class_id, *part)
+        for instance in objects
+        if (part := _part_within(window, instance, sample, spec.masks, LEAST_PART / scale[:2]))
+    ]
+    class_ids, boxes, masks, extents = zip(*seen, strict=True) if seen else [()] * 4
+    crowds = [_clipped(each.box, window) for each in sample.instances if each.crowd]
+    boxes, extents, crowds = (
+        (np.array(rows, np.float32).reshape(-1, 4) - origin) * scale
+        for rows in (boxes, extents, [box for box in crowds if (box[2:] > box[:2]).all()])
+    )
     example = Example(
         _recolour(image, settings.colour_jitter, random),
-        _boxes(objects) * scale,
-        np.array([instance.class_id for instance in objects], np.int32),
-        masks,
-        extents * scale,
-        _boxes([instance for instance in sample.instances if instance.crowd]) * scale,
+        boxes,
+        np.array(class_ids, np.int32),
+        np.array(masks, np.uint8).reshape(-1, COMPACT_MASK, COMPACT_MASK),
+        extents,
+        crowds,
     )
     flip = (None, *settings.flips)[random.integers(1 + len(settings.flips))]
     if flip in ("horizontal", "both"):
@@ -78,8 +96,30 @@ def make_example(
     return example
 
 
-def _boxes(instances: list[Instance]) -> np.ndarray:
-    return np.array([instance.box for instance in instances], np.float32).reshape(-1, 4)
+def _part_within(
+    window: np.ndarray, instance: Instance, sample: Sample, with_mask: bool, least: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """The box, compact mask and mask extent of what `window` shows, unless that is a sliver."""
+    box = _clipped(instance.box, window)
+    is_cut = (box != instance.box).any()
+    if is_cut and (box[2:] - box[:2] < least).any():
+        return None
+    mask, extent = np.zeros((COMPACT_MASK, COMPACT_MASK), np.uint8), box
+    if with_mask:
+        pixels, (top, left) = instance.mask_crop(sample.height, sample.width)
+        x1, y1, x2, y2 = np.maximum(window - [left, top, left, top], 0)
+        solid = pixels[y1:y2, x1:x2].astype(np.uint8) * 255
+        if not solid.any():
+            return None if is_cut else (box, mask, extent)
+        x, y, width, height = cv2.boundingRect(solid)
+        solid = solid[y : y + height, x : x + width]
+        mask = cv2.resize(solid, mask.shape, interpolation=cv2.INTER_AREA)
+        extent = np.array([0, 0, width, height]) + [left + x1 + x, top + y1 + y] * 2
+    return extent if is_cut else box, mask, extent
+
+
+def _clipped(box: Sequence[float], window: np.ndarray) -> np.ndarray:
+    return np.clip(box, np.tile(window[:2], 2), np.tile(window[2:], 2))
 
 
 def _flip(example: Example, axis: int) -> None:

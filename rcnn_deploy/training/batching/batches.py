@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.network.anchors import anchors_at, count_anchors
 from rcnn_deploy.training.batching.anchor_targets import NEUTRAL, label_anchors, sample_anchors
 from rcnn_deploy.training.batching.augment import COMPACT_MASK, Example, make_example
+from rcnn_deploy.training.batching.crops import class_weights
 from rcnn_deploy.training.settings import TrainSettings
 
 STEPS_AHEAD = 4
@@ -57,6 +58,7 @@ class Batches:
     ) -> None:
         self.dataset, self.spec, self.settings, self.replicas = dataset, spec, settings, replicas
         self.steps_per_epoch = math.ceil(len(dataset) / (settings.batch_size * replicas))
+        self.class_weights = class_weights(dataset)
 
     def examples(self, step: int, replica: int = 0) -> list[Example]:
         epoch, position = divmod(step, self.steps_per_epoch)
@@ -69,6 +71,7 @@ class Batches:
                 self.settings,
                 self.dataset.samples[order[slot % len(order)]],
                 np.random.default_rng([self.settings.seed, 1, epoch, slot]),
+                self.class_weights,
             )
             for slot in range(first, first + size)
         ]
@@ -77,7 +80,9 @@ class Batches:
         random = np.random.default_rng([self.settings.seed, 2, step, replica])
         return collate(self.spec, self.examples(step, replica), self.settings.rpn_samples, random)
 
-    def stream(self, steps: range, replicas: Sequence[int]) -> Iterator[dict[int, Batch]]:
+    def stream(
+        self, steps: range, replicas: Sequence[int]
+    ) -> Generator[dict[int, Batch], None, None]:
         """Each step's batches for these replicas, read from disk a few steps ahead."""
         waiting: deque[dict[int, Future[Batch]]] = deque()
         with ThreadPoolExecutor(STEPS_AHEAD * len(replicas)) as pool:

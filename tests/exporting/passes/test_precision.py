@@ -22,7 +22,7 @@ INFOS = {
 @pytest.fixture(scope="module")
 def statistics(imported_graph, scenes):
     plain = labelled(imported_graph.clone(), INFOS["fp32"])
-    return calibrate(plain, photo_batches(scenes, None), len(scenes), 0.05)
+    return calibrate(plain, photo_batches(IMPORTED, scenes, None), len(scenes), 0.05)
 
 
 def typed(model):

@@ -1,5 +1,7 @@
 from dataclasses import replace
+from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,19 +11,21 @@ from hypothesis import strategies as st
 from rcnn_deploy.core.images import save_image
 from rcnn_deploy.core.masks import paste
 from rcnn_deploy.data.dataset import Dataset, Instance, Sample
-from rcnn_deploy.data.labels.geometry import Runs
+from rcnn_deploy.data.labels.geometry import Runs, rectangle
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.batching.anchor_targets import NEUTRAL
 from rcnn_deploy.training.batching.augment import make_example
 from rcnn_deploy.training.batching.batches import BATCH_SIGNATURE, Batches, all_anchors
+from rcnn_deploy.training.batching.crops import choose_crop, class_weights
 from rcnn_deploy.training.objective.forward import compute_losses
-from rcnn_deploy.training.plan import _check_object_sizes
+from rcnn_deploy.training.opening import _check_object_sizes
 from rcnn_deploy.training.settings import TrainSettings, resolve_settings
 from rcnn_deploy.training.starting_point import fine_tuning_start, fresh_start
 from tests.networks import SMALL, VARYING, random_network
 
 EVERYTHING = TrainSettings(flips=("horizontal", "vertical", "both"), scale_jitter=(0.7, 1.5))
+EVEN = np.ones(3)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +40,7 @@ def corner(tmp_path_factory):
 
 @given(st.integers(0, 1000))
 def test_boxes_and_masks_move_with_the_image(corner, seed):
-    example = make_example(SMALL, EVERYTHING, corner, np.random.default_rng(seed))
+    example = make_example(SMALL, EVERYTHING, corner, np.random.default_rng(seed), EVEN)
     white = example.image[..., 0] > example.image.max() / 2
     rows, columns = np.nonzero(white)
     extent = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
@@ -49,13 +53,48 @@ def test_boxes_and_masks_move_with_the_image(corner, seed):
     assert (drawn & white).sum() / (drawn | white).sum() > 0.9
 
 
+@given(st.integers(0, 1000), st.sampled_from([{"crop": 40}, {"tile": 64}]))
+def test_a_crop_labels_just_what_it_shows(corner, seed, how):
+    spec = SMALL.replace(short_side=96, long_side=0, tile=how.get("tile", 0))
+    settings = EVERYTHING.model_copy(update={"crop": how.get("crop", 0), "colour_jitter": 0})
+    # Most crops are around the speck, whose class is rare, and some of those cut the triangle.
+    speck = Instance(0, (85, 60, 89, 64), False, (rectangle((85, 60, 89, 64)),))
+    sample = replace(corner, instances=(*corner.instances, speck))
+    example = make_example(spec, settings, sample, np.random.default_rng(seed), np.array([5, 1]))
+    white = example.image[..., 0] > 127
+    assert max(white.shape) <= 96 and (example.boxes > -1e-3).all()
+    assert (example.boxes[:, 2:] <= np.array(white.shape[::-1]) + 1e-3).all()
+    drawn = np.zeros_like(white)
+    for index in np.flatnonzero(example.class_ids == 1):
+        patch = paste(example.masks[index] / 255, example.mask_extents[index], white.shape)
+        drawn[patch.window] = patch.pixels
+        np.testing.assert_allclose(example.boxes[index], example.mask_extents[index], atol=1e-3)
+    # What differs is the outline, or a sliver that was left out.
+    assert not cv2.erode(np.uint8(drawn != white), np.ones((5, 5)), borderValue=0).any()
+
+
+def test_crops_hold_their_object_whole_and_favour_rare_classes():
+    large, small = Instance(0, (10, 10, 400, 90)), Instance(1, (900, 900, 920, 920))
+    data = Dataset((Sample(Path(), 1000, 1000, (small, *[large] * 9)),), ("a", "b"), False)
+    random, objects, size = np.random.default_rng(0), data.samples[0].instances, np.full(2, 1000)
+    crops = np.array(
+        [choose_crop(size, 100, objects, class_weights(data), random) for _ in range(500)]
+    )
+    assert crops.min() >= 0 and crops.max() <= 1000 and (crops[:, 3] - crops[:, 1] == 100).all()
+    around = [
+        ((crops[:, :2] <= each.box[:2]) & (crops[:, 2:] >= each.box[2:])).all(1).mean()
+        for each in (large, small)
+    ]
+    assert around == pytest.approx([0.85 * 3 / 4, 0.85 / 4], abs=0.05)
+
+
 @pytest.mark.parametrize(
     ("flips", "quarters"),
     [((), {(0, 0)}), (("vertical",), {(0, 0), (0, 1)}), (("both",), {(0, 0), (1, 1)})],
 )
 def test_each_flip_is_a_setting(corner, flips, quarters):
     random, settings = np.random.default_rng(0), TrainSettings(flips=flips, scale_jitter=(1, 1))
-    corners = [make_example(SMALL, settings, corner, random).boxes[0] for _ in range(12)]
+    corners = [make_example(SMALL, settings, corner, random, EVEN).boxes[0] for _ in range(12)]
     assert {(x1 > 50, y1 > 20) for x1, y1, _, _ in corners} == quarters
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 import tensorflow as tf
 
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.files.locks import lock_folder
-from rcnn_deploy.core.progress import warn
+from rcnn_deploy.core.progress import note, warn
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.network.model import MaskRCNN
@@ -15,6 +16,10 @@ from rcnn_deploy.training.batching.augment import learnable
 from rcnn_deploy.training.devices import choose_strategy, compute_dtype, is_chief
 from rcnn_deploy.training.inputs import TrainingInputs, other_run_error
 from rcnn_deploy.training.loop import Trainer
+from rcnn_deploy.training.planning.cost import Hardware
+from rcnn_deploy.training.planning.rules import make_plan
+from rcnn_deploy.training.planning.scale import photo_scales
+from rcnn_deploy.training.settings import spec_for
 from rcnn_deploy.training.starting_point import fine_tuning_start, fresh_start
 from rcnn_deploy.training.state import (
     STATE_VERSION,
@@ -37,13 +42,21 @@ def open_run(
         if is_chief(strategy) and not inputs.resume:
             refuse_existing_run(inputs.run)
         state = _resumed(inputs, strategy) if inputs.resume else _new(inputs, load_source, strategy)
-        val = _unseen(inputs.val, state.training_photos - inputs.train.digests)
+        val = inputs.val
+        if inputs.lessons:  # Those that the teacher learnt by heart flatter its student too.
+            state.training_photos |= inputs.lessons.training_photos
+        else:
+            val = _unseen(val, state.training_photos - inputs.train.digests)
         state.training_photos |= inputs.train.digests
         if state.record.content_digest is None:
             masks = state.record.spec.masks
             state.record.content_digest = content_digest(inputs.train, inputs.val, masks=masks)
         trainer = Trainer(inputs.run, state, inputs.train, val, strategy)
         del state  # A second copy of every weight.
+        if not inputs.resume and trainer.is_chief:
+            trainer.save_state()
+            if inputs.lessons:
+                inputs.lessons.save(inputs.run)
         yield trainer
 
 
@@ -52,18 +65,24 @@ def _new(
     load_source: Callable[[], MaskRCNN] | None,
     strategy: tf.distribute.Strategy,
 ) -> RunState:
-    settings, train = inputs.settings, inputs.train
-    inherited: frozenset[str] = frozenset()
-    if load_source is None:
-        spec, weights = fresh_start(settings, train.class_names, train.has_masks)
+    train, source = inputs.train, load_source() if load_source else None
+    classes = train.class_names, train.has_masks
+    gpu = bool(tf.config.list_logical_devices("GPU"))
+    hardware = replace(Hardware.detect(), gpu=gpu, replicas=strategy.num_replicas_in_sync)
+    spec = spec_for(inputs.settings, source.spec if source else None, *classes)
+    data = train, inputs.val
+    plan = make_plan(inputs.settings, spec, inputs.requested, data, hardware, source is not None)
+    settings = plan.settings
+    if source is None:
+        spec, weights = fresh_start(settings, *classes)
     else:
-        source = load_source()
-        inherited = source.training_photos
-        spec, weights, changes = fine_tuning_start(
-            source, settings, train.class_names, train.has_masks
-        )
+        spec, weights, changes = fine_tuning_start(source, settings, *classes)
         warn(changes)
     _check_object_sizes(spec, train)
+    spec = spec.replace(least_trained_scale=float(f"{photo_scales(spec, train).min():.3g}"))
+    note(*plan.blocks())
+    if is_chief(strategy):
+        note(f"To change the plan, edit {plan.write(inputs.run)} and give it with --settings.")
     record = Record(
         spec=spec,
         settings=settings,
@@ -71,7 +90,10 @@ def _new(
         split_by_content=True,
         replicas=strategy.num_replicas_in_sync,
         dtype=compute_dtype(settings.mixed_precision).name,
+        fits_threshold="score_threshold" not in settings.model,
+        teacher=inputs.lessons.teacher if inputs.lessons else None,
     )
+    inherited = source.training_photos if source else frozenset()
     return RunState(record, weights, training_photos=inherited)
 
 
@@ -107,8 +129,7 @@ def _check_object_sizes(spec: ModelSpec, dataset: Dataset) -> None:
         return
     message = (
         f"{lost:,} of {total:,} objects are under a pixel across at this model's image size, and "
-        f"are left out: {listing(files, 3)}. To keep them, raise short_side and "
-        "long_side under [model] in --settings."
+        f"are left out: {listing(files, 3)}. To keep them, raise --image-size."
     )
     if lost == total:
         raise InputError(message)

@@ -1,0 +1,40 @@
+"""How many steps fit in the time, from how long they have taken."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# The first steps trace the graph and prepare its kernels.
+UNTIMED_STEPS = 2
+SAVING_SECONDS = 5
+
+
+class Pace:
+    def __init__(self, validation_photos: int, steps_between_validations: int) -> None:
+        self.photos, self.between = validation_photos, steps_between_validations
+        self._steps, self._seconds, self._last = -UNTIMED_STEPS, 0.0, time.monotonic()
+        self._validation: float | None = None
+
+    def count_step(self) -> int:
+        """Returns how many steps have been timed."""
+        before, self._last = self._last, time.monotonic()
+        self._steps += 1
+        self._seconds += (self._last - before) * (self._steps > 0)
+        return self._steps
+
+    @contextmanager
+    def validating(self) -> Iterator[None]:
+        yield
+        before, self._last = self._last, time.monotonic()
+        self._validation = self._last - before
+
+    def seconds_for(self, steps: int) -> float:
+        """With the validations on the way, and the last one."""
+        step = self._seconds / self._steps
+        # Until a validation has been timed, each of its photos is taken to last a step.
+        validation = self._validation or self.photos * step + SAVING_SECONDS
+        return steps * (step + validation / self.between) + validation
+
+    def steps_within(self, seconds: float) -> int:
+        last = self.seconds_for(0)
+        return int((seconds - last) / (self.seconds_for(1) - last))

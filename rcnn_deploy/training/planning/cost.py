@@ -1,0 +1,71 @@
+"""How long training takes: its arithmetic, and how fast a machine does that."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from rcnn_deploy.benchmark.machine import Machine
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.training.settings import TrainSettings
+
+# Multiply-adds a second in training on two cores, as measured on Zen 5 and on Zen 1.
+BFLOAT16_SPEED, FLOAT32_SPEED = 90e9, 29e9
+# One small image at a time keeps further cores only partly busy.
+CORE_SCALING = 0.6
+# At validation's low threshold, each true object brings about this many masks.
+MASKS_AN_OBJECT = 5
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Told by kind and never by a timing, so that one machine always makes the same plan."""
+
+    cores: int
+    bfloat16: bool
+    gpu: bool
+    replicas: int = 1
+
+    @classmethod
+    def detect(cls) -> Self:
+        machine = Machine.describe()
+        cores = min(machine.physical_cores or 1, machine.usable_threads or 1)
+        gpus = len(machine.gpus)
+        return cls(cores, "avx512_bf16" in machine.features, bool(gpus), gpus or 1)
+
+    def speed(self, settings: TrainSettings) -> float:
+        """Multiply-adds a second on the CPU."""
+        halved = self.bfloat16 and settings.mixed_precision
+        return (BFLOAT16_SPEED if halved else FLOAT32_SPEED) * (self.cores / 2) ** CORE_SCALING
+
+
+def training_work(spec: ModelSpec, settings: TrainSettings, pixels: float) -> float:
+    """Multiply-adds for an image of this many canvas pixels. Gradients take two more passes."""
+    stages = _backbone_work(spec)
+    trained = sum(stages[settings.frozen_stages :]) + _pyramid_work(spec)
+    heads = _head_work(spec, settings.roi_samples, settings.mask_samples)
+    return pixels * (sum(stages[: settings.frozen_stages]) + 3 * trained) + 3 * heads
+
+
+def predicting_work(spec: ModelSpec, pixels: float, objects: float) -> float:
+    heads = _head_work(spec, spec.proposals, MASKS_AN_OBJECT * objects)
+    return pixels * (sum(_backbone_work(spec)) + _pyramid_work(spec)) + heads
+
+
+def _backbone_work(spec: ModelSpec) -> list[float]:
+    """For each canvas pixel, in the stem and each stage. Widths make up for strides."""
+    inner, stem = spec.inner_width, spec.stem_width
+    block = 18 * inner**2
+    if spec.block == "bottleneck":
+        block = 8 * inner * stem + 9 * inner**2 // spec.bottleneck_groups
+    return [7 * 7 * 3 * stem / 4, *(blocks * block / 16 for blocks in spec.stage_blocks)]
+
+
+def _pyramid_work(spec: ModelSpec) -> float:
+    outputs = spec.pyramid_width * sum(4.0**-level for level in spec.used_levels)
+    rpn = spec.rpn_width * spec.rpn_convs * sum(4.0**-level for level in spec.rpn_levels)
+    return 9 * spec.pyramid_width * (outputs + rpn)
+
+
+def _head_work(spec: ModelSpec, rois: float, masks: float) -> float:
+    box = spec.box_width * spec.pyramid_width + 9 * spec.box_convs * spec.box_conv_width**2
+    mask = (9 * spec.mask_convs + 4) * spec.mask_width**2 * spec.masks
+    return rois * box * spec.box_pool**2 + masks * mask * spec.mask_pool**2

@@ -1,0 +1,140 @@
+"""The rules that make a plan. Each reads what the user and the rules before it have set."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec.stages import MAX_SIDE
+from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.training.planning.cost import Hardware
+from rcnn_deploy.training.planning.plan import Plan
+from rcnn_deploy.training.planning.scale import (
+    object_boxes,
+    object_sides,
+    photo_scales,
+    seen_size,
+    tile_side,
+)
+from rcnn_deploy.training.planning.schedule import plan_schedule
+from rcnn_deploy.training.settings import TrainSettings
+
+# In canvas pixels, an object's size is the side of a square with its box's area. Three objects in
+# four should reach the first. Photos are enlarged past their own pixels only to reach the second.
+WANTED_SIZE, LEAST_SIZE = 28, 16
+MOST_ENLARGED = 2
+# A photo whose long side would pass this on the canvas runs in tiles.
+LARGEST_WHOLE, TILE_CANVAS = 1344, 768
+CPU_CROP, GPU_CROP = 384, 768
+# An anchor's side is from the least to the usual number of its level's strides.
+LEAST_STRIDES, USUAL_STRIDES = 3, 8
+MOST_DETECTIONS = 1000
+
+
+def make_plan(
+    settings: TrainSettings,
+    spec: ModelSpec,
+    requested: Mapping[str, Any],
+    data: tuple[Dataset, Dataset],
+    hardware: Hardware,
+    fine_tuning: bool = False,
+) -> Plan:
+    """`data` is (training, validation). Of the second, only the size counts, for the time."""
+    plan, train = Plan(settings, spec, requested), data[0]
+    _plan_scale(plan, train)
+    _plan_crops(plan, train, hardware)
+    if not fine_tuning:  # A checkpoint's RPN was trained to its own.
+        _plan_anchors(plan, object_sides(plan.spec, train))
+    _plan_caps(plan, train)
+    _plan_samples(plan, train)
+    plan_schedule(plan, *data, hardware)
+    return plan
+
+
+def _plan_scale(plan: Plan, train: Dataset) -> None:
+    spec = plan.spec
+    if spec.tile or not plan.is_open("short_side", "long_side", "min_scale", "shrink", "canvas"):
+        return
+    small = np.quantile(np.sqrt(object_sides(spec, train).prod(1)), 0.25)
+    scale = np.median(photo_scales(spec, train))
+    most = np.clip(LEAST_SIZE * scale / small, 1, MOST_ENLARGED)
+    factor = min(WANTED_SIZE / small, most / scale)
+    factor = factor if factor > 1.15 else 1.0
+    reason = (
+        f"Three objects in four are then over {small * factor:.0f} px, "
+        f"at {scale * factor:.2g} times the photos' size"
+    )
+    longest = factor * np.median([max(seen_size(spec, sample)) for sample in train.samples])
+    sides = {key: getattr(spec, key) for key in ("short_side", "long_side")}
+    if factor > 1 and longest > LARGEST_WHOLE and plan.is_open("tile"):
+        side = round(TILE_CANVAS / (scale * factor))
+        plan.choose(reason, **dict.fromkeys(sides, TILE_CANVAS))
+        plan.choose(f"A whole photo would be {longest:,.0f} px long at that scale", tile=side)
+        return
+    if factor > 1:
+        sides = {key: min(32 * round(side * factor / 32), MAX_SIDE) for key, side in sides.items()}
+    plan.choose(reason, **sides)
+
+
+def _plan_crops(plan: Plan, train: Dataset, hardware: Hardware) -> None:
+    side = GPU_CROP if hardware.gpu else CPU_CROP
+    views = np.median([math.prod(seen_size(plan.spec, s)) for s in train.samples]) / side**2
+    if views > 1.5:
+        plan.choose(f"A step on a whole photo would cost {views:,.1f} times as much", crop=side)
+    else:
+        plan.choose("The photos are small enough to train on whole", crop=0)
+
+
+def _plan_anchors(plan: Plan, sides: np.ndarray) -> None:
+    small, large = np.quantile(np.sqrt(sides.prod(1)), [0.1, 0.99])
+    reason = f"Most objects are from {small:.0f} to {large:.0f} px on the canvas"
+    # The levels whose usual anchors are just under the small objects, and near the large ones.
+    first = int(np.clip(math.log2(small / USUAL_STRIDES) + 0.2, 2, 4))
+    last = int(np.clip(math.ceil(math.log2(large / USUAL_STRIDES) - 0.3), first + 2, 6))
+    if plan.is_open("rpn_levels", "anchor_sizes"):
+        least = np.clip(small, LEAST_STRIDES << first, USUAL_STRIDES << first)
+        growth = np.clip((large / least) ** (1 / (last - first)), 2, 2.4)
+        sizes = [round(least * growth ** (level - first)) for level in range(2, 7)]
+        plan.choose(reason, rpn_levels=list(range(first, last + 1)), anchor_sizes=sizes)
+
+    shapes = np.clip(sides[:, 0] / sides[:, 1], 1 / 16, 16)
+    thin, middle, wide = np.quantile(shapes, [0.05, 0.5, 0.95])
+    shares = [0.05, 0.25, 0.5, 0.75, 0.95] if wide / thin > 12 else [1 / 6, 0.5, 5 / 6]
+    # Anchors nearer in shape than this would match the same objects.
+    apart = middle * 1.4 ** (np.arange(len(shares)) - len(shares) // 2)
+    ratios = np.quantile(shapes, shares)
+    ratios = np.where(apart < middle, np.minimum(ratios, apart), np.maximum(ratios, apart))
+    reason = f"Most objects are from {thin:.2g} to {wide:.2g} times as wide as they are high"
+    plan.choose(reason, anchor_ratios=[float(f"{ratio:.2g}") for ratio in ratios])
+
+
+def _plan_caps(plan: Plan, train: Dataset) -> None:
+    spec, most = plan.spec, 0
+    for sample in train.samples:
+        boxes = object_boxes(sample)
+        tiles = (boxes[:, :2] + boxes[:, 2:]) // (2 * (tile_side(spec, sample) or math.inf))
+        most = max([most, *Counter(map(tuple, tiles.tolist())).values()])
+    reason = f"The fullest {'tile' if spec.tile else 'photo'} has {most:,} objects"
+    # Twice as many, since doubtful objects take places too.
+    wanted = min(50 * math.ceil(2 * most / 50), MOST_DETECTIONS)
+    plan.choose(reason, max_detections=max(spec.max_detections, wanted))
+    proposals = max(spec.proposals, 3 * wanted)
+    before_nms = max(spec.pre_nms_proposals, 15 * wanted)
+    plan.choose(reason, proposals=proposals, pre_nms_proposals=before_nms)
+
+
+def _plan_samples(plan: Plan, train: Dataset) -> None:
+    settings, counts = plan.settings, []
+    for sample in train.samples:
+        share = settings.crop**2 / math.prod(seen_size(plan.spec, sample))
+        counts.append(len(object_boxes(sample)) * min(share or 1, 1))
+    objects = np.mean(counts)
+    scale = np.clip(round(objects / 4) / 2, 1, 4)
+    plan.choose(
+        f"A step sees {objects:,.1f} objects in an image",
+        roi_samples=round(settings.roi_samples * scale),
+        mask_samples=round(settings.mask_samples * scale),
+    )

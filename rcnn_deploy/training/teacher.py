@@ -1,0 +1,112 @@
+"""Distilling: a teacher's objects as the labels of photos that have none."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+
+from rcnn_deploy.core.boxes import box_iou
+from rcnn_deploy.core.contract import Metadata
+from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.files.atomic import write_bytes
+from rcnn_deploy.core.files.folders import find_images
+from rcnn_deploy.core.images import image_size
+from rcnn_deploy.core.progress import track
+from rcnn_deploy.data.dataset import Dataset, Instance, Sample
+from rcnn_deploy.data.labels.geometry import Box, Runs
+from rcnn_deploy.data.loading import VALIDATION_FRACTION
+from rcnn_deploy.data.predictions import predicted_sample
+from rcnn_deploy.training.state import LAST, TEACHER
+
+# An object that scores this share of the teacher's threshold is neither object nor background,
+# unless it overlaps one that is sure by this much: then it is that one's duplicate.
+DOUBTFUL_SHARE, DUPLICATE_IOU = 0.5, 0.1
+
+Predict = Callable[[Sequence[Path]], Iterator[Detections]]
+
+
+@dataclass(frozen=True)
+class Teacher:
+    name: str
+    open: Callable[[], tuple[Metadata[Any], Predict]]
+
+
+class Lessons(BaseModel):
+    """What a teacher found. A run keeps it, since another machine's results differ slightly."""
+
+    teacher: str
+    class_names: tuple[str, ...]
+    has_masks: bool
+    training_photos: frozenset[str]  # The teacher's own.
+    # By photo's digest: each object's class, box, whether it is doubtful, and its run lengths.
+    objects: dict[str, list[tuple[int, Box, bool, str | None]]]
+
+    @classmethod
+    def ask(cls, teacher: Teacher, photos: Sequence[Sample], boxes_only: bool) -> Self:
+        info, predict = teacher.open()
+        spec, objects = info.spec, {}
+        results = track("Asking the teacher", predict([each.path for each in photos]), len(photos))
+        for photo, found in zip(photos, results, strict=True):
+            sure = found[found.confidence >= spec.score_threshold]
+            apart = box_iou(found.xyxy, sure.xyxy).max(1, initial=0) < DUPLICATE_IOU
+            doubtful = apart & (found.confidence >= DOUBTFUL_SHARE * spec.score_threshold)
+            doubtful &= found.confidence < spec.score_threshold
+            objects[photo.digest] = [
+                (each.class_id, each.box, crowd, getattr(each.segmentation, "counts", None))
+                for crowd, part in ((False, sure), (True, found[doubtful]))
+                for each in predicted_sample(photo.path, part).instances
+            ]
+        return cls(
+            teacher=teacher.name,
+            class_names=spec.class_names,
+            has_masks=spec.masks and not boxes_only,
+            training_photos=info.training_photos,
+            objects=objects,
+        )
+
+    @classmethod
+    def load(cls, run: Path) -> Self:
+        try:
+            return cls.model_validate_json((run / TEACHER).read_bytes())
+        except (OSError, ValidationError):
+            raise InputError(
+                f"{run / TEACHER} is missing or damaged. Start a new run with --from {run / LAST}."
+            ) from None
+
+    def save(self, run: Path) -> None:
+        write_bytes(run / TEACHER, self.model_dump_json().encode())
+
+    def splits(
+        self, photos: Sequence[Sample], held_out: Sequence[Sample], seed: int
+    ) -> tuple[Dataset, Dataset]:
+        """(training, validation). Without `held_out`, `seed` chooses some of `photos`."""
+        train, val = (
+            Dataset(tuple(map(self._labelled, part)), self.class_names, self.has_masks)
+            for part in (photos, held_out)
+        )
+        parts = (train.without(val.digests), val) if val else train.split(VALIDATION_FRACTION, seed)
+        if not all(part.has_objects for part in parts):
+            raise InputError(
+                f"{self.teacher} finds objects in too few of these photos to train on some and "
+                "judge on others. Give more photos of its classes."
+            )
+        return parts
+
+    def _labelled(self, photo: Sample) -> Sample:
+        size, masks = (photo.height, photo.width), self.has_masks
+        instances = (
+            Instance(class_id, box, crowd, Runs(counts, *size) if counts and masks else None)
+            for class_id, box, crowd, counts in self.objects.get(photo.digest, ())
+        )
+        return replace(photo, instances=tuple(instances))
+
+
+def unlabelled_photos(folder: Path) -> tuple[Sample, ...]:
+    """Every picture under `folder`, with its digest."""
+    if not (paths := find_images(folder) if folder.is_dir() else []):
+        raise InputError(f"{folder} is not a folder of photos, which --teacher needs.")
+    samples = tuple(Sample(path, *image_size(path)) for path in paths)
+    return Dataset(samples, (), has_masks=False).with_digests().samples

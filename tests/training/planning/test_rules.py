@@ -1,0 +1,122 @@
+"""Plans for made-up datasets. None of it needs TensorFlow, or a photo."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rcnn_deploy
+from rcnn_deploy.data.dataset import Dataset, Instance, Sample
+from rcnn_deploy.data.loading import ReadOptions, load_splits
+from rcnn_deploy.data.shapes import write_shapes
+from rcnn_deploy.training.planning.cost import Hardware
+from rcnn_deploy.training.planning.rules import make_plan
+from rcnn_deploy.training.planning.scale import object_sides
+from rcnn_deploy.training.settings import requested_settings, resolve_settings, spec_for
+from tests.networks import VARYING
+
+LAPTOP, FAST, GPU = Hardware(2, False, False), Hardware(16, True, False), Hardware(8, False, True)
+
+
+def photos(size, sides, objects, count=20, seed=0):
+    """Objects are within a factor of two of `sides`, (width, height)."""
+    random, samples = np.random.default_rng(seed), []
+    for _ in range(count):
+        shapes = np.minimum(sides * 2 ** random.uniform(-1, 1, (objects, 1)), size[::-1])
+        corners = random.uniform(0, size[::-1] - shapes)
+        boxes = np.hstack([corners, corners + shapes]).tolist()
+        samples.append(Sample(Path(), *size, tuple(Instance(0, tuple(box)) for box in boxes)))
+    return Dataset(tuple(samples), ("thing",), has_masks=False)
+
+
+def plan(data, requested=None, hardware=LAPTOP, source=None, val=None):
+    requested = requested or {}
+    settings = resolve_settings(requested, fine_tuning=bool(source))
+    spec = spec_for(settings, source, data.class_names, data.has_masks)
+    return make_plan(settings, spec, requested, (data, val or data), hardware, bool(source))
+
+
+PEOPLE = photos((480, 640), (110, 300), 3)
+WINDOWS = photos((1024, 1024), (60, 60), 90)
+AERIAL = photos((6000, 8000), (30, 30), 2000, count=3)
+
+
+def test_large_upright_objects_keep_the_usual_size_and_get_upright_anchors():
+    made = plan(PEOPLE)
+    assert (made.spec.long_side, made.spec.tile, made.settings.crop) == (448, 0, 0)
+    assert max(made.spec.anchor_ratios) < 0.6 and made.spec.rpn_levels[0] == 3
+
+
+def test_small_dense_objects_get_more_pixels_crops_and_higher_caps():
+    made = plan(WINDOWS)
+    assert 600 < made.spec.short_side <= 1024 and made.settings.crop and not made.spec.tile
+    assert made.spec.max_detections >= 180 and made.spec.proposals >= 540
+    assert made.settings.roi_samples > 128 and made.settings.mask_samples > 16
+
+
+def test_huge_pictures_get_tiles_at_their_own_scale_and_caps_for_one_tile():
+    made = plan(AERIAL)
+    assert made.spec.tile == made.spec.long_side and 100 <= made.spec.max_detections <= 150
+    assert np.median(object_sides(made.spec, AERIAL)) == pytest.approx(30, rel=0.05)
+
+
+def test_the_machine_sets_the_schedule():
+    many = photos((1024, 1024), (60, 60), 10, count=100)
+    slow, fast, gpu = (plan(many, hardware=each, val=PEOPLE) for each in (LAPTOP, FAST, GPU))
+    assert slow.settings.epochs < fast.settings.epochs < gpu.settings.epochs
+    assert fast.minutes < slow.minutes < 30 and gpu.minutes is None
+    assert gpu.settings.batch_size > 1 and not gpu.settings.crop
+    timed = plan(many, {"time_limit": 90}, val=PEOPLE)
+    assert timed.settings.epochs > 3 * slow.settings.epochs and timed.minutes == 90
+
+
+def test_what_the_user_sets_wins_and_the_rest_follows_it():
+    asked = requested_settings(None, {"image_size": 256, "epochs": 3})
+    asked["model"] |= {"proposals": 77}
+    made = plan(WINDOWS, asked)
+    assert (made.spec.long_side, made.settings.epochs, made.spec.proposals) == (256, 3, 77)
+    assert made.spec.anchor_sizes[0] < plan(WINDOWS).spec.anchor_sizes[0]
+    preset = plan(AERIAL, {"preset": "resnet18"}, GPU)
+    assert preset.settings == resolve_settings({"preset": "resnet18"}) and not preset.reasons
+
+
+def test_a_checkpoint_keeps_its_anchors_but_not_too_small_a_scale():
+    made = plan(AERIAL, source=VARYING)
+    assert made.spec.tile and not made.spec.structural_differences(
+        VARYING.replace(hidden_classes=0)
+    )
+    for key in ("rpn_levels", "anchor_sizes", "anchor_ratios"):
+        assert getattr(made.spec, key) == getattr(VARYING, key)
+
+
+@given(
+    st.tuples(st.integers(8, 20_000), st.integers(8, 12_000)),
+    st.tuples(st.floats(0.5, 5000), st.floats(0.5, 5000)),
+    st.integers(1, 700),
+    st.sampled_from([LAPTOP, FAST, GPU]),
+)
+def test_any_data_gets_a_plan_that_its_file_repeats(tmp_path_factory, size, sides, count, hardware):
+    data = photos(size, sides, count, count=2)
+    made = plan(data, {"seed": 3}, hardware)
+    written = made.write(tmp_path_factory.mktemp("plan"))
+    again = plan(PEOPLE, requested_settings(written, {}), LAPTOP)
+    assert again.spec == made.spec
+    for key, value in made.values().items():
+        assert (dict(again.spec) | dict(again.settings))[key] == value
+
+
+def test_an_edited_file_is_never_replaced(tmp_path):
+    first = plan(PEOPLE).write(tmp_path)
+    assert plan(PEOPLE).write(tmp_path) == first
+    first.write_text("epochs = 2")
+    assert plan(PEOPLE).write(tmp_path) != first and first.read_text() == "epochs = 2"
+
+
+def test_inspect_shows_the_plan_of_the_photos_that_train_would_use(tmp_path):
+    write_shapes(tmp_path, 12, seed=0, size=96)
+    train, val = load_splits(tmp_path, None, ReadOptions(), seed=0)
+    shown = rcnn_deploy.inspect(tmp_path)
+    assert shown.facts["plan"] == plan(train, hardware=Hardware.detect(), val=val).to_json()
+    assert "anchor_ratios = [" in repr(shown) and "times as wide" in repr(shown)
