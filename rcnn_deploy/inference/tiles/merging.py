@@ -17,13 +17,15 @@ from rcnn_deploy.inference.tiles.windows import Places, grown, holds, hull
 OVERHANG = 0.1
 # A model may well miss an object that fills more of a window's side.
 MOST_FILL = 0.8
+# Pieces under this share of their group's best score count only if the rest don't join up.
+FAINT = 0.3
 
 
 class Merged:
     """An object. Its `pieces` make it up: only one, if a window showed it whole."""
 
-    def __init__(self, group: Group) -> None:
-        self.group, self.pieces = group, _best(group)
+    def __init__(self, group: Group, pieces: Group) -> None:
+        self.group, self.pieces = group, pieces
         self.views = {piece.view for piece in group}
         self.zoom = min(view.zoom for view in self.views)
         self.box = hull([piece.box for piece in self.pieces])
@@ -56,7 +58,7 @@ class Merged:
 
 def merge(views: list[View], places: Places[View], links: list[Link]) -> list[Merged]:
     """The objects, best first."""
-    objects = [Merged(pieces) for pieces in group(views, links)]
+    objects = [one for pieces in group(views, links) for one in _objects(pieces)]
     owners = {piece: one for one in objects for piece in one.group}
     for link in links:
         if link.piece.view.zoom > 1 and link.other.view.zoom == 1:
@@ -66,20 +68,34 @@ def merge(views: list[View], places: Places[View], links: list[Link]) -> list[Me
     return sorted((one for one in objects if one not in parts), key=lambda one: -one.score)
 
 
-def _best(group: Group) -> Group:
-    """From the finest pass that has all of it: a whole piece, or else pieces that join up."""
-    if len(group) == 1:
-        return group
-    sure = max(piece.score for piece in group) / 2
-    core = grown(hull([piece.box for piece in group if piece.score >= sure]), -OVERHANG)
-    for zoom in sorted({piece.view.zoom for piece in group}):
-        pieces = [piece for piece in group if piece.view.zoom == zoom]
-        if whole := [piece for piece in pieces if piece.whole and holds(piece.view.clear, core)]:
-            return [max(whole, key=lambda piece: piece.score)]
-        seen = hull([piece.view.clear for piece in pieces])
-        if holds(seen, core) and not any(loose_sides(piece, pieces).any() for piece in pieces):
-            return pieces
-    return group
+def _objects(group: Group) -> Iterator[Merged]:
+    """The object from the finest pass that has all of it, and any that reaches far beyond that."""
+    for zoom in sorted({piece.view.zoom for piece in group}) if len(group) > 1 else ():
+        if pieces := _complete([piece for piece in group if piece.view.zoom == zoom]):
+            seen = hull([piece.view.clear for piece in pieces])
+            larger = [p for p in group if p.view.zoom > zoom and _overhangs(p, seen)]
+            yield Merged([piece for piece in group if piece not in larger], pieces)
+            if larger:
+                yield from _objects(larger)
+            return
+    yield Merged(group, group)
+
+
+def _complete(pieces: Group) -> Group:
+    """The best whole piece, or else pieces that join up, or else none."""
+    ranked = sorted(pieces, key=lambda piece: -piece.score)
+    sure = [piece for piece in ranked if piece.score >= FAINT * ranked[0].score]
+    for whole in (piece for piece in ranked if piece.whole):
+        if not any(_overhangs(piece, whole.view.clear) for piece in sure):
+            return [whole]
+    for joined in (sure, ranked):
+        if not any(loose_sides(piece, joined).any() for piece in joined):
+            return joined
+    return []
+
+
+def _overhangs(piece: Piece, clear: np.ndarray) -> bool:
+    return not holds(clear, grown(piece.box, -OVERHANG))
 
 
 def _refuted(one: Merged, places: Places[View]) -> bool:

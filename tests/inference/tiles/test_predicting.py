@@ -81,3 +81,11 @@ def test_where_the_trained_scale_is_unknown_only_extreme_shrinking_is_mentioned(
     spec = ModelSpec(class_names=("a",))
     assert advice(spec, 3024, 4032) is None
     assert "--tile 480," in advice(spec, 6000, 8000)
+
+
+def test_a_gpu_gets_tiles_in_full_batches_and_then_powers_of_two(toy, batches, monkeypatch):
+    predictor = Predictor(toy, tile=64)
+    expected, sizes = predictor(LARGE), batches(predictor)
+    monkeypatch.setattr(type(predictor.session), "on_gpu", True)
+    assert predictor(LARGE) == expected
+    assert sizes[:4] == [8, 8, 2, 1]

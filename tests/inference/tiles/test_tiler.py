@@ -150,3 +150,12 @@ def test_a_part_that_one_tile_takes_for_a_whole_object_is_dropped():
         return [replace(tip, confidence=np.float32([0.6]))]
 
     assert boxes(run(blocks((64, 100), (40, 10, 80, 40)), unsure_of_the_tip)) == [(40, 10, 80, 40)]
+
+
+def test_a_coarse_pass_that_overshoots_does_not_replace_what_a_tile_saw_whole():
+    def overshooting(images):
+        (found,) = StandIn()(images)
+        coarse = len(found) and found.box_area[0] < 200
+        return StandIn()([paint(blocks((TILE, TILE), (0, 2, 40, 10)))]) if coarse else [found]
+
+    assert (4, 8, 52, 40) in boxes(run(blocks((256, 256), (4, 8, 52, 40)), overshooting))
