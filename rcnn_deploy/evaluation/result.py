@@ -90,7 +90,8 @@ class EvaluateResult(Report, Scores):
         if self.truncated_images:
             yield Caution(
                 f"In {self.truncated_images:,} of {self.images:,} images the model reached its cap "
-                f"of {self.max_detections:,} detections, which can cost AP. To raise it, give "
+                f"of {self.max_detections:,} detections, counting scores from "
+                f"{self.score_threshold:g}. That can cost AP in crowded photos. To raise it, give "
                 "--set max_detections=N when you export or evaluate the checkpoint."
             )
         if names := self.unlabelled_classes:

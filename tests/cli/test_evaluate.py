@@ -195,7 +195,8 @@ def test_reaching_the_cap_is_said_once(cli, folder):
     assert "max_detections" not in cli("evaluate", "m.onnx", "data").err
     save_image("data/a.png", 255 - toy_model.scene())
     done = cli("evaluate", "m.onnx", "data", "--json", "r.json")
-    assert done.err.count("--set max_detections") == 1 and "cap of 3" in done.err
+    assert done.err.count("--set max_detections") == 1
+    assert "cap of 3 detections, counting scores from 0.05" in done.err
     assert json.loads((folder / "r.json").read_bytes())["truncated_images"] == 1
 
 

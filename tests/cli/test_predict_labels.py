@@ -28,7 +28,7 @@ def test_the_labels_read_back_as_the_objects_that_were_predicted(predict):
     save_image("in/sub/a.png", toy_model.scene(red=None))
     write_clip(Path("in/clip.mp4"), 5)
     outcome = predict("in", "--every", "3", *EVERY_KIND)
-    assert outcome.out.endswith("Next: rcnn-deploy train predictions/labelme --out run\n")
+    assert outcome.out.endswith("Next: rcnn-deploy inspect predictions/labelme\n")
     frames = {"clip_frame-000000": ["red"], "clip_frame-000003": ["red"]}
     for kind in KINDS:
         assert objects(OUT / kind) == {"a": ["red", "blue"], "sub_a": [], **frames}

@@ -1,5 +1,6 @@
 """HTML in which every string is text unless `tag` made it."""
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
@@ -41,6 +42,12 @@ def section(anchor: str, title: str, explanation: str, *content: Content) -> Htm
     return tag(
         "section", tag("h2", title), tag("p", explanation, class_="lead"), content, id=anchor
     )
+
+
+def with_options(text: str) -> list[str]:
+    """Each `--option` as code, which a browser doesn't break at its hyphens."""
+    parts = re.split(r"(?<!\S)(--(?:set|from) [\w=]+|--[a-z][a-z-]*)", text)
+    return [tag("code", part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def chip(text: str, colour: str) -> Html:

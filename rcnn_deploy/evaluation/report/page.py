@@ -13,7 +13,15 @@ from rcnn_deploy.evaluation.errors.causes import CAUSES
 from rcnn_deploy.evaluation.errors.comparison import Comparison, Entrant, on_equal_terms
 from rcnn_deploy.evaluation.report import charts
 from rcnn_deploy.evaluation.report.examples import Examples
-from rcnn_deploy.evaluation.report.markup import Html, chip, section, short, table, tag
+from rcnn_deploy.evaluation.report.markup import (
+    Html,
+    chip,
+    section,
+    short,
+    table,
+    tag,
+    with_options,
+)
 from rcnn_deploy.evaluation.result import EvaluateResult, comparison_summary, comparison_table
 from rcnn_deploy.evaluation.wording import counted, percent, points
 
@@ -61,7 +69,7 @@ def write_page(
         sections = {"comparison": ("Two models", compared), **sections}
     sizes = (result.images, "photo"), (result.objects, "object"), (len(result.by_class), "class")
     remarks = (
-        tag("p", remark, class_="caution" if isinstance(remark, Caution) else "note")
+        tag("p", with_options(remark), class_="caution" if isinstance(remark, Caution) else "note")
         for remark in (*notes, *result.remarks())
     )
     body = tag(
@@ -117,7 +125,7 @@ def _causes(result: EvaluateResult) -> Html:
             tag("strong", points(cost.ap)),
             points(cost.ap50),
             f"{cost.mistakes:,}",
-            causes[key].remedy,
+            with_options(causes[key].remedy),
         ]
         for key, cost in errors.causes.items()
     )

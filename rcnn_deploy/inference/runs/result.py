@@ -59,9 +59,7 @@ class PredictResult(Report):
             )
         if self.labels:
             yield f"The labels in {self.labels[0]} are the model's. Correct them before you train."
-            yield "Next: " + shlex.join(
-                ["rcnn-deploy", "train", str(self.labels[0]), "--out", "run"]
-            )
+            yield "Next: " + shlex.join(["rcnn-deploy", "inspect", str(self.labels[0])])
 
     @property
     def error(self) -> InputError | None:

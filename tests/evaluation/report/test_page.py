@@ -95,6 +95,12 @@ def test_a_file_name_that_is_not_unicode_is_written(page_of):
     assert "caf\ufffd.png" in page_of(replace(dataset, samples=(sample,)), [found()]).text
 
 
+def test_options_are_code_so_that_no_line_ends_inside_one(page_of):
+    page = page_of(labelled([(LEFT, 0)]), [found((LEFT, 0, 0.9))])
+    assert "<code>--image-size</code>" in page.markup
+    assert re.search(r"code {[^}]*nowrap", page.markup)
+
+
 def test_a_faultless_model_gets_no_photo(page_of):
     page = page_of(labelled([(LEFT, 0)]), [found((LEFT, 0, 0.9))])
     assert not page.all("image") and "Nothing points to a mistake" in page.text
