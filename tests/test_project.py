@@ -46,6 +46,17 @@ def test_links_lead_somewhere(page):
             assert section in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
 
 
+def test_the_readme_lists_every_page_and_the_code_names_no_other():
+    pages = {page.name for page in ROOT.glob("docs/*.md")}
+
+    def named(file):
+        return set(re.findall(r"docs/([\w-]+\.md)", file.read_text()))
+
+    assert named(ROOT / "README.md") == pages
+    for file in [*ROOT.glob("rcnn_deploy/**/*.py"), ROOT / "Dockerfile"]:
+        assert named(file) <= pages, file
+
+
 def test_the_wheel_and_the_sdist_carry_every_file_of_the_package(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-d", tmp_path], cwd=ROOT, check=True

@@ -1,4 +1,4 @@
-"""What a dataset may hold. Each limit is well above real use and is listed in docs/data.md."""
+"""What a dataset may hold. Each limit is well above real use and is listed in docs/limits.md."""
 
 MAX_JSON_BYTES = 2 * 1024**3
 MAX_TEXT_BYTES = 64 * 1024**2
