@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -23,6 +24,7 @@ from rcnn_deploy.data.labels.assemble import require_objects
 from rcnn_deploy.data.loading import VALIDATION_FRACTION, ReadOptions, survey_dataset
 from rcnn_deploy.data.summary import summarise
 from rcnn_deploy.inference.outputs.drawing import draw
+from rcnn_deploy.inference.runtime.cuda import read_driver
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.jobs import calling
 from rcnn_deploy.jobs.calling import AnyPath, Classes, Count, ImageSize, Minutes, Name, Reading, job
@@ -121,7 +123,16 @@ def _plan(dataset: Dataset, splits: list[str | None], requested: dict[str, Any])
     if not train.has_objects:
         return None
     spec = spec_for(settings, None, dataset.class_names, dataset.has_masks)
-    return make_plan(settings, spec, requested, (train, val), Hardware.detect())
+    return make_plan(settings, spec, requested, (train, val), Hardware.detect(_usable_gpus()))
+
+
+def _usable_gpus() -> int:
+    if not (read_driver() and find_spec("tensorflow")):
+        return 0
+    start_tensorflow()
+    import tensorflow as tf
+
+    return len(tf.config.list_physical_devices("GPU"))
 
 
 def _describe_model(path: Name, config: Name | None, classes: Classes) -> dict[str, Any]:

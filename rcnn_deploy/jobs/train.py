@@ -1,5 +1,6 @@
 """`train`."""
 
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
+from rcnn_deploy.checkpoints.opening import is_checkpoint
 from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.progress import Progress, note, warn
 from rcnn_deploy.core.reports import Block, Report
@@ -114,4 +116,7 @@ def train(
 
 
 def _teacher(model: Name, options: tuple[Any, ...]) -> Teacher:
+    # Running it would start TensorFlow before the workers have found each other.
+    if os.environ.get("TF_CONFIG") and is_checkpoint(model):
+        raise InputError("On several machines, --teacher takes an ONNX file. Export it first.")
     return Teacher(Path(model).name, lambda: open_models([model], options, "auto", "auto")[0])

@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
+
+_identity = tf.function(lambda value: tf.identity(value), autograph=False, reduce_retracing=True)
 
 
 def choose_strategy() -> tf.distribute.Strategy:
@@ -19,6 +22,21 @@ def choose_strategy() -> tf.distribute.Strategy:
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
     """Whether this process is the one that validates and writes."""
     return bool(getattr(strategy.extended, "should_checkpoint", True))
+
+
+def from_chief(strategy: tf.distribute.Strategy, text: str) -> str:
+    """The first worker's `text`, on every worker. Each waits here for all the others."""
+    if not isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        return text
+
+    def shared(values: np.ndarray) -> np.ndarray:
+        own = strategy.run(_identity, (tf.constant(values * is_chief(strategy), tf.int64),))
+        copies = len(strategy.experimental_local_results(own))
+        return strategy.reduce("SUM", own, None).numpy() // copies
+
+    encoded = np.frombuffer(text.encode(), np.uint8)
+    length = int(shared(np.array(len(encoded))))
+    return shared(np.resize(encoded, length)).astype(np.uint8).tobytes().decode()
 
 
 def compute_dtype(mixed_precision: bool) -> tf.DType:

@@ -90,7 +90,9 @@ def _check_settings(
     asked = stored | dict(requested) | {"model": stored["model"] | requested.get("model", {})}
     # A run that froze stages had trained weights, even if --from is not given again.
     resolved = resolve_settings(asked, fine_tuning or settings.frozen_stages > 0)
-    for key, value in resolved.model_dump(mode="json", include=set(requested)).items():
+    values = dict(resolved) | resolved.model_dump(mode="json")
+    for key in requested:
+        value = values[key]
         if key == "model":  # A preset's own keys are no part of the request.
             value = {name: value[name] for name in asked["model"]}
         if value != stored[key]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rcnn_deploy.core.files.atomic import atomic_path
+from rcnn_deploy.core.files.folders import mark_files
 from rcnn_deploy.training.state import CURVES, LOG
 
 
@@ -42,5 +43,6 @@ def write_log(run: Path, history: Sequence[Mapping[str, float]]) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
         axes.legend()
+    mark_files(run, [CURVES])  # Or a run inside a folder of photos would add one to them.
     with atomic_path(run / CURVES) as partial:
         figure.savefig(partial, dpi=100)

@@ -20,11 +20,13 @@ from rcnn_deploy.inference.tiles.tiler import Tiler
 from rcnn_deploy.network.checkpoint import save_checkpoint
 from rcnn_deploy.network.detector import DivergedError, KerasDetector
 from rcnn_deploy.training.batching.batches import Batches
-from rcnn_deploy.training.devices import is_chief
+from rcnn_deploy.training.devices import from_chief, is_chief
 from rcnn_deploy.training.log import describe_epoch, quality, write_log
 from rcnn_deploy.training.objective.losses import LOSS_NAMES
 from rcnn_deploy.training.optimiser import learning_rate
 from rcnn_deploy.training.pace import Pace
+from rcnn_deploy.training.planning.cost import training_work, validation_work
+from rcnn_deploy.training.planning.schedule import validated_part
 from rcnn_deploy.training.state import BEST, LAST, RunState
 from rcnn_deploy.training.stepper import Stepper
 
@@ -42,9 +44,10 @@ class Trainer:
         val: Dataset,
         strategy: tf.distribute.Strategy,
     ) -> None:
-        self.run, self.val, self.record = run, val, state.record
+        self.run, self.record = run, state.record
         self.is_chief = is_chief(strategy)
         spec, settings = self.record.spec, self.record.settings
+        self.val = validated_part(val, settings)
         self.batches = Batches(train, spec, settings, strategy.num_replicas_in_sync)
         self.most_steps = settings.epochs * self.batches.steps_per_epoch
         dtype = tf.as_dtype(self.record.dtype)
@@ -68,7 +71,9 @@ class Trainer:
         record = self.record
         between = self.batches.steps_per_epoch * record.settings.validate_every
         steps = range(record.step, self.most_steps if record.step < self.total_steps else 0)
-        pace = Pace(len(self.val), between)
+        step_work = training_work(record.spec, record.settings, self.batches.dataset)
+        step_work *= record.settings.batch_size
+        pace = Pace(validation_work(record.spec, self.val) / step_work, between)
         with (
             stop_on_signals(even_if_ignored=True) as stop,
             closing(self.batches.stream(steps, self.stepper.local_replicas)) as stream,
@@ -91,7 +96,10 @@ class Trainer:
                     raise stop.exception
                 if record.step == self.total_steps:
                     break
-        self.stepper.from_chief(0)  # A worker's exit before the chief's would read as a crash.
+        if record.step < self.batches.steps_per_epoch:
+            warn(f"The time limit left only {record.step:,} steps, too few to see every photo.")
+        # A worker's exit before the chief's would read as a crash.
+        from_chief(self.stepper.strategy, "done")
 
     def _rate(self, step: int) -> float:
         settings = self.record.settings
@@ -103,7 +111,9 @@ class Trainer:
         if limit := 60 * record.settings.time_limit:
             if timed > 0 and timed % STEPS_BETWEEN_FITS == 1:
                 left = limit - seconds_spent - record.seconds - self._unsaved_seconds()
-                fitting = self.stepper.from_chief(max(pace.steps_within(left), 0))
+                fitting = int(
+                    from_chief(self.stepper.strategy, str(max(pace.steps_within(left), 0)))
+                )
                 record.last_step = min(record.step + fitting, self.most_steps)
         elif timed == STEPS_TO_FORECAST:
             minutes = math.ceil(pace.seconds_for(self.total_steps - record.step) / 60)

@@ -13,13 +13,13 @@ from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.batching.augment import learnable
-from rcnn_deploy.training.devices import choose_strategy, compute_dtype, is_chief
+from rcnn_deploy.training.devices import choose_strategy, compute_dtype, from_chief, is_chief
 from rcnn_deploy.training.inputs import TrainingInputs, other_run_error
 from rcnn_deploy.training.loop import Trainer
 from rcnn_deploy.training.planning.cost import Hardware
 from rcnn_deploy.training.planning.rules import make_plan
 from rcnn_deploy.training.planning.scale import photo_scales
-from rcnn_deploy.training.settings import spec_for
+from rcnn_deploy.training.settings import TrainSettings, spec_for
 from rcnn_deploy.training.starting_point import fine_tuning_start, fresh_start
 from rcnn_deploy.training.state import (
     STATE_VERSION,
@@ -54,9 +54,9 @@ def open_run(
         trainer = Trainer(inputs.run, state, inputs.train, val, strategy)
         del state  # A second copy of every weight.
         if not inputs.resume and trainer.is_chief:
-            trainer.save_state()
             if inputs.lessons:
                 inputs.lessons.save(inputs.run)
+            trainer.save_state()
         yield trainer
 
 
@@ -67,12 +67,15 @@ def _new(
 ) -> RunState:
     train, source = inputs.train, load_source() if load_source else None
     classes = train.class_names, train.has_masks
-    gpu = bool(tf.config.list_logical_devices("GPU"))
-    hardware = replace(Hardware.detect(), gpu=gpu, replicas=strategy.num_replicas_in_sync)
+    hardware = Hardware.detect(gpus=len(tf.config.list_logical_devices("GPU")))
+    hardware = replace(hardware, replicas=strategy.num_replicas_in_sync)
     spec = spec_for(inputs.settings, source.spec if source else None, *classes)
     data = train, inputs.val
     plan = make_plan(inputs.settings, spec, inputs.requested, data, hardware, source is not None)
-    settings = plan.settings
+    # Workers on unlike machines would plan unlike schedules.
+    settings = TrainSettings.model_validate_json(
+        from_chief(strategy, plan.settings.model_dump_json())
+    )
     if source is None:
         spec, weights = fresh_start(settings, *classes)
     else:
@@ -80,8 +83,8 @@ def _new(
         warn(changes)
     _check_object_sizes(spec, train)
     spec = spec.replace(least_trained_scale=float(f"{photo_scales(spec, train).min():.3g}"))
-    note(*plan.blocks())
     if is_chief(strategy):
+        note(*plan.blocks())
         note(f"To change the plan, edit {plan.write(inputs.run)} and give it with --settings.")
     record = Record(
         spec=spec,

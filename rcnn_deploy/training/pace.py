@@ -6,12 +6,15 @@ from contextlib import contextmanager
 
 # The first steps trace the graph and prepare its kernels.
 UNTIMED_STEPS = 2
-SAVING_SECONDS = 5
+# Besides predicting, the first validation traces the detector and saves three files.
+SAVING_SECONDS = 15
 
 
 class Pace:
-    def __init__(self, validation_photos: int, steps_between_validations: int) -> None:
-        self.photos, self.between = validation_photos, steps_between_validations
+    """Until one has been timed, a validation is taken to last as long as `validation_steps`."""
+
+    def __init__(self, validation_steps: float, steps_between_validations: int) -> None:
+        self.validation_steps, self.between = validation_steps, steps_between_validations
         self._steps, self._seconds, self._last = -UNTIMED_STEPS, 0.0, time.monotonic()
         self._validation: float | None = None
 
@@ -31,8 +34,7 @@ class Pace:
     def seconds_for(self, steps: int) -> float:
         """With the validations on the way, and the last one."""
         step = self._seconds / self._steps
-        # Until a validation has been timed, each of its photos is taken to last a step.
-        validation = self._validation or self.photos * step + SAVING_SECONDS
+        validation = self._validation or self.validation_steps * step + SAVING_SECONDS
         return steps * (step + validation / self.between) + validation
 
     def steps_within(self, seconds: float) -> int:

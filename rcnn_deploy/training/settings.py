@@ -34,6 +34,9 @@ class TrainSettings(Settings):
     validate_every: int = setting(
         1, None, "Epochs between validations. The last always has one.", ge=1, later=True
     )
+    validation_photos: int = setting(
+        0, None, "About how many of them a validation takes; 0 is all", ge=0, later=True
+    )
     crop: int = setting(
         0,
         None,
@@ -75,7 +78,7 @@ def requested_settings(file: Path | None, options: Mapping[str, Any]) -> dict[st
     requested = _read_toml(file) if file else {}
     size, model = given.pop("image_size", None), requested.get("model", {})
     if size and isinstance(model, dict):  # Anything else is refused later.
-        given["model"] = model | {"short_side": size, "long_side": size}
+        given["model"] = {"tile": 0} | model | {"short_side": size, "long_side": size}
     return requested | given
 
 
@@ -109,8 +112,8 @@ def spec_for(
     settings: TrainSettings, source: ModelSpec | None, class_names: Sequence[str], masks: bool
 ) -> ModelSpec:
     """The network to train. `source` is that of a checkpoint to fine-tune."""
-    # Predict on the canvas that training uses.
-    base = source and source.replace(canvas="fit", placement="top_left", hidden_classes=0)
+    # Predict on the canvas that training uses. Tiles are for the new photos to decide.
+    base = source and source.replace(canvas="fit", placement="top_left", hidden_classes=0, tile=0)
     masks = masks and settings.model.get("masks", True)
     fields = dict(base or {}) | settings.model | {"class_names": class_names, "masks": masks}
     spec = ModelSpec.parse(fields, "Training settings, [model]")

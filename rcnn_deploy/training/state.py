@@ -94,7 +94,7 @@ class RunState:
 
 
 def refuse_existing_run(run: Path) -> None:
-    for name in (STATE, BEST, LAST, LOG, CURVES, TEACHER):
+    for name in (STATE, BEST, LAST, LOG, CURVES):
         if (run / name).exists():
             raise InputError(
                 f"{run} already holds a run ({name}). Add --resume to go on with it, or choose "

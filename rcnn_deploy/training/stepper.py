@@ -9,13 +9,10 @@ import tensorflow as tf
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.batching.batches import BATCH_SIGNATURE, Batch
-from rcnn_deploy.training.devices import is_chief
 from rcnn_deploy.training.objective.forward import compute_losses
 from rcnn_deploy.training.optimiser import Adam
 from rcnn_deploy.training.settings import TrainSettings
 from rcnn_deploy.training.winograd import use_winograd
-
-_identity = tf.function(lambda value: tf.identity(value), autograph=False)
 
 
 class Stepper:
@@ -65,12 +62,6 @@ class Stepper:
         gradients = [tf.convert_to_tensor(each) for each in tape.gradient(total, variables)]
         self.optimizer.apply(gradients, rate)
         return losses
-
-    def from_chief(self, number: int) -> int:
-        """The first worker's `number`, on every worker. Each waits here for all the others."""
-        own = tf.constant(number * is_chief(self.strategy), tf.int64)
-        total = self.strategy.reduce("SUM", self.strategy.run(_identity, (own,)), None)
-        return int(total) // len(self.local_replicas)
 
 
 def _trained_weights(network: MaskRCNN, frozen_stages: int) -> list[keras.Variable]:

@@ -13,6 +13,7 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import write_bytes
 from rcnn_deploy.core.files.folders import find_images
+from rcnn_deploy.core.files.outputs import claim_files
 from rcnn_deploy.core.images import image_size
 from rcnn_deploy.core.progress import track
 from rcnn_deploy.data.dataset import Dataset, Instance, Sample
@@ -77,6 +78,7 @@ class Lessons(BaseModel):
             ) from None
 
     def save(self, run: Path) -> None:
+        claim_files(run, [TEACHER], "teacher's record")
         write_bytes(run / TEACHER, self.model_dump_json().encode())
 
     def splits(

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from rcnn_deploy import Predictor
+from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.core.files.locks import lock_folder
 from rcnn_deploy.data.digests import photo_digest
 from rcnn_deploy.data.shapes import write_shapes
@@ -77,7 +78,10 @@ def test_kill_and_ctrl_c_resume_to_the_same_result(cli, arguments, tmp_path, mon
         process.kill()
     assert cli(*arguments, "--out", whole).status == 0
     names = {"best.keras", "last.keras", "log.csv", "curves.png", "state.npz", "settings.toml"}
-    assert {path.name for path in whole.iterdir()} == names
+    assert {path.name for path in whole.glob("[!.]*")} == names
+
+    (tmp_path / "photo.png").touch()
+    assert find_images(tmp_path) == [tmp_path / "photo.png"]
 
     step = RunState.load(broken).record.step
     with monkeypatch.context() as patch:
@@ -126,7 +130,8 @@ def test_two_devices_and_two_workers_train_alike(arguments, tmp_path):
     processes = [start(*arguments, tmp_path / "devices", program=("-c", TWO_DEVICES))]
     for index in range(2):
         config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
-        processes.append(start(*arguments, tmp_path / f"worker{index}", TF_CONFIG=config))
+        own = ["--epochs", "1"] * index  # The first worker's settings hold on all.
+        processes.append(start(*arguments, tmp_path / f"worker{index}", *own, TF_CONFIG=config))
     try:
         outputs = [process.communicate(timeout=400)[0] for process in processes]
     finally:

@@ -68,6 +68,12 @@ def test_other_settings_are_refused(inputs, change):
         inputs(change, resume=True)
 
 
+def test_a_later_setting_put_back_to_its_default_is_refused(inputs):
+    save(inputs({"crop": 64}))
+    with pytest.raises(InputError, match="started with crop = 64, not 0"):
+        inputs({"crop": 0}, resume=True)
+
+
 @pytest.mark.parametrize("change", ["mask", "polygon", "crowd", "photo"])
 def test_changed_content_is_refused_though_names_and_boxes_are_the_same(inputs, tmp_path, change):
     labels, photo = tmp_path / "data/annotations.json", tmp_path / "data/shapes_00001.png"

@@ -8,7 +8,7 @@ from rcnn_deploy.training import pace
 def test_the_steps_that_fit_leave_time_for_every_validation(monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(pace, "time", clock)
-    timer = pace.Pace(validation_photos=10, steps_between_validations=100)
+    timer = pace.Pace(validation_steps=10, steps_between_validations=100)
     for seconds in (60, 9, 2, 2):  # The first two trace the graph.
         clock.now += seconds
         timer.count_step()

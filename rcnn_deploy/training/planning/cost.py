@@ -1,10 +1,14 @@
 """How long training takes: its arithmetic, and how fast a machine does that."""
 
+import math
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Self
 
 from rcnn_deploy.benchmark.machine import Machine
 from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.training.planning.scale import seen_size, tile_side
 from rcnn_deploy.training.settings import TrainSettings
 
 # Multiply-adds a second in training on two cores, as measured on Zen 5 and on Zen 1.
@@ -13,6 +17,8 @@ BFLOAT16_SPEED, FLOAT32_SPEED = 90e9, 29e9
 CORE_SCALING = 0.6
 # At validation's low threshold, each true object brings about this many masks.
 MASKS_AN_OBJECT = 5
+# With the overlaps and the coarser passes, tiles see each pixel about this often.
+TILED_VIEWS = 2
 
 
 @dataclass(frozen=True)
@@ -25,10 +31,10 @@ class Hardware:
     replicas: int = 1
 
     @classmethod
-    def detect(cls) -> Self:
+    def detect(cls, gpus: int = 0) -> Self:
+        """`gpus` are those that TensorFlow can use."""
         machine = Machine.describe()
         cores = min(machine.physical_cores or 1, machine.usable_threads or 1)
-        gpus = len(machine.gpus)
         return cls(cores, "avx512_bf16" in machine.features, bool(gpus), gpus or 1)
 
     def speed(self, settings: TrainSettings) -> float:
@@ -37,17 +43,27 @@ class Hardware:
         return (BFLOAT16_SPEED if halved else FLOAT32_SPEED) * (self.cores / 2) ** CORE_SCALING
 
 
-def training_work(spec: ModelSpec, settings: TrainSettings, pixels: float) -> float:
-    """Multiply-adds for an image of this many canvas pixels. Gradients take two more passes."""
+def training_work(spec: ModelSpec, settings: TrainSettings, train: Dataset) -> float:
+    """Multiply-adds for an average image. Gradients take two more passes."""
+    areas = (math.prod(seen_size(spec, sample)) for sample in train.samples)
+    pixels = fmean(min(area, settings.crop**2 or area) for area in areas)
     stages = _backbone_work(spec)
     trained = sum(stages[settings.frozen_stages :]) + _pyramid_work(spec)
     heads = _head_work(spec, settings.roi_samples, settings.mask_samples)
     return pixels * (sum(stages[: settings.frozen_stages]) + 3 * trained) + 3 * heads
 
 
-def predicting_work(spec: ModelSpec, pixels: float, objects: float) -> float:
-    heads = _head_work(spec, spec.proposals, MASKS_AN_OBJECT * objects)
-    return pixels * (sum(_backbone_work(spec)) + _pyramid_work(spec)) + heads
+def validation_work(spec: ModelSpec, val: Dataset) -> float:
+    """Multiply-adds for all of it."""
+    a_pixel, total = sum(_backbone_work(spec)) + _pyramid_work(spec), 0.0
+    for sample in val.samples:
+        side = tile_side(spec, sample)
+        tiles = sample.height * sample.width / side**2 if side else 1
+        heads = _head_work(spec, tiles * spec.proposals, MASKS_AN_OBJECT * len(sample.instances))
+        total += (math.prod(seen_size(spec, sample)) * a_pixel + heads) * (
+            TILED_VIEWS if side else 1
+        )
+    return total
 
 
 def _backbone_work(spec: ModelSpec) -> list[float]:

@@ -25,7 +25,8 @@ from rcnn_deploy.training.settings import TrainSettings
 # In canvas pixels, an object's size is the side of a square with its box's area. Three objects in
 # four should reach the first. Photos are enlarged past their own pixels only to reach the second.
 WANTED_SIZE, LEAST_SIZE = 28, 16
-MOST_ENLARGED = 2
+MOST_ENLARGED, LEAST_CHANGE = 2, 1.15
+USUAL_SHAPE = 1.4  # A photo's long side over its short one.
 # A photo whose long side would pass this on the canvas runs in tiles.
 LARGEST_WHOLE, TILE_CANVAS = 1344, 768
 CPU_CROP, GPU_CROP = 384, 768
@@ -55,28 +56,57 @@ def make_plan(
 
 
 def _plan_scale(plan: Plan, train: Dataset) -> None:
-    spec = plan.spec
-    if spec.tile or not plan.is_open("short_side", "long_side", "min_scale", "shrink", "canvas"):
+    if not plan.is_open("short_side", "long_side", "min_scale", "shrink", "canvas"):
+        _plan_other_side(plan)
         return
-    small = np.quantile(np.sqrt(object_sides(spec, train).prod(1)), 0.25)
-    scale = np.median(photo_scales(spec, train))
+    whole, tile = plan.spec.replace(tile=0), plan.spec.tile
+    small = np.quantile(np.sqrt(object_sides(whole, train).prod(1)), 0.25)
+    # Of the photo that the median object is in, since photos may differ greatly in size.
+    counts = [len(object_boxes(sample)) for sample in train.samples]
+    scale, longest = (
+        np.median(np.repeat(values, counts))
+        for values in (
+            photo_scales(whole, train),
+            [max(seen_size(whole, s)) for s in train.samples],
+        )
+    )
     most = np.clip(LEAST_SIZE * scale / small, 1, MOST_ENLARGED)
     factor = min(WANTED_SIZE / small, most / scale)
-    factor = factor if factor > 1.15 else 1.0
+    if not tile and not plan.is_open("tile"):
+        factor = min(factor, LARGEST_WHOLE / longest)
+    factor = factor if factor > LEAST_CHANGE else 1.0
     reason = (
         f"Three objects in four are then over {small * factor:.0f} px, "
         f"at {scale * factor:.2g} times the photos' size"
     )
-    longest = factor * np.median([max(seen_size(spec, sample)) for sample in train.samples])
-    sides = {key: getattr(spec, key) for key in ("short_side", "long_side")}
-    if factor > 1 and longest > LARGEST_WHOLE and plan.is_open("tile"):
-        side = round(TILE_CANVAS / (scale * factor))
+    sides = {key: getattr(whole, key) for key in ("short_side", "long_side")}
+    if tile:
+        plan.choose(reason, **dict.fromkeys(sides, _canvas_side(tile * scale * factor)))
+    elif factor > 1 and longest * factor > LARGEST_WHOLE + 1:
         plan.choose(reason, **dict.fromkeys(sides, TILE_CANVAS))
-        plan.choose(f"A whole photo would be {longest:,.0f} px long at that scale", tile=side)
-        return
-    if factor > 1:
-        sides = {key: min(32 * round(side * factor / 32), MAX_SIDE) for key, side in sides.items()}
-    plan.choose(reason, **sides)
+        reason = f"A whole photo would be {longest * factor:,.0f} px long at that scale"
+        plan.choose(reason, tile=round(TILE_CANVAS / (scale * factor)))
+    elif factor > 1:
+        plan.choose(
+            reason, **{key: side and _canvas_side(side * factor) for key, side in sides.items()}
+        )
+    else:
+        plan.choose(reason, **sides)
+
+
+def _plan_other_side(plan: Plan) -> None:
+    """One side set alone would otherwise be overruled by the other's default."""
+    short, long = plan.spec.short_side, plan.spec.long_side
+    if plan.is_open("long_side") and not plan.is_open("short_side") and long < USUAL_SHAPE * short:
+        plan.choose(
+            "Leaves room for short_side", long_side=long and _canvas_side(USUAL_SHAPE * short)
+        )
+    elif plan.is_open("short_side") and not plan.is_open("long_side") and 0 < short < long:
+        plan.choose("Lets a photo fill long_side", short_side=long)
+
+
+def _canvas_side(pixels: float) -> int:
+    return int(np.clip(32 * round(pixels / 32), 32, MAX_SIDE))
 
 
 def _plan_crops(plan: Plan, train: Dataset, hardware: Hardware) -> None:

@@ -2,12 +2,11 @@
 
 import math
 
-import numpy as np
-
 from rcnn_deploy.data.dataset import Dataset
-from rcnn_deploy.training.planning.cost import Hardware, predicting_work, training_work
+from rcnn_deploy.training.planning.cost import Hardware, training_work, validation_work
 from rcnn_deploy.training.planning.plan import Plan
 from rcnn_deploy.training.planning.scale import seen_size
+from rcnn_deploy.training.settings import TrainSettings
 
 # Steps for 100 photos of one class. They grow as the root of the photos, and slower with classes.
 USUAL_STEPS = 2100
@@ -18,38 +17,48 @@ CPU_MINUTES, LEAST_SHARE = 28, 1 / 6
 TIMED_FACTOR = 4
 GPU_BATCH = 4
 VALIDATION_SHARE, LEAST_STEPS_BETWEEN = 0.08, 100
+LEAST_VALIDATED = 30
 
 
 def plan_schedule(plan: Plan, train: Dataset, val: Dataset, hardware: Hardware) -> None:
     if hardware.gpu:
         plan.choose("One small image would leave a GPU idle", batch_size=GPU_BATCH)
     spec, settings = plan.spec, plan.settings
-    areas = np.array([math.prod(seen_size(spec, sample)) for sample in train.samples])
-    pixels = np.minimum(areas, settings.crop**2 or areas)
     per_epoch = math.ceil(len(train) / (settings.batch_size * hardware.replicas))
-    epoch_work = len(train) * training_work(spec, settings, pixels.mean())
-    validation_work = sum(
-        predicting_work(spec, math.prod(seen_size(spec, sample)), len(sample.instances))
-        for sample in val.samples
+    epoch_minutes = (
+        len(train) * training_work(spec, settings, train) / hardware.speed(settings) / 60
     )
-    every = max(validation_work / epoch_work / VALIDATION_SHARE, LEAST_STEPS_BETWEEN / per_epoch)
-    work_a_minute = 60 * hardware.speed(settings)
 
-    views = (areas / pixels).sum()
+    areas = (math.prod(seen_size(spec, sample)) for sample in train.samples)
+    views = sum(max(area / (settings.crop**2 or area), 1) for area in areas)
     steps = USUAL_STEPS * math.sqrt(views / 100) * spec.num_classes**0.25
     epochs = max(steps / per_epoch, LEAST_EPOCHS)
     reason = f"For {len(train):,} photos and {spec.num_classes:,} class(es)"
-    affordable = CPU_MINUTES * work_a_minute / (epoch_work + validation_work / every)
+    affordable = CPU_MINUTES / (1 + VALIDATION_SHARE) / epoch_minutes
     if settings.time_limit:
         epochs, reason = TIMED_FACTOR * epochs, "At most: the time limit shortens the schedule"
     elif not hardware.gpu and affordable < epochs - 1:
         reason = f"Cut from {epochs:,.0f} for this processor; --time-limit gives it longer"
         epochs = max(affordable, LEAST_SHARE * epochs, 1)
     plan.choose(reason, epochs=min(round(epochs), MOST_EPOCHS))
-    every = min(math.ceil(every), plan.settings.epochs)
-    plan.choose("Keeps validating and saving to a small share of the time", validate_every=every)
 
-    epochs = plan.settings.epochs
-    work = epochs * epoch_work + math.ceil(epochs / plan.settings.validate_every) * validation_work
-    if not hardware.gpu:  # No GPU's speed has been measured.
-        plan.minutes = min(work / work_a_minute, settings.time_limit or math.inf)
+    # Minutes are the CPU's throughout. No GPU's speed has been measured, so there only ratios hold.
+    epochs, limit = plan.settings.epochs, (not hardware.gpu and settings.time_limit) or math.inf
+    photo_minutes = validation_work(spec, val) / max(len(val), 1) / hardware.speed(settings) / 60
+    reason = "Keeps validating and saving to a small share of the time"
+    spare = VALIDATION_SHARE * min(epochs * epoch_minutes, limit)
+    if len(val) > LEAST_VALIDATED and len(val) * photo_minutes > spare:
+        plan.choose(reason, validation_photos=max(int(spare / photo_minutes), LEAST_VALIDATED))
+    minutes = photo_minutes * len(validated_part(val, plan.settings))
+    every = max(minutes / epoch_minutes / VALIDATION_SHARE, LEAST_STEPS_BETWEEN / per_epoch)
+    plan.choose(reason, validate_every=min(math.ceil(every), epochs))
+    if not hardware.gpu:
+        validations = math.ceil(epochs / plan.settings.validate_every)
+        plan.minutes = min(epochs * epoch_minutes + validations * minutes, limit)
+
+
+def validated_part(val: Dataset, settings: TrainSettings) -> Dataset:
+    if not 0 < settings.validation_photos < len(val):
+        return val
+    rest, part = val.split(settings.validation_photos / len(val), settings.seed)
+    return part if part.has_objects else rest

@@ -1,5 +1,6 @@
 """Plans for made-up datasets. None of it needs TensorFlow, or a photo."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,8 @@ from rcnn_deploy.data.loading import ReadOptions, load_splits
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.training.planning.cost import Hardware
 from rcnn_deploy.training.planning.rules import make_plan
-from rcnn_deploy.training.planning.scale import object_sides
+from rcnn_deploy.training.planning.scale import object_sides, seen_size
+from rcnn_deploy.training.planning.schedule import validated_part
 from rcnn_deploy.training.settings import requested_settings, resolve_settings, spec_for
 from tests.networks import VARYING
 
@@ -27,7 +29,11 @@ def photos(size, sides, objects, count=20, seed=0):
         shapes = np.minimum(sides * 2 ** random.uniform(-1, 1, (objects, 1)), size[::-1])
         corners = random.uniform(0, size[::-1] - shapes)
         boxes = np.hstack([corners, corners + shapes]).tolist()
-        samples.append(Sample(Path(), *size, tuple(Instance(0, tuple(box)) for box in boxes)))
+        samples.append(
+            Sample(
+                Path(f"{len(samples)}.png"), *size, tuple(Instance(0, tuple(box)) for box in boxes)
+            )
+        )
     return Dataset(tuple(samples), ("thing",), has_masks=False)
 
 
@@ -60,6 +66,28 @@ def test_huge_pictures_get_tiles_at_their_own_scale_and_caps_for_one_tile():
     made = plan(AERIAL)
     assert made.spec.tile == made.spec.long_side and 100 <= made.spec.max_detections <= 150
     assert np.median(object_sides(made.spec, AERIAL)) == pytest.approx(30, rel=0.05)
+
+
+@pytest.mark.parametrize("model", [{}, {"tile": 1024}])
+def test_the_photos_with_most_objects_set_the_scale(model):
+    mixed = replace(AERIAL, samples=AERIAL.samples + PEOPLE.samples)
+    made = plan(mixed, {"model": model})
+    assert np.median(object_sides(made.spec, AERIAL)) == pytest.approx(30, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("model", "longest"),
+    [({"tile": 0}, 1344), ({"short_side": 1200}, 1600), ({"long_side": 1000}, 1000)],
+)
+def test_one_size_setting_is_not_overruled_by_the_others(model, longest):
+    made = plan(AERIAL, {"model": model})
+    assert max(seen_size(made.spec, AERIAL.samples[0])) == pytest.approx(longest, abs=32)
+
+
+def test_a_short_run_validates_on_part_of_a_large_set():
+    val = photos((480, 640), (110, 300), 1, count=2000)
+    made = plan(PEOPLE, {"time_limit": 10}, val=val)
+    assert 30 <= len(validated_part(val, made.settings)) < 300
 
 
 def test_the_machine_sets_the_schedule():
