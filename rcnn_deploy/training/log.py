@@ -37,7 +37,7 @@ def write_log(run: Path, history: Sequence[Mapping[str, float]]) -> None:
     panels = {"Training loss": "_loss", "Validation AP": "_ap"}
     for axes, (title, kind) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         for column in (column for column in columns if kind in column):
-            values = [row[column] for row in history]
+            values = [row[column] * (100 if kind == "_ap" else 1) for row in history]
             axes.plot([row["epoch"] for row in history], values, ".-", label=column)
         axes.set(title=title, xlabel="epoch", ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -77,7 +77,7 @@ def _plan_scale(plan: Plan, train: Dataset) -> None:
     factor = factor if factor > LEAST_CHANGE else 1.0
     reason = (
         f"Three objects in four are then over {small * factor:.0f} px, "
-        f"at {scale * factor:.2g} times the photos' size"
+        f"at {scale * factor:.0%} of the photos' size"
     )
     sides = {key: getattr(whole, key) for key in ("short_side", "long_side")}
     if tile:

@@ -33,7 +33,7 @@ def plan_schedule(plan: Plan, train: Dataset, val: Dataset, hardware: Hardware) 
     views = sum(max(area / (settings.crop**2 or area), 1) for area in areas)
     steps = USUAL_STEPS * math.sqrt(views / 100) * spec.num_classes**0.25
     epochs = max(steps / per_epoch, LEAST_EPOCHS)
-    reason = f"For {len(train):,} photos and {spec.num_classes:,} class(es)"
+    reason = f"From the numbers of photos ({len(train):,}) and classes ({spec.num_classes:,})"
     affordable = CPU_MINUTES / (1 + VALIDATION_SHARE) / epoch_minutes
     if settings.time_limit:
         epochs, reason = TIMED_FACTOR * epochs, "At most: the time limit shortens the schedule"
