@@ -16,6 +16,8 @@ from rcnn_deploy.core.spec import MAX_PARAMETERS
 
 WEIGHTS_FILE = "model.safetensors"
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+# DETR holds one of these, trained further on COCO.
+_IN_DETR = "model.backbone.conv_encoder.model."
 _NORM = {"weight": "gamma", "bias": "beta", "running_mean": "mean", "running_var": "variance"}
 # The ImageNet classifier and batch norm's step counters play no part in a backbone.
 _UNUSED = re.compile(r"fc\.(weight|bias)|.*\.num_batches_tracked")
@@ -26,13 +28,16 @@ def read_timm_resnet(source: str) -> dict[str, np.ndarray]:
     path = _locate(source)
     try:
         with safe_open(path, framework="numpy") as file:
-            names = [name for name in file.keys() if not _UNUSED.fullmatch(name)]  # noqa: SIM118
-            shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
+            keys = file.keys()
+            prefix = _IN_DETR if f"{_IN_DETR}conv1.weight" in keys else ""
+            inside = (key.removeprefix(prefix) for key in keys if key.startswith(prefix))
+            names = [name for name in inside if not _UNUSED.fullmatch(name)]
+            shapes = {name: tuple(file.get_slice(prefix + name).get_shape()) for name in names}
             ours = _match(shapes, source)
             for name in names:
-                if (kind := file.get_slice(name).get_dtype()) not in ("F16", "F32", "F64"):
+                if (kind := file.get_slice(prefix + name).get_dtype()) not in ("F16", "F32", "F64"):
                     raise InputError(f"{source}: {name} is {kind}. Give float32 weights.")
-            tensors = {name: file.get_tensor(name).astype(np.float32) for name in names}
+            tensors = {name: file.get_tensor(prefix + name).astype(np.float32) for name in names}
     except (SafetensorError, OSError) as error:
         raise InputError(
             f"{path} is not a readable .safetensors file ({error}). "

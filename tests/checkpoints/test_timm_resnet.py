@@ -60,6 +60,14 @@ def test_a_file_a_folder_and_a_repository_give_the_same(tmp_path, monkeypatch):
         np.testing.assert_equal(read_timm_resnet(source), read_timm_resnet(str(file)))
 
 
+def test_the_backbone_inside_a_detr_is_read(tmp_path):
+    tensors = state_dict(bottleneck=True)
+    save_file(tensors, plain := tmp_path / "plain.safetensors")
+    nested = {f"model.backbone.conv_encoder.model.{key}": each for key, each in tensors.items()}
+    save_file(nested | {"model.encoder.bias": np.ones(3)}, detr := tmp_path / "detr.safetensors")
+    np.testing.assert_equal(read_timm_resnet(str(detr)), read_timm_resnet(str(plain)))
+
+
 def test_a_failed_download_says_how_to_use_a_folder(monkeypatch):
     def offline(*request):
         raise ConnectionError("a very long story")
