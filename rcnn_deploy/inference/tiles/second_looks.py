@@ -1,4 +1,4 @@
-"""Further windows, centred on objects that the grids left cut or in doubt."""
+"""Further windows, centred on objects that the grids left cut, in pieces or in doubt."""
 
 from __future__ import annotations
 
@@ -41,7 +41,8 @@ def _to_see(one: Merged, layout: Layout) -> np.ndarray | None:
     if one.may_be_cluster:
         box = grown(one.box, (1 / FILL - 1) / 2)
         return box if layout.zoom(box) < 0.9 * one.zoom else None
-    rough = one.loose.any() or one.pieces[0].view.zoom > 1
+    # Joined pieces may be two neighbours run together, which a view of the whole tells apart.
+    rough = one.loose.any() or len(one.pieces) > 1 or one.pieces[0].view.zoom > 1
     if one.zoom > 1 or not rough or layout.zoom(one.box) > LONGEST:
         return None
     room = np.where(one.loose, GROW, ROOM) * np.tile(layout.tile[::-1], 2)
