@@ -89,7 +89,7 @@ def train(
         raise InputError("--config and --classes describe the checkpoint of --from or --teacher.")
     if from_ is not None and preset is not None:
         raise InputError("Give --preset or --from, not both: a checkpoint brings its own network.")
-    asked = {"preset": preset, "epochs": epochs, "seed": seed}
+    asked: dict[str, Any] = {"preset": preset, "epochs": epochs, "seed": seed}
     asked |= {"image_size": image_size, "time_limit": time_limit}
     requested = requested_settings(optional_path(settings), asked)
     run, options = Path(out), ReadOptions(**reading)

@@ -7,12 +7,13 @@ import numpy as np
 from rcnn_deploy.core.boxes import box_area
 from rcnn_deploy.inference.tiles.links import Link
 from rcnn_deploy.inference.tiles.views import EDGE, Piece, View
-from rcnn_deploy.inference.tiles.windows import OUTWARD, grown, holds, hull
+from rcnn_deploy.inference.tiles.windows import OUTWARD, grown, hull
 
 # Two pieces match from this IoU, inside their windows' overlap.
 SAME_IOU = 0.5
 # A piece is a part of what covers this much of it.
 PART_COVER = 0.7
+_POINTS_ON_A_CUT = 9
 
 Group = list[Piece]
 Groups = dict[Piece, Group]
@@ -27,12 +28,15 @@ def group(views: list[View], links: list[Link]) -> list[Group]:
 
 
 def loose_sides(piece: Piece, pieces: Group) -> np.ndarray:
-    """bool [4]: where it is cut, and the window of no other piece sees past the cut."""
+    """bool [4]: where it is cut, and the other pieces' windows don't see past all of the cut."""
     loose = (piece.box - piece.view.clear) * OUTWARD > 0
     for side in np.flatnonzero(loose):
         beyond = grown(piece.box, -2 * EDGE)
         beyond[side] = beyond[side - 2] = piece.view.window[side] + OUTWARD[side]
-        loose[side] = not any(holds(other.view.window, beyond) for other in pieces)
+        points = np.linspace(beyond[:2], beyond[2:], _POINTS_ON_A_CUT)[:, None]
+        windows = np.array([other.view.window for other in pieces])
+        seen = ((windows[:, :2] <= points) & (points <= windows[:, 2:])).all(axis=2)
+        loose[side] = not seen.any(axis=1).all()
     return loose
 
 

@@ -65,7 +65,7 @@ def links(first: View, second: View) -> Iterator[Link]:
             patch = Patch(whole.top - top, whole.left - left, whole.pixels).within(overlap)
         else:
             patch = piece.mask.moved(scale, -near * scale, (rows, columns)).patch()
-        return patch, np.count_nonzero(patch.pixels)
+        return patch, int(np.count_nonzero(patch.pixels))
 
     for i, j in np.argwhere(likely).tolist():
         common, area, other_area = shared[i, j], our_areas[i], their_areas[j]

@@ -42,7 +42,8 @@ def _to_see(one: Merged, layout: Layout) -> np.ndarray | None:
         box = grown(one.box, (1 / FILL - 1) / 2)
         return box if layout.zoom(box) < 0.9 * one.zoom else None
     # Joined pieces may be two neighbours run together, which a view of the whole tells apart.
-    rough = one.loose.any() or len(one.pieces) > 1 or one.pieces[0].view.zoom > 1
+    joined = len(one.pieces) > 1 and layout.zoom(one.box) <= 1 - 2 * ROOM
+    rough = joined or one.loose.any() or one.pieces[0].view.zoom > 1
     if one.zoom > 1 or not rough or layout.zoom(one.box) > LONGEST:
         return None
     room = np.where(one.loose, GROW, ROOM) * np.tile(layout.tile[::-1], 2)

@@ -64,29 +64,28 @@ def make_example(
         size *= (window[2:] - window[:2]) / photo
         # The predictor sees an object larger than a tile in a coarser pass, and so does training.
         size = np.maximum(np.rint(size * min(max(side, tile or np.inf) / size.max(), 1)), 1)
-    image = load_image(sample.path)[window[1] : window[3], window[0] : window[2]]
-    image = cv2.resize(image, size.astype(int).tolist(), interpolation=cv2.INTER_LINEAR)
-    origin = np.tile(window[:2], 2).astype(np.float32)
-    scale = np.tile(size / (window[2:] - window[:2]), 2).astype(np.float32)
+    pixels = load_image(sample.path)[window[1] : window[3], window[0] : window[2]]
+    image = cv2.resize(pixels, size.astype(int).tolist(), interpolation=cv2.INTER_LINEAR)
+    scale = size / (window[2:] - window[:2])
+
+    def placed(boxes: Sequence[np.ndarray]) -> np.ndarray:
+        moved = np.array(boxes, np.float32).reshape(-1, 4) - np.float32(np.tile(window[:2], 2))
+        return moved * np.float32(np.tile(scale, 2))
 
     seen = [
         (instance.class_id, *part)
         for instance in objects
-        if (part := _part_within(window, instance, sample, spec.masks, LEAST_PART / scale[:2]))
+        if (part := _part_within(window, instance, sample, spec.masks, LEAST_PART / scale))
     ]
     class_ids, boxes, masks, extents = zip(*seen, strict=True) if seen else [()] * 4
-    crowds = [_clipped(each.box, window) for each in sample.instances if each.crowd]
-    boxes, extents, crowds = (
-        (np.array(rows, np.float32).reshape(-1, 4) - origin) * scale
-        for rows in (boxes, extents, [box for box in crowds if (box[2:] > box[:2]).all()])
-    )
+    crowds = (_clipped(each.box, window) for each in sample.instances if each.crowd)
     example = Example(
         _recolour(image, settings.colour_jitter, random),
-        boxes,
+        placed(boxes),
         np.array(class_ids, np.int32),
         np.array(masks, np.uint8).reshape(-1, COMPACT_MASK, COMPACT_MASK),
-        extents,
-        crowds,
+        placed(extents),
+        placed([box for box in crowds if (box[2:] > box[:2]).all()]),
     )
     flip = (None, *settings.flips)[random.integers(1 + len(settings.flips))]
     if flip in ("horizontal", "both"):
@@ -113,7 +112,7 @@ def _part_within(
             return None if is_cut else (box, mask, extent)
         x, y, width, height = cv2.boundingRect(solid)
         solid = solid[y : y + height, x : x + width]
-        mask = cv2.resize(solid, mask.shape, interpolation=cv2.INTER_AREA)
+        mask[:] = cv2.resize(solid, mask.shape, interpolation=cv2.INTER_AREA)
         extent = np.array([0, 0, width, height]) + [left + x1 + x, top + y1 + y] * 2
     return extent if is_cut else box, mask, extent
 
