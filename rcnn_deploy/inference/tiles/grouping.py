@@ -35,8 +35,8 @@ def loose_sides(piece: Piece, pieces: Group) -> np.ndarray:
         beyond[side] = beyond[side - 2] = piece.view.window[side] + OUTWARD[side]
         points = np.linspace(beyond[:2], beyond[2:], _POINTS_ON_A_CUT)[:, None]
         windows = np.array([other.view.window for other in pieces])
-        seen = ((windows[:, :2] <= points) & (points <= windows[:, 2:])).all(axis=2)
-        loose[side] = not seen.any(axis=1).all()
+        inside = (windows[:, :2] <= points) & (points <= windows[:, 2:])
+        loose[side] = not np.all(np.any(np.all(inside, axis=2), axis=1))
     return loose
 
 
