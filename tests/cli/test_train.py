@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -155,7 +156,7 @@ def test_a_student_learns_from_photos_alone_and_resumes_without_its_teacher(
     (tmp_path / "photos/annotations.json").unlink()
     command = ["train", tmp_path / "photos", *arguments[2:], "--out", tmp_path / "run"]
     with monkeypatch.context() as patch:
-        patch.setattr(loop.Trainer, "train", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(loop.Trainer, "train", Mock(side_effect=KeyboardInterrupt))
         assert cli(*command, "--epochs", 1, "--teacher", ROOT / "models/shapes.onnx").status == 130
     refused = cli(*command[:2], *command[-2:], "--resume", "--teacher", "other.onnx")
     assert refused.status == 2 and "with --teacher shapes.onnx" in refused.err

@@ -186,7 +186,8 @@ def test_a_terminal_gets_a_bar_that_ends_with_the_job(cli, monkeypatch):
     assert "Overall" in done.out
 
 
-def test_a_result_prints_as_its_command_does_and_names_stay_text(cli):
+def test_a_result_prints_as_its_command_does_and_names_stay_text(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")  # So that long cells wrap as they do in a repr.
     name = "<img src=x onerror=1>[red]"
     labels = Path("data/annotations.json")
     labels.write_text(labels.read_text().replace("circle", name))
