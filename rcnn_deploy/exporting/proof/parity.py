@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from rcnn_deploy.core.files.atomic import atomic_path, write_bytes
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.stages import CanvasSpec
 from rcnn_deploy.evaluation.matching import match_detections
-from rcnn_deploy.exporting.memory import release_memory
+from rcnn_deploy.exporting.memory import release_memory, releasing_at_once
 from rcnn_deploy.exporting.proof.parity_report import ParityReport
 from rcnn_deploy.exporting.proof.probing import (
     PROBABILITIES,
@@ -89,15 +89,18 @@ def _is_large(spec: CanvasSpec, batch: np.ndarray) -> bool:
     return len(batch) * math.prod(place(spec, *batch.shape[1:3]).canvas) > _LARGE_PIXELS
 
 
+def _memory_for(spec: CanvasSpec, batch: np.ndarray) -> AbstractContextManager[None]:
+    return releasing_at_once() if _is_large(spec, batch) else nullcontext()
+
+
 def _open(model: Path | bytes, device: str, spec: ModelSpec, group: list[np.ndarray]) -> Session:
     frugal = any(_is_large(spec, batch) for batch in group)
     return Session(model, device, frugal=frugal)
 
 
 def _run(session: Session, batch: np.ndarray, threshold: float | None = None) -> Outputs:
-    if _is_large(session.info.spec, batch):
-        release_memory()  # What the last run freed is too scattered for this one to use.
-    return session.run(batch, threshold)
+    with _memory_for(session.info.spec, batch):
+        return session.run(batch, threshold)
 
 
 class _Comparison:
@@ -126,10 +129,9 @@ class _Comparison:
             return value * background_muted(self.spec) if muted else value
 
         threshold = tf.constant(0.0 if self.forced else self.spec.score_threshold)
-        with tf.device("/cpu:0"):  # A GPU would multiply in TF32.
+        # A GPU would multiply in TF32.
+        with tf.device("/cpu:0"), _memory_for(self.spec, self.images):
             found = self.network.detect(tf.constant(self.images), threshold, muting)
-        if _is_large(self.spec, self.images):
-            release_memory()
         return {name: value.numpy() for name, value in found.items()}
 
     def _compare_stages(self, report: ParityReport, stages: Outputs) -> None:
