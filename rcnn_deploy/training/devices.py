@@ -1,10 +1,11 @@
 """Where training runs, and in which precision."""
 
 import os
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+
+from rcnn_deploy.training.planning.cost import Hardware
 
 _identity = tf.function(lambda value: tf.identity(value), autograph=False, reduce_retracing=True)
 
@@ -39,12 +40,10 @@ def from_chief(strategy: tf.distribute.Strategy, text: str) -> str:
     return shared(np.resize(encoded, length)).astype(np.uint8).tobytes().decode()
 
 
-def compute_dtype(mixed_precision: bool) -> tf.DType:
+def compute_dtype(hardware: Hardware, mixed_precision: bool) -> tf.DType:
     """16 bits where the hardware multiplies them natively. Weights and boxes stay float32."""
     if not mixed_precision:
         return tf.float32
-    if tf.config.list_logical_devices("GPU"):
+    if hardware.gpu:
         return tf.float16
-    features = Path("/proc/cpuinfo")
-    is_native = features.exists() and b"avx512_bf16" in features.read_bytes()
-    return tf.bfloat16 if is_native else tf.float32
+    return tf.bfloat16 if hardware.bfloat16 else tf.float32

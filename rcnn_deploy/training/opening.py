@@ -92,7 +92,7 @@ def _new(
         data_digest=data_digest(train, inputs.val),
         split_by_content=True,
         replicas=strategy.num_replicas_in_sync,
-        dtype=compute_dtype(settings.mixed_precision).name,
+        dtype=compute_dtype(hardware, settings.mixed_precision).name,
         fits_threshold="score_threshold" not in settings.model,
         teacher=inputs.lessons.teacher if inputs.lessons else None,
     )
