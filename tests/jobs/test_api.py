@@ -13,6 +13,7 @@ import pytest
 
 import rcnn_deploy
 from rcnn_deploy.cli.options import COMMANDS
+from rcnn_deploy.core import reports
 from rcnn_deploy.data.shapes import CLASS_NAMES, write_shapes
 from rcnn_deploy.jobs.networks import load_network
 from tests.conftest import ROOT
@@ -187,7 +188,7 @@ def test_a_terminal_gets_a_bar_that_ends_with_the_job(cli, monkeypatch):
 
 
 def test_a_result_prints_as_its_command_does_and_names_stay_text(cli, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "100")  # So that long cells wrap as they do in a repr.
+    monkeypatch.setattr(reports.out, "width", 100)  # So that long cells wrap as they do in a repr.
     name = "<img src=x onerror=1>[red]"
     labels = Path("data/annotations.json")
     labels.write_text(labels.read_text().replace("circle", name))
