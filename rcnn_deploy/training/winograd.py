@@ -33,42 +33,47 @@ def use_winograd(network: MaskRCNN) -> None:
 @tf.custom_gradient
 def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Any]:
     """x: [batch, height, width, inputs], padded with zeros. kernel: [3, 3, inputs, outputs]."""
-    y, patches = _forward(x, kernel)
-
-    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        by_input, _ = _forward(upstream, tf.transpose(kernel[::-1, ::-1], [0, 1, 3, 2]))
-        tiles = _transformed(_TO_TILES.T, upstream, margin=0)
-        by_point = tf.reshape(tf.matmul(patches, tiles, transpose_a=True), [PATCH**2, -1])
-        return by_input, tf.reshape(tf.matmul(_TO_KERNELS.T, by_point), kernel.shape)
-
-    return y, gradients
-
-
-def _forward(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The convolution, and x's transformed patches, which the kernel's gradient needs again."""
+    _, _, inputs, outputs = kernel.shape
     patches = _transformed(_TO_PATCHES, x, margin=1)
-    wide = tf.matmul(_TO_KERNELS, tf.reshape(kernel, [9, -1]))
-    products = patches @ tf.reshape(wide, [PATCH**2, *kernel.shape[2:]])
-    pixels = tf.matmul(_TO_TILES, tf.reshape(products, [PATCH**2, -1]))
+    wide = tf.reshape(tf.matmul(_TO_KERNELS, tf.reshape(kernel, [9, -1])), [-1, inputs, outputs])
+    pixels = tf.matmul(_TO_TILES, tf.reshape(patches @ wide, [PATCH**2, -1]))
 
     batch, height, width, down, across = _sizes(x)
     image, row, column = _grid(batch, height, width)
     tile = (image * down + row // TILE) * across + column // TILE
     rows = (row % TILE * TILE + column % TILE) * (batch * down * across) + tile
-    return tf.gather(tf.reshape(pixels, [-1, kernel.shape[3]]), rows), patches
+
+    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        tiles = _transformed(_TO_TILES.T, upstream, margin=0)
+        by_point = tf.reshape(tf.matmul(patches, tiles, transpose_a=True), [PATCH**2, -1])
+        by_patch = tf.reshape(tf.matmul(tiles, wide, transpose_b=True), [PATCH**2, -1])
+        by_pixel = tf.reshape(tf.matmul(_TO_PATCHES.T, by_patch), [-1, inputs])
+        # Patches overlap, so a pixel's parts are summed. Those of the padding, at -1, are dropped.
+        sources = tf.reshape(_sources(x, margin=1), [-1])
+        by_input = tf.math.unsorted_segment_sum(by_pixel, sources, batch * height * width)
+        by_kernel = tf.matmul(_TO_KERNELS.T, by_point)
+        return tf.reshape(by_input, tf.shape(x)), tf.reshape(by_kernel, kernel.shape)
+
+    return tf.gather(tf.reshape(pixels, [-1, outputs]), rows), gradients
 
 
 def _transformed(matrix: np.ndarray, x: tf.Tensor, margin: int) -> tf.Tensor:
     """`matrix` times the pixels of each tile with its margin: [PATCH², tiles, channels]."""
+    zero_then_pixels = tf.pad(tf.reshape(x, [-1, x.shape[-1]]), [[1, 0], [0, 0]])
+    gathered = tf.gather(zero_then_pixels, _sources(x, margin) + 1)
+    product = tf.matmul(matrix, tf.reshape(gathered, [matrix.shape[1], -1]))
+    return tf.reshape(product, [PATCH**2, -1, x.shape[-1]])
+
+
+def _sources(x: tf.Tensor, margin: int) -> tf.Tensor:
+    """The index of each pixel of each tile with its margin, or -1 off the map: [side², tiles]."""
     batch, height, width, down, across = _sizes(x)
-    rows, columns, side = (count * TILE + 2 * margin for count in (down, across, 1))
-    ends = [[margin, rows - height - margin], [margin, columns - width - margin]]
-    pixels = tf.reshape(tf.pad(x, [[0, 0], *ends, [0, 0]]), [-1, x.shape[-1]])
     image, row, column = _grid(batch, down, across)
-    corners = tf.reshape((image * rows + row * TILE) * columns + column * TILE, [-1])
-    within = tf.reshape(tf.range(side)[:, None] * columns + tf.range(side), [-1, 1])
-    gathered = tf.reshape(tf.gather(pixels, within + corners), [side**2, -1])
-    return tf.reshape(tf.matmul(matrix, gathered), [PATCH**2, -1, x.shape[-1]])
+    below, right = np.indices([TILE + 2 * margin] * 2, np.int32).reshape(2, -1, 1, 1, 1) - margin
+    row, column = row * TILE + below, column * TILE + right
+    inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+    indices = tf.where(inside, (image * height + row) * width + column, -1)
+    return tf.reshape(indices, [len(below), -1])
 
 
 def _sizes(x: tf.Tensor) -> tuple[tf.Tensor, ...]:
