@@ -1,4 +1,4 @@
-"""ImageNet weights of timm's plain ResNets, as our `backbone/...` weights."""
+"""Pretrained weights of timm's plain ResNets, as our `backbone/...` weights."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from rcnn_deploy.core.spec import MAX_PARAMETERS
 WEIGHTS_FILE = "model.safetensors"
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # DETR holds one of these, trained further on COCO.
+DETR = "facebook/detr-resnet-50"
 _IN_DETR = "model.backbone.conv_encoder.model."
 _NORM = {"weight": "gamma", "bias": "beta", "running_mean": "mean", "running_var": "variance"}
 # The ImageNet classifier and batch norm's step counters play no part in a backbone.
@@ -49,6 +50,17 @@ def read_timm_resnet(source: str) -> dict[str, np.ndarray]:
         # PyTorch keeps a kernel as [out, in, h, w].
         weights[ours[name]] = values.transpose(2, 3, 1, 0).copy() if values.ndim == 4 else values
     return weights
+
+
+def is_detr(source: str) -> bool:
+    """Whether `source` is DETR's repository, or a copy of its weights. Nothing is downloaded."""
+    if not source or not Path(source).expanduser().exists():
+        return source == DETR
+    try:
+        with safe_open(_locate(source), framework="numpy") as file:
+            return _IN_DETR + "conv1.weight" in file.keys()  # noqa: SIM118
+    except (SafetensorError, OSError):
+        return False  # Reading it says what is wrong.
 
 
 def _locate(source: str) -> Path:

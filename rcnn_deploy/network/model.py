@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import keras
@@ -119,11 +119,19 @@ class MaskRCNN(keras.Model):
         return self.detect(images, tf.constant(self.spec.score_threshold))
 
     def forward(
-        self, canvases: tf.Tensor, size: tf.Tensor, selector: RoiSelector, tap: Tap = _untouched
+        self,
+        canvases: tf.Tensor,
+        size: tf.Tensor,
+        selector: RoiSelector,
+        tap: Tap = _untouched,
+        features: Sequence[tf.Tensor] = (),
     ) -> StageOutputs:
-        """canvases: [batch, height, width, 3], normalised. size: int32 [(height, width)]."""
+        """canvases: [batch, height, width, 3], normalised. size: int32 [(height, width)].
+
+        features: the backbone's maps of them, where those are already known.
+        """
         spec, proposing = self.spec, self.spec.only(stages.ProposalSpec)
-        maps = self.pyramid(self.backbone(canvases))
+        maps = self.pyramid(list(features) or self.backbone(canvases))
         maps = [tap(f"pyramid/p{n}", m) for n, m in zip(spec.used_levels, maps, strict=True)]
 
         rpn_logits, rpn_deltas = self.rpn(maps)

@@ -79,7 +79,8 @@ class Trainer:
             closing(self.batches.stream(steps, self.stepper.local_replicas)) as stream,
         ):
             for batches in stream:
-                losses = self.stepper.step(batches, self._rate(record.step))
+                source = self.batches.source(record.step)
+                losses = self.stepper.step(batches, self._rate(record.step), source)
                 if not np.isfinite(losses).all():
                     raise self._diverged()
                 record.step += 1
@@ -96,8 +97,8 @@ class Trainer:
                     raise stop.exception
                 if record.step == self.total_steps:
                     break
-        if record.step < self.batches.steps_per_epoch:
-            warn(f"The time limit left only {record.step:,} steps, too few to see every photo.")
+        if max(map(self.batches.source, range(record.step))) + 1 < self.batches.steps_per_epoch:
+            warn(f"The run had only {record.step:,} steps, too few to see every photo.")
         # A worker's exit before the chief's would read as a crash.
         from_chief(self.stepper.strategy, "done")
 

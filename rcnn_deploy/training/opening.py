@@ -71,7 +71,8 @@ def _new(
     hardware = replace(hardware, replicas=strategy.num_replicas_in_sync)
     spec = spec_for(inputs.settings, source.spec if source else None, *classes)
     data = train, inputs.val
-    plan = make_plan(inputs.settings, spec, inputs.requested, data, hardware, source is not None)
+    kind = {"fine_tuning": source is not None, "distilling": inputs.lessons is not None}
+    plan = make_plan(inputs.settings, spec, inputs.requested, data, hardware, **kind)
     # Workers on unlike machines would plan unlike schedules.
     settings = TrainSettings.model_validate_json(
         from_chief(strategy, plan.settings.model_dump_json())

@@ -1,10 +1,12 @@
-"""The learning rate, and Adam with the loss scaling that float16 needs, on one device or many."""
+"""The learning rate, and steps with the loss scaling that float16 needs, on one device or many."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
+
+from rcnn_deploy.training import muon
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.99, 1e-7
 FIRST_LOSS_SCALE = 2.0**15
@@ -20,19 +22,26 @@ def learning_rate(peak: float, warmup_share: float, step: int, total_steps: int)
     return peak * (1 + math.cos(math.pi * (step - warmup) / (total_steps - warmup))) / 2
 
 
-class Adam:
-    """One kernel a weight, where Keras's Adam makes a dozen passes over each.
+class Optimiser:
+    """Adam in one kernel a weight, where Keras's makes a dozen passes over each; and Muon.
+
+    muon_rates: for each weight, Muon's rate as a multiple of Adam's, or 0 to leave it to Adam.
 
     Make it in the strategy's scope, and call `scaled` and `apply` on every replica. There a
     variable's `handle` is that replica's own copy, and all copies get the same updates.
     """
 
-    def __init__(self, weights: Sequence[tf.Variable], scale_loss: bool) -> None:
-        self.weights, self.scale_loss = weights, scale_loss
+    def __init__(
+        self, weights: Sequence[tf.Variable], scale_loss: bool, muon_rates: Sequence[float]
+    ) -> None:
+        self.weights, self.scale_loss, self.muon_rates = weights, scale_loss, muon_rates
         self.clean_steps = tf.Variable(0, dtype=tf.int64)
         self.loss_scale = tf.Variable(FIRST_LOSS_SCALE)
         self.steps = tf.Variable(0, dtype=tf.int64)
-        self.moments = [[tf.Variable(tf.zeros(w.shape)) for _ in range(2)] for w in weights]
+        self.moments = [
+            [tf.Variable(tf.zeros(weight.shape)) for _ in range(1 if muon_rate else 2)]
+            for weight, muon_rate in zip(weights, muon_rates, strict=True)
+        ]
 
     def scaled(self, loss: tf.Tensor) -> tf.Tensor:
         return loss * self.loss_scale if self.scale_loss else loss
@@ -56,13 +65,19 @@ class Adam:
         done = tf.identity(self.steps)
         step = tf.cast(done + 1, tf.float32)
         powers = BETA_1**step, BETA_2**step
-        for weight, (mean, square), gradient in zip(
-            self.weights, self.moments, gradients, strict=True
+        for weight, moments, gradient, muon_rate in zip(
+            self.weights, self.moments, gradients, self.muon_rates, strict=True
         ):
+            if muon_rate:
+                momentum = muon.MOMENTUM * moments[0] + gradient
+                change = muon_rate * rate * muon.direction(gradient + muon.MOMENTUM * momentum)
+                _assign(moments[0], momentum)
+                _assign(weight, weight - change)
+                continue
             tf.raw_ops.ResourceApplyAdam(
                 var=weight.handle,
-                m=mean.handle,
-                v=square.handle,
+                m=moments[0].handle,
+                v=moments[1].handle,
                 beta1_power=powers[0],
                 beta2_power=powers[1],
                 lr=rate,
@@ -76,7 +91,7 @@ class Adam:
     def _state(self) -> list[tf.Variable]:
         """In the order of Keras's Adam and LossScaleOptimizer, which format-1 runs stored."""
         scaling = [self.clean_steps, self.loss_scale] if self.scale_loss else []
-        return [*scaling, self.steps, *(moment for pair in self.moments for moment in pair)]
+        return [*scaling, self.steps, *(moment for own in self.moments for moment in own)]
 
     def arrays(self) -> list[np.ndarray]:
         return [variable.numpy() for variable in self._state()]

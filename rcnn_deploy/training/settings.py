@@ -17,6 +17,7 @@ DEFAULT_PRESET = "resnet18"
 # A trained detector has more to lose than a backbone, and a Matterport one has smaller kernels.
 FINE_TUNING_RATE = 1e-4
 MAX_SETTINGS_BYTES = 1_000_000
+STAGES = ("stem", "stage2", "stage3", "stage4", "stage5")
 
 Scale = Annotated[float, Field(ge=0.1, le=4)]
 
@@ -28,6 +29,14 @@ class TrainSettings(Settings):
         2, None, "1 freezes the stem, 2 the first stage too. Random weights never are.", ge=0, le=5
     )
     epochs: int = setting(16, None, "Passes over the training photos", ge=1, le=100_000)
+    repeats: int = setting(
+        1,
+        None,
+        "Steps that share an augmented image. A backbone that is all frozen runs once for them.",
+        ge=1,
+        le=16,
+        later=True,
+    )
     time_limit: float = setting(
         0.0, None, "Minutes that the schedule is shortened to fit; 0 is off", ge=0, later=True
     )
@@ -47,6 +56,14 @@ class TrainSettings(Settings):
     )
     batch_size: int = setting(1, None, "Images on each device. Raise it on a GPU.", ge=1, le=256)
     learning_rate: float = setting(6e-4, None, "Adam's peak rate; 1e-4 with `--from`", gt=0)
+    muon: float = setting(
+        0.0,
+        None,
+        "Muon trains the hidden layers after the backbone, at this times the rate; 0 is Adam",
+        ge=0,
+        le=100,
+        later=True,
+    )
     warmup: float = setting(
         0.05, None, "The share of steps up to the peak. A cosine then takes it to 0.", ge=0, lt=1
     )
@@ -63,8 +80,19 @@ class TrainSettings(Settings):
     )
     rpn_samples: int = setting(256, None, "Anchors that an image trains on", ge=2, le=10_000)
     roi_samples: int = setting(128, None, "ROIs that an image trains on", ge=3, le=4096)
+    near_boxes: int = setting(
+        0, None, "Shifted copies of its objects' boxes that join them", ge=0, le=4096, later=True
+    )
+    graded_scores: bool = setting(
+        False, None, "Whether a ROI that fits its object loosely learns a lower score", later=True
+    )
     mask_samples: int = setting(16, None, "Masks that an image trains on", ge=1, le=1024)
     model: dict[str, Any] = setting({}, None, "A table of the model's keys, structural ones too")
+
+    @property
+    def keeps_features(self) -> bool:
+        """Whether repeats of an image share one pass through the backbone."""
+        return self.repeats > 1 and self.frozen_stages == len(STAGES)
 
 
 def preset_names() -> list[str]:

@@ -8,11 +8,16 @@ import tensorflow as tf
 
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.network.model import MaskRCNN
+from rcnn_deploy.training import muon
 from rcnn_deploy.training.batching.batches import BATCH_SIGNATURE, Batch
 from rcnn_deploy.training.objective.forward import compute_losses
-from rcnn_deploy.training.optimiser import Adam
-from rcnn_deploy.training.settings import TrainSettings
+from rcnn_deploy.training.optimiser import Optimiser
+from rcnn_deploy.training.repeats import FrozenFeatures
+from rcnn_deploy.training.settings import STAGES, TrainSettings
 from rcnn_deploy.training.winograd import use_winograd
+
+# A replica's batch, and the backbone's maps of it if those are kept.
+Inputs = tuple[Batch, list[tf.Tensor]]
 
 
 class Stepper:
@@ -29,34 +34,46 @@ class Stepper:
         self.settings, self.strategy, self.dtype = settings, strategy, dtype
         with strategy.scope():
             self.network = MaskRCNN.from_arrays(spec, arrays)
-            self.trained = _trained_weights(self.network, settings.frozen_stages)
+            trained = _trained_weights(self.network, settings.frozen_stages)
+            self.trained = list(trained.values())
             variables = [weight.value for weight in self.trained]
-            self.optimizer = Adam(variables, scale_loss=dtype == tf.float16)
+            rates = [settings.muon * muon.suits(name, w.shape) for name, w in trained.items()]
+            self.optimizer = Optimiser(variables, dtype == tf.float16, rates)
         if dtype == tf.float32 and not tf.config.list_logical_devices("GPU"):
             use_winograd(self.network)
         ids = strategy.experimental_distribute_values_from_function(
             lambda context: context.replica_id_in_sync_group
         )
         self.local_replicas = [int(i) for i in strategy.experimental_local_results(ids)]
-        signature = [[BATCH_SIGNATURE] * len(self.local_replicas), tf.TensorSpec([])]
+        self.frozen = FrozenFeatures(self.network, dtype) if settings.keeps_features else None
+        inputs = BATCH_SIGNATURE, self.frozen.signature if self.frozen else []
+        signature = [[inputs] * len(self.local_replicas), tf.TensorSpec([])]
         self._step = tf.function(self._step_everywhere, input_signature=signature, autograph=False)
 
-    def step(self, batches: Mapping[int, Batch], rate: float) -> np.ndarray:
-        """Train on one batch for each local replica. Returns the losses, averaged over all."""
-        return self._step([batches[replica] for replica in self.local_replicas], rate).numpy()
+    def step(self, batches: Mapping[int, Batch], rate: float, source: int) -> np.ndarray:
+        """Train on one batch for each local replica. Returns the losses, averaged over all.
 
-    def _step_everywhere(self, batches: list[Batch], rate: tf.Tensor) -> tf.Tensor:
+        source: the same for steps that have the same images.
+        """
+        inputs = []
+        for replica in self.local_replicas:
+            batch = batches[replica]
+            features = self.frozen.of(source, replica, batch.canvases) if self.frozen else []
+            inputs.append((batch, features))
+        return self._step(inputs, rate).numpy()
+
+    def _step_everywhere(self, inputs: list[Inputs], rate: tf.Tensor) -> tf.Tensor:
         spread = self.strategy.experimental_distribute_values_from_function(
-            lambda context: batches[self.local_replicas.index(context.replica_id_in_sync_group)]
+            lambda context: inputs[self.local_replicas.index(context.replica_id_in_sync_group)]
         )
         losses = self.strategy.run(self._step_here, (spread, rate))
         return self.strategy.reduce("MEAN", losses, None)
 
-    def _step_here(self, batch: Batch, rate: tf.Tensor) -> tf.Tensor:
-        variables = self.optimizer.weights
+    def _step_here(self, inputs: Inputs, rate: tf.Tensor) -> tf.Tensor:
+        (batch, features), variables = inputs, self.optimizer.weights
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
-            losses = compute_losses(self.network, self.settings, batch, self.dtype)
+            losses = compute_losses(self.network, self.settings, batch, self.dtype, features)
             total = tf.reduce_sum(losses) / self.strategy.num_replicas_in_sync
             total = self.optimizer.scaled(total)
         gradients = [tf.convert_to_tensor(each) for each in tape.gradient(total, variables)]
@@ -64,15 +81,14 @@ class Stepper:
         return losses
 
 
-def _trained_weights(network: MaskRCNN, frozen_stages: int) -> list[keras.Variable]:
-    stages = ["stem", "stage2", "stage3", "stage4", "stage5"][:frozen_stages]
+def _trained_weights(network: MaskRCNN, frozen_stages: int) -> dict[str, keras.Variable]:
     unused = range(2, network.spec.used_levels[0])
     fixed = tuple(
-        [f"backbone/{stage}/" for stage in stages]
+        [f"backbone/{stage}/" for stage in STAGES[:frozen_stages]]
         + [f"pyramid/{unit}{level}/" for unit in ("lateral", "output") for level in unused]
     )
-    return [
-        weight
+    return {
+        name: weight
         for name, weight in network.named_weights().items()
         if weight.trainable and not name.startswith(fixed)
-    ]
+    }

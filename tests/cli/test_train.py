@@ -12,6 +12,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from rcnn_deploy import Predictor
 from rcnn_deploy.core.files.folders import find_images
@@ -21,9 +22,10 @@ from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.evaluation.average_precision import score
 from rcnn_deploy.jobs import train
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
-from rcnn_deploy.training import loop
+from rcnn_deploy.training import loop, repeats
 from rcnn_deploy.training.state import RunState
 from rcnn_deploy.training.stepper import Stepper
+from tests.checkpoints.test_timm_resnet import state_dict
 from tests.conftest import ROOT
 from tests.released.results import MODELS
 
@@ -33,6 +35,9 @@ epochs = 3
 batch_size = 2
 crop = 48
 mixed_precision = false
+muon = 2
+near_boxes = 8
+graded_scores = true
 [model]
 short_side = 64
 stem_width = 4
@@ -53,6 +58,17 @@ def arguments(tmp_path_factory):
     write_shapes(folder / "data", 10, seed=0, size=64)
     (folder / "settings.toml").write_text(SETTINGS)
     return ["train", str(folder / "data"), "--settings", str(folder / "settings.toml")]
+
+
+@pytest.fixture(scope="module")
+def frozen_arguments(arguments, tmp_path_factory):
+    """With a backbone whose features are kept."""
+    folder = tmp_path_factory.mktemp("frozen")
+    tensors = {name: a / 10 if a.ndim == 4 else a for name, a in state_dict().items()}
+    save_file(tensors, folder / "model.safetensors")
+    first = f"repeats = 2\nfrozen_stages = 5\nbackbone_weights = '{folder}'"
+    (folder / "settings.toml").write_text(first + SETTINGS + "stage_blocks = [2, 2, 2, 2]")
+    return [*arguments[:3], str(folder / "settings.toml")]
 
 
 def start(*arguments, program=("-m", "rcnn_deploy"), **environment):
@@ -105,6 +121,24 @@ def test_kill_and_ctrl_c_resume_to_the_same_result(cli, arguments, tmp_path, mon
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
+def test_a_run_stopped_among_its_repeats_resumes_to_the_same_result(
+    cli, frozen_arguments, tmp_path, monkeypatch
+):
+    def stop_at_step_4(_title, step, *_, **__):
+        if step == 4:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(repeats, "WINDOW", 3)
+    command = [*frozen_arguments, "--epochs", 2, "--boxes-only", "--out"]
+    assert cli(*command, tmp_path / "whole").status == 0
+    monkeypatch.setattr(loop, "count", stop_at_step_4)
+    assert cli(*command, tmp_path / "broken").status == 130
+    assert cli(*command, tmp_path / "broken", "--resume").status == 0
+    whole, broken = (RunState.load(tmp_path / name).weights for name in ("whole", "broken"))
+    for name, values in whole.items():
+        np.testing.assert_allclose(broken[name], values, atol=1e-4)
+
+
 def test_a_nan_loss_stops_at_once_and_keeps_the_last_checkpoint(
     cli, arguments, tmp_path, monkeypatch
 ):
@@ -124,8 +158,9 @@ def test_a_nan_loss_stops_at_once_and_keeps_the_last_checkpoint(
     assert cli("inspect", tmp_path / "last.keras").status == 0
 
 
-def test_two_devices_and_two_workers_train_alike(arguments, tmp_path):
-    arguments = [*arguments, "--epochs", "2", "--time-limit", "0.001", "--out"]
+def test_two_devices_and_two_workers_train_alike(frozen_arguments, tmp_path):
+    arguments = [*frozen_arguments, "--teacher", ROOT / "models/shapes.onnx"]
+    arguments += ["--epochs", "2", "--time-limit", "0.001", "--out"]
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (a, b)]}
     processes = [start(*arguments, tmp_path / "devices", program=("-c", TWO_DEVICES))]
@@ -144,7 +179,7 @@ def test_two_devices_and_two_workers_train_alike(arguments, tmp_path):
     devices, workers = (RunState.load(tmp_path / name) for name in ("devices", "worker0"))
     # Of four steps, the third is the first that is timed, and finds the time used up.
     assert devices.record.step == workers.record.step == workers.record.last_step == 3
-    # Adam's moments are the summed gradients, so they show that both replicas took part.
+    # The moments are the summed gradients, so they show that both replicas took part.
     for ours, theirs in zip(devices.optimizer, workers.optimizer, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=0.01 * np.abs(ours).max())
 

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from rcnn_deploy.training import optimiser
-from rcnn_deploy.training.optimiser import Adam, learning_rate
+from rcnn_deploy.training.optimiser import Optimiser, learning_rate
 
 SCHEDULE = keras.optimizers.schedules.CosineDecay(0.1, 20)
 SHAPES = [(3, 2), (4,)]
@@ -17,12 +17,12 @@ ONE_REPLICA_OVERFLOWS = """
 import numpy as np, tensorflow as tf
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-from rcnn_deploy.training.optimiser import Adam
+from rcnn_deploy.training.optimiser import Optimiser
 
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 with strategy.scope():
     weight = tf.Variable([1.0])
-    adam = Adam([weight], scale_loss=True)
+    adam = Optimiser([weight], True, [0.0])
 
 @tf.function
 def step(slopes):
@@ -66,7 +66,7 @@ def test_it_goes_on_from_the_state_of_keras_as_keras_does(scale_loss, monkeypatc
     reference.build(theirs)
     step_reference()
     ours = [tf.Variable(weight.numpy()) for weight in theirs]
-    adam = Adam(ours, scale_loss)
+    adam = Optimiser(ours, scale_loss, [0.0, 0.0])
     adam.restore([variable.numpy() for variable in reference.variables])
     apply = tf.function(adam.apply, autograph=False)
     for step in range(9):

@@ -11,6 +11,7 @@ from rcnn_deploy.training.batching.anchor_targets import (
     sample_anchors,
 )
 from rcnn_deploy.training.batching.augment import COMPACT_MASK
+from rcnn_deploy.training.batching.near_boxes import near_boxes
 from rcnn_deploy.training.objective.roi_targets import mask_targets, sample_rois
 from tests.network.references import iou
 from tests.network.test_geometry import SEEDS, random_boxes
@@ -81,7 +82,18 @@ def test_sampled_rois_equal_a_plain_reference(seed, objects, count):
     )
     assert list(labels[:used]) == [label(box) for box in got_boxes[:used]]
     assert list(rois.objects[0, :positives]) == list(labels[:positives] - 1)
+    best = [max((iou(box, other) for other in boxes), default=0) for box in got_boxes[:used]]
+    np.testing.assert_allclose(rois.overlaps[0, :used], best, atol=1e-5)
     assert len(np.unique(got_boxes[:used], axis=0)) == used
+
+
+@given(SEEDS)
+def test_near_boxes_stay_near_and_favour_the_heavier_object(seed):
+    boxes = np.float32([[0, 0, 10, 40], [100, 100, 300, 110]])
+    near = near_boxes(boxes, np.array([1.0, 9.0]), 200, np.random.default_rng(seed))
+    overlaps = np.array([[iou(box, own) for own in boxes] for box in near])
+    assert 0.35 < overlaps.max(1).min() < 0.7 and 150 < overlaps.argmax(1).sum() < 200
+    assert not near_boxes(boxes[:0], np.zeros(0), 3, np.random.default_rng(seed)).any()
 
 
 def test_no_gradient_flows_through_proposals():

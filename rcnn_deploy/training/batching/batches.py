@@ -18,6 +18,8 @@ from rcnn_deploy.network.anchors import anchors_at, count_anchors
 from rcnn_deploy.training.batching.anchor_targets import NEUTRAL, label_anchors, sample_anchors
 from rcnn_deploy.training.batching.augment import COMPACT_MASK, Example, make_example
 from rcnn_deploy.training.batching.crops import class_weights
+from rcnn_deploy.training.batching.near_boxes import near_boxes
+from rcnn_deploy.training.repeats import source_of
 from rcnn_deploy.training.settings import TrainSettings
 
 STEPS_AHEAD = 4
@@ -36,6 +38,7 @@ class Batch(NamedTuple):
     anchor_labels: tf.Tensor  # int32 [batch, rpn_samples]
     anchor_objects: tf.Tensor  # int32 [batch, rpn_samples], indices along G
     seed: tf.Tensor  # int32 [2], for sampling ROIs
+    near_boxes: tf.Tensor  # float32 [batch, near_boxes, 4]; zeros for an image with no object
 
 
 BATCH_SIGNATURE = Batch(
@@ -49,6 +52,7 @@ BATCH_SIGNATURE = Batch(
     tf.TensorSpec([None, None], tf.int32),
     tf.TensorSpec([None, None], tf.int32),
     tf.TensorSpec([2], tf.int32),
+    tf.TensorSpec([None, None, 4], tf.float32),
 )
 
 
@@ -60,8 +64,12 @@ class Batches:
         self.steps_per_epoch = math.ceil(len(dataset) / (settings.batch_size * replicas))
         self.class_weights = class_weights(dataset)
 
+    def source(self, step: int) -> int:
+        """Steps with the same source have the same images, but other anchors and ROIs."""
+        return source_of(step, self.settings.repeats, self.settings.seed)
+
     def examples(self, step: int, replica: int = 0) -> list[Example]:
-        epoch, position = divmod(step, self.steps_per_epoch)
+        epoch, position = divmod(self.source(step), self.steps_per_epoch)
         size = self.settings.batch_size
         first = (position * self.replicas + replica) * size
         order = _shuffled(len(self.dataset), self.settings.seed, epoch)
@@ -78,7 +86,8 @@ class Batches:
 
     def batch(self, step: int, replica: int = 0) -> Batch:
         random = np.random.default_rng([self.settings.seed, 2, step, replica])
-        return collate(self.spec, self.examples(step, replica), self.settings.rpn_samples, random)
+        examples = self.examples(step, replica)
+        return collate(self.spec, self.settings, examples, self.class_weights, random)
 
     def stream(
         self, steps: range, replicas: Sequence[int]
@@ -94,21 +103,30 @@ class Batches:
 
 
 def collate(
-    spec: ModelSpec, examples: Sequence[Example], rpn_samples: int, random: np.random.Generator
+    spec: ModelSpec,
+    settings: TrainSettings,
+    examples: Sequence[Example],
+    weights: np.ndarray,
+    random: np.random.Generator,
 ) -> Batch:
+    """weights: of each class, as `class_weights` gives them."""
     fill = np.rint(spec.pixel_mean).clip(0, 255) if spec.padding == "mean" else 0
     canvases = _stack([example.image for example in examples], spec.canvas_multiple, fill)
     anchors = all_anchors(spec, canvases.shape[1], canvases.shape[2])
     offset = np.array([0, 0, spec.corner_offset, spec.corner_offset], np.float32)
     boxes = [example.boxes - offset for example in examples]
 
-    sampled = np.zeros((3, len(examples), rpn_samples), np.int32)
+    sampled = np.zeros((3, len(examples), settings.rpn_samples), np.int32)
     sampled[1] = NEUTRAL
     for index, example in enumerate(examples):
         size = (example.image.shape[0], example.image.shape[1])
         labels, matches = label_anchors(anchors, boxes[index], example.crowds, size)
-        chosen = sample_anchors(labels, rpn_samples, random)
+        chosen = sample_anchors(labels, settings.rpn_samples, random)
         sampled[:, index, : len(chosen)] = chosen, labels[chosen], matches[chosen]
+    near = [
+        near_boxes(own, weights[example.class_ids], settings.near_boxes, random)
+        for own, example in zip(boxes, examples, strict=True)
+    ]
     return Batch(
         canvases,
         _stack(boxes),
@@ -120,6 +138,7 @@ def collate(
         sampled[1],
         sampled[2],
         random.integers(2**31, size=2, dtype=np.int32),
+        np.stack(near),
     )
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from rcnn_deploy.network.anchors import anchors_at
@@ -31,6 +33,7 @@ class _Sampling:
         batch, count = self.batch, self.settings.roi_samples
         # A diverging RPN proposes NaN, at which ROIAlign would fail before the loss could show it.
         boxes = tf.stop_gradient(tf.where(tf.math.is_finite(proposals), proposals, 0.0))
+        boxes = tf.concat([boxes, batch.near_boxes], 1)
         self.rois = sample_rois(
             boxes, batch.boxes, batch.class_ids, batch.crowds, count, batch.seed
         )
@@ -40,18 +43,24 @@ class _Sampling:
         # Each image's first ROI comes along even if it is no object, so the head always has input.
         leading = self.rois.labels[:, : self.settings.mask_samples]
         slots = tf.cast(tf.where((leading > 0) | (tf.range(tf.shape(leading)[1]) == 0)), tf.int32)
-        self.mask_boxes, self.mask_labels, objects = (tf.gather_nd(x, slots) for x in self.rois)
+        self.mask_boxes, self.mask_labels, objects, _ = (tf.gather_nd(x, slots) for x in self.rois)
         self.mask_owners = tf.stack([slots[:, 0], objects], 1)
         return self.mask_boxes, slots[:, 0], tf.maximum(self.mask_labels - 1, 0)
 
 
 def compute_losses(
-    network: MaskRCNN, settings: TrainSettings, batch: Batch, dtype: tf.DType = tf.float32
+    network: MaskRCNN,
+    settings: TrainSettings,
+    batch: Batch,
+    dtype: tf.DType = tf.float32,
+    features: Sequence[tf.Tensor] = (),
 ) -> tf.Tensor:
     """float32 [5], in the order of `LOSS_NAMES`. The layers compute in `dtype`."""
     spec, sampled = network.spec, _Sampling(settings, batch)
     canvas = tf.shape(batch.canvases)[1:3]
-    outputs = network.forward(tf.cast(normalise(spec, batch.canvases), dtype), canvas, sampled)
+    canvases = tf.cast(normalise(spec, batch.canvases), dtype)
+    features = [tf.cast(each, dtype) for each in features]
+    outputs = network.forward(canvases, canvas, sampled, features=features)
 
     ids, labels = batch.anchor_ids, batch.anchor_labels
     objects = take(batch.boxes, batch.anchor_objects)
@@ -61,6 +70,8 @@ def compute_losses(
 
     rois, head = sampled.rois, outputs.box_head
     wanted = deltas_between(rois.boxes, take(batch.boxes, rois.objects), spec.box_delta_scale)
+    grades = losses.grades(rois.overlaps) if settings.graded_scores else 1.0
+    classes = losses.class_loss(head.logits, rois.labels, grades)
     deltas = tf.reshape(head.deltas, [-1, spec.num_classes, 4])
     own = losses.own_class_deltas(deltas, tf.reshape(rois.labels, [-1]))
     box = losses.box_loss(tf.reshape(own, tf.shape(wanted)), wanted, rois.labels)
@@ -72,4 +83,4 @@ def compute_losses(
         whole_boxes = sampled.mask_boxes + [0, 0, spec.corner_offset, spec.corner_offset]  # noqa: RUF005
         targets = mask_targets(masks, extents, whole_boxes, spec.mask_size)
         mask = losses.mask_loss(outputs.mask_logits, targets, sampled.mask_labels)
-    return tf.stack([rpn_class, rpn_box, losses.class_loss(head.logits, rois.labels), box, mask])
+    return tf.stack([rpn_class, rpn_box, classes, box, mask])

@@ -8,6 +8,8 @@ from rcnn_deploy.network.geometry import take
 
 LOSS_NAMES = ("rpn_class", "rpn_box", "class", "box", "mask")
 SMOOTH_BELOW = 1 / 9
+# A grade rises from 0 to 1 between these IoUs.
+GRADED_FROM, GRADED_TO = 0.25, 0.9
 
 
 def objectness_loss(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -15,9 +17,18 @@ def objectness_loss(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     return _mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), labels >= 0, labels >= 0)
 
 
-def class_loss(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    each = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(labels, 0), logits)
-    return _mean(each, labels >= 0, labels >= 0)
+def grades(overlaps: tf.Tensor) -> tf.Tensor:
+    """The score that a positive ROI should get, so that a whole object outranks its parts."""
+    return tf.clip_by_value((overlaps - GRADED_FROM) / (GRADED_TO - GRADED_FROM), 0.0, 1.0)
+
+
+def class_loss(logits: tf.Tensor, labels: tf.Tensor, shares: tf.Tensor | float = 1.0) -> tf.Tensor:
+    """shares: how much of each ROI's target is its label. The rest is background."""
+    own, background = (
+        tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
+        for targets in (tf.maximum(labels, 0), tf.zeros_like(labels))
+    )
+    return _mean(shares * own + (1 - shares) * background, labels >= 0, labels >= 0)
 
 
 def box_loss(deltas: tf.Tensor, targets: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

@@ -18,6 +18,7 @@ class Rois(NamedTuple):
     boxes: tf.Tensor  # float32 [batch, R, 4]
     labels: tf.Tensor  # int32 [batch, R]: 1 + class id, 0 for background, -1 for padding
     objects: tf.Tensor  # int32 [batch, R], the object that each overlaps most
+    overlaps: tf.Tensor  # float32 [batch, R], its IoU with that object
 
 
 def sample_rois(
@@ -48,9 +49,10 @@ def sample_rois(
     priority = tf.where(positive & (lots >= cut), lots + 2, tf.where(negative, lots, 0.0))
     priority, chosen = tf.math.top_k(priority, count)
     rois = take(rois, chosen)
-    objects = tf.argmax(_iou(rois, boxes, class_ids), 2, tf.int32)
+    overlaps = _iou(rois, boxes, class_ids)
+    objects = tf.argmax(overlaps, 2, tf.int32)
     labels = tf.where(priority > 2, 1 + take(class_ids, objects), tf.where(priority > 0, 0, -1))
-    return Rois(rois, labels, objects)
+    return Rois(rois, labels, objects, tf.reduce_max(overlaps, 2))
 
 
 def mask_targets(masks: tf.Tensor, extents: tf.Tensor, rois: tf.Tensor, size: int) -> tf.Tensor:

@@ -13,6 +13,8 @@ from rcnn_deploy.training.settings import TrainSettings
 
 # Multiply-adds a second in training on two cores, as measured on Zen 5 and on Zen 1.
 BFLOAT16_SPEED, FLOAT32_SPEED = 90e9, 29e9
+# For a step, with layers of the usual widths.
+MUON_WORK = 2.5e9
 # One small image at a time keeps further cores only partly busy.
 CORE_SCALING = 0.6
 # At validation's low threshold, each true object brings about this many masks.
@@ -50,7 +52,10 @@ def training_work(spec: ModelSpec, settings: TrainSettings, train: Dataset) -> f
     stages = _backbone_work(spec)
     trained = sum(stages[settings.frozen_stages :]) + _pyramid_work(spec)
     heads = _head_work(spec, settings.roi_samples, settings.mask_samples)
-    return pixels * (sum(stages[: settings.frozen_stages]) + 3 * trained) + 3 * heads
+    passes = 1 / settings.repeats if settings.keeps_features else 1
+    optimiser = MUON_WORK * bool(settings.muon) / settings.batch_size
+    frozen = passes * sum(stages[: settings.frozen_stages])
+    return pixels * (frozen + 3 * trained) + 3 * heads + optimiser
 
 
 def validation_work(spec: ModelSpec, val: Dataset) -> float:

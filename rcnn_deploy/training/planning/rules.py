@@ -12,6 +12,7 @@ from rcnn_deploy.core.spec.stages import MAX_SIDE
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.training.planning.cost import Hardware
 from rcnn_deploy.training.planning.plan import Plan
+from rcnn_deploy.training.planning.recipe import plan_recipe
 from rcnn_deploy.training.planning.scale import (
     object_boxes,
     object_sides,
@@ -30,6 +31,8 @@ USUAL_SHAPE = 1.4  # A photo's long side over its short one.
 # A photo whose long side would pass this on the canvas runs in tiles.
 LARGEST_WHOLE, TILE_CANVAS = 1344, 768
 CPU_CROP, GPU_CROP = 384, 768
+# Crops cut large objects, and teach less than whole photos. They pay only past this many a photo.
+MOST_CROPS_WHOLE = 4
 # An anchor's side is from the least to the usual number of its level's strides.
 LEAST_STRIDES, USUAL_STRIDES = 3, 8
 MOST_DETECTIONS = 1000
@@ -42,9 +45,12 @@ def make_plan(
     data: tuple[Dataset, Dataset],
     hardware: Hardware,
     fine_tuning: bool = False,
+    distilling: bool = False,
 ) -> Plan:
     """`data` is (training, validation). Of the second, only the size counts, for the time."""
     plan, train = Plan(settings, spec, requested), data[0]
+    if not fine_tuning:
+        plan_recipe(plan, distilling)
     _plan_scale(plan, train)
     _plan_crops(plan, train, hardware)
     if not fine_tuning:  # A checkpoint's RPN was trained to its own.
@@ -112,7 +118,7 @@ def _canvas_side(pixels: float) -> int:
 def _plan_crops(plan: Plan, train: Dataset, hardware: Hardware) -> None:
     side = GPU_CROP if hardware.gpu else CPU_CROP
     views = np.median([math.prod(seen_size(plan.spec, s)) for s in train.samples]) / side**2
-    if views > 1.5:
+    if views > MOST_CROPS_WHOLE:
         plan.choose(f"A step on a whole photo would cost {views:,.1f} times as much", crop=side)
     else:
         plan.choose("The photos are small enough to train on whole", crop=0)
@@ -166,5 +172,5 @@ def _plan_samples(plan: Plan, train: Dataset) -> None:
     plan.choose(
         f"A step sees {objects:,.1f} objects in an image",
         roi_samples=round(settings.roi_samples * scale),
-        mask_samples=round(settings.mask_samples * scale),
+        mask_samples=round(settings.mask_samples * math.sqrt(scale)),
     )

@@ -6,16 +6,18 @@ from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.training.planning.cost import Hardware, training_work, validation_work
 from rcnn_deploy.training.planning.plan import Plan
 from rcnn_deploy.training.planning.scale import seen_size
-from rcnn_deploy.training.settings import TrainSettings
+from rcnn_deploy.training.settings import STAGES, TrainSettings
 
 # Steps for 100 photos of one class. They grow as the root of the photos, and slower with classes.
-USUAL_STEPS = 2100
+USUAL_STEPS = 1700
 LEAST_EPOCHS, MOST_EPOCHS = 4, 100_000
 # A CPU is given this long, unless that would leave under this share of the steps.
 CPU_MINUTES, LEAST_SHARE = 28, 1 / 6
 # With a time limit the clock ends the schedule, at the latest after this many times the steps.
 TIMED_FACTOR = 4
 GPU_BATCH = 4
+# Images are repeated only while each photo is still augmented afresh this often.
+LEAST_FRESH_EPOCHS, MOST_REPEATS = 2, 3
 VALIDATION_SHARE, LEAST_STEPS_BETWEEN = 0.08, 100
 LEAST_VALIDATED = 30
 
@@ -23,25 +25,49 @@ LEAST_VALIDATED = 30
 def plan_schedule(plan: Plan, train: Dataset, val: Dataset, hardware: Hardware) -> None:
     if hardware.gpu:
         plan.choose("One small image would leave a GPU idle", batch_size=GPU_BATCH)
-    spec, settings = plan.spec, plan.settings
-    per_epoch = math.ceil(len(train) / (settings.batch_size * hardware.replicas))
-    epoch_minutes = (
-        len(train) * training_work(spec, settings, train) / hardware.speed(settings) / 60
-    )
+    elif plan.settings.frozen_stages == len(STAGES):
+        epochs = (
+            _epochs(plan, train, hardware)[0] if plan.is_open("epochs") else plan.settings.epochs
+        )
+        if limit := plan.settings.time_limit:
+            epochs = min(epochs, int(limit / _epoch_minutes(plan, train, hardware)))
+        if (repeats := min(epochs // LEAST_FRESH_EPOCHS, MOST_REPEATS)) > 1:
+            plan.choose("The backbone then runs once for several steps", repeats=repeats)
+    epochs, reason = _epochs(plan, train, hardware)
+    plan.choose(reason, epochs=epochs)
+    _plan_validation(plan, train, val, hardware)
 
+
+def _steps_per_epoch(plan: Plan, train: Dataset, hardware: Hardware) -> int:
+    return math.ceil(len(train) / (plan.settings.batch_size * hardware.replicas))
+
+
+def _epoch_minutes(plan: Plan, train: Dataset, hardware: Hardware) -> float:
+    work = len(train) * training_work(plan.spec, plan.settings, train)
+    return work / hardware.speed(plan.settings) / 60
+
+
+def _epochs(plan: Plan, train: Dataset, hardware: Hardware) -> tuple[int, str]:
+    """How many, and why."""
+    spec, settings = plan.spec, plan.settings
     areas = (math.prod(seen_size(spec, sample)) for sample in train.samples)
     views = sum(max(area / (settings.crop**2 or area), 1) for area in areas)
     steps = USUAL_STEPS * math.sqrt(views / 100) * spec.num_classes**0.25
-    epochs = max(steps / per_epoch, LEAST_EPOCHS)
+    epochs = max(steps / _steps_per_epoch(plan, train, hardware), LEAST_EPOCHS)
     reason = f"From the numbers of photos ({len(train):,}) and classes ({spec.num_classes:,})"
-    affordable = CPU_MINUTES / (1 + VALIDATION_SHARE) / epoch_minutes
+    affordable = CPU_MINUTES / (1 + VALIDATION_SHARE) / _epoch_minutes(plan, train, hardware)
     if settings.time_limit:
         epochs, reason = TIMED_FACTOR * epochs, "At most: the time limit shortens the schedule"
     elif not hardware.gpu and affordable < epochs - 1:
         reason = f"Cut from {epochs:,.0f} for this processor; --time-limit gives it longer"
         epochs = max(affordable, LEAST_SHARE * epochs, 1)
-    plan.choose(reason, epochs=min(round(epochs), MOST_EPOCHS))
+    return min(round(epochs), MOST_EPOCHS), reason
 
+
+def _plan_validation(plan: Plan, train: Dataset, val: Dataset, hardware: Hardware) -> None:
+    spec, settings = plan.spec, plan.settings
+    per_epoch = _steps_per_epoch(plan, train, hardware)
+    epoch_minutes = _epoch_minutes(plan, train, hardware)
     # Minutes are the CPU's throughout. No GPU's speed has been measured, so there only ratios hold.
     epochs, limit = plan.settings.epochs, (not hardware.gpu and settings.time_limit) or math.inf
     photo_minutes = validation_work(spec, val) / max(len(val), 1) / hardware.speed(settings) / 60

@@ -52,3 +52,12 @@ def test_mask_loss(labels):
     logits, targets = normal(len(labels), 4, 4), np.float32(normal(len(labels), 4, 4, seed=1) > 0)
     each = cross_entropy(logits, targets).mean((1, 2))[labels > 0]
     assert float(losses.mask_loss(logits, targets, labels)) == mean(each, len(each))
+
+
+@pytest.mark.parametrize(("overlap", "score"), [(0.51, 0.4), (0.77, 0.8)])
+def test_a_graded_loss_is_least_where_the_score_is_the_grade(overlap, score):
+    def loss(share):
+        logits = np.log(np.float32([[1 - share, share]]))
+        return float(losses.class_loss(logits, np.int32([1]), losses.grades(np.float32([overlap]))))
+
+    assert min(np.arange(0.05, 1, 0.05), key=loss) == pytest.approx(score)

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import save_file
 
 import rcnn_deploy
+from rcnn_deploy.checkpoints.timm_resnet import DETR
 from rcnn_deploy.data.dataset import Dataset, Instance, Sample
 from rcnn_deploy.data.loading import ReadOptions, load_splits
 from rcnn_deploy.data.shapes import write_shapes
@@ -37,11 +39,12 @@ def photos(size, sides, objects, count=20, seed=0):
     return Dataset(tuple(samples), ("thing",), has_masks=False)
 
 
-def plan(data, requested=None, hardware=LAPTOP, source=None, val=None):
+def plan(data, requested=None, hardware=LAPTOP, source=None, val=None, distilling=False):
     requested = requested or {}
     settings = resolve_settings(requested, fine_tuning=bool(source))
     spec = spec_for(settings, source, data.class_names, data.has_masks)
-    return make_plan(settings, spec, requested, (data, val or data), hardware, bool(source))
+    parts = data, val or data
+    return make_plan(settings, spec, requested, parts, hardware, bool(source), distilling)
 
 
 PEOPLE = photos((480, 640), (110, 300), 3)
@@ -55,11 +58,16 @@ def test_large_upright_objects_keep_the_usual_size_and_get_upright_anchors():
     assert max(made.spec.anchor_ratios) < 0.6 and made.spec.rpn_levels[0] == 3
 
 
-def test_small_dense_objects_get_more_pixels_crops_and_higher_caps():
+def test_small_dense_objects_get_more_pixels_and_higher_caps():
     made = plan(WINDOWS)
-    assert 600 < made.spec.short_side <= 1024 and made.settings.crop and not made.spec.tile
+    assert 600 < made.spec.short_side <= 1024 and not made.spec.tile
     assert made.spec.max_detections >= 180 and made.spec.proposals >= 540
     assert made.settings.roi_samples > 128 and made.settings.mask_samples > 16
+
+
+def test_crops_are_for_photos_that_hold_many():
+    assert not plan(WINDOWS).settings.crop
+    assert plan(photos((1024, 1024), (30, 30), 90)).settings.crop and plan(AERIAL).settings.crop
 
 
 def test_huge_pictures_get_tiles_at_their_own_scale_and_caps_for_one_tile():
@@ -108,6 +116,29 @@ def test_what_the_user_sets_wins_and_the_rest_follows_it():
     assert made.spec.anchor_sizes[0] < plan(WINDOWS).spec.anchor_sizes[0]
     preset = plan(AERIAL, {"preset": "resnet18"}, GPU)
     assert preset.settings == resolve_settings({"preset": "resnet18"}) and not preset.reasons
+
+
+def test_a_new_network_starts_from_a_frozen_coco_backbone_unless_it_is_told_or_a_student():
+    made = plan(PEOPLE)
+    assert (made.settings.backbone_weights, made.spec.block) == (DETR, "bottleneck")
+    assert made.settings.keeps_features and plan(PEOPLE, hardware=GPU).settings.repeats == 1
+    asked = [{"frozen_stages": 2}, {"backbone_weights": ""}, {"model": {"stem_width": 8}}]
+    for other in [plan(PEOPLE, distilling=True), *(plan(PEOPLE, each) for each in asked)]:
+        assert other.spec.block == "basic" and other.settings.frozen_stages <= 2
+        assert other.settings.muon and other.settings.repeats == 1
+    assert not plan(PEOPLE, source=VARYING).settings.muon
+
+
+def test_an_offline_copy_of_that_backbone_gets_the_same_plan(tmp_path):
+    tensors = {"model.backbone.conv_encoder.model.conv1.weight": np.zeros(1)}
+    save_file(tensors, tmp_path / "model.safetensors")
+    offline = plan(PEOPLE, {"backbone_weights": str(tmp_path)})
+    assert offline.settings.model_copy(update={"backbone_weights": DETR}) == plan(PEOPLE).settings
+
+
+@pytest.mark.parametrize("asked", [{"epochs": 1}, {"epochs": 3}, {"time_limit": 0.2}])
+def test_a_short_run_spends_no_steps_on_repeats(asked):
+    assert plan(PEOPLE, asked).settings.repeats == 1
 
 
 def test_a_checkpoint_keeps_its_anchors_but_not_too_small_a_scale():

@@ -1,0 +1,23 @@
+"""The rules for what a new network starts from, and how it learns."""
+
+from rcnn_deploy.checkpoints.timm_resnet import DETR, is_detr
+from rcnn_deploy.core.spec.stages import BackboneSpec
+from rcnn_deploy.training.planning.plan import Plan
+from rcnn_deploy.training.settings import STAGES
+
+
+def plan_recipe(plan: Plan, distilling: bool) -> None:
+    is_open = plan.is_open("backbone_weights", "frozen_stages", *BackboneSpec.model_fields)
+    if is_open and distilling:
+        plan.choose("A student should be fast", backbone_weights=plan.settings.backbone_weights)
+    elif is_open or is_detr(plan.settings.backbone_weights):
+        plan.choose(
+            "A ResNet-50 that learnt on COCO, left as it is",
+            backbone_weights=DETR,
+            frozen_stages=len(STAGES),
+            block="bottleneck",
+            stage_blocks=[3, 4, 6, 3],
+        )
+    plan.choose(
+        "New heads learn fastest so", muon=2.0, near_boxes=48, graded_scores=True, box_width=256
+    )
