@@ -12,9 +12,18 @@ from rcnn_deploy.data.labels.entries import Entry
 from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.problems import Problems
 
-__all__ = ["ReadOptions", "load_dataset", "load_every_split", "load_splits", "survey_dataset"]
+__all__ = [
+    "ReadOptions",
+    "load_dataset",
+    "load_every_split",
+    "load_splits",
+    "survey_dataset",
+    "surveyed_splits",
+]
 
 VALIDATION_FRACTION = 0.15
+# A test split validates only if there is no validation split.
+HELD_OUT = ("val", "test")
 DEFAULT_OPTIONS = ReadOptions()
 
 
@@ -40,6 +49,23 @@ def survey_dataset(path: Path, options: ReadOptions) -> tuple[Dataset, list[str 
     reading = read_labels(path, options)
     entries = merge_repeats(reading.entries, reading.problems)
     return assemble(entries, reading, path, options, survey=True)
+
+
+def surveyed_splits(
+    dataset: Dataset, splits: list[str | None], seed: int
+) -> tuple[Dataset, Dataset]:
+    """What `load_splits` would give, but for copies of photos, which only decoding finds."""
+
+    def part(*names: str | None) -> Dataset:
+        pairs = zip(dataset.samples, splits, strict=True)
+        return replace(dataset, samples=tuple(sample for sample, split in pairs if split in names))
+
+    train = part("train", None)
+    val = next((each for each in map(part, HELD_OUT) if each.has_objects), part())
+    if train.has_objects and val.has_objects:
+        return train, val
+    whole = train if train.has_objects else val or dataset
+    return whole.split(VALIDATION_FRACTION, seed) if len(whole) > 1 else (whole, part())
 
 
 def load_every_split(path: Path, options: ReadOptions) -> tuple[Dataset, dict[str, list[Sample]]]:
@@ -102,9 +128,9 @@ def _class_ids(dataset: Dataset) -> set[int]:
 
 
 def _own_split(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
-    """(training, validation). A test split validates only if there is no validation split."""
+    """(training, validation)."""
     train = [entry for entry in entries if entry.split in ("train", None)]
-    for name in ("val", "test"):
+    for name in HELD_OUT:
         held_out = [entry for entry in entries if entry.split == name]
         if any(entry.labels for entry in held_out):
             return (train, held_out) if train else (held_out, [])

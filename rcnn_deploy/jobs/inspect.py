@@ -1,8 +1,7 @@
 """`inspect`."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Unpack
@@ -19,9 +18,9 @@ from rcnn_deploy.core.files.outputs import check_folder, check_outputs, claim_fi
 from rcnn_deploy.core.images import load_image, save_image
 from rcnn_deploy.core.progress import Progress, note, track
 from rcnn_deploy.core.reports import Block, Report, Table
-from rcnn_deploy.data.dataset import Dataset, Sample
+from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.data.labels.assemble import require_objects
-from rcnn_deploy.data.loading import VALIDATION_FRACTION, ReadOptions, survey_dataset
+from rcnn_deploy.data.loading import ReadOptions, survey_dataset, surveyed_splits
 from rcnn_deploy.data.summary import summarise
 from rcnn_deploy.inference.outputs.drawing import draw
 from rcnn_deploy.inference.runtime.cuda import read_driver
@@ -110,16 +109,7 @@ def inspect(
 def _plan(dataset: Dataset, splits: list[str | None], requested: dict[str, Any]) -> Plan | None:
     """What `train` would make of the data."""
     settings = resolve_settings(requested)
-    by_split: dict[str | None, list[Sample]] = defaultdict(list)
-    for sample, split in zip(dataset.samples, splits, strict=True):
-        by_split[split or "train"].append(sample)
-    train = replace(dataset, samples=tuple(by_split["train"]))
-    val = replace(dataset, samples=tuple(by_split["val"] or by_split["test"]))
-    if not (train.has_objects and val.has_objects):
-        train = train if train.has_objects else dataset
-        train, val = (
-            train.split(VALIDATION_FRACTION, settings.seed) if len(train) > 1 else (train, val)
-        )
+    train, val = surveyed_splits(dataset, splits, settings.seed)
     if not train.has_objects:
         return None
     spec = spec_for(settings, None, dataset.class_names, dataset.has_masks)

@@ -81,7 +81,12 @@ class TrainSettings(Settings):
     rpn_samples: int = setting(256, None, "Anchors that an image trains on", ge=2, le=10_000)
     roi_samples: int = setting(128, None, "ROIs that an image trains on", ge=3, le=4096)
     near_boxes: int = setting(
-        0, None, "Shifted copies of its objects' boxes that join them", ge=0, le=4096, later=True
+        0,
+        None,
+        "Shifted copies of the objects' boxes that join an image's proposals",
+        ge=0,
+        le=4096,
+        later=True,
     )
     graded_scores: bool = setting(
         False, None, "Whether a ROI that fits its object loosely learns a lower score", later=True

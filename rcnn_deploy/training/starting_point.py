@@ -1,4 +1,4 @@
-"""The weights that a run starts from: random, ImageNet's, or another checkpoint's."""
+"""The weights that a run starts from: random, a backbone's, or another checkpoint's."""
 
 from __future__ import annotations
 
@@ -46,8 +46,8 @@ def fresh_start(
         ours = {name: a.shape for name, a in arrays.items() if name.startswith("backbone/")}
         if ours != {name: a.shape for name, a in pretrained.items()}:
             raise InputError(
-                f"{settings.backbone_weights} is not the ResNet that the {settings.preset} preset "
-                "describes. Choose the matching preset, or set block and stage_blocks in [model]."
+                f"{settings.backbone_weights} is not the ResNet that the settings describe. "
+                "Choose the matching preset, or set block and stage_blocks in [model]."
             )
         arrays |= pretrained
     return spec, arrays
