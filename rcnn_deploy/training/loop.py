@@ -27,12 +27,13 @@ from rcnn_deploy.training.optimiser import learning_rate
 from rcnn_deploy.training.pace import Pace
 from rcnn_deploy.training.planning.cost import training_work, validation_work
 from rcnn_deploy.training.planning.schedule import validated_part
+from rcnn_deploy.training.repeats import WINDOW
 from rcnn_deploy.training.state import BEST, LAST, RunState
 from rcnn_deploy.training.stepper import Stepper
 
 # The run is saved between validations too, so a kill loses no more than this.
 SECONDS_BETWEEN_SAVES = 300
-STEPS_BETWEEN_FITS, STEPS_TO_FORECAST = 10, 30
+STEPS_BETWEEN_FITS = 10
 
 
 class Trainer:
@@ -116,7 +117,7 @@ class Trainer:
                     from_chief(self.stepper.strategy, str(max(pace.steps_within(left), 0)))
                 )
                 record.last_step = min(record.step + fitting, self.most_steps)
-        elif timed == STEPS_TO_FORECAST:
+        elif timed == WINDOW * record.settings.repeats:  # Repeats are quicker than fresh steps.
             minutes = math.ceil(pace.seconds_for(self.total_steps - record.step) / 60)
             note(f"At this speed, about {minutes:,} min are left.")
 

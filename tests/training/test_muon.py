@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -36,12 +37,14 @@ def test_it_takes_hidden_kernels_after_the_backbone_that_are_not_too_wide():
     assert {"rpn/hidden/kernel", "mask_head/upsample/kernel"} <= taken
 
 
-def test_a_step_follows_the_momentum_and_leaves_other_weights_to_adam():
+@pytest.mark.parametrize("scale_loss", [False, True])
+def test_a_step_follows_the_momentum_and_leaves_other_weights_to_adam(scale_loss):
     first, second = np.random.default_rng(0).normal(size=(2, 6, 4)).astype(np.float32)
     weights = [tf.Variable(tf.zeros([6, 4])) for _ in range(2)]
-    optimiser = Optimiser(weights, False, [2.0, 0.0])
-    optimiser.apply([first, first], 0.1)
+    optimiser = Optimiser(weights, scale_loss, [2.0, 0.0])
+    apply = tf.function(lambda g: optimiser.apply([optimiser.scaled(g)] * 2, 0.1), autograph=False)
+    apply(first)
     np.testing.assert_allclose(weights[1], -0.1 * np.sign(first), atol=1e-4)
-    optimiser.apply([second, second], 0.1)
+    apply(second)
     steps = muon.direction(first) + muon.direction(1.9 * second + 0.81 * first)
     np.testing.assert_allclose(weights[0], -0.2 * steps, atol=1e-5)

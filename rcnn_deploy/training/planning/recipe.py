@@ -19,5 +19,9 @@ def plan_recipe(plan: Plan, distilling: bool) -> None:
             stage_blocks=[3, 4, 6, 3],
         )
     plan.choose(
-        "New heads learn fastest so", muon=2.0, near_boxes=48, graded_scores=True, box_width=256
+        "These make new heads learn in fewer steps",
+        muon=2.0,
+        near_boxes=48,
+        graded_scores=True,
+        box_width=256,
     )
