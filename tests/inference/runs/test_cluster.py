@@ -118,9 +118,8 @@ main(sys.argv[1:])
 """
 
 
-def test_a_fatal_input_is_left_out_and_a_signal_keeps_the_rest(cluster, toy, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = ["a", "b-fatal", "c", "d", "e-stop", *(f"f{index:02}" for index in range(11))]
+def run_fragile(cluster, toy, names):
+    """The finished process, and the names that have a result."""
     for name in names:
         save_image(f"in/{name}.png", moving_square(0))
     address, environment = cluster
@@ -132,9 +131,24 @@ def test_a_fatal_input_is_left_out_and_a_signal_keeps_the_rest(cluster, toy, tmp
         text=True,
         timeout=600,
     )
-    assert done.returncode == 128 + signal.SIGTERM, done.stderr
-    assert "b-fatal.png is left out" in done.stderr
-    assert "Most workers: 8" in done.stdout  # The cluster has room for one now.
-    lines = Path("predictions/detections.jsonl").read_text().splitlines()
-    assert [Path(json.loads(line)["source"]).stem for line in lines] == ["a", "c", "d", "e-stop"]
+    assert "Most workers: 8" in done.stdout, done.stderr  # The cluster has room for one now.
     assert not list(Path().rglob(".partial-*"))
+    lines = Path("predictions/detections.jsonl").read_text().splitlines()
+    return done, [Path(json.loads(line)["source"]).stem for line in lines]
+
+
+# These are two runs, since Ray may retry a killed task after later ones, and so after a signal.
+def test_a_fatal_input_is_left_out(cluster, toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    others = [f"c{index:02}" for index in range(14)]
+    done, found = run_fragile(cluster, toy, ["a", "b-fatal", *others])
+    assert done.returncode == 2 and "b-fatal.png is left out" in done.stderr, done.stderr
+    assert found == ["a", *others]
+
+
+def test_a_signal_keeps_what_is_done(cluster, toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = ["a", "b", "c", "d", "e-stop"]
+    done, found = run_fragile(cluster, toy, [*first, *(f"f{index:02}" for index in range(11))])
+    assert done.returncode == 128 + signal.SIGTERM, done.stderr
+    assert found == first
