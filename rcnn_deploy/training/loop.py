@@ -98,7 +98,8 @@ class Trainer:
                     raise stop.exception
                 if record.step == self.total_steps:
                     break
-        if max(map(self.batches.source, range(record.step))) + 1 < self.batches.steps_per_epoch:
+        epoch_end = self.batches.steps_per_epoch - 1
+        if all(self.batches.source(step) < epoch_end for step in range(record.step)):
             warn(f"The run had only {record.step:,} steps, too few to see every photo.")
         # A worker's exit before the chief's would read as a crash.
         from_chief(self.stepper.strategy, "done")

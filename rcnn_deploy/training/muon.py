@@ -5,7 +5,7 @@ import math
 import tensorflow as tf
 
 MOMENTUM = 0.9
-# The cost grows with the square of a kernel's narrower side. Output layers are under the least.
+# The cost grows with the square of a kernel's narrower side.
 NARROWER_SIDES = range(32, 257)
 # Five rounds of x ← ax + bx³ + cx⁵ take all of 0.002 to 1 into 0.68 to 1.21.
 ROUNDS, (A, B, C) = 5, (3.4445, -4.775, 2.0315)
