@@ -59,6 +59,7 @@ class RoiSelector(Protocol):
 
 
 class StageOutputs(NamedTuple):
+    maps: list[tf.Tensor]
     rpn_logits: tf.Tensor
     rpn_deltas: tf.Tensor
     box_head: BoxHeadOutputs
@@ -167,13 +168,13 @@ class MaskRCNN(keras.Model):
 
         boxes, image_ids, class_ids = selector.mask_rois(head)
         if not spec.masks:
-            return StageOutputs(rpn_logits, rpn_deltas, head, None)
+            return StageOutputs(maps, rpn_logits, rpn_deltas, head, None)
         with tf.name_scope("mask_align"):
             samples = spec.mask_bin_samples or selector.varying_samples
             pooled = tap(
                 "mask_align/pooled", table.align(boxes, image_ids, spec.mask_pool, samples)
             )
-        return StageOutputs(rpn_logits, rpn_deltas, head, self.mask_head(pooled, class_ids))
+        return StageOutputs(maps, rpn_logits, rpn_deltas, head, self.mask_head(pooled, class_ids))
 
     def detect(
         self, images: tf.Tensor, score_threshold: tf.Tensor, tap: Tap = _untouched

@@ -32,18 +32,10 @@ class RpnHead(Stage):
         Returns float32 logits [batch, anchors] and deltas [batch, anchors, (dx, dy, dw, dh)],
         with anchors ordered by level, row, column, scale and ratio.
         """
-        # One convolution gives each anchor's five numbers, so the wide hidden map is read once.
-        ratios = self.spec.anchors_per_cell
-        kernel, bias = (
-            tf.cast(_interleave(logit, delta, ratios), maps[0].dtype)
-            for logit, delta in zip(
-                self.units["logits"].folded(), self.units["deltas"].folded(), strict=True
-            )
-        )
+        kernel, bias = (tf.cast(weight, maps[0].dtype) for weight in self.predictor())
         batch = tf.shape(maps[0])[0]
         by_level = []
-        for level in self.spec.rpn_levels:
-            features = maps[-1][:, ::2, ::2] if level == 6 else maps[level - 6]
+        for features in self.levels_of(maps):
             hidden = self.units["hidden"](features)
             for number in range(2, self.spec.rpn_convs + 1):
                 hidden = self.units[f"hidden{number}"](hidden)
@@ -51,6 +43,15 @@ class RpnHead(Stage):
             by_level.append(tf.reshape(tag(numbers, Tag.PREDICTOR), [batch, -1, 5]))
         predicted = tf.cast(tf.concat(by_level, 1), tf.float32)
         return predicted[..., 0], predicted[..., 1:]
+
+    def levels_of(self, maps: list[tf.Tensor]) -> list[tf.Tensor]:
+        levels = self.spec.rpn_levels
+        return [maps[-1][:, ::2, ::2] if level == 6 else maps[level - 6] for level in levels]
+
+    def predictor(self) -> list[tf.Tensor]:
+        """One kernel and bias for each anchor's five numbers, so the hidden map is read once."""
+        pairs = zip(self.units["logits"].folded(), self.units["deltas"].folded(), strict=True)
+        return [_interleave(logit, delta, self.spec.anchors_per_cell) for logit, delta in pairs]
 
 
 def _interleave(logit: tf.Tensor, delta: tf.Tensor, ratios: int) -> tf.Tensor:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import keras
@@ -51,9 +50,7 @@ class Unit(keras.layers.Layer):
         self.stride, self.relu, self.symmetric, self.role = stride, relu, symmetric, role
         self.norm_epsilon, self.outputs = norm_epsilon, outputs or shape[-1]
         # Training may put an equal but faster function here.
-        self.convolve_same: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = partial(
-            tf.nn.conv2d, strides=stride, padding="SAME"
-        )
+        self.convolve: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None
         self.norm_groups = norm_groups and math.gcd(norm_groups, self.outputs)
         self.kernel = self.add_weight(name="kernel", shape=shape, initializer="zeros")
         self.bias = self._vector("bias", "zeros") if bias else None
@@ -103,8 +100,10 @@ class Unit(keras.layers.Layer):
         margin = kernel.shape[0] // 2
         if x.shape[-1] != kernel.shape[2]:
             return _convolve_in_groups(pad_sides(x, margin), kernel, self.stride)
+        if self.convolve:
+            return self.convolve(x, kernel)
         if margin and (self.stride == 1 or not self.symmetric):
-            return self.convolve_same(x, kernel)
+            return tf.nn.conv2d(x, kernel, self.stride, "SAME")
         return tf.nn.conv2d(pad_sides(x, margin), kernel, self.stride, "VALID")
 
 

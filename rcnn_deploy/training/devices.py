@@ -1,23 +1,37 @@
 """Where training runs, and in which precision."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import tensorflow as tf
 
 from rcnn_deploy.training.planning.cost import Hardware
 
+_POOLING = "TF_CPU_ALLOCATOR_USE_BFC"
 _identity = tf.function(lambda value: tf.identity(value), autograph=False, reduce_retracing=True)
 
 
 def choose_strategy() -> tf.distribute.Strategy:
     """Several machines if `TF_CONFIG` describes them, else all of this machine's devices."""
-    if os.environ.get("TF_CONFIG"):
-        return tf.distribute.MultiWorkerMirroredStrategy()
-    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    with _reusing_memory():
+        if os.environ.get("TF_CONFIG"):
+            return tf.distribute.MultiWorkerMirroredStrategy()
+        devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     if len(devices) > 1:
         return tf.distribute.MirroredStrategy([device.name for device in devices])
     return tf.distribute.get_strategy()
+
+
+@contextmanager
+def _reusing_memory() -> Iterator[None]:
+    """A CPU device made meanwhile keeps freed tensors' memory, so steps get no fresh pages."""
+    with ExitStack() as restore:
+        if _POOLING not in os.environ:
+            os.environ[_POOLING] = "true"
+            restore.callback(os.environ.pop, _POOLING)
+        yield
 
 
 def is_chief(strategy: tf.distribute.Strategy) -> bool:

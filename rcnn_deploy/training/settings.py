@@ -79,6 +79,9 @@ class TrainSettings(Settings):
         0.2, None, "How far brightness, contrast and saturation move. Hue is left.", ge=0, lt=1
     )
     rpn_samples: int = setting(256, None, "Anchors that an image trains on", ge=2, le=10_000)
+    anchor_iou: float = setting(
+        0.7, None, "An anchor is positive from this IoU with an object", gt=0.3, le=1, later=True
+    )
     roi_samples: int = setting(128, None, "ROIs that an image trains on", ge=3, le=4096)
     near_boxes: int = setting(
         0,

@@ -27,7 +27,14 @@ def use_winograd(network: MaskRCNN) -> None:
             *window, inputs, outputs = unit.kernel.shape
             wide = min(inputs, outputs) >= LEAST_CHANNELS and not path.startswith(COARSE_STAGES)
             if wide and window == [3, 3] and unit.stride == 1:
-                unit.convolve_same = convolve
+                unit.convolve = convolve
+            elif path.startswith("lateral"):
+                unit.convolve = _multiply
+
+
+def _multiply(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """A 1×1 convolution as the matrix product that it is, whose gradient TensorFlow does faster."""
+    return tf.tensordot(x, kernel[0, 0], 1)
 
 
 @tf.custom_gradient

@@ -21,12 +21,12 @@ def touches(box, others):
     return any(iou(box, other) > 0 for other in others)
 
 
-@given(SEEDS, st.integers(0, 4), st.integers(0, 1))
-def test_anchor_labels_equal_a_plain_reference(seed, objects, crowd_count):
+@given(SEEDS, st.integers(0, 4), st.integers(0, 1), st.sampled_from([0.35, 0.5, 0.7]))
+def test_anchor_labels_equal_a_plain_reference(seed, objects, crowd_count, least):
     random = np.random.default_rng(seed)
     boxes, crowds = random_boxes(random, objects), random_boxes(random, crowd_count)
     anchors = np.vstack([random_boxes(random, 60), boxes[:1] + 0.5])
-    labels, matches = label_anchors(anchors, boxes, crowds, (60, 70))
+    labels, matches = label_anchors(anchors, boxes, crowds, (60, 70), least)
 
     on_image = [(a[0] + a[2]) / 2 < 70 and (a[1] + a[3]) / 2 < 60 for a in anchors]
     table = np.array(
@@ -34,7 +34,7 @@ def test_anchor_labels_equal_a_plain_reference(seed, objects, crowd_count):
     )
     for index, (anchor, row) in enumerate(zip(anchors, table, strict=True)):
         is_favourite = any((row > 0) & np.isclose(row, table.max(0), rtol=1e-5, atol=0))
-        if row.max(initial=0) >= 0.7 or is_favourite:
+        if row.max(initial=0) >= least or is_favourite:
             assert (labels[index], matches[index]) == (POSITIVE, row.argmax())
         elif row.max(initial=0) < 0.3 and on_image[index] and not touches(anchor, crowds):
             assert labels[index] == NEGATIVE

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.winograd import convolve, use_winograd
-from tests.networks import SMALL
+from tests.networks import SMALL, random_network
 
 
 @settings(max_examples=12)
@@ -33,6 +33,16 @@ def test_it_takes_the_wide_3x3_layers_of_stride_1():
         name
         for stage in (network.backbone, network.pyramid, network.rpn)
         for name, unit in stage.units.items()
-        if unit.convolve_same is convolve
+        if unit.convolve is convolve
     }
     assert taken == {"output2", "output3", "output4", "output5"}
+
+
+def test_the_pyramid_gives_the_same_maps():
+    network, random = random_network(SMALL.replace(pyramid_width=128)), np.random.default_rng(0)
+    features = network.backbone(random.standard_normal((2, 64, 96, 3), np.float32))
+    expected = network.pyramid(features)
+    use_winograd(network)
+    assert all(unit.convolve for unit in network.pyramid.units.values())
+    for ours, theirs in zip(network.pyramid(features), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5 * np.abs(theirs).max())

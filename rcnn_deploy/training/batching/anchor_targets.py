@@ -7,11 +7,15 @@ import numpy as np
 from rcnn_deploy.core.boxes import box_iou
 
 POSITIVE, NEGATIVE, NEUTRAL = 1, 0, -1
-POSITIVE_IOU, NEGATIVE_IOU = 0.7, 0.3
+NEGATIVE_IOU = 0.3
 
 
 def label_anchors(
-    anchors: np.ndarray, boxes: np.ndarray, crowds: np.ndarray, image_size: tuple[int, int]
+    anchors: np.ndarray,
+    boxes: np.ndarray,
+    crowds: np.ndarray,
+    image_size: tuple[int, int],
+    positive_iou: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each anchor's label and the index of its object, both int32 [anchors].
 
@@ -32,7 +36,7 @@ def label_anchors(
     for crowd in crowds:
         background &= ~_touching(anchors, crowd)
     labels = np.where(background, NEGATIVE, NEUTRAL).astype(np.int32)
-    labels[best_iou >= POSITIVE_IOU] = POSITIVE
+    labels[best_iou >= positive_iou] = POSITIVE
     # Every object gets its best anchors, however poorly they fit.
     for chosen in favourites:
         labels[chosen] = POSITIVE

@@ -120,7 +120,9 @@ def collate(
     sampled[1] = NEUTRAL
     for index, example in enumerate(examples):
         size = (example.image.shape[0], example.image.shape[1])
-        labels, matches = label_anchors(anchors, boxes[index], example.crowds, size)
+        labels, matches = label_anchors(
+            anchors, boxes[index], example.crowds, size, settings.anchor_iou
+        )
         chosen = sample_anchors(labels, settings.rpn_samples, random)
         sampled[:, index, : len(chosen)] = chosen, labels[chosen], matches[chosen]
     near = [

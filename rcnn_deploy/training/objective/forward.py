@@ -14,6 +14,7 @@ from rcnn_deploy.network.selection import BoxHeadOutputs
 from rcnn_deploy.training.batching.batches import Batch
 from rcnn_deploy.training.objective import losses
 from rcnn_deploy.training.objective.roi_targets import mask_targets, sample_rois
+from rcnn_deploy.training.objective.sampled_anchors import predictions_at
 from rcnn_deploy.training.settings import TrainSettings
 
 
@@ -65,8 +66,9 @@ def compute_losses(
     ids, labels = batch.anchor_ids, batch.anchor_labels
     objects = take(batch.boxes, batch.anchor_objects)
     wanted = deltas_between(anchors_at(spec, ids, canvas), objects, spec.rpn_delta_scale)
-    rpn_class = losses.objectness_loss(take(outputs.rpn_logits, ids), labels)
-    rpn_box = losses.box_loss(take(outputs.rpn_deltas, ids), wanted, labels)
+    logits, deltas = predictions_at(network.rpn, outputs, ids)
+    rpn_class = losses.objectness_loss(logits, labels)
+    rpn_box = losses.box_loss(deltas, wanted, labels)
 
     rois, head = sampled.rois, outputs.box_head
     wanted = deltas_between(rois.boxes, take(batch.boxes, rois.objects), spec.box_delta_scale)

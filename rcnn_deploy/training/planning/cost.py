@@ -51,16 +51,18 @@ def training_work(spec: ModelSpec, settings: TrainSettings, train: Dataset) -> f
     pixels = fmean(min(area, settings.crop**2 or area) for area in areas)
     stages = _backbone_work(spec)
     trained = sum(stages[settings.frozen_stages :]) + _pyramid_work(spec)
+    # The RPN's gradients are taken at the sampled anchors alone, if it has one hidden layer.
+    rpn = _rpn_work(spec) * (1 if spec.rpn_convs == 1 else 3)
     heads = _head_work(spec, settings.roi_samples, settings.mask_samples)
     passes = 1 / settings.repeats if settings.keeps_features else 1
     optimiser = MUON_WORK * bool(settings.muon) / settings.batch_size
     frozen = passes * sum(stages[: settings.frozen_stages])
-    return pixels * (frozen + 3 * trained) + 3 * heads + optimiser
+    return pixels * (frozen + rpn + 3 * trained) + 3 * heads + optimiser
 
 
 def validation_work(spec: ModelSpec, val: Dataset) -> float:
     """Multiply-adds for all of it."""
-    a_pixel, total = sum(_backbone_work(spec)) + _pyramid_work(spec), 0.0
+    a_pixel, total = sum(_backbone_work(spec)) + _pyramid_work(spec) + _rpn_work(spec), 0.0
     for sample in val.samples:
         side = tile_side(spec, sample)
         tiles = sample.height * sample.width / side**2 if side else 1
@@ -81,9 +83,12 @@ def _backbone_work(spec: ModelSpec) -> list[float]:
 
 
 def _pyramid_work(spec: ModelSpec) -> float:
-    outputs = spec.pyramid_width * sum(4.0**-level for level in spec.used_levels)
-    rpn = spec.rpn_width * spec.rpn_convs * sum(4.0**-level for level in spec.rpn_levels)
-    return 9 * spec.pyramid_width * (outputs + rpn)
+    return 9 * spec.pyramid_width**2 * sum(4.0**-level for level in spec.used_levels)
+
+
+def _rpn_work(spec: ModelSpec) -> float:
+    cells = sum(4.0**-level for level in spec.rpn_levels)
+    return 9 * spec.pyramid_width * spec.rpn_width * spec.rpn_convs * cells
 
 
 def _head_work(spec: ModelSpec, rois: float, masks: float) -> float:

@@ -21,6 +21,7 @@ def plan_recipe(plan: Plan, distilling: bool) -> None:
     plan.choose(
         "These make new heads learn in fewer steps",
         muon=2.0,
+        anchor_iou=0.5,
         near_boxes=48,
         graded_scores=True,
         box_width=256,

@@ -171,6 +171,7 @@ def _plan_samples(plan: Plan, train: Dataset) -> None:
     scale = np.clip(round(objects / 4) / 2, 1, 4)
     plan.choose(
         f"A step sees {objects:,.1f} objects in an image",
+        rpn_samples=round(settings.rpn_samples * scale),
         roi_samples=round(settings.roi_samples * scale),
         mask_samples=round(settings.mask_samples * math.sqrt(scale)),
     )

@@ -63,6 +63,7 @@ def test_small_dense_objects_get_more_pixels_and_higher_caps():
     assert 600 < made.spec.short_side <= 1024 and not made.spec.tile
     assert made.spec.max_detections >= 180 and made.spec.proposals >= 540
     assert made.settings.roi_samples > 128 and made.settings.mask_samples > 16
+    assert made.settings.rpn_samples > plan(PEOPLE).settings.rpn_samples == 256
 
 
 def test_crops_are_for_photos_that_hold_many():
