@@ -77,6 +77,9 @@ class Stepper:
             total = tf.reduce_sum(losses) / self.strategy.num_replicas_in_sync
             total = self.optimizer.scaled(total)
         gradients = [tf.convert_to_tensor(each) for each in tape.gradient(total, variables)]
+        # The RPN's gradient can be ready before the proposals have read its weights, and Grappler
+        # drops the control edges that order the two. This makes every update wait for the losses.
+        rate = tf.where(tf.reduce_all(tf.math.is_finite(losses)), rate, 0.0)
         self.optimizer.apply(gradients, rate)
         return losses
 
