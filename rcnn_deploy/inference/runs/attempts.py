@@ -13,12 +13,12 @@ MOST_DEATHS = 2
 class Attempts:
     folder: Path  # on the file system that the nodes share
 
-    def begin(self, task: int) -> bool:
-        """Note that `task` has begun. Returns whether it had before."""
-        note = self.folder / f"task-{task}"
-        is_repeat = note.exists()
-        note.touch()
-        return is_repeat
+    def begin(self, task: int) -> int:
+        """Note that `task` has begun. Returns how often it had before."""
+        with (self.folder / f"task-{task}").open("ab") as tally:
+            before = tally.tell()
+            tally.write(b"x")
+        return before
 
     def last_begun(self) -> int:
         return max((int(path.name[5:]) for path in self.folder.glob("task-*")), default=-1)

@@ -9,6 +9,7 @@ import re
 import signal
 import socket
 import threading
+import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
@@ -30,7 +31,7 @@ _LEAST_TASKS = 64
 # Enough to find every fatal input of a task and of the one before it, and to lose some machines.
 _MOST_RETRIES = 4 * MOST_DEATHS * _MOST_STILLS_A_TASK
 _OUTCOMES_A_BLOCK = 64
-_CONNECT_SECONDS = 5
+_CONNECT_SECONDS = _DISCONNECT_SECONDS = 5
 
 
 class _Worker:
@@ -62,11 +63,13 @@ class _Worker:
                 f"The Ray worker on {socket.gethostname()} can't see {self._settings.out}. Put the "
                 "inputs and --out on a file system that every node mounts at the same path."
             )
-        is_repeat = attempts.begin(task)
+        retry = attempts.begin(task)
         if attempts.is_stopped():
             return
+        if retry > _MOST_RETRIES:  # Ray itself would go on for ever.
+            raise SetupError("Ray's workers keep dying. Their logs on the cluster say why.")
         predictor = self._load(task)
-        if not is_repeat:
+        if not retry:
             yield from run_inputs(predictor, inputs, self._settings, attempts.is_stopped)
             return
         for index, item in enumerate(inputs):
@@ -114,6 +117,7 @@ def run_on_ray(
     if wanted and wanted.index:
         raise InputError("Ray gives each worker its GPU. Leave the number out of --device.")
     ray, cleanup = _connect(address), ExitStack()
+    earlier_threads = set(threading.enumerate())
     try:
         resources = ray.cluster_resources()
         gpus, cores = int(resources.get("GPU", 0)), int(resources.get("CPU", 0))
@@ -142,7 +146,6 @@ def run_on_ray(
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=len(tasks)),
             num_cpus=threads,
             num_gpus=int(on_gpu),
-            max_task_retries=_MOST_RETRIES,
         )
         last = None
         for row in results.iter_rows():
@@ -165,6 +168,7 @@ def run_on_ray(
             f"Ray failed: {brief(error)}. Every node needs this rcnn-deploy, with a runtime."
         ) from error
     finally:
+        _await_daemons(set(threading.enumerate()) - earlier_threads)
         ray.shutdown()
         cleanup.close()
 
@@ -213,6 +217,14 @@ def _connect(address: str) -> Any:
         signal.signal(signal.SIGTERM, on_terminate)  # Ray puts its own in, which exits.
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     return ray
+
+
+def _await_daemons(threads: set[threading.Thread]) -> None:
+    """Ray Data leaves its threads running, and Ray ends the process if one calls it too late."""
+    deadline = time.monotonic() + _DISCONNECT_SECONDS
+    for thread in threads:
+        if thread.daemon and not isinstance(thread, threading._DummyThread) and thread.is_alive():
+            thread.join(max(deadline - time.monotonic(), 0))
 
 
 def _split(inputs: Sequence[Input], workers: int) -> Iterator[list[Input]]:

@@ -13,6 +13,9 @@ import psutil
 import pytest
 
 from rcnn_deploy import save_image
+from rcnn_deploy.core.errors import SetupError
+from rcnn_deploy.inference.runs.attempts import Attempts
+from rcnn_deploy.inference.runs.cluster import _MOST_RETRIES, _Worker
 from rcnn_deploy.jobs.predict import KINDS
 from tests.inference.footage import moving_square, write_clip
 from tests.inference.toy_model import scene
@@ -90,9 +93,19 @@ def test_a_cluster_that_is_not_there_is_reported_at_once(cli, toy, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_task_is_not_retried_for_ever(tmp_path, monkeypatch):
+    monkeypatch.setattr(_Worker, "_load", lambda *_: sys.exit())
+    worker = _Worker(None, {}, None, Attempts(tmp_path))
+    for _ in range(1 + _MOST_RETRIES):
+        with pytest.raises(SystemExit):
+            next(worker._run(0, []))
+    with pytest.raises(SetupError, match="keep dying"):
+        next(worker._run(0, []))
+
+
 # Workers get this class by value, so they run it without importing the script.
 FRAGILE_WORKERS = """
-import os, signal, sys, time
+import os, signal, sys, threading, time
 import ray.data
 from rcnn_deploy.cli.app import main
 from rcnn_deploy.inference.runs import cluster
@@ -112,6 +125,18 @@ def pool(**sizes):
     print("Most workers:", sizes["max_size"])
     return strategy(**sizes)
 
+def run_and_linger(thread):
+    run(thread)
+    if thread.name == "iter_threaded":  # Ray Data's, which fetch the results.
+        fetchers.append(thread)
+        time.sleep(1)
+
+def shut_down():
+    print("Fetching at the end:", {thread.is_alive() for thread in fetchers})
+    shutdown()
+
+fetchers, run, shutdown = [], threading.Thread.run, ray.shutdown
+threading.Thread.run, ray.shutdown = run_and_linger, shut_down
 driver, strategy, ray.data.ActorPoolStrategy = os.getpid(), ray.data.ActorPoolStrategy, pool
 cluster._Worker, cluster._LEAST_TASKS = Fragile, 8
 main(sys.argv[1:])
@@ -132,7 +157,9 @@ def run_fragile(cluster, toy, names):
         timeout=600,
     )
     assert "Most workers: 8" in done.stdout, done.stderr  # The cluster has room for one now.
-    assert not list(Path().rglob(".partial-*"))
+    assert "Fetching at the end: {False}" in done.stdout, done.stderr
+    assert "Deprecat" not in done.stderr
+    assert not list(Path().rglob(".partial-*")), done.stderr
     lines = Path("predictions/detections.jsonl").read_text().splitlines()
     return done, [Path(json.loads(line)["source"]).stem for line in lines]
 
