@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from rcnn_deploy.core.graph.tags import Tag
@@ -47,19 +49,26 @@ class Backbone(Stage):
             self._add(f"{path}/shortcut", 1, inputs, outputs, stride)
         return outputs
 
-    def call(self, canvases: tf.Tensor) -> list[tf.Tensor]:
-        """canvases: [batch, height, width, 3], normalised. Returns C2 to C5."""
-        x = self.units["stem"](canvases)
-        if self.spec.pool_padding == "end":
-            x = tf.nn.max_pool2d(x, 3, 2, "SAME")
-        else:  # After a ReLU, padding with zeros can't change a maximum.
-            x = tag(tf.nn.max_pool2d(pad_sides(x, 1), 3, 2, "VALID"), Tag.POOL)
-        features = []
-        for level, blocks in zip(PYRAMID_LEVELS, self.spec.stage_blocks, strict=True):
+    def call(self, canvases: tf.Tensor, known: Sequence[tf.Tensor] = ()) -> list[tf.Tensor]:
+        """canvases: [batch, height, width, 3], normalised. Returns C2 to C5.
+
+        known: the first of those maps, which are then not computed again.
+        """
+        features = list(known)
+        x = features[-1] if features else self._stem(canvases)
+        stages = list(zip(PYRAMID_LEVELS, self.spec.stage_blocks, strict=True))
+        for level, blocks in stages[len(known) :]:
             for block in range(blocks):
                 x = self._block(f"stage{level}/block{block}", x)
             features.append(x)
         return features
+
+    def _stem(self, canvases: tf.Tensor) -> tf.Tensor:
+        x = self.units["stem"](canvases)
+        if self.spec.pool_padding == "end":
+            return tf.nn.max_pool2d(x, 3, 2, "SAME")
+        # After a ReLU, padding with zeros can't change a maximum.
+        return tag(tf.nn.max_pool2d(pad_sides(x, 1), 3, 2, "VALID"), Tag.POOL)
 
     def _block(self, path: str, x: tf.Tensor) -> tf.Tensor:
         shortcut = self.units[f"{path}/shortcut"](x) if f"{path}/shortcut" in self.units else x

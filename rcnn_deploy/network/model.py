@@ -129,10 +129,10 @@ class MaskRCNN(keras.Model):
     ) -> StageOutputs:
         """canvases: [batch, height, width, 3], normalised. size: int32 [(height, width)].
 
-        features: the backbone's maps of them, where those are already known.
+        features: the backbone's first maps of them, where those are already known.
         """
         spec, proposing = self.spec, self.spec.only(stages.ProposalSpec)
-        maps = self.pyramid(list(features) or self.backbone(canvases))
+        maps = self.pyramid(self.backbone(canvases, features))
         maps = [tap(f"pyramid/p{n}", m) for n, m in zip(spec.used_levels, maps, strict=True)]
 
         rpn_logits, rpn_deltas = self.rpn(maps)

@@ -26,15 +26,21 @@ class Optimiser:
     """Adam in one kernel a weight, where Keras's makes a dozen passes over each; and Muon.
 
     muon_rates: for each weight, Muon's rate as a multiple of Adam's, or 0 to leave it to Adam.
+    adam_rates: for each, the multiple of the rate that Adam gives it; 1 by default.
 
     Make it in the strategy's scope, and call `scaled` and `apply` on every replica. There a
     variable's `handle` is that replica's own copy, and all copies get the same updates.
     """
 
     def __init__(
-        self, weights: Sequence[tf.Variable], scale_loss: bool, muon_rates: Sequence[float]
+        self,
+        weights: Sequence[tf.Variable],
+        scale_loss: bool,
+        muon_rates: Sequence[float],
+        adam_rates: Sequence[float] = (),
     ) -> None:
         self.weights, self.scale_loss, self.muon_rates = weights, scale_loss, muon_rates
+        self.adam_rates = adam_rates or [1.0] * len(weights)
         self.clean_steps = tf.Variable(0, dtype=tf.int64)
         self.loss_scale = tf.Variable(FIRST_LOSS_SCALE)
         self.steps = tf.Variable(0, dtype=tf.int64)
@@ -65,8 +71,8 @@ class Optimiser:
         done = tf.identity(self.steps)
         step = tf.cast(done + 1, tf.float32)
         powers = BETA_1**step, BETA_2**step
-        for weight, moments, gradient, muon_rate in zip(
-            self.weights, self.moments, gradients, self.muon_rates, strict=True
+        for weight, moments, gradient, muon_rate, adam_rate in zip(
+            self.weights, self.moments, gradients, self.muon_rates, self.adam_rates, strict=True
         ):
             if muon_rate:
                 momentum = muon.MOMENTUM * moments[0] + gradient
@@ -80,7 +86,7 @@ class Optimiser:
                 v=moments[1].handle,
                 beta1_power=powers[0],
                 beta2_power=powers[1],
-                lr=rate,
+                lr=adam_rate * rate,
                 beta1=BETA_1,
                 beta2=BETA_2,
                 epsilon=EPSILON,

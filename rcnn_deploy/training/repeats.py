@@ -1,4 +1,4 @@
-"""Training on each augmented image several times, so that a frozen backbone sees it only once."""
+"""Training on each augmented image several times, so that frozen stages see it only once."""
 
 import numpy as np
 import tensorflow as tf
@@ -20,23 +20,25 @@ def source_of(step: int, repeats: int, seed: int) -> int:
 
 
 class FrozenFeatures:
-    """A frozen backbone's maps for the current window, in bfloat16 to halve their memory."""
+    """The frozen stages' maps for the current window, in bfloat16 to halve their memory."""
 
-    def __init__(self, network: MaskRCNN, dtype: tf.DType) -> None:
+    def __init__(self, network: MaskRCNN, dtype: tf.DType, frozen_stages: int) -> None:
+        count = frozen_stages - 1  # The stem gives no map.
+
         def compute(canvases: tf.Tensor) -> list[tf.Tensor]:
             maps = network.backbone(tf.cast(normalise(network.spec, canvases), dtype))
-            return [tf.cast(each, tf.bfloat16) for each in maps]
+            return [tf.cast(each, tf.bfloat16) for each in maps[:count]]
 
         canvases = tf.TensorSpec([None, None, None, 3], tf.uint8)
         self._compute = tf.function(compute, input_signature=[canvases], autograph=False)
         self.signature = [
             tf.TensorSpec([None, None, None, width], tf.bfloat16)
-            for width in network.backbone.output_widths
+            for width in network.backbone.output_widths[:count]
         ]
         self._kept: dict[tuple[int, int], tuple[int, list[tf.Tensor]]] = {}
 
     def of(self, source: int, replica: int, canvases: tf.Tensor) -> list[tf.Tensor]:
-        """C2 to C5 of `canvases`, which are that replica's part of fresh batch `source`."""
+        """C2 and up of `canvases`, which are that replica's part of fresh batch `source`."""
         slot = source % WINDOW, replica
         if slot not in self._kept or self._kept[slot][0] != source:
             self._kept[slot] = source, self._compute(canvases)

@@ -32,7 +32,7 @@ class TrainSettings(Settings):
     repeats: int = setting(
         1,
         None,
-        "Steps that share an augmented image. A backbone that is all frozen runs once for them.",
+        "Steps that share an augmented image. Frozen stages run once for them.",
         ge=1,
         le=16,
         later=True,
@@ -56,6 +56,9 @@ class TrainSettings(Settings):
     )
     batch_size: int = setting(1, None, "Images on each device. Raise it on a GPU.", ge=1, le=256)
     learning_rate: float = setting(6e-4, None, "Adam's peak rate; 1e-4 with `--from`", gt=0)
+    backbone_rate: float = setting(
+        1.0, None, "The backbone trains at this times the rate", gt=0, le=1, later=True
+    )
     muon: float = setting(
         0.0,
         None,
@@ -99,8 +102,8 @@ class TrainSettings(Settings):
 
     @property
     def keeps_features(self) -> bool:
-        """Whether repeats of an image share one pass through the backbone."""
-        return self.repeats > 1 and self.frozen_stages == len(STAGES)
+        """Whether repeats of an image share one pass through the frozen stages."""
+        return self.repeats > 1 and self.frozen_stages > 1
 
 
 def preset_names() -> list[str]:

@@ -38,14 +38,17 @@ class Stepper:
             self.trained = list(trained.values())
             variables = [weight.value for weight in self.trained]
             rates = [settings.muon * muon.suits(name, w.shape) for name, w in trained.items()]
-            self.optimizer = Optimiser(variables, dtype == tf.float16, rates)
+            shares = [settings.backbone_rate if n.startswith("backbone/") else 1.0 for n in trained]
+            self.optimizer = Optimiser(variables, dtype == tf.float16, rates, shares)
         if dtype == tf.float32 and not tf.config.list_logical_devices("GPU"):
             use_winograd(self.network)
         ids = strategy.experimental_distribute_values_from_function(
             lambda context: context.replica_id_in_sync_group
         )
         self.local_replicas = [int(i) for i in strategy.experimental_local_results(ids)]
-        self.frozen = FrozenFeatures(self.network, dtype) if settings.keeps_features else None
+        self.frozen = None
+        if settings.keeps_features:
+            self.frozen = FrozenFeatures(self.network, dtype, settings.frozen_stages)
         inputs = BATCH_SIGNATURE, self.frozen.signature if self.frozen else []
         signature = [[inputs] * len(self.local_replicas), tf.TensorSpec([])]
         self._step = tf.function(self._step_everywhere, input_signature=signature, autograph=False)

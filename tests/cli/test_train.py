@@ -62,11 +62,11 @@ def arguments(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def frozen_arguments(arguments, tmp_path_factory):
-    """With a backbone whose features are kept."""
+    """With frozen stages whose features are kept."""
     folder = tmp_path_factory.mktemp("frozen")
     tensors = {name: a / 10 if a.ndim == 4 else a for name, a in state_dict().items()}
     save_file(tensors, folder / "model.safetensors")
-    first = f"repeats = 2\nfrozen_stages = 5\nbackbone_weights = '{folder}'"
+    first = f"repeats = 2\nfrozen_stages = 4\nbackbone_rate = 0.1\nbackbone_weights = '{folder}'"
     (folder / "settings.toml").write_text(first + SETTINGS + "stage_blocks = [2, 2, 2, 2]")
     return [*arguments[:3], str(folder / "settings.toml")]
 

@@ -2,6 +2,7 @@ from collections import Counter
 from unittest.mock import Mock
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,18 +24,20 @@ def test_each_batch_comes_as_often_and_within_its_window(repeats, seed):
     assert windows == sorted(windows) and (sources == sorted(sources)) == (repeats == 1)
 
 
-def test_kept_features_are_those_of_the_steps_own_images(tmp_path):
+@pytest.mark.parametrize("frozen_stages", [4, 5])
+def test_kept_features_are_those_of_the_steps_own_images(tmp_path, frozen_stages):
     write_shapes(tmp_path, 5, seed=0, size=64)
     network = random_network(SMALL.replace(class_names=CLASS_NAMES))
     settings = resolve_settings({"repeats": 2})
     batches = Batches(load_dataset(tmp_path), network.spec, settings)
-    kept, fresh = (FrozenFeatures(network, tf.float32) for _ in range(2))
+    kept, fresh = (FrozenFeatures(network, tf.float32, frozen_stages) for _ in range(2))
     kept._compute = Mock(wraps=kept._compute)
     for step in range(4 * WINDOW):
         batch = batches.batch(step)
         features = kept.of(batches.source(step), 0, batch.canvases)
         np.testing.assert_array_equal(features[0], fresh._compute(batch.canvases)[0])
     assert (kept._compute.call_count, len(kept._kept)) == (2 * WINDOW, WINDOW)
+    assert len(features) == frozen_stages - 1
 
     blank = batch._replace(canvases=np.zeros_like(batch.canvases))
     given_features = compute_losses(network, settings, blank, features=features)

@@ -51,8 +51,8 @@ def training_work(spec: ModelSpec, settings: TrainSettings, train: Dataset) -> f
     pixels = fmean(min(area, settings.crop**2 or area) for area in areas)
     stages = _backbone_work(spec)
     trained = sum(stages[settings.frozen_stages :]) + _pyramid_work(spec)
-    # The RPN's gradients are taken at the sampled anchors alone, if it has one hidden layer.
-    rpn = _rpn_work(spec) * (1 if spec.rpn_convs == 1 else 3)
+    # The RPN's gradients are taken at the sampled anchors alone, if it is the usual one.
+    rpn = _rpn_work(spec) * (1 if spec.rpn_convs == spec.anchor_stride == 1 else 3)
     heads = _head_work(spec, settings.roi_samples, settings.mask_samples)
     passes = 1 / settings.repeats if settings.keeps_features else 1
     optimiser = MUON_WORK * bool(settings.muon) / settings.batch_size

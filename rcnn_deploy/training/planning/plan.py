@@ -35,7 +35,8 @@ class Plan:
         self.spec = self.spec.replace(**model)
         fields = self.settings.model_dump() | own | {"model": self.settings.model | model}
         self.settings = TrainSettings.model_validate(fields)
-        self.reasons |= dict.fromkeys(values, reason)
+        others = {key: why for key, why in self.reasons.items() if key not in values}
+        self.reasons = others | dict.fromkeys(values, reason)
 
     def values(self) -> dict[str, Any]:
         """What was derived or set, by key."""

@@ -12,12 +12,12 @@ def plan_recipe(plan: Plan, distilling: bool) -> None:
         plan.choose("A student should be fast", backbone_weights=plan.settings.backbone_weights)
     elif is_open or is_detr(plan.settings.backbone_weights):
         plan.choose(
-            "A ResNet-50 that learnt on COCO, left as it is",
+            "A ResNet-50 that learnt on COCO",
             backbone_weights=DETR,
-            frozen_stages=len(STAGES),
             block="bottleneck",
             stage_blocks=[3, 4, 6, 3],
         )
+        plan.choose("The time goes to the new heads", frozen_stages=len(STAGES))
     plan.choose(
         "These make new heads learn in fewer steps",
         muon=2.0,

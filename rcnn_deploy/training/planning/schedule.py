@@ -20,19 +20,23 @@ GPU_BATCH = 4
 LEAST_FRESH_EPOCHS, MOST_REPEATS = 2, 3
 VALIDATION_SHARE, LEAST_STEPS_BETWEEN = 0.08, 100
 LEAST_VALIDATED = 30
+LAST_STAGE_RATE = 0.1
 
 
 def plan_schedule(plan: Plan, train: Dataset, val: Dataset, hardware: Hardware) -> None:
     if hardware.gpu:
         plan.choose("One small image would leave a GPU idle", batch_size=GPU_BATCH)
-    elif plan.settings.frozen_stages == len(STAGES):
+    elif plan.settings.frozen_stages >= len(STAGES) - 1:
         epochs = (
             _epochs(plan, train, hardware)[0] if plan.is_open("epochs") else plan.settings.epochs
         )
         if limit := plan.settings.time_limit:
             epochs = min(epochs, int(limit / _epoch_minutes(plan, train, hardware)))
         if (repeats := min(epochs // LEAST_FRESH_EPOCHS, MOST_REPEATS)) > 1:
-            plan.choose("The backbone then runs once for several steps", repeats=repeats)
+            plan.choose("The frozen stages then run once for several steps", repeats=repeats)
+    if "frozen_stages" in plan.reasons and _has_time_to_spare(plan, train, hardware):
+        reason = "There is time for the backbone's last stage to adapt"
+        plan.choose(reason, frozen_stages=len(STAGES) - 1, backbone_rate=LAST_STAGE_RATE)
     epochs, reason = _epochs(plan, train, hardware)
     plan.choose(reason, epochs=epochs)
     _plan_validation(plan, train, val, hardware)
@@ -47,13 +51,24 @@ def _epoch_minutes(plan: Plan, train: Dataset, hardware: Hardware) -> float:
     return work / hardware.speed(plan.settings) / 60
 
 
-def _epochs(plan: Plan, train: Dataset, hardware: Hardware) -> tuple[int, str]:
-    """How many, and why."""
+def _has_time_to_spare(plan: Plan, train: Dataset, hardware: Hardware) -> bool:
+    """Whether the usual schedule fits, as the plan stands."""
+    minutes = _usual_epochs(plan, train, hardware) * _epoch_minutes(plan, train, hardware)
+    allowed = plan.settings.time_limit or CPU_MINUTES
+    return hardware.gpu or (1 + VALIDATION_SHARE) * minutes <= allowed
+
+
+def _usual_epochs(plan: Plan, train: Dataset, hardware: Hardware) -> float:
     spec, settings = plan.spec, plan.settings
     areas = (math.prod(seen_size(spec, sample)) for sample in train.samples)
     views = sum(max(area / (settings.crop**2 or area), 1) for area in areas)
     steps = USUAL_STEPS * math.sqrt(views / 100) * spec.num_classes**0.25
-    epochs = max(steps / _steps_per_epoch(plan, train, hardware), LEAST_EPOCHS)
+    return max(steps / _steps_per_epoch(plan, train, hardware), LEAST_EPOCHS)
+
+
+def _epochs(plan: Plan, train: Dataset, hardware: Hardware) -> tuple[int, str]:
+    """How many, and why."""
+    spec, settings, epochs = plan.spec, plan.settings, _usual_epochs(plan, train, hardware)
     reason = f"From the numbers of photos ({len(train):,}) and classes ({spec.num_classes:,})"
     affordable = CPU_MINUTES / (1 + VALIDATION_SHARE) / _epoch_minutes(plan, train, hardware)
     if settings.time_limit:

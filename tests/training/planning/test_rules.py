@@ -119,7 +119,7 @@ def test_what_the_user_sets_wins_and_the_rest_follows_it():
     assert preset.settings == resolve_settings({"preset": "resnet18"}) and not preset.reasons
 
 
-def test_a_new_network_starts_from_a_frozen_coco_backbone_unless_it_is_told_or_a_student():
+def test_a_new_network_starts_from_a_coco_backbone_unless_it_is_told_or_a_student():
     made = plan(PEOPLE)
     assert (made.settings.backbone_weights, made.spec.block) == (DETR, "bottleneck")
     assert made.settings.keeps_features and plan(PEOPLE, hardware=GPU).settings.repeats == 1
@@ -128,6 +128,18 @@ def test_a_new_network_starts_from_a_frozen_coco_backbone_unless_it_is_told_or_a
         assert other.spec.block == "basic" and other.settings.frozen_stages <= 2
         assert other.settings.muon and other.settings.repeats == 1
     assert not plan(PEOPLE, source=VARYING).settings.muon
+
+
+def test_the_last_stage_trains_where_the_whole_schedule_fits():
+    def backbone(*arguments):
+        settings = plan(*arguments).settings
+        return settings.frozen_stages, settings.backbone_rate
+
+    many = photos((1024, 1024), (50, 50), 40, count=300)
+    assert backbone(PEOPLE) == backbone(many, {}, GPU) == (4, 0.1)
+    assert backbone(many, {"time_limit": 1000}) == (4, 0.1)
+    assert backbone(many) == backbone(PEOPLE, {"time_limit": 2}) == (5, 1)
+    assert backbone(PEOPLE, {"backbone_weights": DETR, "frozen_stages": 5}) == (5, 1)
 
 
 def test_an_offline_copy_of_that_backbone_gets_the_same_plan(tmp_path):
