@@ -4,7 +4,7 @@ import io
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import BinaryIO
@@ -17,6 +17,7 @@ from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 from rcnn_deploy.core.bit_depth import deep_samples, to_eight_bits, to_rgb
 from rcnn_deploy.core.errors import InputError, install_hint
 from rcnn_deploy.core.files.atomic import atomic_path
+from rcnn_deploy.core.home import expand_home
 
 MAX_IMAGE_PIXELS = 160_000_000
 
@@ -68,7 +69,9 @@ def load_image(source: ImageSource) -> Pixels:
         with open_image(io.BytesIO(source), "The encoded image") as image:
             return _from_pillow(image, "The encoded image")
     if isinstance(source, str | os.PathLike):
-        with open_image(Path(source), str(source)) as image:
+        # A search of the current folder may have found the file in a subfolder called ~.
+        file = Path(source) if os.path.lexists(source) else expand_home(Path(source))
+        with open_image(file, str(source)) as image:
             return _from_pillow(image, str(source))
     raise InputError(
         "An image is a path, encoded bytes, a PIL image or an RGB uint8 NumPy array, not "
@@ -108,13 +111,39 @@ def is_image_file(path: str | os.PathLike[str]) -> bool:
 
 def save_image(path: str | os.PathLike[str], pixels: np.ndarray) -> None:
     """Write RGB uint8 [H, W, 3], or one channel [H, W], atomically, as the suffix says."""
-    file = Path(path)
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"save_image takes the path first, not {type(path).__name__}: "
+            'save_image("out.jpg", pixels).'
+        )
+    file = expand_home(Path(path))
     if file.suffix.lower() not in _WRITTEN_SUFFIXES:
         raise InputError(
             f"{file} is not an image's name that can be written. End it in .jpg or .png."
         )
+    image = _to_pillow(pixels)
     with atomic_path(file) as partial:
-        Image.fromarray(pixels).save(partial, quality=92, compress_level=3)
+        try:
+            image.save(partial, quality=92, compress_level=3)
+        except (OSError, ValueError) as error:
+            if getattr(error, "errno", None):  # The disk's fault, and not the encoder's.
+                raise
+            raise InputError(
+                f"Can't write {file}: {error}. Give RGB uint8, or end the name in .tif."
+            ) from None
+
+
+def _to_pillow(pixels: object) -> Image.Image:
+    if not isinstance(pixels, np.ndarray | Image.Image):
+        raise InputError(
+            f"save_image takes an RGB uint8 NumPy array, not {type(pixels).__name__}. "
+            "Get one from load_image(image) or draw(image, detections)."
+        )
+    array = np.asarray(pixels)
+    if array.size and array.ndim in (2, 3):
+        with suppress(TypeError):  # Pillow knows which types and channel counts make a picture.
+            return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+    raise _unusable(array, "To save several pictures, call save_image for each.")
 
 
 @contextmanager
@@ -191,23 +220,30 @@ def _from_pillow(image: Image.Image, name: str) -> Pixels:
 
 def _from_array(array: np.ndarray) -> Pixels:
     pixels = array[..., None] if array.ndim == 2 else array
-    fix = None
-    if array.size == 0:
-        fix = "It is empty."
-    elif array.dtype not in (np.uint8, np.uint16):
-        fix = "Scale it to 0-255 and call .astype(np.uint8); don't normalise it."
-    elif pixels.ndim != 3:
-        fix = "For several images, use Predictor.stream." if array.ndim == 4 else ""
-    elif pixels.shape[2] not in (1, 3, 4):
-        fix = "Put the channels last: .transpose(1, 2, 0)." if len(array) in (1, 3, 4) else ""
-    if fix is not None:
-        raise InputError(
-            "Expected an RGB uint8 array of shape (height, width, 3), but got "
-            f"{array.dtype.name} of shape {array.shape}. {fix}".rstrip()
-        )
+    is_picture = array.size and pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4)
+    if not is_picture or array.dtype not in (np.uint8, np.uint16):
+        raise _unusable(array, "For several images, use Predictor.stream.")
     check_image_size(pixels.shape[0], pixels.shape[1], "The array")
     if pixels.dtype == np.uint16:
         return np.array(to_rgb(to_eight_bits(pixels, "The array")))
     if pixels.shape[2] == 4:
         return np.array(to_rgb(Image.fromarray(pixels)))
     return np.repeat(pixels, 3, axis=2) if pixels.shape[2] == 1 else np.ascontiguousarray(pixels)
+
+
+def _unusable(array: np.ndarray, if_several: str) -> InputError:
+    fix = ""
+    if array.size == 0:
+        fix = "It is empty."
+    elif array.dtype not in (np.uint8, np.uint16):
+        fix = "Scale it to 0-255 and call .astype(np.uint8); don't normalise it."
+    elif array.ndim == 4:
+        fix = if_several
+    elif array.ndim == 3 and array.shape[2] in (3, 4):
+        fix = "Only one channel can have 16 bits. load_image(array) makes 8 bits of it."
+    elif array.ndim == 3 and len(array) in (1, 3, 4):
+        fix = "Put the channels last: .transpose(1, 2, 0)."
+    return InputError(
+        "Expected an RGB uint8 array of shape (height, width, 3), but got "
+        f"{array.dtype.name} of shape {array.shape}. {fix}".rstrip()
+    )

@@ -9,9 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypedDict, TypeVar, get_type_hints
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.home import expand_home
 from rcnn_deploy.core.progress import reporting
 from rcnn_deploy.core.spec.stages import MAX_SIDE
 from rcnn_deploy.data.options import BoxRule, FormatName, LabelFrame, ReadOptions
@@ -19,9 +20,9 @@ from rcnn_deploy.data.options import BoxRule, FormatName, LabelFrame, ReadOption
 P = ParamSpec("P")
 R = TypeVar("R")
 
-AnyPath = Path | str
+AnyPath = Annotated[Path | str, AfterValidator(expand_home)]
 Paths = Sequence[AnyPath] | AnyPath
-Name = str | Path  # A path, or a word such as "coco".
+Name = Annotated[str | Path, AfterValidator(expand_home)]  # A path, or a word such as "coco".
 Classes = Name | Sequence[str] | None
 Pairs = Sequence[str] | str | Mapping[str, Any] | None  # "KEY=VALUE", or a dict
 Count = Annotated[int, Field(ge=1)]

@@ -42,6 +42,13 @@ def draw(
     Among many objects they shrink, a label with no room is cut short or left out, and a legend
     names the colours.
     """
+    if not isinstance(detections, Detections):
+        # With its package, since supervision has a Detections too.
+        kind = f"{type(detections).__module__}.{type(detections).__name__}"
+        raise InputError(
+            "draw takes an image and then the rcnn_deploy.Detections of that one image, not "
+            f"{kind.removeprefix('builtins.')}: draw(image, predictor(image))."
+        )
     if colour_by not in ("class", "object"):
         raise InputError(f"colour_by is 'class' or 'object', not {colour_by!r}.")
     picture = detections.load_own_image(image).copy()
