@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numbers
 import os
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
@@ -30,6 +31,11 @@ _MOST_DECODERS = 8
 _BATCH_PIXELS = 32_000_000
 
 PredictedFrame = tuple[Frame, Detections]
+Stopped = Callable[[], bool]
+
+
+class StoppedError(Exception):
+    """The caller's `stopped()` returned true before the model had finished."""
 
 
 class Predictor:
@@ -119,17 +125,24 @@ class Predictor:
         max_frames: int | None = None,
         every: int = 1,
         on_error: Callable[[InputError], None] | None = None,
+        stopped: Stopped = lambda: False,
     ) -> Generator[PredictedFrame, None, None]:
-        """As `stream`, but yield `(frame, found)`; `frame.image` is the decoded picture."""
+        """As `stream`, but yield `(frame, found)`; `frame.image` is the decoded picture.
+
+        stopped: once it returns true the results end, even within a picture's tiles.
+        """
         size = self.batch_size(batch_size)
         # A CPU's cores are busy with the model. Beside a GPU they are free to decode and paste.
         spare_cores = self.session.on_gpu or self.session.replaying
         decoders = min(self._settings[1] or os.cpu_count() or 1, _MOST_DECODERS) * spare_cores
         workers = _GPU_WORKERS if spare_cores else 1
         frames = read_frames(sources, self.check_size, on_error, max_frames, decoders, every)
-        predict = partial(self._run_frames, size, spare_cores)
+        left = threading.Event()
+        predict = partial(self._run_frames, size, spare_cores, lambda: left.is_set() or stopped())
         # The model runs in the workers, and the caller's iterable never leaves the caller's thread.
-        with closing(frames), ThreadPoolExecutor(workers, "rcnn-deploy") as pool:
+        with closing(frames), suppress(StoppedError), ExitStack() as stack:
+            pool = stack.enter_context(ThreadPoolExecutor(workers, "rcnn-deploy"))
+            stack.callback(left.set)  # Or Ctrl-C would wait for all the tiles of the workers.
             batches = _batches(frames, size)
             running: list[Future[list[PredictedFrame]]] = []
             while True:
@@ -160,8 +173,10 @@ class Predictor:
             return asked or 1
         return min(asked or GPU_BATCH, self.session.largest_batch or MAX_BATCH)
 
-    def _run_frames(self, size: int, paste: bool, frames: Sequence[Frame]) -> list[PredictedFrame]:
-        found = self._run([frame.image for frame in frames], self.score_threshold, size)
+    def _run_frames(
+        self, size: int, paste: bool, stopped: Stopped, frames: Sequence[Frame]
+    ) -> list[PredictedFrame]:
+        found = self._run([frame.image for frame in frames], self.score_threshold, size, stopped)
         for frame, objects in zip(frames, found, strict=True):
             objects.source, objects.frame, objects.time = frame.source, frame.index, frame.time
             for _ in objects.patches() if paste else ():
@@ -176,24 +191,36 @@ class Predictor:
             return 1
         return 1 << waiting.bit_length() - 1 if self.session.on_gpu else waiting
 
-    def batch(self, images: list[Pixels], score_threshold: float | None = None) -> list[Detections]:
-        """The objects in each of some decoded images of one size."""
+    def batch(
+        self,
+        images: list[Pixels],
+        score_threshold: float | None = None,
+        stopped: Stopped = lambda: False,
+    ) -> list[Detections]:
+        """The objects in each of some decoded images of one size.
+
+        stopped: once it returns true, `StoppedError` is raised in place of the model's next run.
+        """
         threshold = self.score_threshold if score_threshold is None else score_threshold
         tiled = self.tiler.side(*images[0].shape[:2])
         size = self.batch_size() if tiled or self.session.fixed_shape else len(images)
-        return self._run(images, threshold, size)
+        return self._run(images, threshold, size, stopped)
 
     def check_size(self, height: int, width: int) -> None:
         """Raise unless a picture of this size can be run, whole or in tiles."""
         self.session.check_size(*self.tiler.feed(height, width))
 
-    def _run(self, images: list[Pixels], threshold: float | None, size: int) -> list[Detections]:
+    def _run(
+        self, images: list[Pixels], threshold: float | None, size: int, stopped: Stopped
+    ) -> list[Detections]:
         height, width, _ = images[0].shape
         self.check_size(height, width)
 
         def detect(waiting: list[Pixels]) -> list[Detections]:
             found: list[Detections] = []
             while rest := waiting[len(found) : len(found) + size]:
+                if stopped():
+                    raise StoppedError
                 found += self._run_together(rest[: self.next_count(len(rest), size)], threshold)
             return found
 
