@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.images import ImageSource, Pixels, load_image
 from rcnn_deploy.core.spec import PredictorSpec
 from rcnn_deploy.inference.runtime.session import Session, check_threshold
@@ -88,7 +88,7 @@ class Predictor:
 
     def __call__(self, image: ImageSource, *, score_threshold: float | None = None) -> Detections:
         """Find the objects in a path, encoded bytes, a PIL image or an RGB uint8 array."""
-        (found,) = self.batch([load_image(image)], score_threshold)
+        (found,) = self.batch([image], score_threshold)
         if isinstance(image, str | os.PathLike):
             found.source = str(image)
         return found
@@ -193,18 +193,21 @@ class Predictor:
 
     def batch(
         self,
-        images: list[Pixels],
+        images: Sequence[ImageSource],
         score_threshold: float | None = None,
         stopped: Stopped = lambda: False,
     ) -> list[Detections]:
-        """The objects in each of some decoded images of one size.
+        """The objects in each of some images of one size, which run together.
 
         stopped: once it returns true, `StoppedError` is raised in place of the model's next run.
         """
+        pixels = _load_batch(images)
+        if not pixels:
+            return []
         threshold = self.score_threshold if score_threshold is None else score_threshold
-        tiled = self.tiler.side(*images[0].shape[:2])
-        size = self.batch_size() if tiled or self.session.fixed_shape else len(images)
-        return self._run(images, threshold, size, stopped)
+        tiled = self.tiler.side(*pixels[0].shape[:2])
+        size = self.batch_size() if tiled or self.session.fixed_shape else len(pixels)
+        return self._run(pixels, threshold, size, stopped)
 
     def check_size(self, height: int, width: int) -> None:
         """Raise unless a picture of this size can be run, whole or in tiles."""
@@ -239,6 +242,21 @@ class Predictor:
             Detections.from_outputs(outputs, index, self.spec, (height, width))
             for index in range(len(images))
         ]
+
+
+def _load_batch(images: object) -> list[Pixels]:
+    if not (isinstance(images, list | tuple) or getattr(images, "ndim", None) == 4):
+        raise InputError(
+            f"Predictor.batch takes a list of images, not {type(images).__name__}. For one image, "
+            "call predictor(image), and for a folder or a generator, predictor.stream(images)."
+        )
+    pixels = [load_image(image) for image in images]  # type: ignore[attr-defined]
+    if len(sizes := sorted({f"{image.shape[1]}×{image.shape[0]}" for image in pixels})) > 1:
+        raise InputError(
+            f"Predictor.batch takes images of one size, not {listing(sizes, 3)}. "
+            "For mixed sizes, use predictor.stream(images)."
+        )
+    return pixels
 
 
 def _batches(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:

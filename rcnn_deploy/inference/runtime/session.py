@@ -17,6 +17,7 @@ import numpy as np
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.errors import InputError, RcnnDeployError, SetupError
+from rcnn_deploy.core.home import expand_home
 from rcnn_deploy.core.spec.model import MAX_POOLED_VALUES, PredictorSpec, gathered_values
 from rcnn_deploy.inference.runtime.devices import (
     CPU,
@@ -65,8 +66,12 @@ class Session:
         profile_prefix: str | None = None,
         frugal: bool = False,
     ) -> None:
+        if not isinstance(model, str | os.PathLike | bytes):
+            raise InputError(
+                f"A model is an ONNX file's path or bytes, not {type(model).__name__}."
+            )
         self.name = "The model" if isinstance(model, bytes) else str(model)
-        self._source = model if isinstance(model, bytes) else Path(model).absolute()
+        self._source = model if isinstance(model, bytes) else expand_home(Path(model)).absolute()
         _check_file(self._source, self.name)
         self._version = _version(self._source)
         chosen = choose_device(device)
