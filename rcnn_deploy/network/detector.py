@@ -22,24 +22,40 @@ class KerasDetector:
         self.spec = network.spec
         threshold = self.spec.score_threshold if score_threshold is None else score_threshold
         self._detect = tf.function(
-            lambda images: network.detect(images, tf.constant(threshold, tf.float32)),
+            lambda images: _checked(network, images, threshold),
             input_signature=[tf.TensorSpec([None, None, None, 3], tf.uint8)],
             autograph=False,
         )
 
     def run(self, images: np.ndarray) -> dict[str, np.ndarray]:
         place(self.spec, images.shape[1], images.shape[2])
-        try:
-            outputs = self._detect(images)
-        except tf.errors.InvalidArgumentError as error:
-            # ROIAlign's Gather refuses an index, which happens only for a box of NaN.
-            if "is not in [0, " not in error.message:
-                raise
+        outputs, is_finite = self._detect(images)
+        if not is_finite:
             raise DivergedError(
                 "The network computes NaN, so its training diverged. Use an earlier checkpoint."
-            ) from None
+            )
         return {name: value.numpy() for name, value in outputs.items()}
 
     def __call__(self, image: np.ndarray) -> Detections:
         size = (image.shape[0], image.shape[1])
         return Detections.from_outputs(self.run(image[None]), 0, self.spec, size)
+
+
+def _checked(
+    network: MaskRCNN, images: tf.Tensor, threshold: float
+) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+    """The network's outputs, and whether every stage's results were finite.
+
+    The outputs alone don't tell: on some processors a fused ReLU turns NaN into 0.
+    """
+    finite = []
+
+    def check(_name: str, value: tf.Tensor) -> tf.Tensor:
+        if not value.dtype.is_floating:
+            return value
+        finite.append(tf.math.is_finite(tf.reduce_sum(value)))
+        # The stages after it still run. They sort scores and index by boxes, so NaN is kept out.
+        return tf.where(finite[-1], value, 0.0)
+
+    outputs = network.detect(images, tf.constant(threshold, tf.float32), check)
+    return outputs, tf.reduce_all(finite)

@@ -102,9 +102,31 @@ class Unit(keras.layers.Layer):
             return _convolve_in_groups(pad_sides(x, margin), kernel, self.stride)
         if self.convolve:
             return self.convolve(x, kernel)
+        if not margin and self.stride > 1:
+            return _convolve_strided_pixels(x, kernel, self.stride)
         if margin and (self.stride == 1 or not self.symmetric):
             return tf.nn.conv2d(x, kernel, self.stride, "SAME")
         return tf.nn.conv2d(pad_sides(x, margin), kernel, self.stride, "VALID")
+
+
+def _convolve_strided_pixels(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
+    """A strided 1×1 convolution, with the gradient of taking its pixels first and then convolving.
+
+    With AVX-512, oneDNN's gradient of the strided form corrupts memory if there are few channels.
+    The forward pass keeps that form, because it is one node in an exported file.
+    """
+
+    @tf.custom_gradient
+    def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        def gradients(upstream: tf.Tensor) -> list[tf.Tensor]:
+            with tf.GradientTape() as tape:
+                tape.watch([x, kernel])
+                same = tf.nn.conv2d(x[:, ::stride, ::stride], kernel, 1, "VALID")
+            return tape.gradient(same, [x, kernel], upstream)
+
+        return tf.nn.conv2d(x, kernel, stride, "VALID"), gradients
+
+    return convolve(x, kernel)
 
 
 def _convolve_in_groups(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:

@@ -87,3 +87,13 @@ def test_a_network_that_overflows_says_so(small_network):
     arrays = {name: 1e9 * values for name, values in small_network.arrays().items()}
     with pytest.raises(CheckFailedError, match="computes NaN"):
         KerasDetector(MaskRCNN.from_arrays(SMALL, arrays))(scene(64, 64))
+
+
+@pytest.mark.parametrize("stage", ["backbone/stage3", "rpn", "box_head", "mask_head"])
+def test_an_overflow_in_any_stage_is_found(small_network, stage):
+    arrays = {
+        name: values * np.float32(1e25 if name.startswith(stage) and values.ndim > 1 else 1)
+        for name, values in small_network.arrays().items()
+    }
+    with pytest.raises(CheckFailedError, match="computes NaN"):
+        KerasDetector(MaskRCNN.from_arrays(SMALL, arrays))(scene(64, 64))
