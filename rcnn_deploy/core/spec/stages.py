@@ -79,6 +79,12 @@ class CanvasSpec(Settings):
         "fit", "deployment", "The canvas fits the resized image, or is `long_side` square"
     )
     canvas_multiple: Literal[32, 64] = setting(32, "deployment", "Divides a `fit` canvas's sides")
+    shared_canvases: bool = later(
+        False,
+        "deployment",
+        "Pad each side of a `fit` canvas further, to one of three lengths up to `long_side`, so "
+        "that photos of many sizes [share a few captures](gpu.md#photos-of-mixed-sizes) on a GPU",
+    )
 
     @model_validator(mode="after")
     def _check_square(self) -> Self:
