@@ -41,10 +41,11 @@ class _Waiting:
     image: Pixels
     threshold: float | None
     found: Future[Detections] = field(default_factory=Future)
+    is_wanted: bool = True
 
 
 class Detector:
-    """Call `answer` from one event loop. Cancelling it drops the work that has not begun."""
+    """Call `answer` from one event loop. Cancelling it drops the work not begun, even tiles."""
 
     def __init__(self, predictor: Predictor, max_megapixels: float, metrics: Metrics) -> None:
         self._predictor, self._max_megapixels, self._metrics = predictor, max_megapixels, metrics
@@ -108,6 +109,7 @@ class Detector:
         try:
             return await asyncio.wrap_future(request.found)
         finally:
+            request.is_wanted = False
             with self._waiting_lock:
                 self._waiting = [other for other in self._waiting if other is not request]
 
@@ -118,7 +120,11 @@ class Detector:
         self._metrics.batch_size.observe(len(batch))
         try:
             with self._metrics.model_seconds.time():
-                results = self._predictor.batch([one.image for one in batch], batch[0].threshold)
+                results = self._predictor.batch(
+                    [one.image for one in batch],
+                    batch[0].threshold,
+                    stopped=lambda: not any(one.is_wanted for one in batch),
+                )
         except Exception as error:
             for one in batch:
                 one.found.set_exception(error)
@@ -133,7 +139,8 @@ class Detector:
                 return []
             kind = self._waiting[0].image.shape, self._waiting[0].threshold
             alike = [one for one in self._waiting if (one.image.shape, one.threshold) == kind]
-            size = self._predictor.batch_size()
+            # A tiled picture fills batches by itself, and alone it can stop when its client leaves.
+            size = 1 if self._predictor.tiler.side(*kind[0][:2]) else self._predictor.batch_size()
             batch = alike[: self._predictor.next_count(min(len(alike), size), size)]
             self._waiting = [one for one in self._waiting if one not in batch]
         return [one for one in batch if one.found.set_running_or_notify_cancel()]

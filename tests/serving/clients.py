@@ -84,9 +84,9 @@ class Gate:
         self.sizes, self._opened, run = [], threading.Event(), predictor.batch
         self.open = self._opened.set
 
-        def held(images, threshold):
+        def held(images, threshold, stopped):
             self.sizes.append(len(images))
             assert self._opened.wait(GIVE_UP_SECONDS)
-            return run(images, threshold)
+            return run(images, threshold, stopped)
 
         predictor.batch = held

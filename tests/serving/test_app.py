@@ -113,7 +113,7 @@ def test_no_answer_holds_a_path(start, tmp_path, caplog):
     assert answers[0]["name"] == "m.onnx" and answers[0]["fixed_shape"] == [2, 48, 64]
     assert answers[1][0] == 400 and "64 wide and 48 high" in answers[1][1]["detail"]
 
-    def fail(*_):
+    def fail(*_, stopped):
         raise SetupError(f"{tmp_path} ran out of memory")
 
     predictor.batch = fail

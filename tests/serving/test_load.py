@@ -1,16 +1,17 @@
 """The queue, the batches, and clients that are slow or gone."""
 
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
-from rcnn_deploy import load_image
+from rcnn_deploy import Predictor, load_image
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.serving import detector, uploads
 from tests.inference.toy_model import scene
-from tests.serving.clients import PHOTO, Gate, answer_on, encoded, until
+from tests.serving.clients import GIVE_UP_SECONDS, PHOTO, Gate, answer_on, encoded, until
 
 
 @pytest.fixture
@@ -95,6 +96,26 @@ def test_clients_that_leave_free_their_places_and_cost_no_run(start, predictor, 
     client.await_queue(0)
     gate.open()
     assert client.post()[0] == 200 and gate.sizes == [1, 1] and not caplog.records
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_tiled_picture_stops_when_its_client_leaves(start, toy, monkeypatch, caplog, on_gpu):
+    predictor = Predictor(toy, "cpu", threads=1, tile=64)
+    monkeypatch.setattr(Session, "on_gpu", on_gpu)
+    runs, gone, run = [], threading.Event(), predictor.session.run_in_parts
+
+    def held(images, threshold):
+        runs.append(len(images))
+        assert gone.wait(GIVE_UP_SECONDS)
+        return run(images, threshold)
+
+    predictor.session.run_in_parts, client = held, start(predictor)
+    with client.begin(encoded(scene(500, 500))):
+        until(lambda: runs)
+    client.await_queue(0)
+    gone.set()
+    assert client.post()[0] == 200 and not caplog.records
+    assert runs == [predictor.batch_size(), 1]
 
 
 def test_stalled_and_trickling_clients_are_dropped(start, predictor, impatient, sockets):
