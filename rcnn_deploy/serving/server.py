@@ -63,7 +63,7 @@ def running(
 ) -> Iterator[Service]:
     """Serve until the block ends, and then finish the requests that have begun.
 
-    names: those that clients may use. Without any, a public address answers to every name.
+    names: those that clients may use, besides addresses and a private network's names.
     """
     # Errors name the model, and clients have no business with its folder.
     file_name = os.fsencode(predictor.session.name).rpartition(os.fsencode(os.sep))[2]
@@ -72,7 +72,7 @@ def running(
     address, metrics = ipaddress.ip_address(host), Metrics()
     detector = Detector(predictor, limits.max_megapixels, metrics)
     app = make_app(_describe(predictor, limits), detector, metrics)
-    guarded = guard(app, set(map(host_name, names)) - {""}, not (names or address.is_loopback))
+    guarded = guard(app, set(map(host_name, names)) - {""}, not address.is_loopback)
     routes = {getattr(route, "path", "") for route in app.routes}
     config = uvicorn.Config(
         lingering(metrics.watch(guarded, routes)),
