@@ -50,6 +50,35 @@ def test_reports_replace_each_other_and_are_not_taken_for_labels(cli):
     assert json.loads(Path("data/report.json").read_text())["images"] == 2
 
 
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("doctor --json", "r.json"),
+        ("inspect m.onnx --json", "r.json"),
+        ("evaluate m.onnx data --json", "r.json"),
+        ("evaluate m.onnx data --report", "r.html"),
+    ],
+)
+def test_a_rerun_replaces_its_report_unless_that_was_edited(cli, command, name):
+    toy_model.write("m.onnx", class_names=load_dataset(Path("data")).class_names)
+    for _ in range(2):
+        cli(*command.split(), name)
+    assert not Path("earlier-1").exists()
+    Path(name).write_bytes(edited := Path(name).read_bytes() + b" ")
+    assert f"kept as earlier-1/{name}" in cli(*command.split(), name).err
+    assert Path("earlier-1", name).read_bytes() == edited != Path(name).read_bytes()
+
+
+def test_previews_that_were_drawn_on_move_aside_and_are_still_no_photos():
+    photos, dataset = find_images("data"), load_dataset(Path("data"))
+    drawn = draw_labels(dataset, Path("data"), 2)
+    for path in drawn:
+        path.write_bytes(b"with an arrow")
+    draw_labels(dataset, Path("data"), 2)
+    assert {Path("data/earlier-1", path.name).read_bytes() for path in drawn} == {b"with an arrow"}
+    assert find_images("data") == photos
+
+
 @pytest.mark.parametrize("out", ["data", "data/images", "data/look"])
 def test_previews_hide_themselves_and_not_their_folder(out):
     photos, dataset = find_images("data"), load_dataset(Path("data"))

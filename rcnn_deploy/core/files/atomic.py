@@ -8,8 +8,9 @@ import shutil
 import socket
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,9 @@ _PARTIAL = re.compile(
 )
 # For a writer on another machine, of which we can't ask whether it lives.
 _ABANDONED_SECONDS = 24 * 3600
+# By destination, what moves the next file into place instead of a plain rename.
+_guards: dict[Path, Callable[[Path, Path], object]] = {}
+_waiting: ContextVar[list[tuple[Path, Path]] | None] = ContextVar("waiting", default=None)
 
 
 @contextmanager
@@ -32,21 +36,65 @@ def atomic_path(path: Path) -> Iterator[Path]:
     The sibling keeps the suffix, because Keras, OpenCV and matplotlib pick a format by it.
     """
     partial = path.with_name(_partial_name() + path.suffix[:16])
-    try:
+    with naming_failures(path), ExitStack() as cleanup:
+        cleanup.callback(_discard, partial)
         path.parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned_once(path.parent.absolute())
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
-        partial.replace(path)
+        if (waiting := _waiting.get()) is None:
+            _move_into_place(partial, path)
+        else:
+            waiting.append((partial, path))
+            cleanup.pop_all()
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """The files that `atomic_path` writes in this block appear at its end, if it succeeds."""
+    waiting: list[tuple[Path, Path]] = []
+    token = _waiting.set(waiting)
+    try:
+        yield
+        for partial, path in waiting:
+            with naming_failures(path):
+                _move_into_place(partial, path)
+    finally:
+        _waiting.reset(token)
+        for partial, _ in waiting:
+            _discard(partial)
+
+
+@contextmanager
+def naming_failures(path: Path) -> Iterator[None]:
+    """Turn an `OSError` into the error that a user sees when `path` can't be written."""
+    try:
+        yield
     except OSError as error:
         raise InputError(
             f"Can't write {path}: {error.strerror or error}. Free some space or choose another "
             "place; any earlier file is unchanged."
         ) from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+
+
+def guard_next_write(path: Path, move: Callable[[Path, Path], object]) -> None:
+    """Have `move(partial, path)` put the next file that `atomic_path` writes at `path` in place."""
+    _guards[_place(path)] = move
+
+
+def _move_into_place(partial: Path, path: Path) -> None:
+    _guards.pop(_place(path), os.replace)(partial, path)
+
+
+def _place(path: Path) -> Path:
+    """Only the folder is resolved, since a rename replaces a link and not what it leads to."""
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+def _discard(partial: Path) -> None:
+    with suppress(OSError):
+        partial.unlink()
 
 
 @contextmanager

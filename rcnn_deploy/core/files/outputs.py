@@ -1,40 +1,36 @@
-"""The guard on every output: a command may replace only an earlier output of the same kind.
+"""The guard on every output: only a file that is byte for byte as we wrote it is replaced.
 
-Files are told by their content, so the rule holds wherever they lie and whatever they are called.
+A job checks each output's path before it starts work. The next write to that path through
+`atomic_path` is then entered in the folder's ledger, and treats a file that is in its way so:
+
+- One that the ledger has, with these bytes, is replaced.
+- One that has been edited since moves to `earlier-N`. So does one that the ledger lacks but that
+  resembles ours, as a copy or an older release's output does.
+- Any other is the user's, and the check has refused it.
 """
 
-import json
 import mmap
 import os
 import re
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-
-from PIL import Image
 
 from rcnn_deploy.core.contract import METADATA_KEY
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.files.atomic import guard_next_write
 from rcnn_deploy.core.files.folders import mark_files, own_files
+from rcnn_deploy.core.files.ledger import Ledger, file_digest, set_aside
+from rcnn_deploy.core.progress import warn
 
-# The keys by which each report is recognised, in every version. A new report adds a row.
-REPORT_KEYS = {
-    "bench": {"machine", "generated_images", "rounds", "results"},
-    "doctor": {"versions", "checks"},
-    "evaluate": {"box_ap", "by_class", "score_threshold"},
-    "export or verify, fp32": {"passed", "first_departure", "checks"},
-    "export or verify, fp16 or int8": {"passed", "agreement"},
-    "inspect DATA": {"instances", "has_masks", "by_class", "problems"},
-    "inspect .h5": {"format", "backbone", "tensors", "training_only_tensors"},
-    "inspect .keras": {"parameters", "spec"},
-    "inspect .onnx": {"bytes", "outputs", "spec"},
-    "tune": {"max_ap_loss", "chosen", "trials"},
+# A match only decides that an unrecorded file moves aside instead of stopping the command.
+_RESEMBLANCES = {
+    "model": re.escape(METADATA_KEY.encode() + b"\x12"),  # our metadata's entry in the protobuf
+    "chart": rb"Matplotlib",  # which signs its PNG, SVG and PDF files
+    # The layout of `write_json`, unless it holds labels.
+    "report": rb'(?s)\A\{(?!.*\n  "(?:annotations|shapes)": \[)\n  ".*\n\}\n\Z',
 }
-_MOST_REPORT_BYTES = 100_000_000
-# The width in pixels and the dots to an inch of `bench`'s chart and of `tune`'s plot.
-_CHART_SIZES = {(1300, 130), (880, 110)}
-_CHART_AXIS = b"median ms for each image"
 
 
 def check_outputs(
@@ -48,27 +44,40 @@ def check_outputs(
 
     Call it before the work starts. None may be one of `inputs`, even if it is of the right kind.
     """
-    kinds = (
-        ("model", model, _is_model),
-        ("report", report, _is_report),
-        ("chart", chart, _is_chart),
-    )
     sources = [source for source in inputs if source]
     taken: dict[str, str] = {}
-    for kind, path, is_earlier in kinds:
+    for kind, path in {"model": model, "report": report, "chart": chart}.items():
         if path is None:
             continue
         if (other := taken.setdefault(os.path.realpath(path), kind)) != kind:
             raise InputError(f"The {other} and the {kind} are both {path}. Give each its own file.")
-        check_file(path, kind, is_earlier, sources)
+        check_file(path, kind, partial(_holds, _RESEMBLANCES[kind]), sources)
     if model is not None and model.suffix.lower() != ".onnx":
         raise InputError(f"The output's name must end in .onnx, as in -o {model.stem}.onnx.")
 
 
 def check_file(
-    path: Path, kind: str, is_earlier: Callable[[Path], bool], inputs: Iterable[Path | str] = ()
+    path: Path, kind: str, resembles: Callable[[Path], bool], inputs: Iterable[Path | str] = ()
 ) -> None:
-    """`check_outputs` for any other kind of file, which `is_earlier` recognises."""
+    """`check_outputs` for any other kind of file.
+
+    `resembles` says whether a file that the ledger lacks may be of this kind, and so move aside.
+    """
+    _guard(path, kind, resembles, inputs, Ledger(Path(os.path.realpath(path.parent))))
+
+
+def claim_files(folder: Path, names: Sequence[str], kind: str) -> None:
+    """`check_file` for files that could pass for the user's data. Searches leave them out."""
+    ours, ledger = own_files(folder), Ledger(Path(os.path.realpath(folder)))
+    for name in names:
+        _guard(folder / name, kind, lambda path: path.name in ours, (), ledger)
+    mark_files(folder, names)
+
+
+def check_free(
+    path: Path, kind: str, is_earlier: Callable[[Path], bool], inputs: Iterable[Path | str]
+) -> None:
+    """Raise unless `path` can be written, is no input, and is new, empty or `is_earlier`."""
     check_folder(path.parent)
     try:
         # Resolved, because making the folders of "new/../labels.json" would make it exist.
@@ -84,7 +93,7 @@ def check_file(
         with suppress(OSError):  # A missing input is reported by its reader.
             if real.samefile(source):
                 raise InputError(f"{path} is also an input. Choose another name for the output.")
-    with suppress(OSError, ValueError, RecursionError, zlib.error, Image.DecompressionBombError):
+    with suppress(OSError):
         # `mktemp` makes empty files to be written over, but an empty .txt is a YOLO label.
         if real.is_file() and (is_earlier(real) if size else real.suffix.lower() != ".txt"):
             return
@@ -104,36 +113,32 @@ def check_folder(folder: Path) -> None:
         raise InputError(f"Can't write in {folder}: you may not write to {nearest}.")
 
 
-def claim_files(folder: Path, names: Sequence[str], kind: str) -> None:
-    """For files that their content doesn't tell from the user's: guard them, and list them."""
-    ours = own_files(folder)
-    for name in names:
-        check_file(folder / name, kind, lambda path: path.name in ours)
-    mark_files(folder, names)
+def _guard(
+    path: Path,
+    kind: str,
+    resembles: Callable[[Path], bool],
+    inputs: Iterable[Path | str],
+    ledger: Ledger,
+) -> None:
+    is_recorded = bool(ledger.digests(path.name, kind))
+    check_free(path, kind, lambda real: is_recorded or resembles(real), inputs)
+    guard_next_write(path, partial(_put_in_place, kind, ledger))
 
 
-def _is_report(path: Path) -> bool:
-    if path.stat().st_size > _MOST_REPORT_BYTES:
-        return False
-    report = json.loads(path.read_bytes())
-    return isinstance(report, dict) and any(keys <= report.keys() for keys in REPORT_KEYS.values())
+def _put_in_place(kind: str, ledger: Ledger, new: Path, path: Path) -> None:
+    """The old file is judged now and not at the check, since it may be edited during a long job."""
+    has_content = path.is_file() and not path.is_symlink() and path.stat().st_size > 0
+    known, aside = ledger.digests(path.name, kind), None
+    digest = file_digest(new)
+    if has_content and file_digest(path) not in {digest, *known}:
+        aside = set_aside(path)
+    ledger.add(path.name, kind, digest)
+    new.replace(path)
+    if aside:
+        reason = "had been changed" if known else "was not on record as rcnn-deploy's"
+        warn(f"The earlier {path} {reason}, so it is kept as {aside}.")
 
 
-def _is_model(path: Path) -> bool:
-    """By the protobuf form of our metadata entry, which comes after the weights."""
-    entry = bytes([0x0A, len(METADATA_KEY), *METADATA_KEY.encode(), 0x12])
+def _holds(pattern: bytes, path: Path) -> bool:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content[0] == 0x08 and content.rfind(entry) >= 0
-
-
-def _is_chart(path: Path) -> bool:
-    if path.suffix.lower() == ".png":
-        with Image.open(path) as image:
-            size = (image.width, round(image.info.get("dpi", [0])[0]))
-            return size in _CHART_SIZES and "Matplotlib" in image.info.get("Software", "")
-    with path.open("rb") as file:
-        content = file.read(1_000_000)
-    if page := re.match(rb"%PDF.*?\bstream\n(.*)", content, re.DOTALL):
-        drawing = zlib.decompressobj().decompress(page[1], 1_000_000)
-        content = b"".join(re.findall(rb"\(([^()]*)\)", drawing))  # Kerning splits the text.
-    return _CHART_AXIS in content
+        return re.search(pattern, content) is not None

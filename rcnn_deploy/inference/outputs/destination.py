@@ -14,7 +14,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import partial_folder, remove_abandoned, write_bytes
 from rcnn_deploy.core.files.folders import FOLDER_MARKER, RECORD_STARTS, is_record
 from rcnn_deploy.core.files.locks import is_unused, lock_folder, lock_new_folder
-from rcnn_deploy.core.files.outputs import check_file, check_folder
+from rcnn_deploy.core.files.outputs import check_folder, check_free
 from rcnn_deploy.inference.runs.inputs import MASKS, PICTURES, Input
 
 DEFAULT_FOLDER = "predictions"
@@ -55,7 +55,7 @@ def check_destination(
                 f"{folder} holds files that `predict` did not write. Choose another --out."
             )
     for name in records:
-        check_file(out / name, "result", lambda path: is_record(path.parent, path.name), inputs)
+        check_free(out / name, "result", lambda path: is_record(path.parent, path.name), inputs)
 
 
 class Destination:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files.atomic import atomic_path, remove_abandoned, write_bytes
+from rcnn_deploy.core.files.atomic import atomic_path, remove_abandoned, together, write_bytes
 
 KILLED_WHILE_WRITING = """
 import os, sys, pathlib
@@ -53,3 +53,14 @@ def test_a_folder_is_listed_once_however_many_files_are_written(tmp_path, monkey
     for number in range(5):
         write_bytes(tmp_path / str(number), b"")
     assert len(listed) == 1
+
+
+def test_files_written_together_appear_at_the_end_or_not_at_all(tmp_path):
+    with pytest.raises(KeyboardInterrupt), together():
+        write_bytes(tmp_path / "dropped", b"1")
+        raise KeyboardInterrupt
+    with together():
+        for name in "ab":
+            write_bytes(tmp_path / name, b"1")
+        assert not list(tmp_path.glob("[!.]*"))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b"]
