@@ -44,13 +44,27 @@ class Instance:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """An image file, its upright size and its objects. `Dataset.with_digests` fills `digest`."""
+    """An image file, its upright size and its objects.
+
+    digest: of its pixels, once `Dataset.with_digests` has filled it.
+    source: the place of its folder among several that were loaded together.
+    """
 
     path: Path
     height: int
     width: int
     instances: tuple[Instance, ...] = ()
     digest: str = field(default="", compare=False)
+    source: int = field(default=0, compare=False)
+
+    @property
+    def has_objects(self) -> bool:
+        return any(not instance.crowd for instance in self.instances)
+
+    @property
+    def photo(self) -> str | Path:
+        """Equal for two samples that are known to show one photo."""
+        return self.digest or self.path.resolve()
 
 
 @dataclass(frozen=True)
@@ -73,7 +87,13 @@ class Dataset:
     @property
     def has_objects(self) -> bool:
         """Whether there is anything to learn or to find: an object that is not a crowd."""
-        return any(_has_objects(sample) for sample in self.samples)
+        return any(sample.has_objects for sample in self.samples)
+
+    @property
+    def used_classes(self) -> set[str]:
+        """The names of the classes that have an object that is not a crowd."""
+        ids = {i.class_id for sample in self.samples for i in sample.instances if not i.crowd}
+        return {self.class_names[class_id] for class_id in ids}
 
     def with_digests(self) -> Dataset:
         """Decode each photo once, so that copies can be told whatever their names."""
@@ -110,7 +130,7 @@ class Dataset:
         full: list[list[int]] = []
         empty: list[list[int]] = []
         for group in groups:
-            (full if any(_has_objects(self.samples[i]) for i in group) else empty).append(group)
+            (full if any(self.samples[i].has_objects for i in group) else empty).append(group)
         if len(full) < 2:
             full, empty = empty + full, []
         chosen = full[: min(max(round(fraction * len(full)), 1), len(full) - 1)]
@@ -166,7 +186,3 @@ def _copies(samples: Sequence[Sample]) -> list[list[int]]:
     for index in range(len(samples)):
         groups.setdefault(root(index), []).append(index)
     return list(groups.values())
-
-
-def _has_objects(sample: Sample) -> bool:
-    return any(not instance.crowd for instance in sample.instances)

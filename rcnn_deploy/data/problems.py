@@ -25,6 +25,10 @@ class Problems:
         # A file's name need not be valid text, and reports must be.
         self._files[text][str(file).encode(errors="backslashreplace").decode()] += count
 
+    def update(self, other: "Problems") -> None:
+        for problem in other:
+            self._files[problem.text].update(problem.files)
+
     def __iter__(self) -> Iterator[Problem]:
         return (Problem(text, files) for text, files in self._files.items())
 

@@ -18,8 +18,8 @@ from rcnn_deploy.data.files.discovery import find_folder
 from rcnn_deploy.data.formats.target import Target
 from rcnn_deploy.data.loading import ReadOptions, load_every_split
 from rcnn_deploy.data.writing import WrittenFormat, distinct_stems, open_split
-from rcnn_deploy.jobs.calling import AnyPath, Reading, job
-from rcnn_deploy.jobs.datasets import problem_lines
+from rcnn_deploy.jobs.calling import AnyPath, Paths, Reading, job
+from rcnn_deploy.jobs.datasets import data_paths, problem_lines
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,7 +42,7 @@ class ConvertResult(Report):
 
 @job
 def convert(
-    data: AnyPath,
+    data: Paths,
     out: AnyPath,
     *,
     to: WrittenFormat,
@@ -51,11 +51,12 @@ def convert(
 ) -> ConvertResult:
     """Write a dataset as COCO, YOLO or LabelMe, with its photos and its splits.
 
+    Several folders or files become one dataset.
     `out` is a new or empty folder outside the data. It gets the whole dataset or nothing.
     """
-    data, out = Path(data), Path(out)
-    _check_out(out, data)
-    dataset, splits = load_every_split(data, ReadOptions(**reading))
+    paths, out = data_paths(data), Path(out)
+    _check_out(out, paths)
+    dataset, splits = load_every_split(paths, ReadOptions(**reading))
     warn(*problem_lines(dataset))
     with stop_on_signals() as stop, _all_or_nothing(out) as work:
         target, done = Target(work, dataset.class_names, dataset.has_masks, tuple(splits)), 0
@@ -70,14 +71,15 @@ def convert(
     return _result(out, to, replace(dataset, problems=target.changes), splits)
 
 
-def _check_out(out: Path, data: Path) -> None:
-    root = find_folder(data).root
+def _check_out(out: Path, paths: list[Path]) -> None:
+    roots = [find_folder(path).root.resolve() for path in paths]
     check_folder(out)
-    if out.resolve().is_relative_to(root.resolve()):
-        raise InputError(
-            f"{out} is inside the dataset's folder, {root.resolve()}, which would then hold each "
-            "photo twice. Choose a folder outside it."
-        )
+    for root in roots:
+        if out.resolve().is_relative_to(root):
+            raise InputError(
+                f"{out} is inside the dataset's folder, {root}, which would then hold each photo "
+                "twice. Choose a folder outside it."
+            )
     if not is_unused(out.resolve()):
         raise InputError(f"{out} is not an empty folder, and nothing is replaced. Choose another.")
 

@@ -10,12 +10,12 @@ from rcnn_deploy.core.progress import Progress, warn
 from rcnn_deploy.data import loading
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.data.options import ReadOptions
-from rcnn_deploy.jobs.calling import AnyPath, Pairs, Reading, as_list, job
+from rcnn_deploy.jobs.calling import Pairs, Paths, Reading, as_list, job
 
 
 @job
 def load_dataset(
-    data: AnyPath,
+    data: Paths,
     *,
     prefer: Literal["all", "train", "val"] = "all",
     progress: Progress = False,
@@ -23,11 +23,16 @@ def load_dataset(
 ) -> Dataset:
     """Read labelled photos in any supported format, and warn of their problems.
 
-    `prefer` chooses a part of data that has its own split. No pixels are loaded.
+    Several folders or files become one dataset. `prefer` chooses a part of data that has its own
+    split. No pixels are loaded.
     """
-    dataset = loading.load_dataset(Path(data), ReadOptions(**reading), prefer)
+    dataset = loading.load_dataset(data_paths(data), ReadOptions(**reading), prefer)
     warn(*problem_lines(dataset))
     return dataset
+
+
+def data_paths(data: Paths | None) -> list[Path]:
+    return [Path(path) for path in as_list(data)]
 
 
 def problem_lines(dataset: Dataset, limit: int = 3) -> Iterator[str]:

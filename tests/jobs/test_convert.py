@@ -37,6 +37,16 @@ def put_coco(folder, records, names=("thing",), photos=("a.png",), size=SIZE):
     return put(folder / "labels.json", document).parent
 
 
+def test_several_folders_become_one_and_boxes_alone_can_be_filled(tmp_path):
+    writers.coco(tmp_path / "a", PHOTOS, masks=False)
+    put_coco(tmp_path / "b", [{"bbox": [2, 3, 4, 5]}])
+    convert([tmp_path / "a", tmp_path / "b"], tmp_path / "out", to="coco", plain_boxes="fill")
+    written = load_dataset(tmp_path / "out")
+    assert written.has_masks and written.class_names == ("cat", "dog", "thing")
+    areas = [mask_of(i, sample).sum() for sample in written.samples for i in sample.instances]
+    assert sorted(areas) == [4 * 5, 14 * 16, 20 * 16, 20 * 16]
+
+
 def assert_same(before, after, least_iou=1.0):
     assert (after.class_names, after.has_masks) == (before.class_names, before.has_masks)
     for old, new in zip(before.samples, after.samples, strict=True):

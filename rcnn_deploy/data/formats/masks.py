@@ -134,7 +134,7 @@ def _refuse_soft_edges(objects: dict[int, Runs], values: np.ndarray, path: Path)
 
 def _label_patches(masks: Masks, names: dict[int, str], values: set[int], reading: Reading) -> None:
     """Class masks don't part objects that touch, so a patch is the best there is."""
-    reading.class_names = list(names.values())
+    reading.class_names, reading.numbered = list(names.values()), not names
     only_class = next(iter(names.values()), DEFAULT_CLASS)
     for path, (entry, objects) in masks.items():
         for value, runs in objects.items():
@@ -163,7 +163,7 @@ def _label_by_class_maps(
             values, counts = np.unique(under[under > 0], return_counts=True)
             found.append((entry, runs, path, int(values[counts.argmax()]) if len(values) else 0))
     names = class_names(folder, {value for *_, value in found if value})
-    reading.class_names = list(names.values())
+    reading.class_names, reading.numbered = list(names.values()), not names
     for entry, runs, path, value in found:
         entry.labels.append(Label(_class_of(value, names, path) if value else "", runs))
 

@@ -22,6 +22,8 @@ from rcnn_deploy.data.problems import Problems
 
 MISSING = "Images are labelled but missing, and were skipped"
 UNREADABLE = "Images can't be read, and were skipped"
+REPEATED = "Images are listed more than once, and were read once"
+SKIPPED_BOXES = "Images have objects with only a box, and were skipped"
 NOT_CLASSES = frozenset({"_background_", "__background__", "__ignore__"})
 MIXED_ADVICE = (
     "--boxes-only to use boxes alone, --plain-boxes skip to leave those images out, "
@@ -33,7 +35,6 @@ Found = tuple[Entry, Path, Size]
 
 def merge_repeats(entries: Sequence[Entry], problems: Problems) -> list[Entry]:
     """Keep one entry for each image. One listed in two splits stays in the held-out one."""
-    rank = {None: 0, "train": 1, "test": 2, "val": 3}
     seen = {entry.image for entry in entries if not entry.left_out}
     for entry in entries:
         if entry.left_out and (entry.image is None or entry.image not in seen):
@@ -46,15 +47,23 @@ def merge_repeats(entries: Sequence[Entry], problems: Problems) -> list[Entry]:
         if first is entry or entry.image is None:
             continue
         if first.labels and entry.labels and first.labels != entry.labels:
-            files = " and in ".join(dict.fromkeys(map(str, (first.source, entry.source))))
-            raise InputError(
-                f"{entry.image} is labelled twice, differently, in {files}. "
-                "Give the one annotation file to use, or remove the other labels."
-            )
-        problems.add("Images are listed more than once, and were read once", entry.image)
+            raise labelled_twice(entry.image, first.source, entry.source)
+        problems.add(REPEATED, entry.image)
         kept[key] = first if first.labels else entry
-        kept[key].split = max(first.split, entry.split, key=lambda split: rank[split])
+        kept[key].split = held_out_first(first.split, entry.split)
     return list(kept.values())
+
+
+def held_out_first(*splits: str | None) -> str | None:
+    return max(splits, key=(None, "train", "test", "val").index)
+
+
+def labelled_twice(image: Path, *sources: Path) -> InputError:
+    files = " and in ".join(dict.fromkeys(map(str, sources)))
+    return InputError(
+        f"{image} is labelled twice, differently, in {files}. "
+        "Give the one annotation file to use, or remove the other labels."
+    )
 
 
 def assemble(
@@ -69,7 +78,7 @@ def assemble(
     for entry, image, size in found:
         entry.labels = _usable_labels(entry, str(image), size, problems)
     outlined = (x.segmentation and not x.fillable for entry, _, _ in found for x in entry.labels)
-    has_masks = not options.boxes_only and any(outlined)
+    has_masks = not options.boxes_only and (options.plain_boxes == "fill" or any(outlined))
     if has_masks:
         found, has_masks = _settle_plain_boxes(found, options, problems, survey=survey)
     labels = [label for entry, _, _ in found for label in entry.labels]
@@ -84,10 +93,7 @@ def assemble(
         for label in labels:
             label.crowd = False
 
-    names = _class_names(reading.class_names, labels, path)
-    spellings = Counter(name.casefold() for name in names)
-    for name in (name for name in names if spellings[name.casefold()] > 1):
-        problems.add("Class names differ only in case, and were kept apart", name)
+    names = class_list(_class_names(reading.class_names, labels), path, problems)
     ids = {name: index for index, name in enumerate(names)}
     samples = []
     for entry, image, (height, width) in found:
@@ -96,12 +102,10 @@ def assemble(
         instances = tuple(_instance(label, ids[label.name], has_masks) for label in entry.labels)
         samples.append(Sample(image, height, width, instances))
     dataset = Dataset(tuple(samples), names, has_masks, problems)
-    if not survey:
-        require_objects(dataset, path)
     return dataset, [entry.split for entry, _, _ in found]
 
 
-def require_objects(dataset: Dataset, path: Path) -> None:
+def require_objects(dataset: Dataset, path: Path | str) -> None:
     if dataset.has_objects:
         return
     causes = {problem.text: problem for problem in dataset.problems}
@@ -111,7 +115,7 @@ def require_objects(dataset: Dataset, path: Path) -> None:
     raise InputError(f"{path} has no usable object.{told} Correct the labels, and export again.")
 
 
-def _all_missing(path: Path, names: Iterable[str]) -> InputError:
+def _all_missing(path: Path | str, names: Iterable[str]) -> InputError:
     return InputError(
         f"All the images labelled in {path} are missing: {listing(names, 3)}. "
         "Put them beside the annotations, or in an images folder there."
@@ -194,12 +198,12 @@ def _settle_plain_boxes(
         return found, False
     if options.plain_boxes == "skip":
         for image in plain:
-            problems.add("Images have objects with only a box, and were skipped", image)
+            problems.add(SKIPPED_BOXES, image)
         found = [item for item in found if item[1] not in plain]
     for entry, image, size in found:
         for label in entry.labels:
             if label.segmentation is None:
-                problems.add("Rectangles among masks were filled to make masks", image)
+                problems.add("Rectangles were filled to make masks", image)
                 label.segmentation = filled_box(_box(label), size)
     return found, True
 
@@ -213,12 +217,17 @@ def filled_box(box: Box, size: Size) -> Segmentation:
     return (rectangle((box[0] // 1, box[1] // 1, -(-box[2] // 1), -(-box[3] // 1))),)
 
 
-def _class_names(declared: Sequence[str], labels: Sequence[Label], path: Path) -> tuple[str, ...]:
+def _class_names(declared: Sequence[str], labels: Sequence[Label]) -> list[str]:
     """The declared classes in their order, then any others by name."""
     used = {label.name for label in labels}
     unused_background = {"", "background", "BG", *NOT_CLASSES} - used
     names = [name for name in map(clean_name, declared) if name not in unused_background]
-    unique = tuple(dict.fromkeys([*names, *sorted(used)]))
+    return [*names, *sorted(used)]
+
+
+def class_list(names: Sequence[str], path: Path | str, problems: Problems) -> tuple[str, ...]:
+    """Each name once, checked against the limits."""
+    unique = tuple(dict.fromkeys(names))
     if len(unique) > MAX_CLASSES:
         raise InputError(
             f"{path} has {len(unique):,} classes, over the limit of {MAX_CLASSES:,}. Merge some."
@@ -231,4 +240,7 @@ def _class_names(declared: Sequence[str], labels: Sequence[Label], path: Path) -
                 f"{path} has a class name of over {MAX_NAME_LENGTH} characters, {name[:40]!r}... "
                 "Shorten it."
             )
+    spellings = Counter(name.casefold() for name in unique)
+    for name in (name for name in unique if spellings[name.casefold()] > 1):
+        problems.add("Class names differ only in case, and were kept apart", name)
     return unique

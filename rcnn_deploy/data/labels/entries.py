@@ -82,12 +82,14 @@ class Reading:
     """Everything read in one format.
 
     class_names: those that the files declare, in their order.
+    numbered: nothing names the classes, so their numbers stand in.
     masks: image files that were read as labels.
     ambiguity: an error's message, to be raised once it is known that there are images at all.
     """
 
     entries: list[Entry] = field(default_factory=list)
     class_names: list[str] = field(default_factory=list)
+    numbered: bool = False
     problems: Problems = field(default_factory=Problems)
     masks: set[Path] = field(default_factory=set)
     ambiguity: str | None = None

@@ -33,6 +33,7 @@ def read(folder: Folder, reading: Reading, config_file: Path | None) -> None:
     if not names and not (config and config.count):
         text = "No data.yaml or classes.txt names the classes, so their numbers are the names"
         reading.problems.add(text, folder.given)
+    reading.numbered = not names
     names = names or {i: str(i) for i in (range(config.count) if config and config.count else used)}
     reading.class_names = [names[number] for number in sorted(names)]
     poses = config.poses if config else None

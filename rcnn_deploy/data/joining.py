@@ -1,0 +1,137 @@
+"""Several datasets as one, with their classes joined by name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rcnn_deploy.core.errors import InputError, listing
+from rcnn_deploy.data.dataset import Dataset, Sample
+from rcnn_deploy.data.labels.assemble import (
+    MIXED_ADVICE,
+    REPEATED,
+    SKIPPED_BOXES,
+    class_list,
+    held_out_first,
+    labelled_twice,
+)
+from rcnn_deploy.data.options import ReadOptions
+from rcnn_deploy.data.problems import Problems
+
+
+@dataclass(frozen=True)
+class Source:
+    """What one of the user's folders or files holds.
+
+    splits: "train", "val", "test" or None for each sample.
+    unnamed: its files name no classes, so that they are called "object" or by their numbers.
+    """
+
+    path: Path
+    dataset: Dataset
+    splits: Sequence[str | None]
+    unnamed: bool
+
+
+def join(
+    sources: Sequence[Source], options: ReadOptions, *, survey: bool
+) -> tuple[Dataset, list[str | None]]:
+    """The dataset and each sample's split. A `survey` notes boxes among masks, and goes on."""
+    if len(sources) == 1:
+        return sources[0].dataset, list(sources[0].splits)
+    problems = Problems()
+    for source in sources:
+        problems.update(source.dataset.problems)
+    sources, has_masks = _settle_masks(sources, options, problems, survey=survey)
+    sources = _name_classes(sources, problems)
+    declared = [name for source in sources for name in source.dataset.class_names]
+    names = class_list(declared, listing([source.path for source in sources], 3), problems)
+    _note_partial_classes(sources, problems)
+
+    kept: dict[Path, tuple[Sample, str | None]] = {}
+    for index, source in enumerate(sources):
+        samples = source.dataset.with_classes(names).samples
+        for read, split in zip(samples, source.splits, strict=True):
+            sample = replace(read, source=index)
+            file = sample.path.parent.resolve() / sample.path.name
+            first, first_split = kept.setdefault(file, (sample, split))
+            if first is sample:
+                continue
+            if first.instances and sample.instances and first.instances != sample.instances:
+                raise labelled_twice(sample.path, sources[first.source].path, source.path)
+            problems.add(REPEATED, sample.path)
+            kept[file] = first if first.instances else sample, held_out_first(first_split, split)
+    joined = Dataset(tuple(sample for sample, _ in kept.values()), names, has_masks, problems)
+    return joined, [split for _, split in kept.values()]
+
+
+def _settle_masks(
+    sources: Sequence[Source], options: ReadOptions, problems: Problems, *, survey: bool
+) -> tuple[Sequence[Source], bool]:
+    """Deal with sources of boxes beside sources of masks. Also return whether masks stay."""
+    masks = [s.path for s in sources if s.dataset.has_masks and s.dataset.has_objects]
+    boxes = [s.path for s in sources if not s.dataset.has_masks and s.dataset.has_objects]
+    if not masks or not boxes:
+        return sources, bool(masks)
+    if options.plain_boxes == "skip":
+        return [_without_objects(s, problems) if s.path in boxes else s for s in sources], True
+    if not survey:
+        raise InputError(
+            f"There are masks in {listing(masks, 3)}, but only boxes in {listing(boxes, 3)}. "
+            f"Pass {MIXED_ADVICE}."
+        )
+    text = f"Datasets have only boxes while others have masks, so training needs {MIXED_ADVICE}"
+    for path in boxes:
+        problems.add(text, path)
+    return [replace(source, dataset=_as_boxes(source.dataset)) for source in sources], False
+
+
+def _without_objects(source: Source, problems: Problems) -> Source:
+    samples, splits = [], []
+    for sample, split in zip(source.dataset.samples, source.splits, strict=True):
+        if sample.instances:
+            problems.add(SKIPPED_BOXES, sample.path)
+        else:
+            samples.append(sample)
+            splits.append(split)
+    return replace(source, dataset=Dataset(tuple(samples), (), has_masks=True), splits=splits)
+
+
+def _as_boxes(dataset: Dataset) -> Dataset:
+    samples = (
+        replace(s, instances=tuple(replace(i, segmentation=None) for i in s.instances))
+        for s in dataset.samples
+    )
+    return replace(dataset, samples=tuple(samples), has_masks=False)
+
+
+def _name_classes(sources: Sequence[Source], problems: Problems) -> list[Source]:
+    """A class with no name is the others' only class. With more classes, nothing can tell."""
+    known = {name for s in sources if not s.unnamed for name in s.dataset.used_classes}
+    if not known:  # Then "object" and YOLO's "0" may still meet.
+        known = next((s.dataset.used_classes for s in sources if s.dataset.has_objects), set())
+        if not all(len(s.dataset.used_classes) <= 1 for s in sources):
+            return list(sources)
+    named = list(sources)
+    for index, source in enumerate(sources):
+        own = source.dataset.used_classes
+        if not source.unnamed or own <= known:
+            continue
+        if len(own) > 1 or len(known) > 1:
+            raise InputError(
+                f"{source.path} doesn't name its classes, so they can't be matched with "
+                f"{listing(sorted(known), 10)}. Name them in its labels; for masks or YOLO "
+                "files, in a classes.txt."
+            )
+        (old,), (new,) = own, known
+        problems.add(f"Objects have no class name, and were taken to be {new!r}", source.path)
+        named[index] = replace(source, dataset=source.dataset.renamed({old: new}))
+    return named
+
+
+def _note_partial_classes(sources: Sequence[Source], problems: Problems) -> None:
+    used = [source.dataset.used_classes for source in sources]
+    everywhere = set[str]().union(*used)
+    text = "Classes are unknown to some datasets, where any such objects count as background"
+    for source in (source for source in sources if source.dataset.has_objects):
+        for name in sorted(everywhere - set(source.dataset.class_names)):
+            problems.add(text, f"{name} in {source.path}")
