@@ -24,15 +24,6 @@ class Workload:
     skipped: tuple[str, ...]  # why each unusable image was left out
 
 
-def list_images(source: Path) -> list[Path]:
-    if not source.exists():
-        raise InputError(f"There is no folder or image at {source}. Check --images.")
-    paths = find_images(source) if source.is_dir() else [source]
-    if not paths:
-        raise InputError(f"{source} holds no images. Give --images a folder of photos.")
-    return paths
-
-
 def generate_images(folder: Path) -> list[Path]:
     """Pictures of shapes, as JPEG, since that is what a camera's photos cost to decode."""
     write_shapes(folder, GENERATED_IMAGES, seed=0, size=GENERATED_SIDE)

@@ -7,10 +7,9 @@ import cv2
 import numpy as np
 
 from rcnn_deploy.core.contract import BatchShape
-from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files.folders import find_images
-from rcnn_deploy.core.images import image_size, is_image_file, load_image
+from rcnn_deploy.core.images import image_size, load_image
 from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.data.photo_search import find_photos
 from rcnn_deploy.inference.tiles.tiler import Tiler
 
 # Their headers are read at once, so that a bad file doesn't end an export minutes in.
@@ -18,12 +17,8 @@ PHOTOS_CHECKED_EARLY = 2000
 
 
 def list_photos(source: Path) -> list[Path]:
-    if not source.exists():
-        raise InputError(f"There is nothing at {source}. --images takes a folder of photos.")
-    photos = [source] if source.is_file() and is_image_file(source) else []
-    photos += find_images(source) if source.is_dir() else []
-    if not photos:
-        raise InputError(f"{source} holds no images. --images takes a folder of photos.")
+    """`find_photos`, with an error at once for a file that is no picture."""
+    photos = find_photos(source)
     for path in spread(photos, PHOTOS_CHECKED_EARLY):
         image_size(path)
     return photos

@@ -10,12 +10,12 @@ from pydantic import Field
 from rcnn_deploy.benchmark.chart import check_chart, draw_chart
 from rcnn_deploy.benchmark.results import BenchResult
 from rcnn_deploy.benchmark.runs import load_setups, measure
-from rcnn_deploy.benchmark.workload import list_images
 from rcnn_deploy.checkpoints.opening import refuse_checkpoint
 from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.files.outputs import check_outputs
 from rcnn_deploy.core.progress import Progress
+from rcnn_deploy.data.photo_search import find_photos
 from rcnn_deploy.jobs.calling import AnyPath, Paths, as_list, job, optional_path
 
 Numbers = Sequence[int | str] | int | str | None
@@ -45,7 +45,7 @@ def bench(
         refuse_checkpoint(file)
     images, chart, json = map(optional_path, (images, chart, json))
     batches, thread_counts = _numbers("--batch", batch), _numbers("--threads", threads)
-    photos = list_images(images) if images else []
+    photos = find_photos(images) if images else []
     if profile:
         require_extra("bench", "--profile", "onnx")
     if chart:

@@ -96,7 +96,7 @@ def test_a_bad_image_is_named_and_the_rest_are_timed(cli, folder):
     ("arguments", "message"),
     [
         (["gone.onnx"], "Can't read the model gone.onnx"),
-        (["--images", "gone"], "no folder or image at gone"),
+        (["--images", "gone"], "nothing at gone"),
         (["--images", "empty"], "holds no images"),
         (["--images", "fixed.onnx"], "None of the images can be used"),
         (["--batch", "1,x"], "--batch takes whole numbers"),

@@ -14,6 +14,7 @@ from rcnn_deploy.core.images import is_image_file
 
 LABEL_FOLDER = re.compile(r"(.*[ _-])?(annotations?|annots?|anns?|labels?|xmls?|jsons?)")
 MASK_FOLDER = re.compile(r"(instance|object|ped|seg|gt)?[ _-]?masks?|instances|segmentationobject")
+MASK_ENDING = re.compile(r"(?<=.)[_.-](masks?|seg|instances?|labels?|gt)$", re.IGNORECASE)
 IMAGE_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)|photos")
 CLASS_FOLDER = re.compile(r"segmentationclass|class[ _-]?masks?")
 # Pictures of labels, which share their names with the photos.

@@ -7,7 +7,7 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file
-from rcnn_deploy.data.files.folder import CLASS_FOLDER, MASK_FOLDER, Folder
+from rcnn_deploy.data.files.folder import CLASS_FOLDER, MASK_ENDING, MASK_FOLDER, Folder
 from rcnn_deploy.data.files.mask_images import (
     COLOUR,
     WHITE,
@@ -19,7 +19,6 @@ from rcnn_deploy.data.formats.class_masks import class_names, hold_classes, is_n
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Runs
 
-MASK_ENDING = re.compile(r"(?<=.)[_.-](masks?|seg|instances?|labels?|gt)$", re.IGNORECASE)
 SAYS_INSTANCES = re.compile(r"instance|object|ped", re.IGNORECASE)
 
 # For each mask file, its image's entry and the pixels of each value.

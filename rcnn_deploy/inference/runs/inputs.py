@@ -38,7 +38,7 @@ def plan_inputs(
     ours = [folder.resolve() for folder in written if os.path.lexists(folder / FOLDER_MARKER)]
     distinct: dict[Path | int, Path | int] = {}
     for source in sources:
-        found: Sequence[Path | int] = expand(source, on_left_out)
+        found: Sequence[Path | int] = expand(source, on_left_out, alone=len(sources) == 1)
         fresh = [item for item in found if not _is_inside(item, ours)]
         if not fresh:
             raise InputError(

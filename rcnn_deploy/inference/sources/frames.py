@@ -99,10 +99,11 @@ def _steps(
     every: int,
     pool: Executor | None,
 ) -> Generator[Step, None, None]:
+    alone = isinstance(sources, _SINGLE)
     for source in _each(sources):
         try:
             named = isinstance(source, str | os.PathLike | int)
-            items = expand(source) if named else [source]  # type: ignore[arg-type]
+            items = expand(source, alone=alone) if named else [source]  # type: ignore[arg-type]
         except InputError as error:
             yield error
             continue

@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files.folders import find_files, find_matches
+from rcnn_deploy.core.files.folders import find_matches
 from rcnn_deploy.core.images import is_image_file
+from rcnn_deploy.data.files.label_pictures import describe_label_pictures, label_pictures
 
 _VIDEO_SUFFIXES = (
     ".mp4 .m4v .mov .qt .3gp .3g2 .f4v .avi .divx .mkv .webm .mpg .mpeg .m2v .vob .ts .mts .m2ts "
@@ -34,7 +35,14 @@ def label(source: Path | int) -> str:
 
 
 def describe_left_out(paths: Sequence[Path]) -> str:
-    """One sentence that counts, by suffix, files that are no image or video."""
+    """Count the label masks, and by suffix the files that are no image or video."""
+    masks = [path for path in paths if is_image_file(path)]
+    others = [path for path in paths if not is_image_file(path)]
+    parts = masks and describe_label_pictures(masks), others and _describe_others(others)
+    return " ".join(part for part in parts if part)
+
+
+def _describe_others(paths: Sequence[Path]) -> str:
     kinds = Counter(path.suffix.lower() or "without a suffix" for path in paths).most_common()
     counts = ", ".join(f"{count:,} {suffix}" for suffix, count in kinds[:8])
     files = "1 file that is" if len(paths) == 1 else f"{len(paths):,} files that are"
@@ -50,19 +58,26 @@ def _warn_of_left_out(paths: list[Path]) -> None:
 def expand(
     source: str | os.PathLike[str] | int,
     on_left_out: Callable[[list[Path]], None] = _warn_of_left_out,
+    *,
+    alone: bool = False,
 ) -> list[Path] | list[int]:
     """The files, sorted, or the camera that `source` names. A file's own name wins over a glob.
 
-    A folder's or a glob's files that are no image or video go to `on_left_out`.
+    A folder's or a glob's label masks, and its files that are no image or video, go to
+    `on_left_out`. An annotation file stands for its photos if it is given `alone`. Among other
+    sources it came with a shell's wildcard, which may have brought thousands more.
     """
+    from rcnn_deploy.data.photo_search import files_at, is_label_file  # It loads rich.
+
     if isinstance(source, int):
         return [source]
     text = os.fspath(source)
     if not text:
         raise InputError("A source's name is empty.")
     text = text if os.path.lexists(text) else os.path.expanduser(text)  # noqa: PTH111
-    if os.path.isdir(text):  # noqa: PTH112 (Path's raises on a name that is too long)
-        found = find_files(text)
+    # Path's own tests raise on a name that is too long.
+    if os.path.isdir(text) or (alone and is_label_file(Path(text))):  # noqa: PTH112
+        found = files_at(Path(text))
     elif os.path.exists(text):  # noqa: PTH110
         return [Path(text)]
     elif camera := re.fullmatch(r"(?:camera:)?([0-9]{1,2})", text):
@@ -73,7 +88,8 @@ def expand(
         found = find_matches(text)
     else:
         raise InputError(f"There is no file or folder called {text}.")
-    usable = [path for path in found if is_image_file(path) or is_video_file(path)]
+    masks = label_pictures(found)
+    usable = [p for p in found if (is_image_file(p) or is_video_file(p)) and p not in masks]
     if not usable:
         others = f" {describe_left_out(found)}" if found else ""
         raise InputError(f"No image or video was found in {text}.{others}")
