@@ -10,10 +10,11 @@ from rich.box import SIMPLE_HEAD
 from rich.console import Console
 
 from rcnn_deploy.core.errors import RcnnDeployError
+from rcnn_deploy.core.terminal import LastingConsole
 
 # Markup is off, so brackets in a user's names and paths stay text.
 _PLAIN: dict[str, Any] = dict.fromkeys(("markup", "highlight", "emoji", "force_jupyter"), False)
-out, err = Console(**_PLAIN), Console(**_PLAIN, stderr=True)
+out, err = LastingConsole(**_PLAIN), LastingConsole(**_PLAIN, stderr=True)
 
 
 class Caution(str):
