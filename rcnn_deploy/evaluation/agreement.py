@@ -1,8 +1,10 @@
 """How closely one model's detections follow another's. It needs no labels."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, fields
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 from pycocotools import mask as coco_mask
@@ -15,6 +17,10 @@ MIN_IOU = 0.5
 # lost if its score falls by more than COLLAPSE, even above the threshold.
 WOBBLE = 0.2
 COLLAPSE = 0.5
+# Rounding may let NMS keep another box of the same object, but that box overlaps it by this much.
+SAME_PLACE_IOU = 0.25
+# Two masks are cut from nearly the same features if their boxes overlap by this much.
+SAME_BOX_IOU = 0.9
 
 
 @dataclass(frozen=True)
@@ -28,10 +34,42 @@ class Agreement:
     box_iou: float
     mask_iou: float | None  # None unless both sides have masks
     score_error: float
+    # Strictly at the threshold: how many only the reference reports, and only the candidate.
+    dropped: int = 0
+    added: int = 0
+    # Confident objects that are plainly wrong: each end of a box that has moved, and each mask that
+    # differs in a box that does not.
+    misplaced: int = 0
+    by_class: dict[str, "Agreement"] = field(default_factory=dict, compare=False)
 
-    def to_json(self) -> dict[str, float]:
-        """The figures that exist, as `ModelInfo.agreement` stores them."""
-        return {name: value for name, value in asdict(self).items() if value is not None}
+    @property
+    def reported(self) -> int:
+        """The candidate's objects, at or above the threshold."""
+        return self.objects - self.dropped + self.added
+
+    def figures(self) -> dict[str, float]:
+        """The overall figures that exist, as `ModelInfo.agreement` stores them."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, int | float)}
+
+    def to_json(self) -> dict[str, Any]:
+        by_class = {name: each.figures() for name, each in self.by_class.items()}
+        return {**self.figures(), "by_class": by_class}
+
+
+@dataclass
+class _Tally:
+    """The counts behind an `Agreement`, for one class in one image."""
+
+    objects: int
+    reported: int
+    shared: int  # reported by both
+    recalled: int
+    confirmed: int
+    misplaced: int
+    box_ious: list[float] = field(default_factory=list)
+    mask_ious: list[float] = field(default_factory=list)
+    score_errors: list[float] = field(default_factory=list)
 
 
 def agreement(
@@ -39,37 +77,58 @@ def agreement(
 ) -> Agreement:
     """Compare two models image by image, as a user who keeps scores ≥ `threshold` sees them.
 
-    Predict both at `LOW_SCORE_THRESHOLD`, so that a score just under `threshold` is there to match.
+    Predict both at a lower threshold, so that a score just under `threshold` is there to match.
     """
-    objects = recalled = claims = confirmed = 0
-    box_ious: list[float] = []
-    mask_ious: list[float] = []
-    score_errors: list[float] = []
     masks = bool(reference) and all(d.instance_masks is not None for d in (*reference, *candidate))
+    tallies: defaultdict[str, list[_Tally]] = defaultdict(list)
     for pair in zip(reference, candidate, strict=True):
         # Best first, so that among equal boxes the like scores pair up.
-        expected, got = (found[np.argsort(-found.confidence, kind="stable")] for found in pair)
-        wanted, claimed = (
-            expected[expected.confidence >= threshold],
-            got[got.confidence >= threshold],
-        )
-        objects += len(wanted)
-        claims += len(claimed)
-        recalled += _count_found(wanted, got, threshold)
-        confirmed += _count_found(claimed, expected, threshold)
-        overlap = same_class_overlap(wanted, got)
-        for i, j in pair_up(overlap, MIN_IOU):
-            box_ious.append(float(overlap[i, j]))
-            score_errors.append(abs(float(wanted.confidence[i] - got.confidence[j])))
-            if masks:
-                mask_ious.append(_mask_iou(wanted[i], got[j]))
+        ranked = [found[np.argsort(-found.confidence, kind="stable")] for found in pair]
+        for name in {str(n) for d in ranked for n in d.class_name[d.confidence >= threshold]}:
+            expected, got = (found[found.class_name == name] for found in ranked)
+            tallies[name].append(_tally(expected, got, threshold, masks))
+    by_class = {name: _summed(tallies[name], masks, {}) for name in sorted(tallies)}
+    return _summed([tally for name in by_class for tally in tallies[name]], masks, by_class)
+
+
+def _tally(expected: Detections, got: Detections, threshold: float, masks: bool) -> _Tally:
+    wanted, reported = (found[found.confidence >= threshold] for found in (expected, got))
+    confident = (1 + threshold) / 2
+    # One object alone may come or go, when its proposal just makes the cut in one model only.
+    moved = min(_count_alone(expected, got, confident), _count_alone(got, expected, confident))
+    tally = _Tally(
+        objects=len(wanted),
+        reported=len(reported),
+        shared=len(pair_up(same_class_overlap(wanted, reported), MIN_IOU)),
+        recalled=_count_found(wanted, got, threshold),
+        confirmed=_count_found(reported, expected, threshold),
+        misplaced=2 * moved,
+    )
+    overlap = same_class_overlap(wanted, got)
+    for i, j in pair_up(overlap, MIN_IOU):
+        tally.box_ious.append(float(overlap[i, j]))
+        tally.score_errors.append(abs(float(wanted.confidence[i] - got.confidence[j])))
+        if masks:
+            tally.mask_ious.append(_mask_iou(wanted[i], got[j]))
+            if wanted.confidence[i] >= confident and overlap[i, j] >= SAME_BOX_IOU:
+                tally.misplaced += tally.mask_ious[-1] < MIN_IOU
+    return tally
+
+
+def _summed(tallies: Sequence[_Tally], masks: bool, by_class: dict[str, Agreement]) -> Agreement:
+    objects, reported = sum(t.objects for t in tallies), sum(t.reported for t in tallies)
+    shared = sum(t.shared for t in tallies)
     return Agreement(
         objects=objects,
-        recall=recalled / objects if objects else 0.0,
-        precision=confirmed / claims if claims else float(objects > 0),
-        box_iou=fmean(box_ious or [0.0]),
-        mask_iou=fmean(mask_ious or [0.0]) if masks else None,
-        score_error=fmean(score_errors or [1.0]),
+        recall=sum(t.recalled for t in tallies) / objects if objects else 0.0,
+        precision=sum(t.confirmed for t in tallies) / reported if reported else float(objects > 0),
+        box_iou=fmean([iou for t in tallies for iou in t.box_ious] or [0.0]),
+        mask_iou=fmean([iou for t in tallies for iou in t.mask_ious] or [0.0]) if masks else None,
+        score_error=fmean([error for t in tallies for error in t.score_errors] or [1.0]),
+        dropped=objects - shared,
+        added=reported - shared,
+        misplaced=sum(t.misplaced for t in tallies),
+        by_class=by_class,
     )
 
 
@@ -77,6 +136,12 @@ def _count_found(objects: Detections, among: Detections, threshold: float) -> in
     fall = objects.confidence[:, None] - among.confidence[None]
     holds = (fall <= WOBBLE) | ((among.confidence[None] >= threshold) & (fall <= COLLAPSE))
     return len(pair_up(np.where(holds, same_class_overlap(objects, among), -1.0), MIN_IOU))
+
+
+def _count_alone(found: Detections, among: Detections, least_score: float) -> int:
+    """The confident objects in whose place the other model has nothing, at any score."""
+    confident = found[found.confidence >= least_score]
+    return len(confident) - len(pair_up(same_class_overlap(confident, among), SAME_PLACE_IOU))
 
 
 def _mask_iou(a: Detections, b: Detections) -> float:

@@ -18,7 +18,8 @@ from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
 from rcnn_deploy.exporting.memory import release_memory
 from rcnn_deploy.exporting.passes.precision.calibration import calibrate
 from rcnn_deploy.exporting.photos import parity_batches, photo_batches, spread
-from rcnn_deploy.exporting.proof.gate import Proof, detect_all, split_photos
+from rcnn_deploy.exporting.proof.detecting import detect_with_file
+from rcnn_deploy.exporting.proof.gate import Proof, split_photos
 from rcnn_deploy.exporting.proof.parity import check_parity
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.runtime.session import Session
@@ -67,19 +68,18 @@ class Export:
     def gated(self, model: ir.Model, float32: bytes, held_out: Sequence[Path]) -> bytes:
         """The lower-precision `model` with its agreement written in, if that is good enough."""
         step(f"Comparing with float32 on {len(held_out)} other photos")
+        # The lowered file describes itself, as its canvas may differ from the float32 one's.
+        info = ModelInfo.from_metadata(model.metadata_props, "The model")
         reference, candidate = (
-            detect_all(
-                partial(Session(content, self.device).run, score_threshold=LOW_SCORE_THRESHOLD),
-                self.info.spec,
-                photo_batches(self.info.spec, held_out, self.fixed_shape),
-            )
+            detect_with_file(Session(content, self.device), self.info.spec, held_out)
             for content in (float32, checked_bytes(model))
         )
-        found = agreement(reference, candidate, self.info.spec.score_threshold)
+        found = agreement(reference, candidate, info.spec.score_threshold)
         advice = "Nothing was written. Give more varied photos with --images, or export in fp32."
-        self.proof.require_agreement(found, len(held_out), self.info.precision, advice)
-        figures = found.to_json() | {"photos": len(held_out)}
-        return checked_bytes(labelled(model, self.info.model_copy(update={"agreement": figures})))
+        self.proof.require_agreement(found, len(held_out), info, advice)
+        figures = found.figures() | {"photos": len(held_out)}
+        info = info.model_copy(update={"agreement": figures, "notes": self.info.notes})
+        return checked_bytes(labelled(model, info))
 
 
 def lowered(

@@ -87,10 +87,8 @@ def export(
             "Its clients must cut them up."
         )
     proof = Proof()
-    try:
+    with proof.saved(json):
         Export(network, info, photos, shape, device, proof).write(output)
-    finally:
-        proof.save(json)
     version = for_triton.add(output) if for_triton else None
     return ExportResult(output, target, precision, output.stat().st_size / 1e6, proof, version)
 

@@ -75,7 +75,7 @@ def verify(
         elif value != own[key]:
             note(f"Using the file's {key} = {value}.")
     network = network.with_spec(spec)
-    try:
+    with proof.saved(json):
         if info.precision == "fp32":
             del session
             batches = partial(parity_batches, spec, photos, shape)
@@ -84,9 +84,7 @@ def verify(
             )
         else:
             found = agreement_with_keras(network, session, photos)
-            proof.require_agreement(found, len(photos), info.precision, _ADVICE)
-    finally:
-        proof.save(json)
-    if proof.differing:  # These images may not have reached, say, the one anchor that differs.
-        raise CheckFailedError(f"They differ in {', '.join(proof.differing)}. {_ADVICE}")
+            proof.require_agreement(found, len(photos), info, _ADVICE)
+        if proof.differing:  # These images may not have reached, say, the one anchor that differs.
+            raise CheckFailedError(f"They differ in {', '.join(proof.differing)}. {_ADVICE}")
     return VerifyResult(str(checkpoint), model, proof)

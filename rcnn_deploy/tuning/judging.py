@@ -10,6 +10,7 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.evaluation.agreement import Agreement, agreement
 from rcnn_deploy.evaluation.average_precision import average_precision
+from rcnn_deploy.exporting.proof.limits import shifts
 
 # A model has learnt its training photos by heart, so their AP hides damage that agreement shows.
 # For each point of AP allowed, recall and precision against the original may fall this far from 1,
@@ -56,6 +57,8 @@ class Judge:
             objection = f"misses {1 - agreed.recall:.0%} of the original's objects"
         elif agreed.precision < least:
             objection = f"{1 - agreed.precision:.0%} of its objects are new"
+        elif shifted := shifts(agreed, 1 - least):  # AP reads only the order of the scores.
+            objection = shifted[0]
         return Verdict(aps[0], aps[1] if len(aps) > 1 else None, loss, agreed, objection)
 
     def uncertainty(self, found: Sequence[Detections]) -> float:

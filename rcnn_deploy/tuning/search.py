@@ -19,7 +19,8 @@ from rcnn_deploy.evaluation.selection import ON_TRAINING_PHOTOS, Selection
 from rcnn_deploy.exporting.exporter import lowered
 from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
 from rcnn_deploy.exporting.photos import spread
-from rcnn_deploy.exporting.proof.gate import LEAST_OBJECTS, LEAST_PHOTOS, shortfalls
+from rcnn_deploy.exporting.proof.gate import LEAST_PHOTOS
+from rcnn_deploy.exporting.proof.limits import LEAST_OBJECTS, shortfalls
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.network.model import MaskRCNN

@@ -11,9 +11,10 @@ def test_figures_worked_by_hand():
         found(((0, 0, 40, 30), 0, 0.8), outlines=[(0, 0, 40, 20)]),
         found((LEFT, 0, 0.9), (RIGHT, 0, 0.9), (RIGHT, 1, 0.1)),
     ]
-    assert agreement(reference, candidate, 0.5).to_json() == pytest.approx(
+    assert agreement(reference, candidate, 0.5).figures() == pytest.approx(
         {"objects": 2, "recall": 1 / 2, "precision": 1 / 3}
         | {"box_iou": 0.75, "mask_iou": 0.5, "score_error": 0.1}
+        | {"dropped": 1, "added": 2, "misplaced": 0}
     )
 
 

@@ -130,3 +130,11 @@ def test_crowded_data_keeps_its_proposals(data):
         move for ladder in ladders(ORIGINAL, replace(data, samples=(crowded,))) for move in ladder
     ]
     assert [move.name for move in moves if "proposals" in move.changes] == ["300 proposals"]
+
+
+def test_scores_that_slip_under_the_threshold_are_refused_though_ap_is_the_same(data):
+    def scoring(score):
+        return [replace(d, confidence=d.confidence * score) for d in map(perfect, data.samples)]
+
+    verdict = Judge(data, scoring(0.6), 0.5, 1.0).verdict(scoring(0.45))
+    assert verdict.ap_loss == 0 and verdict.objection.startswith("it reports 0 objects")

@@ -1,26 +1,25 @@
 """The gate that an fp16 or int8 model must pass: agreement with float32 on real photos."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.core.errors import CheckFailedError, InputError
+from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.errors import CheckFailedError, InputError, listing
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.progress import note
 from rcnn_deploy.core.reports import Block, Report, Table
-from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.evaluation.agreement import Agreement
 from rcnn_deploy.exporting.photos import spread
+from rcnn_deploy.exporting.proof.limits import LEAST, LEAST_OBJECTS, judged_classes, shortfalls
 from rcnn_deploy.exporting.proof.parity_report import ParityReport
 
 LEAST_PHOTOS = 8
 CALIBRATION_PHOTOS = 32
 GATE_PHOTOS = 48
-LEAST_OBJECTS = 5
-LEAST = {"recall": 0.9, "precision": 0.9, "box_iou": 0.9, "mask_iou": 0.9}
+MOST_REASONS = 4
 
 
 def split_photos(photos: Sequence[Path], precision: str) -> tuple[list[Path], list[Path]]:
@@ -33,27 +32,6 @@ def split_photos(photos: Sequence[Path], precision: str) -> tuple[list[Path], li
     return spread(photos[::2], CALIBRATION_PHOTOS), spread(photos[1::2], GATE_PHOTOS)
 
 
-def detect_all(
-    run: Callable[[np.ndarray], Mapping[str, np.ndarray]],
-    spec: ModelSpec,
-    batches: Iterable[np.ndarray],
-) -> list[Detections]:
-    """The objects in the first image of each batch."""
-    return [
-        Detections.from_outputs(run(batch), 0, spec, (batch.shape[1], batch.shape[2]))
-        for batch in batches
-    ]
-
-
-def shortfalls(found: Agreement) -> list[str]:
-    figures = found.to_json()
-    return [
-        f"{name} is {figures[name]:.3f}, under {least}"
-        for name, least in LEAST.items()
-        if not figures.get(name, least) >= least
-    ]
-
-
 @dataclass(repr=False)
 class Proof(Report):
     """The checks made on a file so far. Each is reported before it may raise."""
@@ -61,6 +39,7 @@ class Proof(Report):
     parity: ParityReport | None = None
     agreement: Agreement | None = None
     photos: int = 0  # that the agreement was measured on
+    class_names: Sequence[str] = ()
     differing: list[str] = field(default_factory=list)  # settings that the checkpoint has otherwise
 
     def require_parity(self, parity: ParityReport, consequence: str) -> None:
@@ -69,10 +48,11 @@ class Proof(Report):
         parity.require_passed(consequence)
 
     def require_agreement(
-        self, found: Agreement, photos: int, precision: str, consequence: str
+        self, found: Agreement, photos: int, info: ModelInfo, consequence: str
     ) -> None:
-        self.agreement, self.photos = found, photos
-        note(self._table(found))
+        self.agreement, self.photos, self.class_names = found, photos, info.spec.class_names
+        precision = info.precision
+        note(*self._agreement_blocks(found))
         if found.objects < LEAST_OBJECTS:
             raise InputError(
                 f"The float32 model finds {found.objects} objects in the photos that {precision} "
@@ -80,23 +60,41 @@ class Proof(Report):
                 "objects."
             )
         if lacking := shortfalls(found):
+            reasons = "; ".join(lacking[:MOST_REASONS])
             raise CheckFailedError(
-                f"The {precision} model has lost too much: {'; '.join(lacking)}. {consequence}"
+                f"The {precision} model has lost too much: {reasons}. {consequence}"
             )
 
     def blocks(self) -> Iterator[Block]:
         yield from self.parity.blocks() if self.parity else ()
-        yield from [self._table(self.agreement)] if self.agreement else ()
+        yield from self._agreement_blocks(self.agreement) if self.agreement else ()
 
-    def save(self, path: Path | None) -> None:
-        report = self.parity.to_json() if self.parity else {}
-        if found := self.agreement:
-            passed = found.objects >= LEAST_OBJECTS and not shortfalls(found)
-            report |= {"passed": passed, "agreement": found.to_json()}
-        if path and report:
-            write_json(path, report | {"passed": report["passed"] and not self.differing})
+    @contextmanager
+    def saved(self, path: Path | None) -> Iterator[None]:
+        """Write the figures when the block ends. They say "passed" only if it ran to its end."""
+        passed = failed = False
+        try:
+            yield
+            passed = True
+        except CheckFailedError:
+            failed = True
+            raise
+        finally:
+            if path and (failed or self.parity or self.agreement):
+                write_json(path, self._figures() | {"passed": passed})
 
-    def _table(self, found: Agreement) -> Table:
-        rows = [(key, f"{value:.4g}", LEAST.get(key, "")) for key, value in found.to_json().items()]
+    def _figures(self) -> dict[str, Any]:
+        parity = self.parity.to_json() if self.parity else {}
+        return parity | ({"agreement": self.agreement.to_json()} if self.agreement else {})
+
+    def _agreement_blocks(self, found: Agreement) -> Iterator[Block]:
+        rows = [
+            (key, f"{round(value, 4):g}", LEAST.get(key, ""))
+            for key, value in found.figures().items()
+        ]
         title = f"Agreement with float32 on {self.photos} photos"
-        return Table(title, ("Figure", "Value", "Least"), rows)
+        yield Table(title, ("Figure", "Value", "Least"), rows)
+        judged = judged_classes(found)
+        if len(self.class_names) > max(len(judged), 1):
+            rare = (name for name in self.class_names if name not in judged)
+            yield f"These photos have too few to judge each on its own: {listing(rare, 10)}."

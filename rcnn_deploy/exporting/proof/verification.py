@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from rcnn_deploy.checkpoints.class_outputs import find_classes, keep_classes
 from rcnn_deploy.core.errors import CheckFailedError, listing
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.evaluation.agreement import Agreement, agreement
-from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.exporting.photos import photo_batches
-from rcnn_deploy.exporting.proof.gate import detect_all
+from rcnn_deploy.exporting.proof.detecting import detect_all, detect_with_file, least_score
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.network.detector import KerasDetector
 from rcnn_deploy.network.model import MaskRCNN
@@ -51,11 +49,7 @@ def spec_to_compare(checkpoint: ModelSpec, file: ModelSpec) -> ModelSpec:
 
 
 def agreement_with_keras(network: MaskRCNN, session: Session, photos: Sequence[Path]) -> Agreement:
-    reference, candidate = (
-        detect_all(run, network.spec, photo_batches(network.spec, photos, session.fixed_shape))
-        for run in (
-            KerasDetector(network, LOW_SCORE_THRESHOLD).run,
-            partial(session.run, score_threshold=LOW_SCORE_THRESHOLD),
-        )
-    )
-    return agreement(reference, candidate, network.spec.score_threshold)
+    spec = network.spec
+    in_keras = KerasDetector(network, least_score(spec)).run
+    reference = detect_all(in_keras, spec, photo_batches(spec, photos, session.fixed_shape))
+    return agreement(reference, detect_with_file(session, spec, photos), spec.score_threshold)
