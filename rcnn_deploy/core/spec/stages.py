@@ -176,6 +176,13 @@ class AnchorSpec(_Corners):
     anchor_scales: tuple[Positive, ...] = later(
         (1.0,), "length", "Each multiplies the size, at every ratio", min_length=1, max_length=8
     )
+    anchor_corrections: tuple[Positive, ...] = later(
+        (),
+        "length",
+        "Further factors, by level and then scale, for sizes that are not in the same proportion "
+        "on every level",
+        max_length=40,
+    )
     anchor_position: Literal["centre", "corner"] = setting(
         "centre", "trained", "The point of its cell on which an anchor is centred"
     )
@@ -193,6 +200,8 @@ class AnchorSpec(_Corners):
     def _check_levels(self) -> Self:
         if list(self.rpn_levels) != sorted(set(self.rpn_levels)):
             raise ValueError(f"rpn_levels must rise without repeats, not {self.rpn_levels}")
+        if len(self.anchor_corrections) not in (0, 5 * len(self.anchor_scales)):
+            raise ValueError("anchor_corrections needs five values for each of anchor_scales")
         return self
 
 
@@ -215,6 +224,13 @@ class ProposalSpec(AnchorSpec, _Deltas):
         "canvas", "deployment", "What proposals are clipped to"
     )
     min_proposal_side: Distance = later(0.0, "deployment", "Thinner ones are dropped before NMS")
+    min_proposal_score: float = later(
+        0.0,
+        "deployment",
+        "With `proposals_by_level`, those that the RPN scores lower are dropped when predicting",
+        ge=0,
+        lt=1,
+    )
 
 
 class RoiAlignSpec(_Corners):
