@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rcnn_deploy.core.files.atomic import atomic_path
-from rcnn_deploy.core.files.folders import mark_files
+from rcnn_deploy.core.files.outputs import claim_files
 from rcnn_deploy.training.state import CURVES, LOG
 
 
@@ -27,6 +27,7 @@ def write_log(run: Path, history: Sequence[Mapping[str, float]]) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
+    claim_files(run, [LOG, CURVES], "training log")
     columns = list(history[0])
     with atomic_path(run / LOG) as partial, partial.open("w", newline="") as file:
         csv.writer(file).writerows(
@@ -43,6 +44,5 @@ def write_log(run: Path, history: Sequence[Mapping[str, float]]) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
         axes.legend()
-    mark_files(run, [CURVES])  # Or a run inside a folder of photos would add one to them.
     with atomic_path(run / CURVES) as partial:
         figure.savefig(partial, dpi=100)
