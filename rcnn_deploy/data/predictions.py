@@ -1,7 +1,7 @@
 """A model's objects as labels: to train another model on, or for a person to correct."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,25 +44,26 @@ def open_prelabels(
             f"{folder} holds files, which may be labels that a person has corrected. "
             "Choose another --out."
         )
-    files, write = ExitStack(), None
+    files, write, is_empty = ExitStack(), None, True
     model = model.encode(errors="replace").decode()  # A file's name need not be valid text.
 
     def add(name: str, photo: Path, found: Detections) -> None:
-        nonlocal write
+        nonlocal write, is_empty
         if write is None:
             has_masks = found.instance_masks is not None
             target = Target(folder, found.class_names, has_masks, model=model)
             write = files.enter_context(open_split(target, to))
-        try:
-            write(_editable_sample(photo, found), name)
-        except OSError:
-            with files:  # The writer names the cause, and drops its damaged file.
-                raise
+        write(_editable_sample(photo, found), name)
+        is_empty = False
 
     try:
         yield add
     finally:
         files.close()
+        if is_empty:  # A list of classes alone would keep the next run out of the folder.
+            for path in sorted(folder.rglob("[!.]*"), reverse=True):
+                with suppress(OSError):
+                    path.rmdir() if path.is_dir() else path.unlink()
 
 
 def _editable_sample(photo: Path, found: Detections) -> Sample:

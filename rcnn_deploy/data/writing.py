@@ -2,23 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.files.atomic import together
 from rcnn_deploy.core.images import is_image_file
 from rcnn_deploy.data.dataset import Sample
 from rcnn_deploy.data.files.folder import absolute, fold
 from rcnn_deploy.data.files.photos import RENAMED, Photos
-from rcnn_deploy.data.formats import coco, labelme
+from rcnn_deploy.data.formats import coco_writer, labelme
 from rcnn_deploy.data.formats.target import Target
 from rcnn_deploy.data.formats.yolo import writer as yolo
 from rcnn_deploy.data.formats.yolo.names import NAME_FILES
 from rcnn_deploy.data.problems import Problems
 
 WrittenFormat = Literal["coco", "yolo", "labelme"]
-_WRITERS = {"coco": coco.write, "yolo": yolo.write, "labelme": labelme.write}
+_WRITERS = {"coco": coco_writer.write, "yolo": yolo.write, "labelme": labelme.write}
 
 
 @contextmanager
@@ -30,8 +32,23 @@ def open_split(
     class_lists = [name.removesuffix(".txt") for name in NAME_FILES if name.endswith(".txt")]
     modes = labelme.IMAGE_MODES if to == "labelme" else ()
     photos = Photos(folder, target.changes, class_lists if to == "yolo" else (), modes)
+
+    def write(sample: Sample, stem: str) -> None:
+        # A photo with no label file passes for background, so the two appear together. COCO's one
+        # file must not list a photo before it is there.
+        name = None
+        try:
+            with nullcontext() if to == "coco" else together():
+                name = photos.add(sample.path, stem)
+                add_labels(sample, name)
+        except InputError:
+            if name:
+                with suppress(OSError):
+                    (folder / name).unlink()
+            raise
+
     with _WRITERS[to](target, split) as add_labels:
-        yield lambda sample, stem: add_labels(sample, photos.add(sample.path, stem))
+        yield write
 
 
 def distinct_stems(photos: Sequence[Path], changes: Problems) -> list[str]:

@@ -10,7 +10,6 @@ from rcnn_deploy.checkpoints.class_outputs import find_classes
 from rcnn_deploy.checkpoints.opening import refuse_checkpoint
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError, close_match_hint
-from rcnn_deploy.core.files.atomic import partial_folder
 from rcnn_deploy.core.interrupts import stop_on_signals
 from rcnn_deploy.core.progress import Progress, count, note, warn
 from rcnn_deploy.core.reports import Caution
@@ -20,7 +19,7 @@ from rcnn_deploy.inference.outputs.records import CocoFile, CocoIds, open_record
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.inference.runs.cluster import run_on_ray
 from rcnn_deploy.inference.runs.inputs import plan_inputs
-from rcnn_deploy.inference.runs.pipeline import Settings, count_pictures, run_inputs
+from rcnn_deploy.inference.runs.pipeline import Saved, Settings, count_pictures, run_inputs
 from rcnn_deploy.inference.runs.result import PredictResult
 from rcnn_deploy.jobs.calling import AnyPath, Count, Paths, as_list, job, optional_path
 from rcnn_deploy.jobs.prelabels import LABEL_KINDS, check_label_folders, open_labels
@@ -50,7 +49,7 @@ def predict(
     """Find objects in images and videos, and write pictures, JSON, measurements or labels.
 
     An input that can't be read is a warning, and sets the result's `error`. What is done is kept,
-    even if Ctrl-C or an exception ends the run. For detections as arrays, use `Predictor`.
+    however the run ends. For detections as arrays, use `Predictor`.
     """
     model, out, coco_ids = Path(model), optional_path(out), optional_path(coco_ids)
     refuse_checkpoint(model)
@@ -74,24 +73,24 @@ def predict(
     is_live = any(isinstance(item.source, int) for item in inputs)  # Being stopped is how it ends.
     total = count_pictures(inputs, settings)
     choices = (score_threshold, max_frames, every, settings.keep, str(tile))
-    digest = destination.run_digest(inputs, files, *choices)
+    versions = destination.input_versions(inputs, files, *choices)
 
     with (
         stop_on_signals(even_if_ignored=is_live) as stop,
-        destination.open_destination(out, settings.folders, files) as place,
+        destination.open_destination(out, settings.folders, records, versions, files) as place,
     ):
         if is_live:
             warn("Press Ctrl-C to stop the camera and save.")
         names = [f"{name}/" for name in (*settings.folders, *labels)] + records
         result = PredictResult(place.out, names, len(inputs), where, sorted(left_out))
         result.labels = [place.out / kind for kind in labels]
-        settings, is_whole = replace(settings, out=place.work.absolute()), False
+        settings = replace(settings, out=place.out.absolute())
         try:
             with ExitStack() as stack:
-                writers = [stack.enter_context(open_records(place.work, records, ids))]
+                tables = open_records(place.out, records, ids, place.files.update)
+                writers = [stack.enter_context(tables)]
                 if labels:
-                    frames = stack.enter_context(partial_folder(settings.out))
-                    settings = replace(settings, frames=frames)
+                    settings = replace(settings, frames=place.scratch.absolute())
                     folders = open_labels(place.out, labels, model, inputs, settings)
                     writers.insert(0, stack.enter_context(folders))
                 if ray:
@@ -100,26 +99,30 @@ def predict(
                 else:
                     outcomes = run_inputs(predictor, inputs, settings, stop.is_set)
                 for outcome in stack.enter_context(closing(outcomes)):
+                    if isinstance(outcome, Saved):
+                        place.files[outcome.name] = outcome.digest
+                        continue
                     if isinstance(outcome, Detections):
                         for write in writers:
                             write(outcome)
+                        place.done.add(str(outcome.source))
                     elif len(inputs) == 1 and not result.pictures:
                         raise outcome
                     else:
                         warn(str(outcome))
                     result.count(outcome)
                     count("Predicting", result.pictures + result.unread, total)
-            is_whole = not stop.is_set()
+            place.is_whole = not stop.is_set()
         except BaseException as error:
             if result.pictures:
-                error.add_note(f"The {result.pictures:,} pictures done are in {place.out}.")
+                error.add_note(f"The results of {result.pictures:,} pictures are in {place.out}.")
+                if "pictures" in kinds and not all(item.is_still for item in inputs):
+                    error.add_note("An annotated video may lack its last frames.")
             raise
-        finally:
-            if result.pictures:
-                result.earlier = place.publish(inputs, digest, is_whole)
+    result.earlier = place.earlier.aside
     if ids and (unlisted := sorted(result.classes.keys() - ids.categories)):
         warn(f"{coco_ids} has no category {', '.join(unlisted)}; the COCO results leave those out.")
-    if not is_whole and not (is_live and result.pictures):
+    if not place.is_whole and not (is_live and result.pictures):
         note(*result.blocks(), Caution(f"Stopped after {result.pictures:,} pictures."))
         raise stop.exception
     if not result.pictures:

@@ -1,28 +1,31 @@
-"""The JSON and CSV files of a `predict` run, written as results arrive to keep memory level."""
+"""The JSON and CSV files of a `predict` run, which are valid and on disk after every picture."""
 
 from __future__ import annotations
 
 import csv
+import hashlib
 import io
 import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from rcnn_deploy.core.detections import RECORD_KEYS, Detections
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files.atomic import atomic_path
+from rcnn_deploy.core.files.growing import GrowingFile
 from rcnn_deploy.inference.runs.inputs import Input
 
 LINES, COCO_RESULTS, COCO_IMAGES = "detections.jsonl", "coco_results.json", "coco_images.json"
 TABLE = "objects.csv"
+# A kill may come between two files, and pycocotools refuses a result whose image is not listed.
+_WRITING_ORDER = (LINES, COCO_IMAGES, COCO_RESULTS, TABLE)
 _MOST_PARTS = 32  # of a path that are compared
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")  # What a spreadsheet would run, quoted or not.
 
@@ -90,48 +93,42 @@ def record_names(kinds: Collection[str], ids: CocoIds | None) -> list[str]:
 
 @contextmanager
 def open_records(
-    out: Path, names: Sequence[str], ids: CocoIds | None = None
+    out: Path,
+    names: Sequence[str],
+    ids: CocoIds | None = None,
+    on_close: Callable[[dict[str, str]], object] = lambda digests: None,
 ) -> Iterator[Callable[[Detections], None]]:
     """Yield a function that adds one picture to each of the files `names` in `out`.
 
     However the block ends, the files are valid and hold the same pictures. With none, none is made.
+    `on_close` gets the digest of each file as it was written.
     """
-    ended: BaseException | None = None
-    with suppress(_NoPictureError), ExitStack() as moves, ExitStack() as closes:
-        partials = {name: moves.enter_context(atomic_path(out / name)) for name in names}
-        # Unbuffered, so that what a full disk refuses is not tried again at the end.
-        files = {name: closes.enter_context(path.open("wb", 0)) for name, path in partials.items()}
-        records = _Records(out, files, ids)
+    with closing(_Records(out, names, ids)) as records:
         try:
             yield records.add
-        except BaseException as error:
-            ended = error  # Held back, or the files would be dropped.
-        records.finish()
-    if ended is not None:
-        raise ended
-
-
-class _NoPictureError(Exception):
-    """Makes `atomic_path` drop its file."""
+        finally:
+            on_close(records.digests())
 
 
 class _Progress(NamedTuple):
     images: int
     results: int
-    class_names: Sequence[str]
-    sizes: dict[str, int]
+    sizes: dict[str, int]  # of each file, without its tail
+    hashes: dict[str, Any]  # of those bytes
 
 
 class _Records:
-    def __init__(self, out: Path, files: Mapping[str, BinaryIO], ids: CocoIds | None) -> None:
-        self._out, self._files, self._ids = out, files, ids
-        index = '{"info": {}, "annotations": [], "images": ['
-        # Excel reads a CSV as UTF-8 only if it starts with a byte order mark.
-        self._write({COCO_RESULTS: "[", COCO_IMAGES: index, TABLE: "\ufeff" + _csv([RECORD_KEYS])})
+    def __init__(self, out: Path, names: Sequence[str], ids: CocoIds | None) -> None:
+        self._out, self._ids = out, ids
+        self._names = [name for name in _WRITING_ORDER if name in names]
+        self._files: dict[str, GrowingFile] = {}
+        self._tails: dict[str, bytes] = {}
         # Replaced in one step, so an interrupt can't leave it between two pictures.
-        self._done = _Progress(0, 0, (), self._sizes())
+        self._done = _Progress(0, 0, {}, {})
 
     def add(self, found: Detections) -> None:
+        if not self._files:
+            self._create(found.class_names)
         ids, done = self._ids, self._done
         image_id = ids.images[str(found.source)] if ids else done.images + 1
         frame = {} if found.frame is None else {"frame": found.frame, "time": found.time}
@@ -147,32 +144,48 @@ class _Records:
             texts[COCO_RESULTS] = _items(results, done.results)
         if TABLE in self._files:
             texts[TABLE] = _csv(row.values() for row in found.to_records())
-        self._write(texts)
-        counts = (done.images + 1, done.results + len(results))
-        self._done = _Progress(*counts, found.class_names, self._sizes())
-
-    def finish(self) -> None:
-        """Cut off any picture that is half written, and close the JSON."""
-        if not self._done.images:
-            raise _NoPictureError
-        for name, file in self._files.items():
-            file.truncate(file.seek(self._done.sizes[name]))
-        names = enumerate(self._done.class_names, start=1)
-        categories = json.dumps([{"id": i, "name": name} for i, name in names])
-        self._write({COCO_RESULTS: "\n]\n", COCO_IMAGES: f'\n], "categories": {categories}}}\n'})
-
-    def _sizes(self) -> dict[str, int]:
-        return {name: file.tell() for name, file in self._files.items()}
-
-    def _write(self, texts: Mapping[str, str]) -> None:
+        hashes = {name: sha.copy() for name, sha in done.hashes.items()}
         for name, file in self._files.items():
             # A file name that is not UTF-8 comes out as an escape.
-            rest = texts.get(name, "").encode(errors="backslashreplace")
-            try:
-                while rest:
-                    rest = rest[file.write(rest) :]
-            except OSError as error:
-                raise InputError(f"Can't write {self._out / name}: {error.strerror}.") from error
+            content = texts[name].encode(errors="backslashreplace")
+            file.append(content)
+            hashes[name].update(content)
+        sizes = {name: file.size for name, file in self._files.items()}
+        self._done = _Progress(done.images + 1, done.results + len(results), sizes, hashes)
+
+    def digests(self) -> dict[str, str]:
+        digests = {}
+        for name, sha in self._done.hashes.items():
+            whole = sha.copy()
+            whole.update(self._tails[name])
+            digests[name] = whole.hexdigest()
+        return digests
+
+    def close(self) -> None:
+        """Take back a picture that only some of the files have."""
+        with ExitStack() as stack:
+            for name, file in self._files.items():
+                if not self._done.images:
+                    stack.callback(file.path.unlink, missing_ok=True)
+                stack.callback(file.close)
+                if self._done.images:
+                    with suppress(InputError):  # What ended the run is the error to show.
+                        file.cut(self._done.sizes[name])
+
+    def _create(self, class_names: Sequence[str]) -> None:
+        categories = json.dumps([{"id": i, "name": name} for i, name in enumerate(class_names, 1)])
+        index = '{"info": {}, "annotations": [], "images": ['
+        heads_and_tails = {
+            LINES: ("", ""),
+            COCO_IMAGES: (index, f'\n], "categories": {categories}}}\n'),
+            COCO_RESULTS: ("[", "\n]\n"),
+            # Excel reads a CSV as UTF-8 only if it starts with a byte order mark.
+            TABLE: ("\ufeff" + _csv([RECORD_KEYS]), ""),
+        }
+        for name in self._names:
+            head, self._tails[name] = map(str.encode, heads_and_tails[name])
+            self._files[name] = GrowingFile.create(self._out / name, head, self._tails[name])
+            self._done.hashes[name] = hashlib.sha256(head)
 
 
 def _csv(rows: Iterable[Iterable[object]]) -> str:

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,8 @@ _MOST_STILLS_A_TASK = 32
 _LEAST_TASKS = 64
 # Enough to find every fatal input of a task and of the one before it, and to lose some machines.
 _MOST_RETRIES = 4 * MOST_DEATHS * _MOST_STILLS_A_TASK
-_OUTCOMES_A_BLOCK = 64
+# A task of stills fits in one block, at a picture, a mask and the objects for each.
+_OUTCOMES_A_BLOCK = 3 * _MOST_STILLS_A_TASK
 _CONNECT_SECONDS = _DISCONNECT_SECONDS = 5
 
 
@@ -48,13 +49,16 @@ class _Worker:
         # An error travels as a value: raised, it would reach the user wrapped in a traceback.
         for task in tasks["task"]:
             number, inputs = _unpack(task)
+            block: list[Outcome] = []
             try:
-                outcomes = self._run(number, inputs)
-                while block := list(islice(outcomes, _OUTCOMES_A_BLOCK)):
-                    yield {"outcomes": [_pack(block)]}
-                yield {"outcomes": [_pack(number)]}
+                for outcome in self._run(number, inputs):
+                    if len(block) == _OUTCOMES_A_BLOCK:
+                        yield {"outcomes": [_pack((block, None))]}
+                        block = []
+                    block.append(outcome)
+                yield {"outcomes": [_pack((block, number))]}  # A task ends with its number.
             except RcnnDeployError as error:
-                yield {"outcomes": [_pack(error)]}
+                yield {"outcomes": [_pack((block, error))]}
 
     def _run(self, task: int, inputs: Sequence[Input]) -> Iterator[Outcome]:
         attempts = self._attempts
@@ -137,6 +141,8 @@ def run_on_ray(
         dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks))
         dataset.context.execution_options.preserve_order = True
         dataset.context.enable_progress_bars = False
+        # Or Ray holds a task's blocks until it ends, and a kill loses all of a long video's.
+        dataset.context.target_max_block_size = 1
         attempts = cleanup.enter_context(_open_attempts(settings.out, stop))
         results = dataset.map_batches(
             _Worker,
@@ -149,16 +155,16 @@ def run_on_ray(
         )
         last = None
         for row in results.iter_rows():
-            block = _unpack(row["outcomes"])
-            if isinstance(block, RcnnDeployError):
-                raise block
-            if isinstance(block, list):
-                yield from block
+            block, ending = _unpack(row["outcomes"])
+            yield from block
+            if isinstance(ending, RcnnDeployError):
+                raise ending
+            if ending is None:
                 continue
-            del unfinished[block]  # A task ends with its number.
+            del unfinished[ending]
             if attempts.is_stopped():
                 last = attempts.last_begun() if last is None else last
-                if block >= last:  # Tasks that begin after the stop do nothing.
+                if ending >= last:  # Tasks that begin after the stop do nothing.
                     return
         # Ray drops the start of a retry's output if the first try had passed some on.
         for item in chain.from_iterable(unfinished.values()):

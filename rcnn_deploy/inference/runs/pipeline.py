@@ -8,11 +8,13 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import groupby, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.files.ledger import file_digest
 from rcnn_deploy.core.images import Pixels, save_image
 from rcnn_deploy.inference.outputs.drawing import draw
 from rcnn_deploy.inference.outputs.video import write_video
@@ -22,13 +24,21 @@ from rcnn_deploy.inference.sources.frames import Frame
 from rcnn_deploy.inference.sources.paths import label
 from rcnn_deploy.inference.sources.video import count_frames
 
-# The objects in one picture, why an input gave none, or why a file is missing.
-Outcome = Detections | InputError
-
 _LONGEST_JPEG_SIDE = 65_500
 _LEAST_FPS = 1 / 3600  # An MP4 counts a frame's length in 32 bits.
 # After these, every other write would fail too.
 _FATAL_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+
+
+class Saved(NamedTuple):
+    """A file that is finished, by which a later run can tell whether it has been edited."""
+
+    name: str  # its path in `Settings.out`
+    digest: str
+
+
+# The objects in one picture, a file, why an input gave none, or why a file is missing.
+Outcome = Detections | Saved | InputError
 
 
 class UnsavedError(InputError):
@@ -73,7 +83,7 @@ def run_inputs(
     settings: Settings,
     stopped: Callable[[], bool] = lambda: False,
 ) -> Generator[Outcome, None, None]:
-    """Yield an outcome for each picture until `stopped()`. A full disk raises."""
+    """Yield the outcomes of each picture until `stopped()`. A full disk raises."""
     if "masks" in settings.kinds and not predictor.spec.masks:
         raise InputError("This model gives boxes only, so --save can't include masks.")
     by_source: dict[str | None, Input] = {label(item.source): item for item in inputs}
@@ -84,6 +94,7 @@ def run_inputs(
         max_frames=settings.max_frames,
         every=settings.every,
         on_error=failures.append,
+        stopped=stopped,
     )
     with closing(results):
         wanted = takewhile(lambda _: not stopped(), results)
@@ -99,6 +110,17 @@ def _save(item: Input, results: Iterable[PredictedFrame], settings: Settings) ->
     video = _Video(pictures / f"{item.name}.mp4", settings.every)
     # After a failure, the input's other frames are not written in that folder.
     failures: dict[Path, UnsavedError] = {}
+    written: list[Path] = []
+
+    def save(path: Path, pixels: np.ndarray) -> None:
+        save_image(path, pixels)
+        written.append(path)
+
+    def saved() -> Iterator[Saved]:
+        while written:
+            path = written.pop()
+            yield Saved(path.relative_to(settings.out).as_posix(), file_digest(path))
+
     try:
         for frame, found in results:
             if settings.keep is not None:
@@ -110,19 +132,23 @@ def _save(item: Input, results: Iterable[PredictedFrame], settings: Settings) ->
                 with _noting(failures, pictures):
                     picture = draw(frame.image, found)
                     if frame.index is None:
-                        save_image(pictures / f"{name}{_suffix(item, found)}", picture)
+                        save(pictures / f"{name}{_suffix(item, found)}", picture)
                     else:
                         video.append(frame, picture)
             if "masks" in settings.kinds and masks not in failures:
                 depth = np.uint8 if len(found) <= 255 else np.uint16
                 with _noting(failures, masks):
                     numbers = found.instance_map().astype(depth, copy=False)
-                    save_image(masks / f"{name}.png", numbers)
+                    save(masks / f"{name}.png", numbers)
             found.source = item.label
+            yield from saved()
             yield found
     finally:  # The frames so far are a video worth keeping, whatever ended the run.
         with _noting(failures, pictures):
             video.close()
+    if not item.is_still and pictures not in failures and video.path.is_file():
+        written.append(video.path)
+    yield from saved()
     yield from failures.values()
 
 
@@ -145,18 +171,18 @@ class _Video:
     """A video file that its first frame opens."""
 
     def __init__(self, path: Path, every: int) -> None:
-        self._path, self._every, self._file = path, every, ExitStack()
+        self.path, self._every, self._file = path, every, ExitStack()
 
     def append(self, frame: Frame, picture: Pixels) -> None:
         assert frame.fps
         try:
             if frame.index == 0:
                 fps = max(frame.fps / self._every, _LEAST_FPS)
-                file = write_video(self._path, picture.shape[:2], fps)
+                file = write_video(self.path, picture.shape[:2], fps)
                 self._append = self._file.enter_context(file)
             self._append(picture, frame.time)
         except Exception:
-            with self._file:  # The writer names the cause, and drops what it has written.
+            with self._file:  # The writer names the cause, and keeps the frames so far.
                 raise
 
     def close(self) -> None:

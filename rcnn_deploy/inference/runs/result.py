@@ -9,7 +9,7 @@ from pathlib import Path
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.reports import Block, Caution, Report
-from rcnn_deploy.inference.runs.pipeline import Outcome, UnsavedError
+from rcnn_deploy.inference.runs.pipeline import UnsavedError
 from rcnn_deploy.inference.sources.paths import describe_left_out
 
 _CLASSES_SHOWN = 10
@@ -30,7 +30,7 @@ class PredictResult(Report):
     earlier: Path | None = None  # where the results that were in `out` have moved
     labels: list[Path] = field(default_factory=list)  # folders that `train` reads
 
-    def count(self, outcome: Outcome) -> None:
+    def count(self, outcome: Detections | InputError) -> None:
         if isinstance(outcome, Detections):
             self.pictures += 1
             self.truncated += outcome.truncated

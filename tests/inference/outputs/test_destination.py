@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +9,8 @@ import pytest
 
 import rcnn_deploy
 from rcnn_deploy import InputError, save_image
-from tests.inference.footage import Camera
+from tests.inference import toy_model
+from tests.inference.footage import Camera, write_clip
 from tests.inference.toy_model import scene
 
 KILLED_AFTER_ONE_PICTURE = """
@@ -62,13 +64,86 @@ def test_two_runs_cant_share_a_named_folder(predict):
 def test_a_run_on_the_same_inputs_replaces_the_earlier_one(predict):
     predict("mon", OUT)
     save_image("mon/new.png", scene())
-    assert predict("mon", OUT, score_threshold=0.9).earlier is None
-    assert files(OUT) == files(predict("mon", score_threshold=0.9).out)
+    assert predict("mon", OUT).earlier is None
+    assert files(OUT) == files(predict("mon").out)
+    assert not (OUT / "earlier-1").exists()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "objects.csv",
+        "detections.jsonl",
+        "coco_results.json",
+        "coco_images.json",
+        "annotated/a.png",
+        "annotated/clip.mp4",
+        "masks/b.png",
+        "masks/clip/frame-000001.png",
+    ],
+)
+def test_results_with_an_edited_file_move_aside_whole(predict, name):
+    write_clip(Path("mon/clip.mp4"), 2)
+    save = "pictures,jsonl,coco,masks,csv"
+    for _ in range(2):
+        assert predict("mon", OUT, save=save).earlier is None
+    (OUT / name).write_bytes(b"!" + (OUT / name).read_bytes()[1:])
+    edited = files(OUT)
+    assert predict("mon", OUT, save=save).earlier == OUT / "earlier-1"
+    assert files(OUT / "earlier-1") == edited
+
+
+def test_a_picture_that_is_edited_while_the_run_goes_on_is_not_taken_for_ours(predict):
+    predict("mon", OUT, lambda _: (OUT / "annotated/a.png").write_bytes(b"mine"))
+    assert (predict("mon", OUT).earlier / "annotated/a.png").read_bytes() == b"mine"
+
+
+@pytest.mark.parametrize("save", ["pictures", "csv"])
+def test_a_model_is_known_by_its_bytes(predict, toy, save):
+    def run():
+        return rcnn_deploy.predict("m.onnx", "mon", out=OUT, save=save, device="cpu").earlier
+
+    for _ in range(2):
+        shutil.copyfile(toy, "m.onnx")
+        assert run() is None
+    first = files(OUT)
+    toy_model.write("m.onnx", class_names=("one", "two", "three"))
+    assert files(run()) == first
+
+
+def test_an_edit_stays_in_place_while_no_run_needs_its_name(predict):
+    predict("mon", OUT)
+    (OUT / "annotated/a.png").write_bytes(b"mine")
+    assert predict("mon", OUT, save="masks").earlier is None
+    assert (OUT / "annotated/a.png").read_bytes() == b"mine"
+    assert (predict("mon", OUT).earlier / "annotated/a.png").read_bytes() == b"mine"
+
+
+@pytest.mark.parametrize("stamp", ['["0123456789abcdef", {"a": "0123456789abcdef"}]', "{"])
+def test_results_with_no_record_of_their_bytes_move_aside(predict, stamp):
+    monday = files(predict("mon", OUT).out)
+    (OUT / ".rcnn-deploy-run").write_text(stamp)
+    assert files(predict("mon", OUT).earlier) == monday
+
+
+def test_a_linked_folder_stays_linked(predict):
+    OUT.mkdir()
+    Path("disk").mkdir()
+    (OUT / "annotated").symlink_to("../disk")
+    for source in ("mon", "mon", "wed"):
+        predict(source, OUT)
+    assert sorted(files(Path("disk"))) == ["c.png"]
+    assert sorted(files(OUT / "earlier-1/annotated")) == ["a.png", "b.png"]
 
 
 @pytest.mark.parametrize(
     ("source", "options"),
-    [("tue", {}), ("wed", {}), ("mon", {"save": ["jsonl"], "score_threshold": 0.9})],
+    [
+        ("tue", {}),
+        ("wed", {}),
+        ("mon", {"score_threshold": 0.9}),
+        ("mon", {"save": ["jsonl"], "keep": "red"}),
+    ],
 )
 def test_results_that_a_run_doesnt_redo_move_aside_whole(predict, source, options):
     monday = files(predict("mon", OUT).out)
@@ -107,6 +182,19 @@ def test_a_second_recording_keeps_the_first(predict, monkeypatch):
     assert files(OUT / "earlier-1") == first
 
 
+def test_a_stopped_repeat_doesnt_shorten_a_video(predict):
+    write_clip(Path("clip.mp4"), 5)
+    whole = files(predict("clip.mp4", OUT, save="pictures").out)
+    with pytest.raises(SystemExit, match="143"):
+        predict(
+            "clip.mp4",
+            OUT,
+            lambda event: event.done and signal.raise_signal(signal.SIGTERM),
+            save="pictures",
+        )
+    assert files(OUT / "earlier-1") == whole
+
+
 def test_a_stopped_repeat_doesnt_cost_the_whole_run(predict):
     whole = files(predict("mon", OUT).out)
     with pytest.raises(SystemExit, match="143"):
@@ -126,13 +214,15 @@ def test_an_exception_keeps_what_is_done(predict):
 
 
 @pytest.mark.parametrize("out", [[], [OUT]])
-def test_a_kill_leaves_the_earlier_run_and_the_next_one_tidies_up(predict, toy, out):
+def test_a_kill_leaves_both_runs_and_the_next_one_tidies_up(predict, toy, out):
     first = predict("tue", *out).out
     before = files(first)
     done = subprocess.run([sys.executable, "-c", KILLED_AFTER_ONE_PICTURE, toy, *out])
     assert done.returncode == 9 and list(Path().rglob(".partial-*"))
-    assert before.items() <= files(first).items()
+    assert files(OUT / "earlier-1" if out else first) == before
+    assert sources(OUT if out else "predictions-2") == ["mon/a.png"]
     predict("tue", *out)
+    assert sources(OUT / "earlier-2" if out else "predictions-2") == ["mon/a.png"]
     assert not list(Path().rglob(".partial-*"))
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rcnn_deploy import InputError
-from rcnn_deploy.inference.outputs import records
+from rcnn_deploy.core.files.growing import GrowingFile
 from rcnn_deploy.inference.outputs.records import CocoFile, CocoIds, open_records, record_names
 from rcnn_deploy.inference.runs.inputs import Input
 from tests.inference.toy_model import scene
@@ -37,17 +37,19 @@ def test_thousands_of_images_can_share_a_name():
 
 
 def test_an_interrupt_within_a_picture_leaves_that_picture_out(predictor, tmp_path, monkeypatch):
-    found, write = predictor(scene()), records._Records._write
+    found, write = predictor(scene()), GrowingFile.overwrite
 
-    def torn(self, texts):
+    def torn(file, offset, content):
+        if file.path.name != "coco_results.json":  # the last to be written
+            return write(file, offset, content)
         monkeypatch.undo()
-        write(self, {name: text[:9] for name, text in texts.items()})
+        write(file, offset, content[:9])
         raise KeyboardInterrupt
 
     names = record_names(["jsonl", "coco"], None)
     with pytest.raises(KeyboardInterrupt), open_records(tmp_path, names) as add:
         add(found)
-        monkeypatch.setattr(records._Records, "_write", torn)
+        monkeypatch.setattr(GrowingFile, "overwrite", torn)
         add(found)
     line, results, index = (json.loads((tmp_path / name).read_text()) for name in names)
     assert len(line["detections"]) == len(results) == len(index["images"]) == 1

@@ -1,4 +1,3 @@
-import json
 import os
 import signal
 import socket
@@ -17,6 +16,7 @@ from rcnn_deploy.core.errors import SetupError
 from rcnn_deploy.inference.runs.attempts import Attempts
 from rcnn_deploy.inference.runs.cluster import _MOST_RETRIES, _Worker
 from rcnn_deploy.jobs.predict import KINDS
+from tests.cli.predictions import lines
 from tests.inference.footage import moving_square, write_clip
 from tests.inference.toy_model import scene
 
@@ -119,7 +119,23 @@ class Fragile(cluster._Worker):
                 os.kill(driver, signal.SIGTERM)
                 while not self._attempts.is_stopped():
                     time.sleep(0.05)
+            if getattr(outcome, "frame", None) == 400:
+                if outcome.source.endswith("dies-once.mp4") and not os.path.exists(died):
+                    open(died, "w").close()
+                    wait_for_lines()
+                    os._exit(1)
+                if outcome.source.endswith("kills-driver.mp4"):
+                    wait_for_lines()
+                    os.kill(driver, signal.SIGKILL)
             yield outcome
+
+def wait_for_lines():
+    for _ in range(1200):
+        if os.path.exists(lines) and len(open(lines).readlines()) >= 100:
+            return
+        time.sleep(0.05)
+
+died, lines = map(os.path.abspath, ["died", "predictions/detections.jsonl"])
 
 def pool(**sizes):
     print("Most workers:", sizes["max_size"])
@@ -143,25 +159,28 @@ main(sys.argv[1:])
 """
 
 
-def run_fragile(cluster, toy, names):
-    """The finished process, and the names that have a result."""
-    for name in names:
-        save_image(f"in/{name}.png", moving_square(0))
+def start_fragile(cluster, toy):
     address, environment = cluster
     arguments = ["predict", toy, "in", "--ray", address, "--threads", "2"]
-    done = subprocess.run(
+    return subprocess.run(
         [sys.executable, "-c", FRAGILE_WORKERS, *arguments],
         env=environment,
         capture_output=True,
         text=True,
         timeout=600,
     )
+
+
+def run_fragile(cluster, toy, names):
+    """The finished process, and the names that have a result."""
+    for name in names:
+        save_image(f"in/{name}.png", moving_square(0))
+    done = start_fragile(cluster, toy)
     assert "Most workers: 8" in done.stdout, done.stderr  # The cluster has room for one now.
     assert "Fetching at the end: {False}" in done.stdout, done.stderr
     assert "Deprecat" not in done.stderr
     assert not list(Path().rglob(".partial-*")), done.stderr
-    lines = Path("predictions/detections.jsonl").read_text().splitlines()
-    return done, [Path(json.loads(line)["source"]).stem for line in lines]
+    return done, [Path(line["source"]).stem for line in lines()]
 
 
 # These are two runs, since Ray may retry a killed task after later ones, and so after a signal.
@@ -179,3 +198,19 @@ def test_a_signal_keeps_what_is_done(cluster, toy, tmp_path, monkeypatch):
     done, found = run_fragile(cluster, toy, [*first, *(f"f{index:02}" for index in range(11))])
     assert done.returncode == 128 + signal.SIGTERM, done.stderr
     assert found == first
+
+
+def test_a_video_goes_on_where_its_worker_died(cluster, toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_clip(Path("in/dies-once.mp4"), 450)
+    done = start_fragile(cluster, toy)
+    assert done.returncode == 0 and Path("died").exists(), done.stderr
+    assert [line["frame"] for line in lines()] == list(range(450))
+
+
+def test_a_kill_keeps_the_start_of_a_long_video(cluster, toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_clip(Path("in/kills-driver.mp4"), 450)
+    assert start_fragile(cluster, toy).returncode == -signal.SIGKILL
+    frames = [line["frame"] for line in lines()]
+    assert len(frames) >= 100 and frames == list(range(len(frames)))
