@@ -328,3 +328,9 @@ class OutputSpec(_Objects):
         ge=0,
         le=1e5,
     )
+    longest_trained_object: int = later(
+        0,
+        "deployment",
+        "The longest side of a training object, in its photo's pixels; 0 is unknown",
+        ge=0,
+    )
