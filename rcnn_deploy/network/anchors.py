@@ -47,9 +47,10 @@ def _strides(spec: AnchorSpec) -> np.ndarray:
 
 def _corners(spec: AnchorSpec) -> np.ndarray:
     """float32 [levels × scales × ratios, (x1, y1, x2, y2)], around the origin."""
-    sizes = np.outer(
-        [spec.anchor_sizes[n - 2] for n in spec.rpn_levels], spec.anchor_scales
-    ).ravel()
+    sizes = np.outer(spec.anchor_sizes, spec.anchor_scales)
+    if spec.anchor_corrections:
+        sizes = sizes * np.reshape(spec.anchor_corrections, sizes.shape)
+    sizes = sizes[[level - 2 for level in spec.rpn_levels]].ravel()
     root = np.sqrt(spec.anchor_ratios)
     half = (sizes[:, None, None] * np.stack([root, 1 / root], -1) / 2).reshape(-1, 2)
     if spec.anchor_rounding:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -42,7 +43,12 @@ class Proposer(NamedTuple):
             start += count
         best, levels = tf.concat(best, 1), tf.concat(levels, 1)
         order = tag(tf.math.top_k(take(scores, best), tf.shape(best)[1]).indices, Tag.RANKING)
-        return self._survivors(take(best, order), take(levels, order))
+        chosen = self._survivors(take(best, order), take(levels, order))
+        if spec.min_proposal_score and self.layout is not None:
+            # A low score can't suppress a higher one, so the threshold may come after NMS.
+            least = math.log(spec.min_proposal_score / (1 - spec.min_proposal_score))
+            chosen = tf.where(take(logits, tf.maximum(chosen, 0)) >= least, chosen, -1)
+        return chosen
 
     def boxes(self, chosen: tf.Tensor) -> tf.Tensor:
         """float32 [batch, spec.proposals, (x1, y1, x2, y2)], canvas pixels, zero-padded."""

@@ -47,6 +47,7 @@ VALUES = {
     "anchor_scales": [(1,), (0.7, 1.4)],
     "rpn_convs": [1, 2],
     "min_proposal_side": [0, 1e-3, 3],
+    "min_proposal_score": [0, 0.5],
     "box_bin_samples": [0, 1, 2],
     "mask_bin_samples": [0, 1, 2],
     "box_convs": [0, 1, 2],
