@@ -105,7 +105,8 @@ COMMANDS: dict[str, Help] = {
         "model": ("MODEL", "An ONNX file, any checkpoint, or a ready model's name."),
         "data": ("DATA", "Labelled images; their validation split, if any."),
         "report": ("FILE.html", "Write a page that shows the errors and their causes."),
-        "against": ("MODEL", "A second model, to show where the two differ."),
+        "against": ("OLD", "A model to compare with. Each change is MODEL minus OLD."),
+        "max_ap_loss": ("POINTS", "Exit with 1 if MODEL loses more AP than this against OLD."),
     },
     "convert": {
         "data": ("DATA", "A dataset's folder or annotation file."),
