@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 OPSET = 17
 METADATA_KEY = "rcnn_deploy"
 MAX_METADATA_CHARACTERS = 4_000_000
-# Digests with spaces between. They have their own entry, as a large dataset's pass that limit.
+# Only files of earlier releases have this entry: digests, with spaces between.
 TRAINING_PHOTOS_KEY = "rcnn_deploy.training_photos"
 
 IMAGES = "images"  # uint8 [batch, height, width, (r, g, b)]
@@ -56,7 +56,7 @@ def output_names(spec: OutputSpec) -> list[str]:
 
 
 class Metadata(BaseModel, Generic[Spec]):
-    """The JSON stored under `METADATA_KEY`, and the digests under `TRAINING_PHOTOS_KEY`."""
+    """The JSON stored under `METADATA_KEY`."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -68,14 +68,12 @@ class Metadata(BaseModel, Generic[Spec]):
     agreement: dict[str, float] | None = None
     # Sentences for whoever inspects the file, such as what tuning gave up.
     notes: tuple[str, ...] = ()
-    # Digests of the photos that the model trained on; empty where they aren't known.
+    # Digests of the photos that the model trained on; empty where they aren't known. They are
+    # never written into the file: see `core.files.training_photos`.
     training_photos: frozenset[str] = Field(default=frozenset(), exclude=True, repr=False)
 
     def to_metadata(self) -> dict[str, str]:
-        metadata = {METADATA_KEY: self.model_dump_json()}
-        if self.training_photos:
-            metadata[TRAINING_PHOTOS_KEY] = write_digests(self.training_photos)
-        return metadata
+        return {METADATA_KEY: self.model_dump_json()}
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], source: str) -> Self:

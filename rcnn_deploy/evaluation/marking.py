@@ -3,7 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from rcnn_deploy.core.masks import EncodedMask
 from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.data.labels.entries import clean_name
 from rcnn_deploy.evaluation.assignment import Assignment, Labels, Shapes, assign
+from rcnn_deploy.evaluation.spelling import resembles
 from rcnn_deploy.evaluation.wording import as_text
 
 COCO_DETECTION_LIMIT = 100
@@ -31,6 +32,8 @@ class Photo:
     class_id: NDArray[np.intp]  # of `found`, as indices into `Marking.names`
     within_limit: NDArray[np.bool_]  # of `found`: whether AP counts it
     assignments: dict[Kind, Assignment]
+    # By label: the name that it was given, where it counts as the class that this misspells.
+    misspelt: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def path(self) -> str:
@@ -152,9 +155,11 @@ def match_classes(model: Sequence[str], labelled: Mapping[int, str]) -> dict[str
     class_ids = {name: find(clean_name(name)) for name in model}
     if all(index is None for index in class_ids.values()):
         names = list(labelled.values())
+        alike = (f"{old}={new}" for old in names for new in model if resembles(old, new))
+        pair = next(alike, f"{names[0]}={model[0]}")
         raise InputError(
             f"The model finds {listing(model, 10)}, but the data's objects are "
             f"{listing(names, 10)}. Classes are matched by name. To pair them, give "
-            f"`evaluate` or `tune` --class-map {shlex.quote(f'{names[0]}={model[0]}')}."
+            f"`evaluate` or `tune` --class-map {shlex.quote(pair)}."
         )
     return class_ids

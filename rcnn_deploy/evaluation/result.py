@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from rcnn_deploy.core.errors import listing
 from rcnn_deploy.core.reports import Block, Caution, Report, Table
@@ -10,7 +9,15 @@ from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, Figure
 from rcnn_deploy.evaluation.errors.analysis import Errors
 from rcnn_deploy.evaluation.errors.causes import CAUSES
 from rcnn_deploy.evaluation.errors.comparison import Comparison
+from rcnn_deploy.evaluation.errors.suspects import class_doubts
 from rcnn_deploy.evaluation.thresholds import F1_TOLERANCE
+from rcnn_deploy.evaluation.verdict import (
+    allowance,
+    comparison_summary,
+    comparison_table,
+    hidden_losses,
+    verdict,
+)
 from rcnn_deploy.evaluation.wording import counted, percent, points
 
 
@@ -21,6 +28,8 @@ class EvaluateResult(Report, Scores):
     model_has_masks: bool
     errors: Errors
     comparison: Comparison | None = None
+    max_ap_loss: float | None = None  # in points, if the comparison is held to one
+    failures: tuple[str, ...] = ()  # why the model fails that, if it does
     report: str | None = None  # the page, if one was written
     score_threshold: float = LOW_SCORE_THRESHOLD
 
@@ -66,10 +75,25 @@ class EvaluateResult(Report, Scores):
             + self.threshold_advice()
         ).rstrip()
         yield from self.remarks()
+        if suspects := self.errors.suspect_labels:
+            yield f"In {counted(len(suspects), 'place')}, the labels may be at fault."
+        yield from self.conclusions()
         if self.report:
             yield f"Open {self.report} in a browser to see the mistakes."
-        elif costliest:
+        elif costliest or suspects:
             yield "To see the mistakes, add --report report.html."
+
+    def conclusions(self) -> Iterator[str]:
+        """What the comparison with another model comes to."""
+        if self.comparison is None:
+            return
+        yield verdict(self.comparison)
+        if self.failures:
+            yield from map(Caution, self.failures)
+        elif self.max_ap_loss is None:
+            yield from hidden_losses(self.comparison)
+        else:
+            yield allowance(self.comparison, self.max_ap_loss)
 
     def threshold_advice(self) -> str:
         own = self.errors.counts
@@ -94,6 +118,7 @@ class EvaluateResult(Report, Scores):
                 f"{self.score_threshold:g}. That can cost AP in crowded photos. To raise it, give "
                 "--set max_detections=N when you export or evaluate the checkpoint."
             )
+        yield from map(Caution, class_doubts(self.errors.suspect_labels))
         if names := self.unlabelled_classes:
             yield f"Not scored, as the data has none: {listing(names, 10)}."
         if names := self.unknown_classes:
@@ -106,39 +131,3 @@ class EvaluateResult(Report, Scores):
         if self.mask_ap is None:
             cause = "labels were read as" if self.model_has_masks else "model finds"
             yield f"No mask AP: the {cause} boxes only."
-
-
-def comparison_table(comparison: Comparison) -> Table:
-    sides = comparison.model, comparison.other
-
-    def row(name: str, values: list[Any], scale: int = 100, decimals: int = 1) -> list[str]:
-        cells = ["–" if value is None else f"{scale * value:z,.{decimals}f}" for value in values]
-        change = "–" if None in values else f"{scale * (values[1] - values[0]):+z,.{decimals}f}"
-        return [name, *cells, change]
-
-    rows = [
-        row(f"{kind} AP{suffix}", [side.scores.ap(kind, suffix) for side in sides])
-        for kind in dict.fromkeys(("box", comparison.kind))
-        for suffix in ("", "50")
-    ]
-    rows += [row(f"AP lost: {c.name}", [side.causes[c.key].ap for side in sides]) for c in CAUSES]
-    rows += [
-        row("score threshold", [side.counts.threshold for side in sides], 1, 2),
-        row("precision, %", [side.counts.precision for side in sides]),
-        row("recall, %", [side.counts.recall for side in sides]),
-        row("false predictions", [side.counts.false for side in sides], 1, 0),
-        row("found by it alone", [side.found_alone for side in sides], 1, 0),
-    ]
-    title = f"Both models, on {counted(len(sides[0].scores.by_class), 'class')}"
-    return Table(title, ["", *(side.name for side in sides), "change"], rows)
-
-
-def comparison_summary(comparison: Comparison) -> str:
-    photos = counted(comparison.model.scores.images, "photo")
-    summary = f"The models visibly differ in {len(comparison.photos):,} of {photos}."
-    if comparison.mutual_iou is None:
-        return summary
-    return (
-        f"{summary} On the objects that both find, their predictions have a mean IoU of "
-        f"{comparison.mutual_iou:.3f}, and scores {comparison.score_gap:.3f} apart."
-    )

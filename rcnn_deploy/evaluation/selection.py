@@ -36,9 +36,7 @@ def select(
     renames = _checked(class_map, data, class_names) if class_map else _unasked(data, class_names)
     notes = [f"The data's {old!r} counts as the model's {new!r}." for old, new in renames.items()]
     judged = data = data.renamed(renames)
-    if split == "unseen" and not training_photos:
-        notes.append("The model has no record of its training photos, so none were left out.")
-    elif split == "unseen":
+    if split == "unseen" and training_photos:
         judged = data.without(training_photos)
         if data.has_objects and not judged.has_objects:
             rest = ", and the others have no labelled object" if len(judged) else ""
@@ -53,6 +51,17 @@ def select(
                 "trained on them. --split all keeps them."
             )
     return Selection(data, judged, tuple(notes))
+
+
+def no_record(model: str, record: str | None = None) -> str:
+    """`record` is the file that would list an exported model's training photos."""
+    said = f"{model} has no record of its training photos, so none were left out for it."
+    if record is None:
+        return said
+    return (
+        f"{said} If it trained on some of these, its scores are too high. For a model from "
+        f"`train`, put the {record} that was written with it beside it, or evaluate its checkpoint."
+    )
 
 
 def _checked(class_map: Mapping[str, str], data: Dataset, model: Sequence[str]) -> dict[str, str]:

@@ -13,6 +13,10 @@ def points(share: float) -> str:
     return f"{100 * share:z.1f}"
 
 
+def signed_points(share: float) -> str:
+    return f"{100 * share:+z.1f}"
+
+
 def percent(share: float | None) -> str:
     return "–" if share is None else f"{share:.1%}"
 

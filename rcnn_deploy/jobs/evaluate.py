@@ -4,19 +4,25 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Annotated, Unpack
 
-from rcnn_deploy.core.errors import InputError
+from pydantic import Field
+
+from rcnn_deploy.checkpoints.opening import is_checkpoint
+from rcnn_deploy.core.errors import CheckFailedError, InputError
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.files.outputs import check_outputs
+from rcnn_deploy.core.files.training_photos import record_path
 from rcnn_deploy.core.progress import Progress, note, track
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, score
 from rcnn_deploy.evaluation.errors.analysis import analyse
+from rcnn_deploy.evaluation.errors.class_names import respelt
 from rcnn_deploy.evaluation.errors.comparison import Entrant, compare
 from rcnn_deploy.evaluation.marking import labelled_classes, mark, match_classes
 from rcnn_deploy.evaluation.report.page import check_page, write_page
 from rcnn_deploy.evaluation.result import EvaluateResult
-from rcnn_deploy.evaluation.selection import Split, select
+from rcnn_deploy.evaluation.selection import Split, no_record, select
+from rcnn_deploy.evaluation.verdict import objections
 from rcnn_deploy.evaluation.wording import as_text
 from rcnn_deploy.inference.tiles.choice import read_tile
 from rcnn_deploy.jobs import calling
@@ -32,6 +38,7 @@ def evaluate(
     *,
     report: AnyPath | None = None,
     against: Name | None = None,
+    max_ap_loss: Annotated[float, Field(ge=0, le=100)] | None = None,
     split: Split = "unseen",
     class_map: Pairs = None,
     tile: str | int = "auto",
@@ -46,8 +53,11 @@ def evaluate(
     """Measure COCO box and mask AP, and find what causes the errors.
 
     `model` and `against` are ONNX files or checkpoints. The result holds AP from 0 to 1, and
-    prints it out of 100.
+    prints it out of 100. If `model` loses more than `max_ap_loss` points against the other, this
+    writes its reports and then raises `CheckFailedError`.
     """
+    if max_ap_loss is not None and against is None:
+        raise InputError("--max-ap-loss needs the model to compare with: give --against OLD.")
     json, report = calling.optional_path(json), calling.optional_path(report)
     _check_outputs(json, report, calling.files_among(model, against, data, config, classes))
     read_tile(tile)
@@ -55,6 +65,7 @@ def evaluate(
     models = [model] if against is None else [model, against]
     opened = open_models(models, (config, classes, set), device, tile)
     spec = opened[0][0].spec
+    lost_masks = opened[-1][0].spec.masks and not (spec.masks or reading.get("boxes_only"))
     if not spec.masks:
         reading["boxes_only"] = True
     dataset = load_dataset(data, prefer="val", **reading)
@@ -63,30 +74,46 @@ def evaluate(
         dataset = dataset.with_digests()
     selections = [select(dataset, i.spec.class_names, seen, split, renames) for i, _ in opened]
     notes = list(dict.fromkeys(text for selection in selections for text in selection.notes))
+    if split == "unseen":
+        named = zip(_titles(models), models, opened, strict=True)
+        notes += [_no_record(title, m) for title, m, (info, _) in named if not info.training_photos]
     note(*notes)
     # Neither model runs if the other is going to be refused.
     for (info, _), selection in zip(opened, selections, strict=True):
         match_classes(info.spec.class_names, labelled_classes(selection.judged))
 
-    entrants = []
-    for name, (info, predict), selection in zip(_titles(models), opened, selections, strict=True):
-        paths = [sample.path for sample in selection.judged.samples]
-        marking = mark(selection.judged, track("Predicting", predict(paths), len(paths)))
-        entrants.append(Entrant(name, max(info.spec.score_threshold, LOW_SCORE_THRESHOLD), marking))
+    datasets, markings = [selection.judged for selection in selections], []
+    for (_, predict), judged in zip(opened, datasets, strict=True):
+        paths = [sample.path for sample in judged.samples]
+        markings.append(mark(judged, track("Predicting", predict(paths), len(paths))))
+    thresholds = [max(info.spec.score_threshold, LOW_SCORE_THRESHOLD) for info, _ in opened]
+    entrants = list(map(Entrant, _titles(models), thresholds, respelt(datasets, markings)))
     result = EvaluateResult(
         **vars(score(entrants[0].marking)),
         left_out=selections[0].left_out,
         max_detections=spec.max_detections,
         model_has_masks=spec.masks,
         errors=analyse(entrants[0].marking, entrants[0].threshold),
-        comparison=None if against is None else compare(*entrants),
+        comparison=None if against is None else compare(entrants[0], entrants[1], lost_masks),
+        max_ap_loss=max_ap_loss,
     )
+    if result.comparison and max_ap_loss is not None:
+        result = replace(result, failures=tuple(objections(result.comparison, max_ap_loss)))
     if report:
         write_page(report, result, entrants, as_text(Path(data).resolve().name), notes)
         result = replace(result, report=as_text(report))
     if json:
         write_json(json, result.to_json())
+    if failures := result.failures:
+        note(*(block for block in result.blocks() if block not in failures))
+        raise CheckFailedError(" ".join(failures))
     return result
+
+
+def _no_record(title: str, model: Name) -> str:
+    return no_record(
+        title, None if is_checkpoint(model) else as_text(record_path(Path(model)).name)
+    )
 
 
 def _check_outputs(json: Path | None, report: Path | None, inputs: Sequence[AnyPath]) -> None:

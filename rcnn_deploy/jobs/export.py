@@ -9,6 +9,7 @@ from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.contract import ModelInfo, Precision, Target
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.outputs import check_outputs
+from rcnn_deploy.core.files.training_photos import check_record, write_record
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
 from rcnn_deploy.core.progress import Progress, warn
 from rcnn_deploy.core.reports import Block, Report
@@ -67,6 +68,7 @@ def export(
     require_export_packages("Exporting")
     output, json = Path(output), optional_path(json)
     check_outputs(model=output, report=json, inputs=files_among(checkpoint, config, classes))
+    check_record(output)
     shape = _read_shape(fixed_shape) if fixed_shape else None
     target = _choose_target(target, precision, device)
     photos = list_photos(Path(images)) if images else []
@@ -78,8 +80,8 @@ def export(
 
     from rcnn_deploy.exporting.exporter import Export
 
-    spec, trained_on = network.spec, network.training_photos
-    info = ModelInfo(spec=spec, target=target, precision=precision, training_photos=trained_on)
+    spec = network.spec
+    info = ModelInfo(spec=spec, target=target, precision=precision)
     for_triton = TritonModel(Path(triton), output.stem, info, shape) if triton else None
     if triton and spec.tile:
         warn(
@@ -89,6 +91,7 @@ def export(
     proof = Proof()
     with proof.saved(json):
         Export(network, info, photos, shape, device, proof).write(output)
+    write_record(output, network.training_photos)
     version = for_triton.add(output) if for_triton else None
     return ExportResult(output, target, precision, output.stat().st_size / 1e6, proof, version)
 

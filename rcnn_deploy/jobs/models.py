@@ -8,6 +8,7 @@ from rcnn_deploy.checkpoints.opening import is_checkpoint
 from rcnn_deploy.core.contract import Metadata, ModelInfo
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError, SetupError
+from rcnn_deploy.core.files.training_photos import read_record
 from rcnn_deploy.core.images import load_image
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.inference.predictor import Predictor
@@ -35,8 +36,14 @@ def open_models(
             options = ()
         else:
             predictor = Predictor(model, device, score_threshold=LOW_SCORE_THRESHOLD, tile=tile)
-            opened.append((predictor.session.info, predictor.stream))
+            opened.append((with_training_photos(predictor.session.info, model), predictor.stream))
     return opened
+
+
+def with_training_photos(info: Metadata[Any], model: Name) -> Metadata[Any]:
+    """An ONNX file's `info`, with the record that lies beside it if it holds none itself."""
+    photos = info.training_photos or read_record(Path(model))
+    return info.model_copy(update={"training_photos": photos})
 
 
 def _in_keras(model: Name, options: tuple[Any, ...], device: str, tile: str | int) -> Opened:

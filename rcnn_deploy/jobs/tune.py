@@ -8,8 +8,9 @@ from pydantic import Field
 from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.files.outputs import check_outputs
+from rcnn_deploy.core.files.training_photos import check_record, write_record
 from rcnn_deploy.core.progress import Progress, note
-from rcnn_deploy.evaluation.selection import Split, select
+from rcnn_deploy.evaluation.selection import Split, no_record, select
 from rcnn_deploy.inference.runtime.devices import CPU, choose_device
 from rcnn_deploy.jobs import calling
 from rcnn_deploy.jobs.calling import AnyPath, Classes, Minutes, Name, Pairs, Reading, job
@@ -47,6 +48,7 @@ def tune(
     plot = output.parent / f"{output.stem}.tune.png"
     inputs = calling.files_among(checkpoint, data, config, classes)
     check_outputs(model=output, report=json, chart=plot, inputs=inputs)
+    check_record(output)
     renames = read_class_map(class_map)
     on_cpu = choose_device(device).provider == CPU
     dataset = load_dataset(data, **reading)
@@ -54,15 +56,18 @@ def tune(
     spec, photos = network.spec, network.training_photos
     selection = select(dataset, spec.class_names, photos, split, renames)
     note(*selection.notes)
+    if split == "unseen" and not photos:
+        note(no_record(str(checkpoint)))
 
     from rcnn_deploy.tuning.plot import plot_trials
     from rcnn_deploy.tuning.result import conclude
     from rcnn_deploy.tuning.search import Search
 
-    original = ModelInfo(spec=spec, target="cpu" if on_cpu else "cuda", training_photos=photos)
+    original = ModelInfo(spec=spec, target="cpu" if on_cpu else "cuda")
     search = Search(network, original, selection, max_ap_loss, 60 * time_limit, device)
     search.run()
     result = conclude(search, output, plot)
+    write_record(output, photos)
     plot_trials(result)
     if json:
         write_json(json, result.to_json() | {"left_out": selection.left_out})

@@ -1,15 +1,14 @@
 """Whether a faster model is still within the budget: by AP, and by agreement with the original."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass
 
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.evaluation.agreement import Agreement, agreement
 from rcnn_deploy.evaluation.average_precision import average_precision
+from rcnn_deploy.evaluation.bootstrap import ap_margin
+from rcnn_deploy.evaluation.marking import mark
 from rcnn_deploy.exporting.proof.limits import shifts
 
 # A model has learnt its training photos by heart, so their AP hides damage that agreement shows.
@@ -17,7 +16,6 @@ from rcnn_deploy.exporting.proof.limits import shifts
 # but never need to be higher than the floor that any change at all would miss.
 DISAGREEMENT_PER_POINT = 0.05
 LEAST_DISAGREEMENT = 0.02
-JACKKNIFE_GROUPS = 10
 
 
 @dataclass(frozen=True)
@@ -62,17 +60,8 @@ class Judge:
         return Verdict(aps[0], aps[1] if len(aps) > 1 else None, loss, agreed, objection)
 
     def uncertainty(self, found: Sequence[Detections]) -> float:
-        """Two standard errors of the AP loss, from leaving out each tenth of the images in turn."""
-        groups = min(JACKKNIFE_GROUPS, len(self.data))
-        losses = []
-        for group in range(groups):
-            kept = [index for index in range(len(self.data)) if index % groups != group]
-            part = replace(self.data, samples=tuple(self.data.samples[index] for index in kept))
-            if not part.has_objects:
-                return math.inf
-            before, after = (_points(part, [d[i] for i in kept]) for d in (self.original, found))
-            losses.append(before[-1] - after[-1])
-        return 2 * math.sqrt((groups - 1) * float(np.var(losses)))
+        """Half the width of the AP loss's 95% confidence interval, in points."""
+        return 100 * ap_margin(mark(self.data, self.original), mark(self.data, found))
 
 
 def _points(data: Dataset, found: Sequence[Detections]) -> list[float]:

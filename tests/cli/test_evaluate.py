@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from rcnn_deploy import Predictor
-from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.files.training_photos import write_record
 from rcnn_deploy.core.images import save_image
 from rcnn_deploy.data.digests import photo_digest
 from rcnn_deploy.data.shapes import write_shapes
@@ -88,7 +88,7 @@ def test_two_models_are_compared_under_names_that_tell_them_apart(cli, folder):
     comparison = json.loads((folder / "r.json").read_bytes())["comparison"]
     assert (comparison["kind"], comparison["other"]["name"]) == ("box", "new/m.onnx")
     assert [photo["found_alone"] for photo in comparison["photos"]] == [[0, 1]]
-    assert re.search(r"recall, % +50.0 +100.0 +\+50.0", done.out)
+    assert re.search(r"recall, % +50.0 +100.0 +-50.0", done.out)
 
 
 def test_a_browser_shows_the_page_and_asks_for_nothing(cli, folder, browser):
@@ -129,6 +129,8 @@ def test_tiles_find_what_one_pass_cannot(cli, folder):
         (["m.onnx", "data", "--report", "m.onnx"], "is also an input"),
         (["m.onnx", "data", "--report", "r.pdf"], "--report r.html"),
         (["m.onnx", "data", "--report", "r.html", "--json", "./r.html"], "its own file"),
+        (["m.onnx", "data", "--max-ap-loss", "1"], "give --against"),
+        (["m.onnx", "data", "--against", "m.onnx", "--max-ap-loss", "nan"], "can't be nan"),
         (["m.onnx", "data", "--against", "gone.onnx"], "Can't read the model"),
         (["m.keras", "data", "--tile", "big"], "auto, off"),
         (["m.keras", "data", "--device", "cdua"], "Did you mean cuda?"),
@@ -163,12 +165,14 @@ def test_a_checkpoint_scores_as_its_export_does(cli, folder, small_network, smal
     assert figures[0] == pytest.approx(figures[1], abs=0.001)
 
 
-def test_training_photos_are_left_out_under_any_name(cli, folder):
-    model = toy_model.build()
-    info = ModelInfo.from_metadata({p.key: p.value for p in model.metadata_props}, "toy")
-    info = info.model_copy(update={"training_photos": {photo_digest(folder / "data/a.png")}})
-    onnx.helper.set_model_props(model, info.to_metadata())
+@pytest.mark.parametrize("place", ["beside the file", "in it, as released"])
+def test_training_photos_are_left_out_under_any_name(cli, folder, place):
+    model, digest = toy_model.build(), photo_digest(folder / "data/a.png")
+    if place != "beside the file":
+        model.metadata_props.add(key="rcnn_deploy.training_photos", value=f"{'0' * 16} {digest}")
     onnx.save(model, "m.onnx")
+    if place == "beside the file":
+        write_record(folder / "m.onnx", frozenset({digest}))
     refused = cli("evaluate", "m.onnx", "data")
     assert refused.status == 2 and "none is left" in refused.err and "--split all" in refused.err
 
@@ -188,7 +192,29 @@ def test_training_photos_are_left_out_under_any_name(cli, folder):
         assert (report["box_ap"] > 0) == bool(options) == ("Left out 2 of 3" not in done.out)
     # A comparison is fair only on photos that neither model trained on.
     toy_model.write("other.onnx")
-    assert "Left out 2 of 3" in cli("evaluate", "other.onnx", "data", "--against", "m.onnx").out
+    said = cli("evaluate", "other.onnx", "data", "--against", "m.onnx").out
+    assert "Left out 2 of 3" in said and said.count("no record") == 1
+    assert "other.onnx has no record" in said and "other.training-photos" in said
+
+
+def test_a_record_of_another_model_or_a_damaged_one_is_not_used(cli, folder):
+    write_record(folder / "m.onnx", frozenset({photo_digest(folder / "data/a.png")}))
+    toy_model.write("m.onnx", score_threshold=0.8)
+    record = folder / "m.training-photos"
+    whole = record.read_bytes()
+    for content, fault in [(whole, "another model"), (whole[:-9], "be read"), (b"[]", "be read")]:
+        record.write_bytes(content)
+        done = cli("evaluate", "m.onnx", "data")
+        assert done.status == 0 and fault in done.err and "m.onnx has no record" in done.out
+    assert "no record" not in cli("evaluate", "m.onnx", "data", "--split", "all").out
+
+
+def test_a_model_without_training_photos_does_not_keep_an_earlier_ones_record(folder):
+    write_record(folder / "m.onnx", frozenset())
+    assert not (folder / "m.training-photos").exists()
+    for digests in ({"f" * 16}, set()):
+        write_record(folder / "m.onnx", frozenset(digests))
+    assert "f" * 16 not in (folder / "m.training-photos").read_text()
 
 
 def test_reaching_the_cap_is_said_once(cli, folder):

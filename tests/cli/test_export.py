@@ -1,9 +1,11 @@
 import json
+from pathlib import Path
 
 import onnx
 import pytest
 
 from rcnn_deploy import Predictor
+from rcnn_deploy.core.files.training_photos import read_record
 from rcnn_deploy.core.images import save_image
 from rcnn_deploy.exporting import exporter
 from rcnn_deploy.network.checkpoint import save_checkpoint
@@ -11,7 +13,7 @@ from tests.inference import toy_model
 from tests.networks import SMALL, random_network, scene
 from tests.serving.triton_rules import loaded_by_triton
 
-PHOTOS = frozenset({"0" * 16, "f" * 16})
+PHOTOS = frozenset({"0123456789abcdef", "fedcba9876543210"})
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +52,9 @@ def test_a_fixed_shape_boxes_only_file_exports_verifies_and_shows(cli, checkpoin
     assert json.loads(report.read_text())["passed"]
     assert cli("inspect", model, "--json", report).status == 0
     assert json.loads(report.read_text())["spec"]["rpn_levels"] == [3, 4]
-    assert Predictor(model, "cpu").session.info.training_photos == PHOTOS
+    assert read_record(model) == PHOTOS
+    for shipped in (model, *filter(Path.is_file, (tmp_path / "models").rglob("*"))):
+        assert not any(digest.encode() in shipped.read_bytes() for digest in PHOTOS)
     for file in (model, checkpoint):
         assert cli("inspect", file, "--json", report).status == 0
         assert json.loads(report.read_text())["training_photos"] == 2

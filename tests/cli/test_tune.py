@@ -7,6 +7,7 @@ from unittest.mock import Mock
 from rcnn_deploy import Predictor
 from rcnn_deploy.core.errors import CheckFailedError
 from rcnn_deploy.core.files.outputs import check_outputs
+from rcnn_deploy.core.files.training_photos import read_record
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.exporting.exporter import Export
@@ -38,7 +39,7 @@ def test_a_model_that_fails_the_last_gate_gives_way_to_the_next(cli, tmp_path, m
     assert outcomes == ["kept", "chosen", "failed export's checks"] and report["left_out"] == 3
     info = Predictor("m.onnx", "cpu").session.info
     assert (info.precision, info.spec.proposals) == ("fp32", 20)
-    assert info.training_photos == network.training_photos
+    assert read_record(Path("m.onnx")) == network.training_photos and not info.training_photos
     # A second run may replace all three files.
     check_outputs(model=Path("m.onnx"), report=Path("r.json"), chart=Path("m.tune.png"))
     assert Path("m.tune.png").stat().st_size > 5000

@@ -11,6 +11,7 @@ from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.evaluation.average_precision import Scores, score
 from rcnn_deploy.evaluation.errors.analysis import Cost, costs
 from rcnn_deploy.evaluation.errors.causes import CORRECT, Verdicts, judge
+from rcnn_deploy.evaluation.errors.change import Change, threshold_cost
 from rcnn_deploy.evaluation.errors.lost_ap import lost_ap
 from rcnn_deploy.evaluation.marking import Kind, Marking
 from rcnn_deploy.evaluation.matching import pair_up
@@ -36,6 +37,7 @@ class Side:
     counts: Counts
     causes: dict[str, Cost]
     found_alone: int  # labelled objects that the other model doesn't find
+    threshold_cost: float  # the F1 that the best threshold would add
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,15 @@ class PhotoDifference:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Over the classes that both know, each model at its own threshold."""
+    """Over the classes that both know, each at its own threshold. `model` is the new one."""
 
     kind: Kind
     model: Side
     other: Side
+    change: Change  # in the AP of `kind`
+    # What the old model has and the new one lacks, which the figures leave out.
+    lost_classes: list[str]
+    lost_masks: bool
     # Means over the objects that both find, between their two predictions. None if there is none.
     mutual_iou: float | None
     score_gap: float | None
@@ -84,7 +90,8 @@ def on_equal_terms(first: Entrant, second: Entrant) -> tuple[Entrant, Entrant]:
     )
 
 
-def compare(first: Entrant, second: Entrant) -> Comparison:
+def compare(first: Entrant, second: Entrant, lost_masks: bool = False) -> Comparison:
+    """`first` is the new model, and `second` the old."""
     entrants = on_equal_terms(first, second)
     verdicts = [[judge(e.marking, p, e.threshold) for p in e.marking.photos] for e in entrants]
     kind = entrants[0].marking.kind
@@ -105,12 +112,16 @@ def compare(first: Entrant, second: Entrant) -> Comparison:
             count_at(entrant.marking, [entrant.threshold])[0],
             costs(lost_ap(entrant.marking), verdicts[side]),
             found_alone=sum(photo.found_alone[side] for photo in photos),
+            threshold_cost=threshold_cost(entrant.marking, entrant.threshold),
         )
         for side, entrant in enumerate(entrants)
     )
     differing = sorted((photo for photo in photos if photo.size), key=lambda photo: -photo.size)
     iou, gap = np.mean(likeness, axis=0).tolist() if likeness else (None, None)
-    return Comparison(kind, model, other, iou, gap, differing)
+    new, old = (entrant.marking for entrant in entrants)
+    change = Change.of(model.scores.ap(kind) - other.scores.ap(kind), new, old)
+    lost = [old.names[index] for index in second.marking.scored if index not in old.scored]
+    return Comparison(kind, model, other, change, lost, lost_masks, iou, gap, differing)
 
 
 def _false_alone(pair: Sequence[Verdicts]) -> tuple[int, int]:

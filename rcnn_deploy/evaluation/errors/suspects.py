@@ -1,13 +1,17 @@
 """Places where the labels are more likely wrong than the model."""
 
-from collections.abc import Iterator, Sequence
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from rcnn_deploy.evaluation.assignment import Shapes, overlapping
+from rcnn_deploy.core.errors import listing
+from rcnn_deploy.evaluation.assignment import OVERLAPS, Shapes, overlapping
 from rcnn_deploy.evaluation.errors.causes import (
     BACKGROUND,
     CORRECT,
@@ -16,7 +20,9 @@ from rcnn_deploy.evaluation.errors.causes import (
     WRONG_CLASS,
     Verdicts,
 )
+from rcnn_deploy.evaluation.errors.class_names import best_predictions, seen_as
 from rcnn_deploy.evaluation.marking import Marking
+from rcnn_deploy.evaluation.wording import counted
 
 # A model is sure at the median score of a class's correct predictions, or at this if it is lower.
 SURE_SCORE = 0.9
@@ -24,7 +30,19 @@ SURE_SCORE = 0.9
 TRUSTED_RECALL = 0.9
 TWIN_IOU = 0.9
 
-Doubt = Literal["unlabelled", "wrong_class", "loose_outline", "nothing_there", "labelled_twice"]
+Doubt = Literal[
+    "unlabelled",
+    "wrong_class",
+    "loose_outline",
+    "nothing_there",
+    "labelled_twice",
+    "misspelt_class",
+    "other_name",
+    "unlabelled_class",
+]
+# These rest on the labels alone.
+_PLAIN_DOUBTS = ("misspelt_class", "labelled_twice")
+_Found = tuple[Doubt, int | None, int | None]  # with its label and its prediction
 
 
 @dataclass(frozen=True)
@@ -33,7 +51,7 @@ class Suspect:
     photo: str
     xyxy: tuple[float, ...]  # the label's box, or the prediction's if there is no label
     labelled_as: str | None
-    predicted_as: str | None
+    predicted_as: str | None  # for a misspelt class, its right name
     score: float | None
     # Positions: among the photos judged, the photo's labels, and its predictions, best first.
     photo_index: int
@@ -52,33 +70,98 @@ def find_suspects(marking: Marking, verdicts: Sequence[Verdicts]) -> list[Suspec
             sure[index] = min(np.median(correct), SURE_SCORE)
             trusted[index] = len(correct) >= TRUSTED_RECALL * objects
 
+    # A class without labels has no correct predictions, so it takes the other classes' measure.
+    unlabelled = np.setdiff1d(class_id, marking.scored)
+    sure[unlabelled] = (
+        min(np.median(scores[is_correct]), SURE_SCORE) if is_correct.any() else SURE_SCORE
+    )
+
+    other_names = {k: v for k, v in seen_as(marking).items() if k in marking.unknown_classes}
     suspects = []
     for index, judged in enumerate(verdicts):
         photo = judged.photo
-        for doubt, label, prediction in _doubts(marking, judged, sure, trusted):
+        doubts = chain(
+            _name_doubts(marking, judged, other_names),
+            _doubts(marking, judged, sure, trusted),
+            _unlabelled_class_doubts(marking, judged, sure),
+        )
+        for doubt, label, prediction in doubts:
             instance = None if label is None else photo.sample.instances[label]
             found = None if prediction is None else photo.found[prediction]
             box = instance.box if instance else photo.found.xyxy[prediction].tolist()
+            labelled_as = marking.names[instance.class_id] if instance else None
+            predicted_as = marking.names[photo.class_id[prediction]] if found else None
+            if doubt == "misspelt_class" and label is not None:
+                labelled_as, predicted_as = photo.misspelt[label], labelled_as
             suspects.append(
                 Suspect(
                     doubt,
                     photo.path,
                     tuple(round(edge, 1) for edge in box),
-                    labelled_as=marking.names[instance.class_id] if instance else None,
-                    predicted_as=marking.names[photo.class_id[prediction]] if found else None,
+                    labelled_as,
+                    predicted_as,
                     score=round(float(found.confidence[0]), 4) if found else None,
                     photo_index=index,
                     label_index=label,
                     prediction_index=prediction,
                 )
             )
-    return sorted(suspects, key=lambda s: (s.doubt != "labelled_twice", -(s.score or 0)))
+    return sorted(suspects, key=lambda s: (s.doubt not in _PLAIN_DOUBTS, -(s.score or 0)))
+
+
+def class_doubts(suspects: Sequence[Suspect]) -> Iterator[str]:
+    """The doubts about whole classes, in a sentence for each kind."""
+
+    def counts(doubt: Doubt) -> list[tuple[tuple[str | None, str | None], int]]:
+        names = ((s.labelled_as, s.predicted_as) for s in suspects if s.doubt == doubt)
+        return Counter(names).most_common()
+
+    if misspelt := counts("misspelt_class"):
+        pairs = (f"{old!r} as {new!r} ({counted(n, 'label')})" for (old, new), n in misspelt)
+        yield f"Misspelt? These figures count {listing(pairs, 10)}. Correct the labels."
+    if renamed := counts("other_name"):
+        pairs = (f"{old!r} as {new!r}" for (old, new), _ in renamed)
+        option = shlex.quote("{}={}".format(*renamed[0][0]))
+        yield (
+            f"Another name? The model sees most labels of {listing(pairs, 10)}. Where the two are "
+            f"one class, pair them, as in --class-map {option}."
+        )
+    if unlabelled := counts("unlabelled_class"):
+        classes = (f"{name} ({counted(n, 'object')})" for (_, name), n in unlabelled)
+        yield (
+            f"Never labelled? The model is sure of {listing(classes, 10)}, and the data has no "
+            "such label. These don't count as mistakes. Label them to have them scored."
+        )
+
+
+def _name_doubts(
+    marking: Marking, judged: Verdicts, other_names: Mapping[str, str]
+) -> Iterator[_Found]:
+    photo = judged.photo
+    yield from (("misspelt_class", label, None) for label in photo.misspelt)
+    for label, prediction in best_predictions(marking, photo).items():
+        labelled_as = marking.names[photo.labels.class_id[label]]
+        if other_names.get(labelled_as) == marking.names[photo.class_id[prediction]]:
+            yield "other_name", label, prediction
+
+
+def _unlabelled_class_doubts(
+    marking: Marking, judged: Verdicts, sure: np.ndarray
+) -> Iterator[_Found]:
+    """Sure predictions of a class that has no label at all, where nothing else is labelled."""
+    photo = judged.photo
+    pairs = photo.assignments[marking.kind].pairs
+    doubted = (photo.found.confidence >= sure[photo.class_id]) & ~np.isin(
+        photo.class_id, marking.scored
+    )
+    doubted[pairs.prediction[pairs.iou >= OVERLAPS[0]]] = False
+    for prediction in np.flatnonzero(doubted[: len(judged.predictions)]).tolist():
+        yield "unlabelled_class", None, prediction
 
 
 def _doubts(
     marking: Marking, judged: Verdicts, sure: np.ndarray, trusted: np.ndarray
-) -> Iterator[tuple[Doubt, int | None, int | None]]:
-    """Each doubt with its label and its prediction."""
+) -> Iterator[_Found]:
     photo = judged.photo
     pairs, labels = photo.assignments[marking.kind].pairs, photo.labels
     is_sure = (photo.found.confidence >= sure[photo.class_id])[: len(judged.predictions)]

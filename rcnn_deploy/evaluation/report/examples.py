@@ -39,6 +39,15 @@ _DOUBTS: dict[Doubt, tuple[str, str]] = {
     "loose_outline": ("Misplaced?", "The model puts this {labelled_as} elsewhere ({score:.2f})."),
     "nothing_there": ("Nothing there?", "Labelled {labelled_as}; the model sees nothing."),
     "labelled_twice": ("Labelled twice?", "This {labelled_as} covers another label."),
+    "misspelt_class": ("Misspelt?", "Labelled {labelled_as}, and counted as {predicted_as}."),
+    "other_name": (
+        "Another name?",
+        "Labelled {labelled_as}, seen as {predicted_as} ({score:.2f}).",
+    ),
+    "unlabelled_class": (
+        "Never labelled?",
+        "Seen as {predicted_as} ({score:.2f}), a class with no label.",
+    ),
 }
 
 

@@ -22,8 +22,9 @@ from rcnn_deploy.evaluation.report.markup import (
     tag,
     with_options,
 )
-from rcnn_deploy.evaluation.result import EvaluateResult, comparison_summary, comparison_table
-from rcnn_deploy.evaluation.wording import counted, percent, points
+from rcnn_deploy.evaluation.result import EvaluateResult
+from rcnn_deploy.evaluation.verdict import comparison_summary, comparison_table
+from rcnn_deploy.evaluation.wording import counted, percent, points, signed_points
 
 MOST_CLASSES, MOST_COMPARED_CLASSES = 100, 15
 # An earlier page is known by this start, so it must not change.
@@ -70,7 +71,7 @@ def write_page(
     sizes = (result.images, "photo"), (result.objects, "object"), (len(result.by_class), "class")
     remarks = (
         tag("p", with_options(remark), class_="caution" if isinstance(remark, Caution) else "note")
-        for remark in (*notes, *result.remarks())
+        for remark in (*result.conclusions(), *notes, *result.remarks())
     )
     body = tag(
         "body",
@@ -234,13 +235,13 @@ def _comparison(comparison: Comparison, entrants: Sequence[Entrant], examples: E
     first, second = ([f.ap(comparison.kind) for f in s.scores.by_class.values()] for s in sides)
     by_class = zip(comparison.model.scores.by_class, first, second, strict=True)
     rows = [
-        [short(name), points(a), points(b), f"{100 * (b - a):+z.1f}"]
+        [short(name), points(a), points(b), signed_points(a - b)]
         for name, a, b in sorted(by_class, key=lambda row: -abs(row[2] - row[1]))
     ]
     return section(
         "comparison",
         f"Against {short(comparison.other.name)}",
-        f"{overall.title}, each at its own threshold. {comparison_summary(comparison)} The "
+        f"{overall.title}. Each is at its own threshold. {comparison_summary(comparison)} The "
         f"other sections are about {short(comparison.model.name)} alone.",
         tag(
             "div",
