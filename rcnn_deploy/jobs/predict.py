@@ -18,7 +18,7 @@ from rcnn_deploy.inference.outputs import destination
 from rcnn_deploy.inference.outputs.records import CocoFile, CocoIds, open_records, record_names
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.inference.runs.cluster import run_on_ray
-from rcnn_deploy.inference.runs.inputs import plan_inputs
+from rcnn_deploy.inference.runs.inputs import Input, plan_inputs
 from rcnn_deploy.inference.runs.pipeline import Saved, Settings, count_pictures, run_inputs
 from rcnn_deploy.inference.runs.result import PredictResult
 from rcnn_deploy.jobs.calling import AnyPath, Count, Paths, as_list, job, optional_path
@@ -115,9 +115,7 @@ def predict(
             place.is_whole = not stop.is_set()
         except BaseException as error:
             if result.pictures:
-                error.add_note(f"The results of {result.pictures:,} pictures are in {place.out}.")
-                if "pictures" in kinds and not all(item.is_still for item in inputs):
-                    error.add_note("An annotated video may lack its last frames.")
+                error.add_note(_describe_kept(result, kinds, inputs))
             raise
     result.earlier = place.earlier.aside
     if ids and (unlisted := sorted(result.classes.keys() - ids.categories)):
@@ -128,6 +126,16 @@ def predict(
     if not result.pictures:
         raise InputError("No input could be read, so nothing was written.")
     return result
+
+
+def _describe_kept(result: PredictResult, kinds: set[str], inputs: Sequence[Input]) -> str:
+    kept = f"The results of {result.pictures:,} pictures are in {result.out}."
+    if "pictures" not in kinds or all(item.is_still for item in inputs):
+        return kept
+    # The encoder holds some frames back, so a video can't be promised to have them all.
+    if kinds == {"pictures"}:
+        kept = f"What could be written is in {result.out}."
+    return f"{kept} An annotated video may lack its last seconds."
 
 
 def _read_kinds(text: str) -> set[str]:

@@ -81,7 +81,8 @@ class EarlierResults:
             return has_records or file in RECORD_STARTS or not taken.isdisjoint(stems)
 
         if not self._names:
-            self._stamp = Stamp()
+            # Its files were deleted. After a kill, it would be taken to describe this run's.
+            (self._out / _STAMP).unlink(missing_ok=True)
         elif any(map(is_in_the_way, _files(self._out, self._names))):
             self.aside = make_earlier_folder(self._out)
             for name in (*self._names, _STAMP):

@@ -38,6 +38,8 @@ def write_video(path: Path, size: tuple[int, int], fps: float) -> Iterator[Calla
 
     height, width = (side + side % 2 for side in size)  # 4:2:0 needs even sides.
     period, last = round(1 / _TICK / fps), -1
+    pending = _Pending()
+    file: GrowingFile | None = None
 
     def append(pixels: Pixels, seconds: float | None = None) -> None:
         nonlocal last
@@ -63,8 +65,6 @@ def write_video(path: Path, size: tuple[int, int], fps: float) -> Iterator[Calla
                 file = GrowingFile.create(path, fragments)
                 cleanup.callback(file.close)
 
-    pending = _Pending()
-    file: GrowingFile | None = None
     with ExitStack() as cleanup:
         try:
             with av.open(pending, "w", "mp4", options=_IN_FRAGMENTS) as container:
@@ -108,7 +108,8 @@ def _add_index(path: Path, period: int) -> None:
         av.open(str(path.absolute())) as source,
         av.open(str(partial.absolute()), "w", "mp4", options=_INDEX_FIRST) as copy,
     ):
-        stream = copy.add_stream_from_template(source.streams.video[0])
+        # Unless `opaque`, PyAV opens an encoder, which can refuse a very low frame rate.
+        stream = copy.add_stream_from_template(source.streams.video[0], opaque=True)
         for packet in source.demux():
             if packet.size:  # The last is an empty one that marks the end.
                 packet.stream, packet.duration = stream, period

@@ -226,6 +226,13 @@ def test_a_kill_leaves_both_runs_and_the_next_one_tidies_up(predict, toy, out):
     assert not list(Path().rglob(".partial-*"))
 
 
+def test_a_killed_run_doesnt_pass_for_the_deleted_one_before_it(predict, toy):
+    predict("tue", OUT, save="csv")
+    (OUT / "objects.csv").unlink()
+    subprocess.run([sys.executable, "-c", KILLED_AFTER_ONE_PICTURE, toy, OUT])
+    assert sources(predict("tue", OUT, save="csv").earlier) == ["mon/a.png"]
+
+
 def test_a_file_of_the_users_with_a_results_name_is_kept(predict):
     OUT.mkdir()
     (OUT / "coco_results.json").write_text('[{"image_id": 1}]')
