@@ -18,9 +18,11 @@ from rcnn_deploy.core.errors import RcnnDeployError
 from rcnn_deploy.core.progress import reporting
 from rcnn_deploy.core.reports import err, print_blocks
 
-# The command to suggest, from a job's result and options.
+# The command to suggest, from a job's result and options. It may be none.
 _NEXT: dict[str, Callable[[Any, dict[str, Any]], list[object]]] = {
-    "train": lambda run, given: ["export", run.best, "-o", given["out"] / "model.onnx"],
+    "train": lambda run, given: (
+        ["export", run.best, "-o", given["out"] / "model.onnx"] if run.has_learnt else []
+    ),
     "export": lambda model, given: ["predict", model.path, given["images"] or "PHOTOS"],
     "convert": lambda done, _: ["inspect", done.out],
     "tune": lambda model, _: ["bench", model.path, "--images", model.photos],
@@ -54,9 +56,8 @@ def _add_command(app: typer.Typer, name: str) -> None:
         print_blocks(*result.blocks())
         if result.error:
             raise result.error
-        if name in _NEXT:
-            words = map(str, _NEXT[name](result, given))
-            print_blocks("Next: " + shlex.join(["rcnn-deploy", *words]))
+        if name in _NEXT and (words := _NEXT[name](result, given)):
+            print_blocks("Next: " + shlex.join(["rcnn-deploy", *map(str, words)]))
 
     keywords = inspect.signature(job).parameters.values()
     options = [for_typer(name, keyword) for keyword in keywords if keyword.name != "progress"]

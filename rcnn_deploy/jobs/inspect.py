@@ -1,6 +1,6 @@
 """`inspect`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,14 +20,14 @@ from rcnn_deploy.core.progress import Progress, note, track
 from rcnn_deploy.core.reports import Block, Report, Table
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.data.labels.assemble import require_objects
-from rcnn_deploy.data.loading import ReadOptions, survey_dataset, surveyed_splits
+from rcnn_deploy.data.loading import ReadOptions, describe_paths, survey_dataset, surveyed_splits
 from rcnn_deploy.data.summary import summarise
 from rcnn_deploy.inference.outputs.drawing import draw
 from rcnn_deploy.inference.runtime.cuda import read_driver
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.jobs import calling
 from rcnn_deploy.jobs.calling import AnyPath, Classes, Count, ImageSize, Minutes, Name, Reading, job
-from rcnn_deploy.jobs.datasets import problem_lines
+from rcnn_deploy.jobs.datasets import data_paths, problem_lines
 from rcnn_deploy.jobs.networks import load_network, read_foreign
 from rcnn_deploy.jobs.tensorflow_start import start_tensorflow
 from rcnn_deploy.training.planning.cost import Hardware
@@ -53,7 +53,7 @@ class InspectResult(Report):
 
 @job
 def inspect(
-    path: Name,
+    path: Sequence[Name] | Name,
     *,
     out: AnyPath | None = None,
     count: Count = 8,
@@ -69,23 +69,26 @@ def inspect(
 ) -> InspectResult:
     """Show what a checkpoint, an ONNX file or a dataset holds.
 
-    A dataset's missing images don't stop it. `out` is a folder to draw its labels in.
+    Several datasets are shown as the one that `train` makes of them. Missing images don't stop it.
+    `out` is a folder to draw its labels in.
     """
-    file, out, json = Path(path), calling.optional_path(out), calling.optional_path(json)
-    # A folder called coco is a dataset here, and not the ready model.
-    is_model = not file.is_dir() and (is_checkpoint(path) or file.suffix.lower() == ".onnx")
+    names, files = calling.as_list(path), data_paths(path)
+    out, json = calling.optional_path(out), calling.optional_path(json)
+    is_model = any(map(_is_model, names))
+    if is_model and len(names) > 1:
+        raise InputError("`inspect` takes one model, or several datasets. Inspect each by itself.")
     if out and is_model:
         raise InputError("--out draws a dataset. To draw a model's results, use `predict`.")
     if out:
         check_folder(out)
-    check_outputs(report=json, inputs=calling.files_among(path, config, classes))
+    check_outputs(report=json, inputs=calling.files_among(*names, config, classes))
     if is_model:
-        facts = _describe_model(path, config, classes)
-        shown = list(_model_blocks(file, facts))
+        facts = _describe_model(names[0], config, classes)
+        shown = list(_model_blocks(files[0], facts))
     else:
-        dataset, splits = survey_dataset(file, ReadOptions(**reading))
+        dataset, splits = survey_dataset(files, ReadOptions(**reading))
         facts = summarise(dataset, splits)
-        shown = list(_count_blocks(file, facts)) if dataset.has_objects else []
+        shown = list(_count_blocks(describe_paths(files), facts)) if dataset.has_objects else []
         shown += list(problem_lines(dataset, LISTED_FILES)) or ["No problems found."]
         if not json and any(len(problem.files) > LISTED_FILES for problem in dataset.problems):
             shown.append("--json FILE lists every file.")
@@ -98,12 +101,18 @@ def inspect(
         write_json(json, facts)
     if not is_model and not dataset.has_objects:
         note(*shown)  # The problems tell why.
-        require_objects(dataset, file)
+        require_objects(dataset, describe_paths(files))
     if out and plan:
         drawn = _draw(dataset, plan, out, count)
         shown.append(f"Drew {drawn} pictures in {out}. Anchors: green is positive, red negative.")
         shown.append(f"To change the plan, edit {plan.write(out)} and give it with --settings.")
     return InspectResult(facts, shown)
+
+
+def _is_model(name: Name) -> bool:
+    """A folder called coco is a dataset here, and not the ready model."""
+    file = Path(name)
+    return not file.is_dir() and (is_checkpoint(name) or file.suffix.lower() == ".onnx")
 
 
 def _plan(dataset: Dataset, splits: list[str | None], requested: dict[str, Any]) -> Plan | None:
@@ -162,7 +171,7 @@ def _model_blocks(path: Path, facts: dict[str, Any]) -> Iterator[Block]:
     yield from facts.get("notes", ())
 
 
-def _count_blocks(path: Path, facts: dict[str, Any]) -> Iterator[Block]:
+def _count_blocks(path: str, facts: dict[str, Any]) -> Iterator[Block]:
     crowds = f" ({facts['crowds']:,} of them crowds or difficult)" if facts["crowds"] else ""
     yield (
         f"{path}: {facts['images']:,} images, {facts['instances']:,} objects{crowds}, "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,8 +38,8 @@ class TrainingInputs:
 
 
 def read_inputs(
-    data: Path,
-    val: Path | None,
+    data: Sequence[Path],
+    val: Sequence[Path],
     options: ReadOptions,
     run: Path,
     requested: Mapping[str, Any],
@@ -60,7 +60,7 @@ def read_inputs(
             raise other_run_error(run, f"with --teacher {record.teacher or 'left out'}")
     lessons = Lessons.load(run) if record and record.teacher else None
     if teacher or lessons:
-        photos, others = unlabelled_photos(data), unlabelled_photos(val) if val else ()
+        photos, others = unlabelled_photos(data), unlabelled_photos(val)
         if lessons is None:
             assert teacher
             lessons = Lessons.ask(teacher, photos + others, options.boxes_only)

@@ -1,6 +1,7 @@
 """The training loop: steps, validation, checkpoints and stopping cleanly."""
 
 import math
+import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
@@ -8,15 +9,15 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import CheckFailedError
-from rcnn_deploy.core.images import load_image
-from rcnn_deploy.core.interrupts import stop_on_signals
+from rcnn_deploy.core.interrupts import Stop, stop_on_signals
 from rcnn_deploy.core.progress import count, note, warn
+from rcnn_deploy.core.spec.stages import OutputSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, score
-from rcnn_deploy.evaluation.marking import mark
+from rcnn_deploy.evaluation.marking import Marking
 from rcnn_deploy.evaluation.thresholds import count_at
-from rcnn_deploy.inference.tiles.tiler import Tiler
 from rcnn_deploy.network.checkpoint import save_checkpoint
 from rcnn_deploy.network.detector import DivergedError, KerasDetector
 from rcnn_deploy.training.batching.batches import Batches
@@ -24,12 +25,13 @@ from rcnn_deploy.training.devices import from_chief, is_chief
 from rcnn_deploy.training.log import describe_epoch, quality, write_log
 from rcnn_deploy.training.objective.losses import LOSS_NAMES
 from rcnn_deploy.training.optimiser import learning_rate
-from rcnn_deploy.training.pace import Pace
+from rcnn_deploy.training.pace import SAVING_SECONDS, Pace
 from rcnn_deploy.training.planning.cost import training_work, validation_work
-from rcnn_deploy.training.planning.schedule import validated_part
+from rcnn_deploy.training.planning.schedule import MOST_VALIDATION_SHARE
 from rcnn_deploy.training.repeats import WINDOW
 from rcnn_deploy.training.state import BEST, LAST, RunState
 from rcnn_deploy.training.stepper import Stepper
+from rcnn_deploy.training.validation import Validation
 
 # The run is saved between validations too, so a kill loses no more than this.
 SECONDS_BETWEEN_SAVES = 300
@@ -48,7 +50,7 @@ class Trainer:
         self.run, self.record = run, state.record
         self.is_chief = is_chief(strategy)
         spec, settings = self.record.spec, self.record.settings
-        self.val = validated_part(val, settings)
+        self.validation = Validation(val, spec, settings, self.record.validated_parts)
         self.batches = Batches(train, spec, settings, strategy.num_replicas_in_sync)
         self.most_steps = settings.epochs * self.batches.steps_per_epoch
         dtype = tf.as_dtype(self.record.dtype)
@@ -57,8 +59,7 @@ class Trainer:
         if state.optimizer:
             self.stepper.optimizer.restore(state.optimizer)
         self.detector = KerasDetector(self.stepper.network, LOW_SCORE_THRESHOLD)
-        self.tiler = Tiler(spec)
-        self._saved_at = time.monotonic()
+        self._saved_at, self._deadline = time.monotonic(), math.inf
 
     @property
     def total_steps(self) -> int:
@@ -74,11 +75,19 @@ class Trainer:
         steps = range(record.step, self.most_steps if record.step < self.total_steps else 0)
         step_work = training_work(record.spec, record.settings, self.batches.dataset)
         step_work *= record.settings.batch_size
-        pace = Pace(validation_work(record.spec, self.val) / step_work, between)
+        limit = 60 * record.settings.time_limit or math.inf
+        self._deadline = time.monotonic() + limit - seconds_spent - record.seconds
+        validation_steps = validation_work(record.spec, self.validation.dataset) / step_work
+        pace = Pace(validation_steps, between, MOST_VALIDATION_SHARE * limit)
+        # Only the first worker has the run's folder, which is likelier to be on a disk.
+        scratch = self.run if self.is_chief else Path(tempfile.gettempdir())
         with (
             stop_on_signals(even_if_ignored=True) as stop,
-            closing(self.batches.stream(steps, self.stepper.local_replicas)) as stream,
+            closing(self.batches.stream(steps, self.stepper.local_replicas, scratch)) as stream,
         ):
+            if record.validation_due:
+                with pace.validating():
+                    self._validate(stop, pace)
             for batches in stream:
                 source = self.batches.source(record.step)
                 losses = self.stepper.step(batches, self._rate(record.step), source)
@@ -86,16 +95,17 @@ class Trainer:
                     raise self._diverged()
                 record.step += 1
                 record.loss_sums = (losses + np.array(record.loss_sums)).tolist()
-                self._keep_time(pace, seconds_spent)
+                self._keep_time(pace)
                 count("Training", record.step, self.total_steps, **self._mean_losses())
                 if record.step % between == 0 or record.step == self.total_steps:
                     with pace.validating():
-                        self._validate()
+                        self._validate(stop, pace)
+                    if limit < math.inf and pace.timed_steps > 0 and record.step < self.total_steps:
+                        self._fit_schedule(pace)  # There may be no time for another.
                 elif stop.is_set() or self._unsaved_seconds() > SECONDS_BETWEEN_SAVES:
                     self.save_state()
                 if stop.is_set():
-                    warn("Stopped. To go on, run the same command with --resume.")
-                    raise stop.exception
+                    raise _stopped(stop)
                 if record.step == self.total_steps:
                     break
         epoch_end = self.batches.steps_per_epoch - 1
@@ -108,19 +118,21 @@ class Trainer:
         settings = self.record.settings
         return learning_rate(settings.learning_rate, settings.warmup, step, self.total_steps)
 
-    def _keep_time(self, pace: Pace, seconds_spent: float) -> None:
+    def _keep_time(self, pace: Pace) -> None:
         """Move the schedule's end to the time limit or, without one, say once when it will be."""
-        record, timed = self.record, pace.count_step()
-        if limit := 60 * record.settings.time_limit:
+        pace.count_step()
+        record, timed = self.record, pace.timed_steps
+        if record.settings.time_limit:
             if timed > 0 and timed % STEPS_BETWEEN_FITS == 1:
-                left = limit - seconds_spent - record.seconds - self._unsaved_seconds()
-                fitting = int(
-                    from_chief(self.stepper.strategy, str(max(pace.steps_within(left), 0)))
-                )
-                record.last_step = min(record.step + fitting, self.most_steps)
+                self._fit_schedule(pace)
         elif timed == WINDOW * record.settings.repeats:  # Repeats are quicker than fresh steps.
             minutes = math.ceil(pace.seconds_for(self.total_steps - record.step) / 60)
             note(f"At this speed, about {minutes:,} min are left.")
+
+    def _fit_schedule(self, pace: Pace) -> None:
+        fitting = max(pace.steps_within(self._deadline - time.monotonic()), 0)
+        last = self.record.step + int(from_chief(self.stepper.strategy, str(fitting)))
+        self.record.last_step = min(last, self.most_steps)
 
     def _epochs(self, steps: int) -> int:
         return math.ceil(steps / self.batches.steps_per_epoch)
@@ -131,21 +143,37 @@ class Trainer:
         names = LOSS_NAMES if self.record.spec.masks else LOSS_NAMES[:-1]
         return {name: self.record.loss_sums[index] / steps for index, name in enumerate(names)}
 
-    def _validate(self) -> None:
-        record, network = self.record, self.stepper.network
-        losses = {f"{name}_loss": mean for name, mean in self._mean_losses().items()}
-        record.loss_sums = [0.0] * len(LOSS_NAMES)
-        if not self.is_chief:
-            return
-        self._finite_weights()
-        found = (
-            self.tiler.run(load_image(sample.path), lambda tiles: list(map(self.detector, tiles)))
-            for sample in self.val.samples
-        )
+    def _mark(self, stop: Stop, pace: Pace) -> Marking:
+        """The run's first validation ends in time, and the later ones take the same photos."""
+        record, planned = self.record, len(self.validation.parts)
+
+        def detect(image: np.ndarray) -> Detections:
+            if stop.is_set():
+                record.validation_due = True
+                self.save_state()
+                raise _stopped(stop)
+            return self.detector(image)
+
+        left = self._deadline - time.monotonic() - SAVING_SECONDS / 2
+        seconds = math.inf if record.history else min(pace.most_validation_seconds, left)
         try:
-            marking = mark(self.val, found)
+            marking = self.validation.run(detect, seconds)
         except DivergedError:
             raise self._diverged() from None
+        if len(self.validation.parts) < planned:
+            record.validated_parts, photos = len(self.validation.parts), self.validation.photos
+            note(f"To keep to the time limit, validation takes only {photos:,} photo(s).")
+        return marking
+
+    def _validate(self, stop: Stop, pace: Pace) -> None:
+        record, network = self.record, self.stepper.network
+        if not self.is_chief:
+            record.loss_sums = [0.0] * len(LOSS_NAMES)
+            return
+        self._finite_weights()
+        marking = self._mark(stop, pace)
+        losses = {f"{name}_loss": mean for name, mean in self._mean_losses().items()}
+        record.loss_sums, record.validation_due = [0.0] * len(LOSS_NAMES), False
         scores = score(marking)
         measured = {n: getattr(scores, n) for n in ("box_ap", "box_ap50", "mask_ap", "mask_ap50")}
         row = {
@@ -156,7 +184,8 @@ class Trainer:
             **{name: value for name, value in measured.items() if value is not None},
         }
         if record.fits_threshold:
-            threshold = scores.best_threshold or record.spec.score_threshold
+            best = scores.best_threshold if self.validation.can_choose_threshold else None
+            threshold = best or _usable_threshold(record.spec.score_threshold)
             network.spec = record.spec.replace(score_threshold=threshold)
             (kept,) = count_at(marking, [threshold])
             row |= {"score_threshold": threshold}
@@ -192,3 +221,14 @@ class Trainer:
             f"The loss turned NaN at step {self.record.step + 1}, so training stopped.{kept} "
             f"Start a new run with a learning_rate below {self.record.settings.learning_rate:g}."
         )
+
+
+def _usable_threshold(inherited: float) -> float:
+    """A checkpoint's may be the low one that its framework uses for measuring AP."""
+    usual = OutputSpec.model_fields["score_threshold"].default
+    return inherited if inherited > LOW_SCORE_THRESHOLD else usual
+
+
+def _stopped(stop: Stop) -> BaseException:
+    warn("Stopped. To go on, run the same command with --resume.")
+    return stop.exception

@@ -1,9 +1,11 @@
 """Everything between reading the data and the first step: starting or resuming a run."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
+import numpy as np
 import tensorflow as tf
 
 from rcnn_deploy.core.errors import InputError, listing
@@ -18,7 +20,7 @@ from rcnn_deploy.training.inputs import TrainingInputs, other_run_error
 from rcnn_deploy.training.loop import Trainer
 from rcnn_deploy.training.planning.cost import Hardware
 from rcnn_deploy.training.planning.rules import make_plan
-from rcnn_deploy.training.planning.scale import photo_scales
+from rcnn_deploy.training.planning.scale import object_boxes, photo_scales
 from rcnn_deploy.training.settings import TrainSettings, spec_for
 from rcnn_deploy.training.starting_point import fine_tuning_start, fresh_start
 from rcnn_deploy.training.state import (
@@ -83,7 +85,11 @@ def _new(
         spec, weights, changes = fine_tuning_start(source, settings, *classes)
         warn(changes)
     _check_object_sizes(spec, train)
-    spec = spec.replace(least_trained_scale=float(f"{photo_scales(spec, train).min():.3g}"))
+    boxes = np.concatenate([object_boxes(sample) for sample in train.samples])
+    spec = spec.replace(
+        least_trained_scale=float(f"{photo_scales(spec, train).min():.3g}"),
+        longest_trained_object=math.ceil((boxes[:, 2:] - boxes[:, :2]).max()),
+    )
     if is_chief(strategy):
         note(*plan.blocks())
         note(f"To change the plan, edit {plan.write(inputs.run)} and give it with --settings.")

@@ -1,5 +1,6 @@
 """How many steps fit in the time, from how long they have taken."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,19 +12,30 @@ SAVING_SECONDS = 15
 
 
 class Pace:
-    """Until one has been timed, a validation is taken to last as long as `validation_steps`."""
+    """Until one has been timed, a validation is taken to last as long as `validation_steps`.
 
-    def __init__(self, validation_steps: float, steps_between_validations: int) -> None:
+    most_validation_seconds: where the first is stopped.
+    """
+
+    def __init__(
+        self,
+        validation_steps: float,
+        steps_between_validations: int,
+        most_validation_seconds: float = math.inf,
+    ) -> None:
         self.validation_steps, self.between = validation_steps, steps_between_validations
+        self.most_validation_seconds = most_validation_seconds
         self._steps, self._seconds, self._last = -UNTIMED_STEPS, 0.0, time.monotonic()
         self._validation: float | None = None
 
-    def count_step(self) -> int:
-        """Returns how many steps have been timed."""
+    @property
+    def timed_steps(self) -> int:
+        return self._steps
+
+    def count_step(self) -> None:
         before, self._last = self._last, time.monotonic()
         self._steps += 1
         self._seconds += (self._last - before) * (self._steps > 0)
-        return self._steps
 
     @contextmanager
     def validating(self) -> Iterator[None]:
@@ -34,7 +46,8 @@ class Pace:
     def seconds_for(self, steps: int) -> float:
         """With the validations on the way, and the last one."""
         step = self._seconds / self._steps
-        validation = self._validation or self.validation_steps * step + SAVING_SECONDS
+        expected = min(self.validation_steps * step, self.most_validation_seconds)
+        validation = self._validation or expected + SAVING_SECONDS
         return steps * (step + validation / self.between) + validation
 
     def steps_within(self, seconds: float) -> int:

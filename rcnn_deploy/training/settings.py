@@ -46,6 +46,13 @@ class TrainSettings(Settings):
     validation_photos: int = setting(
         0, None, "About how many of them a validation takes; 0 is all", ge=0, later=True
     )
+    validation_tiles: int = setting(
+        0,
+        None,
+        "The tiles that it takes of each photo that runs in tiles; 0 is all",
+        ge=0,
+        later=True,
+    )
     crop: int = setting(
         0,
         None,

@@ -43,6 +43,10 @@ class Record(BaseModel):
     step: int = 0
     # Where a time limit has put the schedule's end.
     last_step: int | None = None
+    # How many validation photos or tiles the time limit has left room for.
+    validated_parts: int | None = None
+    # Whether the run was stopped in the validation that follows `step`.
+    validation_due: bool = False
     # One row for each validation, as in the log; then sums for the steps since.
     history: list[dict[str, float]] = []
     loss_sums: list[float] = [0.0] * 5

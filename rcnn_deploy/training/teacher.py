@@ -12,13 +12,13 @@ from rcnn_deploy.core.contract import Metadata
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import write_bytes
-from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.core.files.outputs import claim_files
 from rcnn_deploy.core.images import image_size
 from rcnn_deploy.core.progress import track
 from rcnn_deploy.data.dataset import Dataset, Instance, Sample
 from rcnn_deploy.data.labels.geometry import Box, Runs
 from rcnn_deploy.data.loading import VALIDATION_FRACTION
+from rcnn_deploy.data.photo_search import find_photos
 from rcnn_deploy.data.predictions import predicted_sample
 from rcnn_deploy.training.state import LAST, TEACHER
 
@@ -106,9 +106,8 @@ class Lessons(BaseModel):
         return replace(photo, instances=tuple(instances))
 
 
-def unlabelled_photos(folder: Path) -> tuple[Sample, ...]:
-    """Every picture under `folder`, with its digest."""
-    if not (paths := find_images(folder) if folder.is_dir() else []):
-        raise InputError(f"{folder} is not a folder of photos, which --teacher needs.")
+def unlabelled_photos(folders: Sequence[Path]) -> tuple[Sample, ...]:
+    """Every photo under `folders`, with its digest."""
+    paths = dict.fromkeys(path for folder in folders for path in find_photos(folder))
     samples = tuple(Sample(path, *image_size(path)) for path in paths)
     return Dataset(samples, (), has_masks=False).with_digests().samples

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+import rcnn_deploy
 from rcnn_deploy import Predictor
 from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.core.files.locks import lock_folder
@@ -22,7 +23,7 @@ from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.evaluation.average_precision import score
 from rcnn_deploy.jobs import train
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
-from rcnn_deploy.training import loop, repeats
+from rcnn_deploy.training import loop, repeats, validation
 from rcnn_deploy.training.state import RunState
 from rcnn_deploy.training.stepper import Stepper
 from tests.checkpoints.test_timm_resnet import state_dict
@@ -86,6 +87,10 @@ def log(run):
     return np.array(
         [[float(value) for key, value in row.items() if key != "seconds"] for row in rows]
     )
+
+
+def good_score(marking):
+    return replace(score(marking), box_ap50=0.8, best_threshold=0.37)
 
 
 def test_kill_and_ctrl_c_resume_to_the_same_result(cli, arguments, tmp_path, monkeypatch):
@@ -196,10 +201,12 @@ def test_a_student_learns_from_photos_alone_and_resumes_without_its_teacher(
     refused = cli(*command[:2], *command[-2:], "--resume", "--teacher", "other.onnx")
     assert refused.status == 2 and "with --teacher shapes.onnx" in refused.err
     # So short a training matches nothing, and would leave the threshold as it is.
-    monkeypatch.setattr(loop, "score", lambda marks: replace(score(marks), best_threshold=0.37))
+    monkeypatch.setattr(loop, "score", good_score)
+    monkeypatch.setattr(validation.Validation, "can_choose_threshold", True)
     done = cli(*command[:2], *command[-2:], "--resume")
     assert done.status == 0 and "validating on 1," in done.out
     assert "of the teacher's objects" in " ".join(done.out.split())
+    assert "Next: rcnn-deploy export" in done.out
     student = load_checkpoint(tmp_path / "run/best.keras")
     assert (student.spec.score_threshold, student.spec.least_trained_scale) == (0.37, 0.5)
     assert student.spec.class_names == Predictor(ROOT / "models/shapes.onnx").class_names
@@ -256,3 +263,45 @@ def test_training_photos_are_recorded_and_inherited(cli, tmp_path):
     assert load_checkpoint(run / "best.keras").training_photos == expected
     assert RunState.load(run).training_photos == expected and unseen not in expected
     assert b"shapes_0" not in (run / "best.keras").read_bytes()
+
+
+def test_two_photos_choose_no_threshold(cli, tmp_path, monkeypatch):
+    write_shapes(tmp_path / "train", 2, seed=1, size=48)
+    write_shapes(tmp_path / "val", 2, seed=2, size=48)
+    source = load_checkpoint(MODELS["ours.keras"])
+    source.spec = source.spec.replace(score_threshold=0.05)  # As Detectron2's configs have it.
+    save_checkpoint(source, tmp_path / "source.keras")
+    monkeypatch.setattr(loop, "score", good_score)
+    run = tmp_path / "run"
+    done = cli("train", tmp_path, "--out", run, "--epochs", 1, "--from", tmp_path / "source.keras")
+    assert load_checkpoint(run / "best.keras").spec.score_threshold == 0.5
+    assert "too few photos" in " ".join(done.out.split())
+
+
+def test_several_folders_train_as_one_and_a_short_run_says_so(cli, arguments, tmp_path):
+    write_shapes(tmp_path / "new", 4, seed=5, size=64)
+    rcnn_deploy.convert(tmp_path / "new", to="yolo", out=tmp_path / "yolo")
+    data = [arguments[1], tmp_path / "yolo"]
+    assert "14 images" in " ".join(cli("inspect", *data).out.split())
+    assert "one model" in cli("inspect", data[0], MODELS["ours.keras"]).err
+
+    run = tmp_path / "run"
+    done = cli("train", *data, *arguments[2:], "--out", run, "--time-limit", 0.001)
+    assert done.status == 0 and "Reading the labels" in done.out.splitlines()[0]
+    assert "too short to have learnt" in done.err and "export" not in done.out
+    # The time was up before the first step.
+    assert "validation takes only 1 photo" in done.out
+    trained = load_checkpoint(run / "best.keras")
+    assert all(trained.training_photos & rcnn_deploy.load_dataset(each).digests for each in data)
+    assert 8 < trained.spec.longest_trained_object <= 64
+
+
+def test_ctrl_c_ends_a_validation_and_resuming_does_it_again(cli, arguments, tmp_path, monkeypatch):
+    command = [*arguments, "--epochs", 1, "--boxes-only", "--out", tmp_path]
+    with monkeypatch.context() as patch:
+        patch.setattr(validation, "count", lambda *_: signal.raise_signal(signal.SIGINT))
+        assert cli(*command).status == 130
+    assert not (tmp_path / "best.keras").exists() and RunState.load(tmp_path).record.step == 4
+    assert cli(*command, "--resume").status == 0
+    (row,) = RunState.load(tmp_path).record.history
+    assert row["class_loss"] > 0 and (tmp_path / "best.keras").exists()

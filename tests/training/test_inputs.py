@@ -20,7 +20,7 @@ def inputs(tmp_path):
 
     def read(requested, **options):
         return read_inputs(
-            tmp_path / "data", None, ReadOptions(), tmp_path / "run", requested, **options
+            [tmp_path / "data"], [], ReadOptions(), tmp_path / "run", requested, **options
         )
 
     return read

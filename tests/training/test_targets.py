@@ -10,7 +10,7 @@ from rcnn_deploy.training.batching.anchor_targets import (
     label_anchors,
     sample_anchors,
 )
-from rcnn_deploy.training.batching.augment import COMPACT_MASK
+from rcnn_deploy.training.batching.compact_masks import COMPACT_MASK
 from rcnn_deploy.training.batching.near_boxes import near_boxes
 from rcnn_deploy.training.objective.roi_targets import mask_targets, sample_rois
 from tests.network.references import iou

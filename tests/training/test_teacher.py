@@ -19,7 +19,7 @@ from tests.networks import SMALL
 @pytest.fixture
 def photos(tmp_path):
     write_shapes(tmp_path / "photos", 6, seed=0)
-    return unlabelled_photos(tmp_path / "photos")
+    return unlabelled_photos([tmp_path / "photos"])
 
 
 def giving(boxes, scores):
@@ -60,7 +60,7 @@ def test_a_copy_of_a_held_out_photo_is_not_trained_on(photos, tmp_path):
 
 
 def test_no_photos_or_no_objects_are_refused(photos, tmp_path):
-    with pytest.raises(InputError, match="not a folder of photos"):
-        unlabelled_photos(tmp_path / "absent")
+    with pytest.raises(InputError, match="Give a folder of photos"):
+        unlabelled_photos([tmp_path / "absent"])
     with pytest.raises(InputError, match="too few of these photos"):
         Lessons.ask(giving([[0, 0, 9, 9]], [0.1]), photos, False).splits(photos, (), seed=0)

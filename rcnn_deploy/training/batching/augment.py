@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from rcnn_deploy.core.images import load_image
+from rcnn_deploy.core.images import Pixels, load_image
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Instance, Sample
+from rcnn_deploy.training.batching.compact_masks import COMPACT_MASK, learnable_mask
 from rcnn_deploy.training.batching.crops import choose_crop
+from rcnn_deploy.training.batching.resizing import resize
 from rcnn_deploy.training.planning.scale import seen_size, tile_side
 from rcnn_deploy.training.settings import TrainSettings
 
-# Each object's mask is kept at this size over its own extent, however large the image is.
-COMPACT_MASK = 64
 # An object thinner than this after resizing, in pixels, can't be learnt.
 LEAST_SIDE = 1.0
 # What a crop leaves of an object is background if it is thinner than this.
 LEAST_PART = 4
+
+Load = Callable[[Sample], Pixels]
 
 
 @dataclass
@@ -33,6 +35,10 @@ class Example:
     masks: np.ndarray  # uint8 [N, COMPACT_MASK, COMPACT_MASK], 0 to 255
     mask_extents: np.ndarray  # The box that each compact mask covers.
     crowds: np.ndarray  # Regions that are neither object nor background.
+
+
+def decode(sample: Sample) -> Pixels:
+    return load_image(sample.path)
 
 
 def learnable(spec: ModelSpec, sample: Sample) -> list[Instance]:
@@ -53,19 +59,22 @@ def make_example(
     sample: Sample,
     random: np.random.Generator,
     class_weights: np.ndarray,
+    load: Load = decode,
 ) -> Example:
     jitter = random.uniform(min(settings.scale_jitter), max(settings.scale_jitter))
     photo = np.array([sample.width, sample.height])
     size = np.maximum(np.rint(np.array(seen_size(spec, sample)[::-1]) * jitter), 1)
     objects, window = learnable(spec, sample), np.array([0, 0, *photo])
     tile = tile_side(spec, sample) * size.max() / photo.max() / jitter
+    coarseness = 1.0
     if side := settings.crop or tile:
         window = choose_crop(photo, side * photo.max() / size.max(), objects, class_weights, random)
         size *= (window[2:] - window[:2]) / photo
         # The predictor sees an object larger than a tile in a coarser pass, and so does training.
-        size = np.maximum(np.rint(size * min(max(side, tile or np.inf) / size.max(), 1)), 1)
-    pixels = load_image(sample.path)[window[1] : window[3], window[0] : window[2]]
-    image = cv2.resize(pixels, size.astype(int).tolist(), interpolation=cv2.INTER_LINEAR)
+        shrinking = min(max(side, tile or np.inf) / size.max(), 1)
+        size, coarseness = np.maximum(np.rint(size * shrinking), 1), 1 / shrinking
+    pixels = load(sample)[window[1] : window[3], window[0] : window[2]]
+    image = resize(spec, pixels, size, coarseness)
     scale = size / (window[2:] - window[:2])
 
     def placed(boxes: Sequence[np.ndarray]) -> np.ndarray:
@@ -75,7 +84,7 @@ def make_example(
     seen = [
         (instance.class_id, *part)
         for instance in objects
-        if (part := _part_within(window, instance, sample, spec.masks, LEAST_PART / scale))
+        if (part := _part_within(window, instance, sample, spec, LEAST_PART / scale))
     ]
     class_ids, boxes, masks, extents = zip(*seen, strict=True) if seen else [()] * 4
     crowds = (_clipped(each.box, window) for each in sample.instances if each.crowd)
@@ -96,25 +105,25 @@ def make_example(
 
 
 def _part_within(
-    window: np.ndarray, instance: Instance, sample: Sample, with_mask: bool, least: np.ndarray
+    window: np.ndarray, instance: Instance, sample: Sample, spec: ModelSpec, least: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """The box, compact mask and mask extent of what `window` shows, unless that is a sliver."""
     box = _clipped(instance.box, window)
     is_cut = (box != instance.box).any()
     if is_cut and (box[2:] - box[:2] < least).any():
         return None
-    mask, extent = np.zeros((COMPACT_MASK, COMPACT_MASK), np.uint8), box
-    if with_mask:
-        pixels, (top, left) = instance.mask_crop(sample.height, sample.width)
-        x1, y1, x2, y2 = np.maximum(window - [left, top, left, top], 0)
-        solid = pixels[y1:y2, x1:x2].astype(np.uint8) * 255
-        if not solid.any():
-            return None if is_cut else (box, mask, extent)
-        x, y, width, height = cv2.boundingRect(solid)
-        solid = solid[y : y + height, x : x + width]
-        mask[:] = cv2.resize(solid, mask.shape, interpolation=cv2.INTER_AREA)
-        extent = np.array([0, 0, width, height]) + [left + x1 + x, top + y1 + y] * 2
-    return extent if is_cut else box, mask, extent
+    empty = np.zeros((COMPACT_MASK, COMPACT_MASK), np.uint8)
+    if not spec.masks:
+        return box, empty, box
+    pixels, (top, left) = instance.mask_crop(sample.height, sample.width)
+    x1, y1, x2, y2 = np.maximum(window - [left, top, left, top], 0)
+    solid = pixels[y1:y2, x1:x2].astype(np.uint8) * 255
+    if not solid.any():
+        return None if is_cut else (box, empty, box)
+    x, y, width, height = cv2.boundingRect(solid)
+    solid = solid[y : y + height, x : x + width]
+    extent = np.array([0, 0, width, height]) + [left + x1 + x, top + y1 + y] * 2
+    return extent if is_cut else box, *learnable_mask(solid, extent, spec.mask_size)
 
 
 def _clipped(box: Sequence[float], window: np.ndarray) -> np.ndarray:

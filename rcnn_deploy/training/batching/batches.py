@@ -7,6 +7,8 @@ import math
 from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +18,10 @@ from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.network.anchors import anchors_at, count_anchors
 from rcnn_deploy.training.batching.anchor_targets import NEUTRAL, label_anchors, sample_anchors
-from rcnn_deploy.training.batching.augment import COMPACT_MASK, Example, make_example
+from rcnn_deploy.training.batching.augment import Example, Load, decode, make_example
+from rcnn_deploy.training.batching.compact_masks import COMPACT_MASK
 from rcnn_deploy.training.batching.crops import class_weights
+from rcnn_deploy.training.batching.decoded import DecodedPhotos
 from rcnn_deploy.training.batching.near_boxes import near_boxes
 from rcnn_deploy.training.repeats import source_of
 from rcnn_deploy.training.settings import TrainSettings
@@ -68,7 +72,7 @@ class Batches:
         """Steps with the same source have the same images, but other anchors and ROIs."""
         return source_of(step, self.settings.repeats, self.settings.seed)
 
-    def examples(self, step: int, replica: int = 0) -> list[Example]:
+    def examples(self, step: int, replica: int = 0, load: Load = decode) -> list[Example]:
         epoch, position = divmod(self.source(step), self.steps_per_epoch)
         size = self.settings.batch_size
         first = (position * self.replicas + replica) * size
@@ -80,24 +84,32 @@ class Batches:
                 self.dataset.samples[order[slot % len(order)]],
                 np.random.default_rng([self.settings.seed, 1, epoch, slot]),
                 self.class_weights,
+                load,
             )
             for slot in range(first, first + size)
         ]
 
-    def batch(self, step: int, replica: int = 0) -> Batch:
+    def batch(self, step: int, replica: int = 0, load: Load = decode) -> Batch:
         random = np.random.default_rng([self.settings.seed, 2, step, replica])
-        examples = self.examples(step, replica)
+        examples = self.examples(step, replica, load)
         return collate(self.spec, self.settings, examples, self.class_weights, random)
 
     def stream(
-        self, steps: range, replicas: Sequence[int]
+        self, steps: range, replicas: Sequence[int], scratch: Path
     ) -> Generator[dict[int, Batch], None, None]:
-        """Each step's batches for these replicas, read from disk a few steps ahead."""
+        """Each step's batches for these replicas, read from disk a few steps ahead.
+
+        scratch: a folder on a disk with room for large photos' pixels.
+        """
         waiting: deque[dict[int, Future[Batch]]] = deque()
-        with ThreadPoolExecutor(STEPS_AHEAD * len(replicas)) as pool:
+        with (
+            closing(DecodedPhotos(self.dataset.samples, scratch)) as photos,
+            ThreadPoolExecutor(STEPS_AHEAD * len(replicas)) as pool,
+        ):
+            batch = functools.partial(self.batch, load=photos.load)
             for index in range(len(steps) + STEPS_AHEAD):
                 if index < len(steps):
-                    waiting.append({r: pool.submit(self.batch, steps[index], r) for r in replicas})
+                    waiting.append({r: pool.submit(batch, steps[index], r) for r in replicas})
                 if index >= STEPS_AHEAD:
                     yield {replica: job.result() for replica, job in waiting.popleft().items()}
 

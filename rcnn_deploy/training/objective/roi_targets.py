@@ -7,7 +7,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from rcnn_deploy.network.geometry import take
-from rcnn_deploy.training.batching.augment import COMPACT_MASK
+from rcnn_deploy.training.batching.compact_masks import COMPACT_MASK
 
 POSITIVE_IOU = 0.5
 

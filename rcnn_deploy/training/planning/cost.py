@@ -8,7 +8,7 @@ from typing import Self
 from rcnn_deploy.benchmark.machine import Machine
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
-from rcnn_deploy.training.planning.scale import seen_size, tile_side
+from rcnn_deploy.training.planning.scale import seen_size, step_pixels, tile_side
 from rcnn_deploy.training.settings import TrainSettings
 
 # Multiply-adds a second in training on two cores, as measured on Zen 5 and on Zen 1.
@@ -47,8 +47,7 @@ class Hardware:
 
 def training_work(spec: ModelSpec, settings: TrainSettings, train: Dataset) -> float:
     """Multiply-adds for an average image. Gradients take two more passes."""
-    areas = (math.prod(seen_size(spec, sample)) for sample in train.samples)
-    pixels = fmean(min(area, settings.crop**2 or area) for area in areas)
+    pixels = fmean(step_pixels(spec, settings.crop, sample) for sample in train.samples)
     stages = _backbone_work(spec)
     trained = sum(stages[settings.frozen_stages :]) + _pyramid_work(spec)
     # The RPN's gradients are taken at the sampled anchors alone, if it is the usual one.
@@ -60,16 +59,15 @@ def training_work(spec: ModelSpec, settings: TrainSettings, train: Dataset) -> f
     return pixels * (frozen + rpn + 3 * trained) + 3 * heads + optimiser
 
 
-def validation_work(spec: ModelSpec, val: Dataset) -> float:
-    """Multiply-adds for all of it."""
+def validation_work(spec: ModelSpec, val: Dataset, most_tiles: int = 0) -> float:
+    """Multiply-adds for all of it, or for `most_tiles` of each photo that runs in tiles."""
     a_pixel, total = sum(_backbone_work(spec)) + _pyramid_work(spec) + _rpn_work(spec), 0.0
     for sample in val.samples:
         side = tile_side(spec, sample)
         tiles = sample.height * sample.width / side**2 if side else 1
         heads = _head_work(spec, tiles * spec.proposals, MASKS_AN_OBJECT * len(sample.instances))
-        total += (math.prod(seen_size(spec, sample)) * a_pixel + heads) * (
-            TILED_VIEWS if side else 1
-        )
+        views = most_tiles / tiles if 0 < most_tiles < tiles else TILED_VIEWS if side else 1
+        total += (math.prod(seen_size(spec, sample)) * a_pixel + heads) * views
     return total
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rcnn_deploy.core.files.atomic import write_bytes
-from rcnn_deploy.core.reports import Block, Table
+from rcnn_deploy.core.reports import Block, Caution, Table
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.training.settings import TrainSettings
 
@@ -22,6 +22,7 @@ class Plan:
     requested: Mapping[str, Any]
     reasons: dict[str, str] = field(default_factory=dict)
     minutes: float | None = None
+    cautions: list[str] = field(default_factory=list)
 
     def is_open(self, *keys: str) -> bool:
         """Whether the user has left all of these to the plan."""
@@ -45,7 +46,12 @@ class Plan:
         return {key: known[key] for key in [*self.reasons, *given] if key != "model"}
 
     def to_json(self) -> dict[str, Any]:
-        return {"settings": self.values(), "reasons": self.reasons, "minutes": self.minutes}
+        return {
+            "settings": self.values(),
+            "reasons": self.reasons,
+            "minutes": self.minutes,
+            "cautions": self.cautions,
+        }
 
     def blocks(self) -> Iterator[Block]:
         rows = []
@@ -54,6 +60,7 @@ class Plan:
         yield Table("Training plan", ("Setting", "Why"), rows)
         if self.minutes is not None:
             yield f"Expected time on this machine: about {max(self.minutes, 1):,.0f} min."
+        yield from map(Caution, self.cautions)
 
     def write(self, folder: Path) -> Path:
         """Write a file for `--settings`. One that differs may have been edited, and is kept."""

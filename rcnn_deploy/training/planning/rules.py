@@ -1,41 +1,46 @@
 """The rules that make a plan. Each reads what the user and the rules before it have set."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.core.spec.stages import MAX_SIDE
+from rcnn_deploy.core.spec.model import MAX_POOLED_VALUES, gathered_values
 from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.training.planning.cautions import cautions
 from rcnn_deploy.training.planning.cost import Hardware
 from rcnn_deploy.training.planning.plan import Plan
 from rcnn_deploy.training.planning.recipe import plan_recipe
 from rcnn_deploy.training.planning.scale import (
-    object_boxes,
+    most_objects,
+    object_counts,
     object_sides,
     photo_scales,
     seen_size,
+    step_pixels,
     tile_side,
 )
-from rcnn_deploy.training.planning.schedule import plan_schedule
+from rcnn_deploy.training.planning.schedule import minutes_needed, plan_schedule
+from rcnn_deploy.training.planning.sizing import (
+    LEAST_CHANGE,
+    SIZE_KEYS,
+    least_checkpoint_scale,
+    plan_size,
+)
+from rcnn_deploy.training.planning.thinness import NOTABLE_SHARE, Thinness
 from rcnn_deploy.training.settings import TrainSettings
 
-# In canvas pixels, an object's size is the side of a square with its box's area. Three objects in
-# four should reach the first. Photos are enlarged past their own pixels only to reach the second.
-WANTED_SIZE, LEAST_SIZE = 28, 16
-MOST_ENLARGED, LEAST_CHANGE = 2, 1.15
-USUAL_SHAPE = 1.4  # A photo's long side over its short one.
-# A photo whose long side would pass this on the canvas runs in tiles.
-LARGEST_WHOLE, TILE_CANVAS = 1344, 768
+# While too little of the schedule fits the time, photos are enlarged by no more than each of these.
+THRIFTY_SCALES = (2, 1.5, 1)
 CPU_CROP, GPU_CROP = 384, 768
 # Crops cut large objects, and teach less than whole photos. They pay only past this many a photo.
 MOST_CROPS_WHOLE = 4
 # An anchor's side is from the least to the usual number of its level's strides.
 LEAST_STRIDES, USUAL_STRIDES = 3, 8
-MOST_DETECTIONS = 1000
+# Caps pass the first only for a photo that can't be tiled. The second is a spec's limit.
+USUAL_DETECTIONS, MOST_DETECTIONS = 1000, 5000
 
 
 def make_plan(
@@ -48,80 +53,47 @@ def make_plan(
     distilling: bool = False,
 ) -> Plan:
     """`data` is (training, validation). Of the second, only the size counts, for the time."""
-    plan, train = Plan(settings, spec, requested), data[0]
-    if not fine_tuning:
-        plan_recipe(plan, distilling)
-    _plan_scale(plan, train)
-    _plan_crops(plan, train, hardware)
-    if not fine_tuning:  # A checkpoint's RPN was trained to its own.
-        _plan_anchors(plan, object_sides(plan.spec, train))
-    _plan_caps(plan, train)
-    _plan_samples(plan, train)
-    plan_schedule(plan, *data, hardware)
+    train, thinness = data[0], Thinness.measure(data[0])
+
+    def planned(most_scale: float) -> Plan:
+        plan = Plan(settings, spec, requested)
+        if not fine_tuning:
+            plan_recipe(plan, distilling)
+        plan_size(plan, train, thinness, most_scale)
+        _plan_crops(plan, train, hardware)
+        if not fine_tuning:  # A checkpoint's RPN and mask head were trained to its own.
+            _plan_anchors(plan, object_sides(plan.spec, train))
+            _plan_masks(plan, thinness)
+        _plan_caps(plan, train)
+        _plan_samples(plan, train)
+        plan_schedule(plan, *data, hardware)
+        return plan
+
+    plan = planned(math.inf)
+    least = least_checkpoint_scale(spec, train) if fine_tuning else 1
+    for most_scale in (max(each, least) for each in THRIFTY_SCALES if plan.is_open(*SIZE_KEYS)):
+        is_enlarged = np.median(photo_scales(plan.spec, train)) > LEAST_CHANGE * most_scale
+        if is_enlarged and minutes_needed(plan, train, hardware):
+            plan = planned(most_scale)
+    plan.cautions = list(cautions(plan, train, thinness, hardware))
     return plan
-
-
-def _plan_scale(plan: Plan, train: Dataset) -> None:
-    if not plan.is_open("short_side", "long_side", "min_scale", "shrink", "canvas"):
-        _plan_other_side(plan)
-        return
-    whole, tile = plan.spec.replace(tile=0), plan.spec.tile
-    small = np.quantile(np.sqrt(object_sides(whole, train).prod(1)), 0.25)
-    # Of the photo that the median object is in, since photos may differ greatly in size.
-    counts = [len(object_boxes(sample)) for sample in train.samples]
-    scale, longest = (
-        np.median(np.repeat(values, counts))
-        for values in (
-            photo_scales(whole, train),
-            [max(seen_size(whole, s)) for s in train.samples],
-        )
-    )
-    most = np.clip(LEAST_SIZE * scale / small, 1, MOST_ENLARGED)
-    factor = min(WANTED_SIZE / small, most / scale)
-    if not tile and not plan.is_open("tile"):
-        factor = min(factor, LARGEST_WHOLE / longest)
-    factor = factor if factor > LEAST_CHANGE else 1.0
-    reason = (
-        f"Three objects in four are then over {small * factor:.0f} px, "
-        f"at {scale * factor:.0%} of the photos' size"
-    )
-    sides = {key: getattr(whole, key) for key in ("short_side", "long_side")}
-    if tile:
-        plan.choose(reason, **dict.fromkeys(sides, _canvas_side(tile * scale * factor)))
-    elif factor > 1 and longest * factor > LARGEST_WHOLE + 1:
-        plan.choose(reason, **dict.fromkeys(sides, TILE_CANVAS))
-        reason = f"A whole photo would be {longest * factor:,.0f} px long at that scale"
-        plan.choose(reason, tile=round(TILE_CANVAS / (scale * factor)))
-    elif factor > 1:
-        plan.choose(
-            reason, **{key: side and _canvas_side(side * factor) for key, side in sides.items()}
-        )
-    else:
-        plan.choose(reason, **sides)
-
-
-def _plan_other_side(plan: Plan) -> None:
-    """One side set alone would otherwise be overruled by the other's default."""
-    short, long = plan.spec.short_side, plan.spec.long_side
-    if plan.is_open("long_side") and not plan.is_open("short_side") and long < USUAL_SHAPE * short:
-        plan.choose(
-            "Leaves room for short_side", long_side=long and _canvas_side(USUAL_SHAPE * short)
-        )
-    elif plan.is_open("short_side") and not plan.is_open("long_side") and 0 < short < long:
-        plan.choose("Lets a photo fill long_side", short_side=long)
-
-
-def _canvas_side(pixels: float) -> int:
-    return int(np.clip(32 * round(pixels / 32), 32, MAX_SIDE))
 
 
 def _plan_crops(plan: Plan, train: Dataset, hardware: Hardware) -> None:
     side = GPU_CROP if hardware.gpu else CPU_CROP
     views = np.median([math.prod(seen_size(plan.spec, s)) for s in train.samples]) / side**2
-    if views > MOST_CROPS_WHOLE:
+    if not plan.spec.tile and views > MOST_CROPS_WHOLE and _usual_length(plan, train) > side:
+        plan.choose("Most objects are longer than a crop", crop=0)
+    elif views > MOST_CROPS_WHOLE:
         plan.choose(f"A step on a whole photo would cost {views:,.1f} times as much", crop=side)
+    elif any(tile_side(plan.spec, sample) for sample in train.samples):
+        plan.choose("The photos that run in tiles are too large for one step", crop=side)
     else:
         plan.choose("The photos are small enough to train on whole", crop=0)
+
+
+def _usual_length(plan: Plan, train: Dataset) -> float:
+    return float(np.median(object_sides(plan.spec, train).max(1)))
 
 
 def _plan_anchors(plan: Plan, sides: np.ndarray) -> None:
@@ -147,27 +119,39 @@ def _plan_anchors(plan: Plan, sides: np.ndarray) -> None:
     plan.choose(reason, anchor_ratios=[float(f"{ratio:.2g}") for ratio in ratios])
 
 
+def _plan_masks(plan: Plan, thinness: Thinness) -> None:
+    spec = plan.spec
+    if spec.masks and (share := thinness.thin_share(spec.mask_size)) >= NOTABLE_SHARE:
+        reason = f"{share:.0%} of the objects are too thin for a mask of {spec.mask_size} cells"
+        plan.choose(reason, mask_pool=2 * spec.mask_pool)
+
+
 def _plan_caps(plan: Plan, train: Dataset) -> None:
-    spec, most = plan.spec, 0
-    for sample in train.samples:
-        boxes = object_boxes(sample)
-        tiles = (boxes[:, :2] + boxes[:, 2:]) // (2 * (tile_side(spec, sample) or math.inf))
-        most = max([most, *Counter(map(tuple, tiles.tolist())).values()])
+    spec, most = plan.spec, most_objects(plan.spec, train)
     reason = f"The fullest {'tile' if spec.tile else 'photo'} has {most:,} objects"
     # Twice as many, since doubtful objects take places too.
-    wanted = min(50 * math.ceil(2 * most / 50), MOST_DETECTIONS)
+    wanted = min(50 * math.ceil(2 * most / 50), USUAL_DETECTIONS)
+    wanted = max(wanted, min(50 * math.ceil(1.25 * most / 50), _room_for_detections(spec)))
     plan.choose(reason, max_detections=max(spec.max_detections, wanted))
     proposals = max(spec.proposals, 3 * wanted)
     before_nms = max(spec.pre_nms_proposals, 15 * wanted)
     plan.choose(reason, proposals=proposals, pre_nms_proposals=before_nms)
 
 
+def _room_for_detections(spec: ModelSpec) -> int:
+    """How many keep every array under half of what a spec may ask for."""
+    one = spec.model_copy(update={"max_detections": 1, "proposals": 3})
+    values = max(gathered_values(one, usually=True), spec.mask_size**2 * spec.mask_width)
+    return min(MAX_POOLED_VALUES // 2 // values, MOST_DETECTIONS)
+
+
 def _plan_samples(plan: Plan, train: Dataset) -> None:
-    settings, counts = plan.settings, []
-    for sample in train.samples:
-        share = settings.crop**2 / math.prod(seen_size(plan.spec, sample))
-        counts.append(len(object_boxes(sample)) * min(share or 1, 1))
-    objects = np.mean(counts)
+    spec, settings = plan.spec, plan.settings
+    shares = [
+        step_pixels(spec, settings.crop, sample) / math.prod(seen_size(spec, sample))
+        for sample in train.samples
+    ]
+    objects = np.mean(object_counts(train) * shares)
     scale = np.clip(round(objects / 4) / 2, 1, 4)
     plan.choose(
         f"A step sees {objects:,.1f} objects in an image",

@@ -4,15 +4,18 @@ import math
 
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.training.planning.cost import Hardware, training_work, validation_work
+from rcnn_deploy.training.planning.held_out import validated_part
 from rcnn_deploy.training.planning.plan import Plan
-from rcnn_deploy.training.planning.scale import seen_size
-from rcnn_deploy.training.settings import STAGES, TrainSettings
+from rcnn_deploy.training.planning.scale import seen_size, step_pixels, tile_side
+from rcnn_deploy.training.settings import STAGES
 
 # Steps for 100 photos of one class. They grow as the root of the photos, and slower with classes.
 USUAL_STEPS = 1700
 LEAST_EPOCHS, MOST_EPOCHS = 4, 100_000
 # A CPU is given this long, unless that would leave under this share of the steps.
 CPU_MINUTES, LEAST_SHARE = 28, 1 / 6
+# A schedule with time for less than this share of its steps, or for fewer epochs, is starved.
+ENOUGH_SHARE = 1 / 4
 # With a time limit the clock ends the schedule, at the latest after this many times the steps.
 TIMED_FACTOR = 4
 GPU_BATCH = 4
@@ -20,6 +23,8 @@ GPU_BATCH = 4
 LEAST_FRESH_EPOCHS, MOST_REPEATS = 2, 3
 VALIDATION_SHARE, LEAST_STEPS_BETWEEN = 0.08, 100
 LEAST_VALIDATED = 30
+# No one validation may take more of the time than this.
+MOST_VALIDATION_SHARE = 0.2
 LAST_STAGE_RATE = 0.1
 
 
@@ -42,6 +47,15 @@ def plan_schedule(plan: Plan, train: Dataset, val: Dataset, hardware: Hardware) 
     _plan_validation(plan, train, val, hardware)
 
 
+def minutes_needed(plan: Plan, train: Dataset, hardware: Hardware) -> float:
+    """The least time in which the plan would learn enough, or 0 if it has that."""
+    if hardware.gpu or not plan.is_open("epochs"):
+        return 0.0
+    epochs = max(ENOUGH_SHARE * _usual_epochs(plan, train, hardware), LEAST_EPOCHS)
+    minutes = (1 + VALIDATION_SHARE) * epochs * _epoch_minutes(plan, train, hardware)
+    return minutes if minutes > (plan.settings.time_limit or CPU_MINUTES) else 0.0
+
+
 def _steps_per_epoch(plan: Plan, train: Dataset, hardware: Hardware) -> int:
     return math.ceil(len(train) / (plan.settings.batch_size * hardware.replicas))
 
@@ -60,8 +74,10 @@ def _has_time_to_spare(plan: Plan, train: Dataset, hardware: Hardware) -> bool:
 
 def _usual_epochs(plan: Plan, train: Dataset, hardware: Hardware) -> float:
     spec, settings = plan.spec, plan.settings
-    areas = (math.prod(seen_size(spec, sample)) for sample in train.samples)
-    views = sum(max(area / (settings.crop**2 or area), 1) for area in areas)
+    views = sum(
+        math.prod(seen_size(spec, sample)) / step_pixels(spec, settings.crop, sample)
+        for sample in train.samples
+    )
     steps = USUAL_STEPS * math.sqrt(views / 100) * spec.num_classes**0.25
     return max(steps / _steps_per_epoch(plan, train, hardware), LEAST_EPOCHS)
 
@@ -90,7 +106,11 @@ def _plan_validation(plan: Plan, train: Dataset, val: Dataset, hardware: Hardwar
     spare = VALIDATION_SHARE * min(epochs * epoch_minutes, limit)
     if len(val) > LEAST_VALIDATED and len(val) * photo_minutes > spare:
         plan.choose(reason, validation_photos=max(int(spare / photo_minutes), LEAST_VALIDATED))
-    minutes = photo_minutes * len(validated_part(val, plan.settings))
+    val = validated_part(val, plan.settings)
+    minutes = photo_minutes * len(val)
+    if any(tile_side(spec, sample) for sample in val.samples):
+        minutes = _plan_validation_tiles(plan, val, hardware, min(epochs * epoch_minutes, limit))
+    minutes = min(minutes, MOST_VALIDATION_SHARE * limit)  # The clock stops it there.
     every = max(minutes / epoch_minutes / VALIDATION_SHARE, LEAST_STEPS_BETWEEN / per_epoch)
     plan.choose(reason, validate_every=min(math.ceil(every), epochs))
     if not hardware.gpu:
@@ -98,8 +118,15 @@ def _plan_validation(plan: Plan, train: Dataset, val: Dataset, hardware: Hardwar
         plan.minutes = min(epochs * epoch_minutes + validations * minutes, limit)
 
 
-def validated_part(val: Dataset, settings: TrainSettings) -> Dataset:
-    if not 0 < settings.validation_photos < len(val):
-        return val
-    rest, part = val.split(settings.validation_photos / len(val), settings.seed)
-    return part if part.has_objects else rest
+def _plan_validation_tiles(plan: Plan, val: Dataset, hardware: Hardware, total: float) -> float:
+    """Returns the minutes of one validation. total: those of the training."""
+
+    def minutes(tiles: int) -> float:
+        return validation_work(plan.spec, val, tiles) / hardware.speed(plan.settings) / 60
+
+    if minutes(0) > MOST_VALIDATION_SHARE * total:
+        plan.choose(
+            f"All of the validation photos' tiles would take {minutes(0) / total:.0%} of the time",
+            validation_tiles=max(int(VALIDATION_SHARE * total / minutes(1)), 1),
+        )
+    return minutes(plan.settings.validation_tiles)

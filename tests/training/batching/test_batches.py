@@ -111,10 +111,10 @@ def test_sizes_share_a_batch_and_anchors_on_padding_are_neutral(corner, tmp_path
     assert sorted(batch.anchor_ids[tall][batch.anchor_labels[tall] != NEUTRAL]) == list(on_image)
 
 
-def test_a_batch_depends_on_its_step_and_the_seed_alone(corner):
+def test_a_batch_depends_on_its_step_and_the_seed_alone(corner, tmp_path):
     data = Dataset((corner,) * 3, SMALL.class_names, True)
     batches = Batches(data, SMALL, EVERYTHING)
-    streamed = [each[0] for each in batches.stream(range(2, 9), [0])]
+    streamed = [each[0] for each in batches.stream(range(2, 9), [0], tmp_path)]
     np.testing.assert_equal(streamed, [batches.batch(step) for step in range(2, 9)])
     reseeded = Batches(data, SMALL, EVERYTHING.model_copy(update={"seed": 1})).batch(2)
     assert not np.array_equal(reseeded.canvases, streamed[0].canvases)

@@ -15,9 +15,9 @@ from rcnn_deploy.data.dataset import Dataset, Instance, Sample
 from rcnn_deploy.data.loading import ReadOptions, load_splits
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.training.planning.cost import Hardware
+from rcnn_deploy.training.planning.held_out import validated_part
 from rcnn_deploy.training.planning.rules import make_plan
 from rcnn_deploy.training.planning.scale import object_sides, seen_size
-from rcnn_deploy.training.planning.schedule import validated_part
 from rcnn_deploy.training.settings import requested_settings, resolve_settings, spec_for
 from tests.networks import VARYING
 

@@ -1,0 +1,24 @@
+"""Resizing a training image as the model will resize what it predicts on."""
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from rcnn_deploy.core.spec.stages import PreprocessSpec
+from rcnn_deploy.inference.tiles.windows import WHOLE_UP_TO
+
+
+def resize(
+    spec: PreprocessSpec, pixels: np.ndarray, size: np.ndarray, coarseness: float = 1.0
+) -> np.ndarray:
+    """uint8 [height, width, 3] to `size`, (width, height).
+
+    coarseness: how many times the tiler would shrink these pixels before the model gets them.
+    """
+    if coarseness > WHOLE_UP_TO:
+        fed = np.maximum(np.rint(np.divide(pixels.shape[1::-1], coarseness)), 1)
+        pixels = cv2.resize(pixels, fed.astype(int).tolist(), interpolation=cv2.INTER_AREA)
+    width, height = size.astype(int).tolist()
+    if spec.resize_filter == "antialiased":
+        return np.array(Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR))
+    return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR)
