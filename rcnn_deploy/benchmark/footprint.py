@@ -49,7 +49,7 @@ def _measure_here(
 ) -> Footprint:
     load_runtime()
     start = time.perf_counter()
-    predictor = Predictor(model, device, threads)
+    predictor = Predictor(model, device, threads, capture_any_time=True)
     load = time.perf_counter() - start
     passes = [run_pass(predictor, path, batch) for path in images]
     return Footprint(1000 * load, 1000 * passes[0].total, peak_resident_mb())

@@ -18,6 +18,7 @@ from rcnn_deploy.benchmark.results import BenchResult, Measurement
 from rcnn_deploy.benchmark.timing import Latency, interleave, speedup
 from rcnn_deploy.benchmark.workload import choose_images, generate_images, resized_copies
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.images import image_size
 from rcnn_deploy.core.progress import count
 from rcnn_deploy.inference.predictor import MAX_BATCH, Predictor
 from rcnn_deploy.inference.runtime.session import Session
@@ -57,6 +58,9 @@ def measure(
             setup.images = (
                 resized_copies(workload.paths, *fixed[1:], scratch) if fixed else workload.paths
             )
+            if setup.session.replaying:  # Or a capture would be made in a timed round.
+                sizes = [image_size(path) for path in setup.images]
+                setup.predictor.warm_up(sizes, batch_size=setup.batch)
         # A GPU plans its kernels anew for each size of image, so it must have seen them all.
         warmup = max(warmup, len(workload.paths)) if on_gpu else warmup
         total = len(setups) * (1 + warmup + rounds + profile)
@@ -117,7 +121,7 @@ def load_setups(
         )
     setups = []
     for model, threads in itertools.product(models, thread_counts or (None,)):
-        predictor = Predictor(model, device, threads)
+        predictor = Predictor(model, device, threads, capture_any_time=True)
         session = predictor.session
         own = session.fixed_shape[0] if session.fixed_shape else 1
         for batch in batches or (own,):

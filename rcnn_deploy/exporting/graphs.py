@@ -14,7 +14,9 @@ from rcnn_deploy.exporting.passes.cpu.roi_parts import AlignInParts
 from rcnn_deploy.exporting.passes.cpu.sums import DeclareSums
 from rcnn_deploy.exporting.passes.cpu.winograd import Winograd
 from rcnn_deploy.exporting.passes.cuda.integer_sizes import IntegerSizes
+from rcnn_deploy.exporting.passes.cuda.long_rankings import SortLongRankings
 from rcnn_deploy.exporting.passes.cuda.mask_counts import RoundMaskCount
+from rcnn_deploy.exporting.passes.cuda.replay_map import WriteReplayMap
 from rcnn_deploy.exporting.passes.cuda.tensorrt import CastPixelsFirst, DeclareShapes
 from rcnn_deploy.exporting.passes.cuda.tie_order import BreakTies
 from rcnn_deploy.exporting.passes.precision.calibration import Statistics
@@ -36,6 +38,7 @@ def rewritten(
     else:
         passes += [BreakTies(), IntegerSizes(info.spec), CastPixelsFirst()]
         passes += [RoundMaskCount()] if info.spec.masks else []
+        passes += [WriteReplayMap(info.spec), SortLongRankings()]
     if info.precision != "fp32":
         assert statistics is not None
         whole = info.spec.roi_grid != "unaligned"

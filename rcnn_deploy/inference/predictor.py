@@ -12,13 +12,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from pydantic import PositiveInt, TypeAdapter, ValidationError
 
+from rcnn_deploy.core.canvas import GRAPH_VERSION
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.images import ImageSource, Pixels, load_image
 from rcnn_deploy.core.spec import PredictorSpec
 from rcnn_deploy.inference.runtime.session import Session, check_threshold
 from rcnn_deploy.inference.sources.frames import Frame, Source, read_frames
+from rcnn_deploy.inference.strips import is_strip, restored, shrunk
 from rcnn_deploy.inference.tiles.choice import read_tile
 from rcnn_deploy.inference.tiles.tiler import Tiler
 
@@ -29,6 +32,7 @@ _GPU_WORKERS = 3
 _MOST_DECODERS = 8
 # A batch closes early at this many input pixels, so that large photos don't pile up in memory.
 _BATCH_PIXELS = 32_000_000
+_SIZES = TypeAdapter(list[tuple[PositiveInt, PositiveInt]])
 
 PredictedFrame = tuple[Frame, Detections]
 Stopped = Callable[[], bool]
@@ -46,6 +50,8 @@ class Predictor:
     threads: how many cores a run may use; by default, every physical core.
     score_threshold: the least confidence to report; by default, the model's own.
     tile: auto, off, or the side in pixels of the overlapping tiles that a larger picture runs in.
+    capture_any_time: let a GPU capture whenever a new size arrives, and not only here and in
+        `warm_up`. Only for a program that does no other CUDA work.
     """
 
     def __init__(
@@ -55,15 +61,19 @@ class Predictor:
         threads: int | None = None,
         score_threshold: float | None = None,
         tile: int | str = "auto",
+        capture_any_time: bool = False,
     ) -> None:
         read_tile(tile)
         if score_threshold is not None:
             check_threshold(score_threshold)
         self.score_threshold = score_threshold
-        self.session = Session(model, device, threads)
+        self.session = Session(model, device, threads, capture_any_time=capture_any_time)
         self._settings, self._tile = (device, threads), tile
         fixed = self.session.fixed_shape
         self.tiler = Tiler(self.spec, tile, fixed[1:] if fixed else None)
+        has_one_canvas = fixed or self.spec.canvas == "square"
+        if has_one_canvas and self.session.replaying and not capture_any_time:
+            self.warm_up([fixed[1:] if fixed else (self.spec.long_side,) * 2])
 
     @property
     def spec(self) -> PredictorSpec:
@@ -84,7 +94,24 @@ class Predictor:
             *self._settings,
             self.score_threshold,
             self._tile,
+            self.session.capture_any_time,
         )
+
+    def warm_up(
+        self, sizes: Iterable[Sequence[int]], *, batch_size: int = 1, objects: int = 0
+    ) -> None:
+        """Get ready for pictures of these sizes, each (height, width). A GPU captures them now.
+
+        Call it while no other thread of the program uses CUDA.
+
+        batch_size: also get ready for batches of this many, as `stream` makes.
+        objects: the most objects that a picture usually has, if that is over 16.
+        """
+        if not (isinstance(objects, numbers.Integral) and objects >= 0):
+            raise InputError(f"objects is a whole number from 0 up, not {objects!r}.")
+        batches = dict.fromkeys((self.batch_size(1), self.batch_size(batch_size)))
+        feeds = [self.tiler.feed(*size) for size in _read_sizes(sizes)]
+        self.session.warm_up([(batch, *feed) for batch in batches for feed in feeds], objects)
 
     def __call__(self, image: ImageSource, *, score_threshold: float | None = None) -> Detections:
         """Find the objects in a path, encoded bytes, a PIL image or an RGB uint8 array."""
@@ -234,14 +261,28 @@ class Predictor:
 
     def _run_together(self, images: list[Pixels], threshold: float | None) -> list[Detections]:
         height, width, _ = images[0].shape
-        spare = self.session.fixed_shape[0] - len(images) if self.session.fixed_shape else 0
-        filled = images + [np.zeros_like(images[0])] * spare if spare else images
-        batch = filled[0][None] if len(filled) == 1 else np.stack(filled)
+        fed, fixed = images, self.session.fixed_shape
+        if fixed:
+            fed = images + [np.zeros_like(images[0])] * (fixed[0] - len(images))
+        elif self.session.graph_version < GRAPH_VERSION and is_strip(self.spec, height, width):
+            fed = [shrunk(self.spec, image) for image in images]
+        batch = fed[0][None] if len(fed) == 1 else np.stack(fed)
         outputs = self.session.run_in_parts(batch, threshold)
+        if fed[0] is not images[0]:
+            outputs = restored(self.spec, outputs, fed[0], images[0])
         return [
             Detections.from_outputs(outputs, index, self.spec, (height, width))
             for index in range(len(images))
         ]
+
+
+def _read_sizes(sizes: object) -> list[tuple[int, int]]:
+    try:
+        return _SIZES.validate_python(sizes)
+    except ValidationError:
+        raise InputError(
+            f"warm_up takes a list of (height, width), such as [(720, 1280)], not {sizes!r:.80}."
+        ) from None
 
 
 def _load_batch(images: object) -> list[Pixels]:

@@ -11,9 +11,9 @@ _BYTE = 256
 
 
 def resample(lines: tf.Tensor, source: tf.Tensor, target: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
-    """Resize [batch, source, N] to `target` lines, and return float32 [batch, len(steps), N].
+    """Resize [batch, source, N] to `target` lines, and return float32 [batch, target, N].
 
-    steps: int64, which of those lines to give. Any other step gives zeros.
+    steps: int64, counting from 0 up to `target`.
     """
     indices, weights = _triangles(source, target, steps)
     high = weights // _BYTE
@@ -37,7 +37,6 @@ def _triangles(
     indices = first + tf.range((reach + target - 1) // target)
     offsets = (2 * indices + 1) * target - centres
     heights = tf.maximum(tf.minimum(reach - offsets, reach + offsets), 0)
-    inside = (steps >= 0) & (steps < target)
-    heights *= tf.cast((indices < source) & inside[:, None], tf.int64)
-    total = tf.maximum(tf.reduce_sum(heights, 1, keepdims=True), 1)
+    heights *= tf.cast(indices < source, tf.int64)
+    total = tf.reduce_sum(heights, 1, keepdims=True)
     return tf.minimum(indices, source - 1), (2 * _ONE * heights + total) // (2 * total)

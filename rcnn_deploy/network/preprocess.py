@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from rcnn_deploy.core.canvas import shared_sides
 from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.stages import PreprocessSpec
 from rcnn_deploy.network.antialiasing import resample
@@ -42,6 +43,10 @@ def lay_out(spec: PreprocessSpec, images: tf.Tensor) -> Layout:
         canvas = (resized + (spec.canvas_multiple - 1)) // spec.canvas_multiple
         canvas *= spec.canvas_multiple
     origin = (canvas - resized) // 2 if spec.placement == "centre" else tf.zeros(2, tf.int32)
+    if shared := shared_sides(spec):  # The image stays where it is, and so do its anchors.
+        least, step, most = shared
+        steps = (tf.maximum(canvas - least, 0) + (step - 1)) // step
+        canvas = tf.minimum(least + steps * step, most)
     return Layout(image, resized, canvas, origin)
 
 
@@ -69,16 +74,26 @@ def to_canvas(spec: PreprocessSpec, images: tf.Tensor, layout: Layout) -> tf.Ten
     else:
         pixels = _bilinear(spec, flat, layout)
 
-    mean, std = (
-        tf.tile(np.array(values, np.float32), layout.canvas[1:])
-        for values in (spec.pixel_mean, spec.pixel_std)
-    )
-    pixels = pixels - mean if spec.pixel_std == (1, 1, 1) else (pixels - mean) / std
     if spec.padding == "mean":
-        on_row, on_column = (_inside(*_steps(layout, axis)[1:]) for axis in (0, 1))
-        pixels = pixels * on_row[:, None] * _for_each_colour(on_column)
+        pixels = _padded(_normalised_rows(spec, pixels, layout.resized), layout)
+    else:
+        pixels = _normalised_rows(spec, _padded(pixels, layout), layout.canvas)
     canvas = [spec.long_side] * 2 if spec.canvas == "square" else tf.unstack(layout.canvas)
     return tf.reshape(pixels, [batch, *canvas, 3])
+
+
+def _normalised_rows(spec: PreprocessSpec, pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    mean, std = (
+        tf.tile(np.array(values, np.float32), size[1:])
+        for values in (spec.pixel_mean, spec.pixel_std)
+    )
+    return pixels - mean if spec.pixel_std == (1, 1, 1) else (pixels - mean) / std
+
+
+def _padded(pixels: tf.Tensor, layout: Layout) -> tf.Tensor:
+    """This comes after resizing, or each row of padding would be as long as the input's rows."""
+    margins = tf.stack([layout.origin, layout.canvas - layout.resized - layout.origin], 1)
+    return tf.pad(pixels, tf.concat([[[0, 0]], margins * [[1], [3]]], 0))
 
 
 def _antialiased(flat: tf.Tensor, batch: tf.Tensor, layout: Layout) -> tf.Tensor:
@@ -89,10 +104,7 @@ def _antialiased(flat: tf.Tensor, batch: tf.Tensor, layout: Layout) -> tf.Tensor
 
 
 def _bilinear(spec: PreprocessSpec, flat: tf.Tensor, layout: Layout) -> tf.Tensor:
-    """Resizing and padding as one lookup, in which the padding's weights are zero.
-
-    Only the rows that it reads become floats, so a large photo costs little more than a small one.
-    """
+    """Only the rows that it reads become floats, so a large photo costs little more."""
     rows, down = _neighbours(spec, layout, 0)
     columns, across = _neighbours(spec, layout, 1)
     columns = [tf.reshape(3 * index[:, None] + [0, 1, 2], [-1]) for index in columns]
@@ -107,8 +119,7 @@ def _bilinear(spec: PreprocessSpec, flat: tf.Tensor, layout: Layout) -> tf.Tenso
     if spec.resize_border == "zero":
         # The zeros may darken the rim of an enlarged image, but not past its darkest value.
         darkest = tf.minimum(tf.reduce_min(above, [1, 2]), tf.reduce_min(below, [1, 2]))
-        on_row, on_column = (tf.cast(a + b > 0, tf.float32) for a, b in (down, across))
-        pixels = tf.maximum(pixels, darkest[:, None, None] * on_column[:, None] * on_row)
+        pixels = tf.maximum(pixels, darkest[:, None, None])
     if spec.resize_rounding != "none":
         # The margin keeps a flat area, whose weights sum to just under 1, at its own grey level.
         pixels = tf.floor(pixels + (0.5 if spec.resize_rounding == "nearest" else 1e-4))
@@ -116,13 +127,9 @@ def _bilinear(spec: PreprocessSpec, flat: tf.Tensor, layout: Layout) -> tf.Tenso
 
 
 def _steps(layout: Layout, axis: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """In int64: the image's side, its resized side, and each canvas position along that."""
+    """In int64: the image's side, its resized side, and each position along that."""
     source, target = (tf.cast(size[axis], tf.int64) for size in (layout.image, layout.resized))
-    return source, target, tf.cast(tf.range(layout.canvas[axis]) - layout.origin[axis], tf.int64)
-
-
-def _inside(target: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
-    return tf.cast((steps >= 0) & (steps < target), tf.float32)
+    return source, target, tf.cast(tf.range(layout.resized[axis]), tf.int64)
 
 
 def _for_each_colour(values: tf.Tensor) -> tf.Tensor:
@@ -137,12 +144,11 @@ def normalise(spec: PreprocessSpec, canvases: tf.Tensor) -> tf.Tensor:
 def _neighbours(
     spec: PreprocessSpec, layout: Layout, axis: int
 ) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
-    """For each canvas position along `axis`, the two image positions it mixes, and how much."""
+    """For each resized position along `axis`, the two image positions it mixes, and how much."""
     source, target, steps = _steps(layout, axis)
-    inside = _inside(target, steps)
     locate = _float_positions if spec.resize_rounding == "none" else _exact_positions
-    after, share = locate(source, target, tf.maximum(steps, 0))
-    weights = [(1 - share) * inside, share * inside]
+    after, share = locate(source, target, steps)
+    weights = [1 - share, share]
     if spec.resize_border == "zero":
         weights[0] *= tf.cast(after > 0, tf.float32)
         weights[1] *= tf.cast(after < source, tf.float32)

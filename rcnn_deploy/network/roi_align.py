@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import tensorflow as tf
 
-from rcnn_deploy.core.graph.tags import LONG_TAPS_SCOPE, TAPS_SCOPE, Tag
+from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.model import GROUP_ENDS, LEAST_GROUPED
 from rcnn_deploy.core.spec.stages import PYRAMID_LEVELS, RoiAlignSpec
 from rcnn_deploy.network.bins import Span, count_taps, window
@@ -90,7 +90,7 @@ class FeatureTable:
     ) -> tf.Tensor:
         """Boxes that are pooled together all get as many taps as the neediest."""
         if per_image < LEAST_GROUPED:
-            return self._varying(across, down, origins, size, TAPS_SCOPE)
+            return self._varying(across, down, origins, size, Tag.TAPS)
         total = tf.shape(origins)[0]
         order = tf.math.top_k(tf.reshape(count_taps(across, down, size), [-1]), total).indices
         groups = []
@@ -98,19 +98,20 @@ class FeatureTable:
             start, end = (total // per_image * int(share * per_image) for share in (first, last))
             members = order[start:end]
             x, y = (Span(*(tf.gather(part, members) for part in span)) for span in (across, down))
-            name = LONG_TAPS_SCOPE if last <= GROUP_ENDS[1] else TAPS_SCOPE
-            groups.append(self._varying(x, y, tf.gather(origins, members), size, name))
+            role = Tag.LONG_TAPS if last <= GROUP_ENDS[1] else Tag.TAPS
+            groups.append(self._varying(x, y, tf.gather(origins, members), size, role))
         places = tf.math.top_k(tf.cast(total - order, tf.float32), total).indices
         return tf.gather(tf.concat(groups, 0), places)
 
     def _varying(
-        self, across: Span, down: Span, origins: tf.Tensor, size: int, name: str
+        self, across: Span, down: Span, origins: tf.Tensor, size: int, role: Tag
     ) -> tf.Tensor:
         most = (self.heights[0] // size + 2) * (self.widths[0] // size + 2)
         needed = tf.cast(tf.reduce_max(count_taps(across, down, size)), tf.int32)
-        # A Range as a TopK, which TensorRT leaves outside its engines and replay can give a size.
+        # A Range written as a TopK, since replay gives every TopK that is tagged so a fixed count.
         falling = tf.cast(most - tf.range(most), tf.float32)
-        taps = tf.math.top_k(falling, tf.maximum(tf.minimum(needed, most), 1), name=name).indices
+        taps = tf.math.top_k(falling, tf.maximum(tf.minimum(needed, most), 1)).indices
+        tag(taps, role)
         (columns, x), (rows, y) = window(across, down, size, tf.cast(taps, tf.float32))
         rows = origins[:, None, None] + rows * tf.cast(across.cells, tf.int32)[..., None]
         indices, weights = rows[:, :, None] + columns[:, None], y[:, :, None] * x[:, None]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from rcnn_deploy.core.graph.tags import CANDIDATES_SCOPE, Tag
+from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.stages import SelectionSpec
 from rcnn_deploy.network.geometry import apply_deltas, clip, shorter_sides, take
 from rcnn_deploy.network.preprocess import Layout
@@ -101,9 +101,9 @@ def _ranked(
     if spec.all_candidates and count < head.candidates:
         passing = tf.reduce_sum(tf.cast(scores >= threshold, tf.float32), 1)
         count = tf.cast(tf.maximum(tf.reduce_max(passing), 1.0), tf.int32)
-        scores, candidates = tf.math.top_k(scores, count, name=CANDIDATES_SCOPE)
-    else:
         scores, candidates = tf.math.top_k(scores, count)
+        return tag(candidates, Tag.CANDIDATES), scores
+    scores, candidates = tf.math.top_k(scores, count)
     return tag(candidates, Tag.RANKING), scores
 
 

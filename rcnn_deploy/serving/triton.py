@@ -1,4 +1,4 @@
-"""One model's folder in a Triton model repository. Nothing in it is ever replaced."""
+"""One model's folder in a Triton model repository. No version or edit in it is ever lost."""
 
 import filecmp
 import json
@@ -15,6 +15,11 @@ from rcnn_deploy.core.spec.model import MAX_POOLED_VALUES, gathered_values
 from rcnn_deploy.inference.predictor import GPU_BATCH
 
 CONFIG, MODEL, LABELS = "config.pbtxt", "model.onnx", "labels.txt"
+# By default onnxruntime multiplies in TF32, which an fp32 file must not, and an fp16 file needs.
+NO_TF32 = (
+    b"optimization { execution_accelerators { gpu_execution_accelerator { "
+    b'name: "cuda" parameters { key: "use_tf32" value: "0" } } } }'
+)
 
 
 class TritonModel:
@@ -33,7 +38,10 @@ class TritonModel:
         settings = _settings(info, fixed_shape)
         # This line tells a config that began as this one, however it has been edited since.
         mark = f"# rcnn-deploy config {zlib.crc32(settings.encode()):08x}"
-        self._config = f"{mark}: keep this line, and later exports add versions.\n{settings}"
+        self._first = (
+            f"{mark}: keep this line, and later exports add versions.\n{settings}".encode()
+        )
+        self._is_exact = (info.target, info.precision) == ("cuda", "fp32")
         check_folder(self.folder)
         config = self.folder / CONFIG
         try:
@@ -46,11 +54,29 @@ class TritonModel:
                 f"{self.folder} holds another model, or one with other classes, shapes or target, "
                 "so it won't be changed. Choose another name with -o, or move it away."
             )
+        self._config()
+
+    def _config(self) -> bytes:
+        """The config as it stands, with TF32 set for the version that is being added."""
+        path = self.folder / CONFIG
+        text = path.read_bytes() if path.exists() else self._first
+        if not self._is_exact:
+            return text.replace(NO_TF32, b"")
+        settings = re.sub(rb"(?m)^\s*#.*", b"", text)
+        if b"use_tf32" in settings:
+            return text
+        if re.search(rb"\boptimization\s*:?\s*{", settings):  # A config may have only one.
+            raise InputError(
+                f"{path} has an optimization block of its own, so this fp32 file would run in TF32. "
+                f"Merge this into it, and export again: {NO_TF32.decode()}"
+            )
+        return text.rstrip() + b"\n" + NO_TF32 + b"\n"
 
     def add(self, model: Path) -> Path:
         """Copy `model` in as the next version, unless it is the last. Returns that version."""
-        if not (self.folder / CONFIG).exists():
-            write_bytes(self.folder / CONFIG, self._config.encode())
+        config, text = self.folder / CONFIG, self._config()
+        if not config.exists() or config.read_bytes() != text:
+            write_bytes(config, text)
         numbers = [int(path.name) for path in self.folder.iterdir() if path.name.isdecimal()]
         last = max(numbers, default=0)
         latest, version = self.folder / str(last) / MODEL, self.folder / str(last + 1)

@@ -49,6 +49,17 @@ def test_a_healthy_run_is_replayed_and_quiet(cuda_file, kind, precision, capfd, 
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.gpu
+def test_a_ranking_of_many_anchors_is_captured(small_network):
+    """Only a long ranking takes CUDA's device-wide sort."""
+    spec = SMALL.replace(short_side=384, long_side=512)
+    content = for_cuda(convert(small_network.with_spec(spec)), spec)
+    session, image = Session(content, "cuda"), scene(384, 512)[None]
+    found, expected = session.run(image), Session(content, "cpu").run(image)
+    assert session.replayer.share == 1
+    np.testing.assert_allclose(found["scores"], expected["scores"], atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_fp16_finds_the_large_objects_that_fp32_does(device):
     # Small deltas leave the boxes near their anchors' size.

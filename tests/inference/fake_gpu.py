@@ -21,18 +21,23 @@ def install(monkeypatch):
         sessions=[],
         bound=[],
         captures=weakref.WeakSet(),
-        # "refused", "stale", an option to refuse, or the name of an output to spoil
+        engines=[],  # the graphs that TensorRT was given
+        # "refused", "stale", "late", an option to refuse, or a function that spoils the outputs
         capture_fault=None,
+        capture_edit=None,  # a function that changes the graph that is captured
         log_severity=2,
     )
 
     class InferenceSession(runtime.InferenceSession):
         def __init__(self, model, options, providers, enable_fallback):
             assert not enable_fallback
-            super().__init__(model, options, providers=[CPU])
             self.asked = dict(providers)
             self.captured = self.asked.get(CUDA, {}).get("enable_cuda_graph") == "1"
-            self.first_run = None
+            if self.captured and machine.capture_edit:
+                model = machine.capture_edit(model)
+            super().__init__(model, options, providers=[CPU])
+            self.first_run = self.last_canvas = None
+            machine.engines += [model] * (TENSORRT in self.asked)
             if self.captured and machine.capture_fault in ("refused", *self.asked[CUDA]):
                 raise RuntimeError("This session cannot use the graph capture feature")
             (machine.captures.add if self.captured else machine.sessions.append)(self)
@@ -46,9 +51,13 @@ def install(monkeypatch):
                 assert now == self.first_run
                 if replaying and machine.capture_fault == "stale":
                     return
+                if machine.capture_fault == "late":
+                    canvas = next(iter(binding.values.values()))
+                    earlier, self.last_canvas = self.last_canvas, canvas.numpy().copy()
+                    canvas.update_inplace(self.last_canvas if earlier is None else earlier)
             super().run_with_iobinding(binding)
-            if self.captured and (spoilt := binding.values.get(machine.capture_fault)):
-                spoilt.update_inplace(spoilt.numpy() * 0.7)
+            if callable(machine.capture_fault) and (self.captured or TENSORRT in self.asked):
+                machine.capture_fault({name: v.numpy() for name, v in binding.values.items()})
 
         def get_providers(self):
             return [name for name in self.asked if name in machine.loadable] or [CPU]

@@ -16,6 +16,8 @@ SPECS = st.sampled_from(
         IMPORTED,
         SAMPLED,
         VARYING,
+        SMALL.replace(short_side=100, long_side=333, shared_canvases=True),
+        IMPORTED.replace(canvas="fit", short_side=0, long_side=200, shared_canvases=True),
         IMPORTED.replace(
             canvas="fit", canvas_multiple=64, long_side=0, short_side=0, min_scale=1.5
         ),
@@ -68,3 +70,15 @@ def test_antialiasing_is_pillows_to_the_last_grey_level(height, width):
     across = Image.fromarray(image).resize((columns, height), Image.BILINEAR)
     expected[:rows, :columns] = across.resize((columns, rows), Image.BILINEAR)
     np.testing.assert_array_equal(grey_levels(VARYING, image), expected)
+
+
+@given(SIDES, SIDES)
+def test_a_shared_canvas_only_adds_padding_below_and_to_the_right(height, width):
+    spec, image = (
+        IMPORTED.replace(canvas="fit", short_side=100, long_side=333),
+        scene(height, width),
+    )
+    own, shared = (grey_levels(spec.replace(shared_canvases=on), image) for on in (False, True))
+    assert set(shared.shape[:2]) <= {128, 192, 256, 320, 352}
+    np.testing.assert_array_equal(shared[: own.shape[0], : own.shape[1]], own)
+    assert shared.sum() == own.sum()

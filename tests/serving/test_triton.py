@@ -13,9 +13,10 @@ from tests.inference import toy_model
 from tests.serving.triton_rules import loaded_by_triton
 
 
-def add(repository, model, name="m", target="cpu"):
+def add(repository, model, name="m", target="cpu", precision="fp32"):
     session = Predictor(model, "cpu").session
-    info = ModelInfo.from_metadata(session.metadata, "").model_copy(update={"target": target})
+    info = ModelInfo.from_metadata(session.metadata, "")
+    info = info.model_copy(update={"target": target, "precision": precision})
     return TritonModel(repository, name, info, session.fixed_shape).add(model)
 
 
@@ -64,6 +65,22 @@ def test_a_later_export_adds_a_version_and_keeps_edits(tmp_path):
     assert second.name == "2" and loaded_by_triton(second).max_batch_size == 4
     assert (second / "model.onnx").read_bytes() == model.read_bytes()
     assert before.items() < files(repository).items()
+
+
+def test_tf32_is_off_while_the_newest_version_is_fp32(tmp_path):
+    def cuda_options(precision, threshold):
+        model = toy_model.write(tmp_path / "m.onnx", score_threshold=threshold)
+        config = loaded_by_triton(add(tmp_path, model, target="cuda", precision=precision))
+        accelerators = config.optimization.execution_accelerators.gpu_execution_accelerator
+        return {each.name: dict(each.parameters) for each in accelerators}
+
+    off = {"cuda": {"use_tf32": "0"}}
+    steps = [("fp32", 0.1), ("fp32", 0.2), ("fp16", 0.3), ("fp32", 0.4), ("fp16", 0.5)]
+    assert [cuda_options(*step) for step in steps] == [off, off, {}, off, {}]
+    with (tmp_path / "m/config.pbtxt").open("a") as config:
+        config.write("optimization { priority: PRIORITY_MAX }")
+    with pytest.raises(InputError, match=r"would run in TF32.*use_tf32"):
+        cuda_options("fp32", 0.6)
 
 
 def test_another_model_of_that_name_is_left_alone(tmp_path):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -86,8 +86,8 @@ def tag_of(node: ir.Node) -> Tag | None:
     return node.meta.get("tag")
 
 
-def tagged(graph: ir.Graph, tag: Tag) -> list[ir.Node]:
-    return [node for node in graph if tag_of(node) is tag]
+def tagged(graph: ir.Graph, *tags: Tag) -> list[ir.Node]:
+    return [node for node in graph if tag_of(node) in tags]
 
 
 def only_consumer(value: ir.Value, op_type: str) -> ir.Node | None:
@@ -124,6 +124,17 @@ def replace(old: ir.Value, new: ir.Value) -> None:
         new.name, old.name = old.name, new.name
         new.type, new.shape = old.type, old.shape
     old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
+def rewire(value: ir.Value, change: Callable[[Builder], ir.Value]) -> None:
+    """Make the nodes that use `value` read what `change` builds, which may itself use `value`.
+
+    If that adds nodes, sort the graph afterwards.
+    """
+    uses = list(value.uses())
+    new = change(Builder(uses[0].node))
+    for node, index in uses:
+        node.replace_input_with(index, new)
 
 
 def expose(graph: ir.Graph, values: Iterable[ir.Value]) -> None:

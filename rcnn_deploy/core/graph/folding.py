@@ -53,7 +53,7 @@ def _fold(node: ir.Node) -> bool:
     inputs = [value for value in node.inputs if value is not None]
     if not all(map(is_constant, inputs)) or any(v.is_graph_output() for v in node.outputs):
         return False
-    evaluator = ReferenceEvaluator(ir.to_proto(node), opsets={"": OPSET})
+    evaluator = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": OPSET})
     _make_constant(node, evaluator.run(None, {str(v.name): constant_of(v) for v in inputs}))
     return True
 
@@ -75,8 +75,8 @@ def _infer_types(node: ir.Node) -> None:
     }
     types = onnx.shape_inference.infer_node_outputs(
         onnx.defs.get_schema(node.op_type, OPSET),
-        ir.to_proto(node),
-        {name: ir.to_proto(value).type for name, value in inputs.items()},
+        ir.serde.serialize_node(node),
+        {name: ir.serde.serialize_value(value).type for name, value in inputs.items()},
         shapes,
     )
     for output in node.outputs:

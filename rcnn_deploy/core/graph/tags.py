@@ -2,11 +2,6 @@
 
 from enum import Enum
 
-# Tags aren't saved, so these are in the names of the TopK nodes whose count depends on the image.
-CANDIDATES_SCOPE = "passing_candidates"
-TAPS_SCOPE = "bin_taps"
-LONG_TAPS_SCOPE = f"long_{TAPS_SCOPE}"  # For the few proposals that need the most.
-
 
 class Tag(Enum):
     """`network.units.tag` sets one, and conversion moves it to the ONNX node's `meta["tag"]`."""
@@ -19,5 +14,8 @@ class Tag(Enum):
     POOL = "a max pool of values that are never negative"
     BLEND = "ROIAlign's product of weights and gathered rows"
     RANKING = "the best of scores that may tie, each -1 or from 0 to 1"
+    CANDIDATES = "a ranking of all the candidates that reach the score threshold"
+    TAPS = "the count of the cells that ROIAlign reads under a bin"
+    LONG_TAPS = "that count for the few proposals that need the most"
     MASK_SLOTS = "the choice of the detections that get a mask"
     RESIZED_SIZE = "the resized image's size, as it turns from float64 to integers"

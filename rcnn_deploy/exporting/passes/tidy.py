@@ -56,14 +56,16 @@ def _takes_everything(node: ir.Node) -> bool:
 
 
 def _permutation(node: ir.Node | None) -> np.ndarray | None:
-    is_transpose = node is not None and node.op_type == "Transpose"
+    is_transpose = node is not None and node.op_type == "Transpose" and "perm" in node.attributes
     return np.array(node.attributes["perm"].as_ints()) if node and is_transpose else None
 
 
 def _cancel_transposes(node: ir.Node) -> None:
     before = input_of(node).producer()
     first, second = _permutation(before), _permutation(node)
-    if before and first is not None and (first[second] == np.arange(len(first))).all():
+    if first is None or second is None:
+        return
+    if before and (first[second] == np.arange(len(first))).all():
         _bypass(node, input_of(before))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from rcnn_deploy.core.graph.editing import Builder, expose, is_named, parse, serialise
+from rcnn_deploy.core.graph.editing import expose, is_named, parse, rewire, serialise
 from rcnn_deploy.core.spec import ModelSpec
 
 PROBABILITIES = "box_head/probabilities"
@@ -20,9 +20,7 @@ def with_stage_outputs(content: bytes, spec: ModelSpec, mute_background: bool = 
     named = {v.name: v for node in model.graph for v in node.outputs if is_named(v)}
     expose(model.graph, named.values())
     if mute_background and PROBABILITIES in named:
-        uses = list(named[PROBABILITIES].uses())
-        muted = Builder(uses[0].node)("Mul", named[PROBABILITIES], background_muted(spec))
-        for node, index in uses:
-            node.replace_input_with(index, muted)
+        shares = named[PROBABILITIES]
+        rewire(shares, lambda build: build("Mul", shares, background_muted(spec)))
         model.graph.sort()
     return serialise(model)

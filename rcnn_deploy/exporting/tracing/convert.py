@@ -14,6 +14,7 @@ from onnx import TensorProto
 from tf2onnx import optimizer, tfonnx, utils
 
 from rcnn_deploy.core import contract
+from rcnn_deploy.core.canvas import GRAPH_VERSION
 from rcnn_deploy.core.graph.folding import FoldConstants
 from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.exporting.passes.tidy import Tidy
@@ -37,8 +38,7 @@ _OPERATORS = {
     Tag.MERGE: "Add",
     Tag.UPSAMPLE: "Resize",
     Tag.POOL: "MaxPool",
-    Tag.RANKING: "TopK",
-    Tag.MASK_SLOTS: "TopK",
+    **dict.fromkeys((Tag.RANKING, Tag.CANDIDATES, Tag.TAPS, Tag.LONG_TAPS, Tag.MASK_SLOTS), "TopK"),
     Tag.RESIZED_SIZE: "Cast",
 }
 
@@ -182,3 +182,4 @@ def _describe(model: ir.Model, network: MaskRCNN, fixed_shape: contract.BatchSha
     model.opset_imports.clear()
     model.opset_imports[""] = contract.OPSET
     model.producer_name, model.producer_version = "rcnn-deploy", None
+    model.model_version = GRAPH_VERSION

@@ -2,7 +2,7 @@
 
 - sizes: from the images' shape and the threshold to small tables, on the CPU.
 - resize: from the images and those tables to the canvas, on the GPU, node by node.
-- network: from the canvas and those tables to the results, as one CUDA graph.
+- network: from the canvas and those tables to the results, as one CUDA graph or in TensorRT.
 """
 
 from __future__ import annotations
@@ -16,55 +16,68 @@ import onnx_ir as ir
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.graph.editing import (
     Builder,
-    add_constant,
     constant_of,
     downstream,
     drop_unused,
     input_of,
     is_constant,
     parse,
+    producer_of,
     replace,
+    rewire,
     serialise,
-    stage_of,
 )
 from rcnn_deploy.core.graph.folding import FoldShapes
-from rcnn_deploy.core.graph.tags import CANDIDATES_SCOPE, LONG_TAPS_SCOPE, TAPS_SCOPE
+from rcnn_deploy.core.replay_map import CountKind, ReplayMap, Suppression
 from rcnn_deploy.inference.replay.suppression import suppress
 
 IMAGE_SHAPE = "image_shape"  # int64 [(batch, height, width, 3)]
-CANVAS = "preprocess/canvas"
-SLOT_MASKS = "mask_head/masks"  # float32 [slots, S, S]: the batch's objects in order, then padding
-UNSETTLED = "unsettled"  # float32 [batch, N]; any value but 0 means that `Room.passes` is too few
-# Read only while a capture is being proven.
-WITNESSES = ("rpn/deltas", "proposals/boxes", "box_head/probabilities")
+# float32 [background + classes], which multiply the probabilities. A trial sets the background's
+# to 0, so that any picture has objects.
+CLASS_WEIGHTS = "class_weights"
+UNSETTLED = "unsettled"  # float32 [batch, N]; any value but 0 means that the passes were too few
+IOU_NUDGE = "iou_nudge"  # float32 scalar, added to the reference's NMS thresholds
+GIVEN = "given/"  # The reference reads each stage's result from an input with this prefix.
 
 
-class Room(NamedTuple):
-    """What a static graph has room for. A run that needs more is done by the plain graph."""
+class Capacity(NamedTuple):
+    """What a static graph has space for. A run that needs more is done by the plain graph."""
 
     passes: int  # of NMS, for each block of proposals; detections get two thirds as many
     masks: int  # for each image, on average over a batch
 
-    @property
-    def counts(self) -> dict[str, int]:
-        """For each TopK whose count depends on the image. They grow with the passes."""
-        taps, candidates = 4 * self.passes // 3, 1000 * self.passes // 12
-        return {LONG_TAPS_SCOPE: 4 * taps, TAPS_SCOPE: taps, CANDIDATES_SCOPE: candidates}
+    def counts(self, batch: int) -> dict[CountKind, int]:
+        """What stands in for each number that depends on the image. Most grow with the passes."""
+        taps = 4 * self.passes // 3
+        return {
+            "candidates": 1000 * self.passes // 12,
+            "taps": taps,
+            "long_taps": 4 * taps,
+            "masks": self.masks * batch,
+        }
 
 
 class Parts:
-    def __init__(self, content: bytes, has_masks: bool) -> None:
-        self._model = parse(content)
+    def __init__(self, content: bytes, replay_map: ReplayMap) -> None:
+        self.map, self._model = replay_map, parse(content)
         graph = self._model.graph
         images, threshold = graph.inputs
+        # TensorRT would build an input that has a default into its engine, as a constant.
         del graph.initializers[contract.SCORE_THRESHOLD]
         threshold.const_value = None
         values = ir.convenience.create_value_mapping(graph)
-        self.results = [contract.BOXES, contract.SCORES, contract.CLASS_IDS]
-        self.results += [contract.NUM_DETECTIONS, *[SLOT_MASKS] * has_masks]
-        self._plain = self._cut([images, threshold], [*self.results, *WITNESSES])
+        weights = ir.val(CLASS_WEIGHTS, ir.DataType.FLOAT, [None])
+        graph.inputs.append(weights)
+        probabilities = values[replay_map.probabilities]
+        rewire(probabilities, lambda build: build("Mul", probabilities, weights))
+        graph.sort()
 
-        network = downstream(values[CANVAS])
+        self.outputs = [contract.BOXES, contract.SCORES, contract.CLASS_IDS]
+        self.outputs += [contract.NUM_DETECTIONS, *filter(None, [replay_map.masks])]
+        self.stage_results = [result.name for result in replay_map.results]
+        self._whole = self._cut(graph.inputs, [*self.outputs, *self.stage_results])
+
+        network = downstream(values[replay_map.canvas])
         resize = downstream(images, through_shapes=False) - network
         graph.inputs.append(ir.val(IMAGE_SHAPE, ir.DataType.INT64, [4]))
         for node in list(graph):
@@ -77,56 +90,69 @@ class Parts:
 
     def sizes(self) -> bytes:
         tables = sorted({*self.resize_tables, *self.network_tables})
-        return serialise(self._cut([IMAGE_SHAPE, contract.SCORE_THRESHOLD], tables))
+        return serialise(self._cut([IMAGE_SHAPE, contract.SCORE_THRESHOLD, CLASS_WEIGHTS], tables))
 
     def resize(self, tables: Mapping[str, np.ndarray]) -> bytes:
         """`tables` are some results of `sizes`. The graph takes those of any image."""
-        model = self._cut([contract.IMAGES, *self.resize_tables], [CANVAS])
+        model = self._cut([contract.IMAGES, *self.resize_tables], [self.map.canvas])
         for value in model.graph.inputs[1:]:
             example = tables[str(value.name)]
             value.dtype = ir.DataType.from_numpy(example.dtype)
             value.shape = ir.Shape([None] * example.ndim)
         return serialise(model)
 
-    def network(self, inputs: Mapping[str, np.ndarray], room: Room) -> ir.Model:
+    def network(self, inputs: Mapping[str, np.ndarray], capacity: Capacity) -> ir.Model:
         """A graph for exactly the shapes of `inputs`: the canvas, and `network_tables`."""
-        model = self._cut(inputs, [*self.results, *WITNESSES])
-        graph = model.graph
+        model = self._cut(inputs, [*self.outputs, *self.stage_results])
+        graph, values = model.graph, ir.convenience.create_value_mapping(model.graph)
         for value in graph.inputs:
             example = inputs[str(value.name)]
             value.dtype = ir.DataType.from_numpy(example.dtype)
             value.shape = ir.Shape(example.shape)
-        batch = len(inputs[CANVAS])
-        lacking: dict[ir.Node, ir.Value] = {}
-        for node in [node for node in graph if node.op_type == "TopK"]:
-            if counts := [count for name, count in room.counts.items() if name in str(node.name)]:
-                lacking[node] = _fix_count(node, counts[0], batch)
-            elif stage_of(node) == "mask_align":
-                slots = np.array([room.masks * batch])
-                node.replace_input_with(1, add_constant(graph, "mask_align/slots", slots))
-        graph.outputs.extend(lacking.values())  # So that they aren't dropped as unused.
+        batch = len(inputs[self.map.canvas])
+        shortfalls = []
+        for count in self.map.counts:
+            most = capacity.counts(batch)[count.kind]
+            shortfall = _fix_count(values[count.number], values[count.values], most, batch)
+            if count.kind != "masks":  # The count of objects shows whether those were enough.
+                shortfalls.append((count.kind, shortfall))
+        graph.outputs.extend(value for _, value in shortfalls)  # Or they would go as unused.
+        graph.sort()
         drop_unused(model)
         FoldShapes()(model)
-        del graph.outputs[len(graph.outputs) - len(lacking) :]
-        proposals, detections = (node for node in graph if node.op_type == "NonMaxSuppression")
+        for _ in shortfalls:
+            graph.outputs.pop()
         changes = [
-            _replace_suppression(proposals, room.passes),
-            _replace_suppression(detections, 2 * room.passes // 3),
+            _replace_suppression(values, self.map.proposal_nms, capacity.passes),
+            _replace_suppression(values, self.map.detection_nms, 2 * capacity.passes // 3),
         ]
         build = Builder(graph[-1])
-        for node, lack in lacking.items():
-            if CANDIDATES_SCOPE in str(node.name):
-                lack = build("Mul", lack, _has_free_slot(build, graph))
-            changes.append(lack)
+        for kind, shortfall in shortfalls:
+            if kind == "candidates":
+                shortfall = build("Mul", shortfall, _has_free_slot(build, values[contract.SCORES]))
+            changes.append(shortfall)
         graph.outputs.append(build("Concat", *changes, axis=1))
         graph.outputs[-1].name = UNSETTLED
         graph.sort()
         drop_unused(model)
-        return FoldShapes()(model).model
+        FoldShapes()(model)
+        _number_in_order(graph)
+        return model
 
-    def plain(self) -> bytes:
-        """The file's own graph, giving what `network` does."""
-        return serialise(self._plain)
+    def reference(self) -> bytes:
+        """The file's own graph, but each stage reads the earlier stages' results from inputs."""
+        model = self._whole.clone()
+        graph, values = model.graph, ir.convenience.create_value_mapping(model.graph)
+        for name in self.stage_results:
+            graph.inputs.append(ir.val(GIVEN + name, values[name].dtype, values[name].shape))
+            rewire(values[name], lambda _: graph.inputs[-1])
+        graph.inputs.append(ir.val(IOU_NUDGE, ir.DataType.FLOAT, []))
+        for suppression in (self.map.proposal_nms, self.map.detection_nms):
+            node = producer_of(values[suppression.kept])
+            build = Builder(node)
+            nudged = build("Add", input_of(node, 3), graph.inputs[-1])
+            node.replace_input_with(3, build("Min", build("Relu", nudged), np.float32(1)))
+        return serialise(model)
 
     def _cut(self, inputs: Iterable[str | ir.Value], outputs: Iterable[str]) -> ir.Model:
         graph = ir.convenience.extract(self._model.graph, list(inputs), list(outputs))
@@ -139,28 +165,39 @@ def _read_by(nodes: set[ir.Node], on_device: set[ir.Node]) -> list[str]:
     return sorted(str(value.name) for value in inputs if value.producer() not in on_device)
 
 
-def _fix_count(top: ir.Node, count: int, batch: int) -> ir.Value:
-    """Give a TopK a static count. Returns float32 [batch, 1]: how many more the images need."""
-    build = Builder(top)
-    fixed = build("Min", build("Shape", input_of(top), start=-1), [count])
-    needed, held = (build("Cast", x, to=ir.DataType.FLOAT) for x in (input_of(top, 1), fixed))
-    top.replace_input_with(1, fixed)
+def _fix_count(number: ir.Value, values: ir.Value, most: int, batch: int) -> ir.Value:
+    """Make `number` static. Returns float32 [batch, 1]: how many more the images need."""
+    build = Builder(number.consumers()[0])
+    fixed = build("Min", build("Shape", values, start=-1), [most])
+    rewire(number, lambda _: fixed)
+    needed, held = (build("Cast", x, to=ir.DataType.FLOAT) for x in (number, fixed))
     return build("Mul", build("Relu", build("Sub", needed, held)), np.ones((batch, 1), np.float32))
 
 
-def _has_free_slot(build: Builder, graph: ir.Graph) -> ir.Value:
+def _has_free_slot(build: Builder, scores: ir.Value) -> ir.Value:
     """float32 [batch, 1]. Once an image's objects are full, its lesser candidates don't matter."""
-    (scores,) = (value for value in graph.outputs if value.name == contract.SCORES)
     filled = build("Greater", build("Slice", scores, [-1], [2**31], [1]), np.float32(0))
     return build("Sub", np.float32(1), build("Cast", filled, to=ir.DataType.FLOAT))
 
 
-def _replace_suppression(node: ir.Node, passes: int) -> ir.Value:
-    """The file scatters the kept boxes' ranks, and sorts them with a TopK. Stand in for that."""
-    top = node
-    while top.op_type != "TopK":
-        top = top.successors()[0]
+def _replace_suppression(values: Mapping[str, ir.Value], nms: Suppression, passes: int) -> ir.Value:
+    """Put matrix passes in place of an NMS node. Returns what their last pass changed."""
+    node, ranks = producer_of(values[nms.kept]), values[nms.ranks]
     limit, threshold = (constant_of(value).item() for value in node.inputs[2:4])
-    ranks, changes = suppress(Builder(top), input_of(node), threshold, limit, passes)
-    replace(top.outputs[0], ranks)
+    kept, changes = suppress(Builder(producer_of(ranks)), input_of(node), threshold, limit, passes)
+    ranks.replace_all_uses_with(kept)
     return changes
+
+
+def _number_in_order(graph: ir.Graph) -> None:
+    """Give the same graph the same bytes each time, which is how TensorRT's cache finds it."""
+    constants = {value: None for node in graph for value in node.inputs if is_constant(value)}
+    graph.initializers.clear()
+    for number, value in enumerate(filter(None, constants)):
+        value.name = f"constant~{number}"
+        graph.register_initializer(value)
+    for number, node in enumerate(graph):
+        node.name = f"{str(node.name).partition('~')[0]}~{number}"
+        for index, value in enumerate(node.outputs):
+            if not value.is_graph_output():
+                value.name = f"{node.name}:{index}"

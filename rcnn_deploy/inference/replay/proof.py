@@ -1,106 +1,139 @@
-"""Whether a capture computes what the plain graph does.
+"""Whether a capture computes what the file's own graph does.
 
-The two lay their convolutions out differently, so they round differently, and a near tie in NMS
-may go either way. A broken capture is not subtle: it repeats its first input's results, or reads
-memory that has been reused. So numbers that no choice affects must all be close, and of those
-that follow a choice, most.
+The two may use different kernels, so their layers round differently, and a rounding can tip which
+of two boxes is chosen. So the file's graph is given the capture's result of each stage, and works
+out only the next. Every number must then be close, and every choice must be the same.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from rcnn_deploy.core import contract
-from rcnn_deploy.core.boxes import box_iou
-from rcnn_deploy.inference.replay.parts import SLOT_MASKS, UNSETTLED, WITNESSES
-
-Arrays = Mapping[str, np.ndarray]
+from rcnn_deploy.core.replay_map import ReplayMap, Result
+from rcnn_deploy.inference.replay.capture import Arrays, Capture
+from rcnn_deploy.inference.replay.parts import CLASS_WEIGHTS, GIVEN, IOU_NUDGE, UNSETTLED
 
 # Of a probability, or relative to the largest value.
 TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2}
-SAME_BOX_IOU = 0.98
-BEST_PROPOSALS = 100
-# A box that was clipped to no area overlaps nothing, not even itself, unless it is grown.
-_MARGIN = np.array([-1, -1, 1, 1])
+BOX_PIXELS = 0.01
+# The one near tie that is left is an overlap within a rounding of NMS's threshold. It explains a
+# difference only if moving that threshold by one of these removes every difference.
+IOU_NUDGES = (0.0, 1e-6, -1e-6, 1e-5, -1e-5)
+# How many candidates reach each trial's threshold, for each slot that there is for a mask. The
+# first trial fills the detections' NMS, and in the second every object of a batch has its mask.
+CANDIDATES_PER_SLOT = (10, 1)
+# A probability may round to 0, and a threshold of 0 would send every class of every proposal to
+# NMS. CUDA's takes memory by the square of their number.
+LEAST_THRESHOLD = 1e-12
+
+_OUTPUTS = (
+    Result(name=contract.NUM_DETECTIONS, kind="choices", title="the number of objects"),
+    Result(name=contract.CLASS_IDS, kind="choices", title="the objects' classes"),
+    Result(name=contract.SCORES, kind="choices", title="the objects' scores"),
+    Result(name=contract.BOXES, kind="boxes", title="the objects' boxes"),
+)
 _NOISE = 12
 _BLOCKS = 7
 
 
-def trials(
-    images: np.ndarray, threshold: float, other_size: tuple[int, int]
-) -> Iterator[tuple[np.ndarray, float]]:
-    """Two inputs: blocks of colour with no threshold, and the caller's. Noise leaves few ties."""
-    random = np.random.default_rng(0)
-    colours = random.integers(0, 256, (len(images), _BLOCKS, _BLOCKS, 3), np.uint8)
-    rows, columns = (np.arange(side) * _BLOCKS // side for side in other_size)
-    for pixels, least in ((colours[:, rows][:, :, columns], 0.0), (images, threshold)):
-        noise = random.integers(0, _NOISE, pixels.shape[1:], np.uint8)
-        yield np.ascontiguousarray(np.minimum(pixels, 255 - _NOISE) + noise), least
+class WrongCaptureError(Exception):
+    """A capture differs from the file's graph by more than rounding."""
 
 
-def first_difference(plain: Arrays, replayed: Arrays, precision: str) -> str | None:
-    """What the two disagree on, or `None`."""
-    deltas, proposals, probabilities = WITNESSES
-    tolerance = TOLERANCES[precision]
+def blocks(shape: contract.BatchShape, seed: int) -> np.ndarray:
+    """uint8 [*shape, 3]: blocks of colour, for a trial that has no photo."""
+    colours = np.random.default_rng(seed).integers(0, 256, (shape[0], _BLOCKS, _BLOCKS, 3), "u1")
+    rows, columns = (np.arange(side) * _BLOCKS // side for side in shape[1:])
+    return colours[:, rows][:, :, columns]
 
-    def mostly_close(name: str, first: np.ndarray, second: np.ndarray) -> bool:
-        ours, theirs = (each[name].reshape(-1, *each[name].shape[2:]) for each in (plain, replayed))
-        return _mostly_close(ours[first], theirs[second], tolerance)
 
-    if (
-        not np.abs(plain[deltas] - replayed[deltas]).max()
-        <= tolerance * np.abs(plain[deltas]).max()
-    ):
-        return "the RPN's outputs"
-    if np.isfinite(replayed[UNSETTLED]).all() and replayed[UNSETTLED].any():
-        return None  # Its choices may differ, and would not be used.
-    real = [
-        np.prod(r[proposals][..., 2:] - r[proposals][..., :2], -1) > 0 for r in (plain, replayed)
+def is_proven(
+    capture: Capture,
+    reference: Callable[[Arrays], Arrays],
+    replay_map: ReplayMap,
+    batches: Sequence[np.ndarray],
+    precision: str,
+) -> bool:
+    """Try a capture on two batches, and raise `WrongCaptureError` at any difference.
+
+    Returns false if that shows nothing, because no trial both settled and found objects.
+    """
+    proven = False
+    for feeds, replayed in _trials(capture, replay_map, batches):
+        if replayed[UNSETTLED].any():
+            continue
+        feeds |= {GIVEN + result.name: replayed[result.name] for result in replay_map.results}
+        runs = (reference(feeds | {IOU_NUDGE: np.array(nudge, np.float32)}) for nudge in IOU_NUDGES)
+        wrong = first_difference(next(runs), replayed, replay_map, precision)
+        if wrong and (
+            wrong.kind != "choices"
+            or all(first_difference(run, replayed, replay_map, precision) for run in runs)
+        ):
+            raise WrongCaptureError(f"it differs from the plain graph in {wrong.title}")
+        proven |= bool(replayed[contract.NUM_DETECTIONS].any())
+    return proven
+
+
+def _trials(
+    capture: Capture, replay_map: ReplayMap, batches: Sequence[np.ndarray]
+) -> Iterator[tuple[dict[str, np.ndarray], Arrays]]:
+    """The inputs and results of each trial, with the background muted so that there are objects."""
+    names, resizer = [result.name for result in replay_map.results], capture.resizer
+
+    def run(images: np.ndarray, threshold: float) -> tuple[dict[str, np.ndarray], Arrays]:
+        tables = resizer.tables(images.shape[:3], threshold, 0.0)
+        feeds = {name: tables[name] for name in (contract.SCORE_THRESHOLD, CLASS_WEIGHTS)}
+        return feeds | {contract.IMAGES: images}, capture.run(resizer.upload(images, tables), names)
+
+    noisy = [_with_noise(images) for images in batches]
+    # All of these come first, so that each trial follows a run on other pixels. A capture whose
+    # results are one run late would pass otherwise.
+    thresholds = [
+        _threshold(run(images, 1.0)[1][replay_map.probabilities], share * capture.capacity.masks)
+        for images, share in zip(noisy, CANDIDATES_PER_SLOT, strict=True)
     ]
-    best = [each & (np.arange(each.shape[1]) < BEST_PROPOSALS) for each in real]
-    pairs = _pairs(plain[proposals], replayed[proposals], *best)
-    if pairs is None:
-        return "the proposals"
-    if not mostly_close(probabilities, *pairs):
-        return "the class probabilities"
-
-    ranks = np.arange(plain[contract.SCORES].shape[1])
-    real = [ranks < each[contract.NUM_DETECTIONS][:, None] for each in (plain, replayed)]
-    pairs = _pairs(plain[contract.BOXES], replayed[contract.BOXES], *real)
-    if pairs is None:
-        return "the objects"
-    if not all(mostly_close(name, *pairs) for name in (contract.SCORES, contract.CLASS_IDS)):
-        return "the objects' scores or classes"
-    if SLOT_MASKS not in plain:
-        return None
-    first, second = (np.cumsum(each)[at] - 1 for each, at in zip(real, pairs, strict=True))
-    if not (real[0].any() or real[1].any()):  # Both then make a mask for an empty box.
-        first = second = np.zeros(1, int)
-    held = second < len(replayed[SLOT_MASKS])
-    masks = plain[SLOT_MASKS][first[held]], replayed[SLOT_MASKS][second[held]]
-    return None if _mostly_close(*masks, tolerance) else "the masks"
+    return map(run, noisy, thresholds)
 
 
-def _pairs(
-    ours: np.ndarray, theirs: np.ndarray, our_real: np.ndarray, their_real: np.ndarray
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """The flat indices of like boxes in two [batch, N, 4]; `None` unless about half have one."""
-    first: list[int] = []
-    second: list[int] = []
-    for image, (a, b) in enumerate(zip(ours + _MARGIN, theirs + _MARGIN, strict=True)):
-        alike = (box_iou(a[our_real[image]], b) >= SAME_BOX_IOU) & their_real[image]
-        for row, partners in zip(np.flatnonzero(our_real[image]), alike, strict=True):
-            if partners.any():
-                # One box may stand under several classes: take the nearest in rank.
-                columns = np.flatnonzero(partners)
-                first.append(image * len(a) + int(row))
-                second.append(image * len(a) + columns[np.abs(columns - row).argmin()])
-    enough = 2 * len(first) + 1 >= max(our_real.sum(), their_real.sum())
-    return (np.array(first, int), np.array(second, int)) if enough else None
+def _with_noise(images: np.ndarray) -> np.ndarray:
+    """Flat areas give long chains of equal boxes, which take NMS many passes."""
+    noise = np.random.default_rng(0).integers(0, _NOISE, images.shape[1:], np.uint8)
+    return np.ascontiguousarray(np.minimum(images, 255 - _NOISE) + noise)
 
 
-def _mostly_close(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> bool:
-    errors = np.abs(ours - theirs).mean(axis=tuple(range(1, ours.ndim)))
-    return bool(2 * np.count_nonzero(errors <= tolerance) >= len(errors))
+def _threshold(probabilities: np.ndarray, count: int) -> float:
+    """The score that `count` candidates reach in the batch's busiest image."""
+    scores = np.sort(probabilities[..., 1:].reshape(len(probabilities), -1))
+    return float(np.fmax(scores[:, -min(count, scores.shape[1])].max(), LEAST_THRESHOLD))
+
+
+def first_difference(
+    reference: Arrays, replayed: Arrays, replay_map: ReplayMap, precision: str
+) -> Result | None:
+    """The earliest result on which the two disagree."""
+    tolerance = TOLERANCES[precision]
+    for result in (*replay_map.results, *_OUTPUTS):
+        if not _is_close(reference[result.name], replayed[result.name], result.kind, tolerance):
+            return result
+    if name := replay_map.masks:
+        count = min(replayed[contract.NUM_DETECTIONS].sum(), len(replayed[name]))
+        if not _is_close(
+            reference[name][:count], replayed[name][:count], "probabilities", tolerance
+        ):
+            return Result(name=name, kind="probabilities", title="the masks")
+    return None
+
+
+def _is_close(expected: np.ndarray, got: np.ndarray, kind: str, tolerance: float) -> bool:
+    if not (np.isfinite(expected).all() and np.isfinite(got).all()):
+        return False
+    allowed = {
+        "features": tolerance * np.abs(expected).max(initial=0),
+        "probabilities": tolerance,
+        "boxes": BOX_PIXELS,
+        "choices": 0,
+    }
+    return bool(np.abs(expected - got).max(initial=0) <= allowed[kind])

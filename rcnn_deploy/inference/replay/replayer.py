@@ -1,209 +1,217 @@
-"""Which captures a model keeps, and when their results can be used."""
+"""When a model makes its captures, and when their results can be used."""
 
 from __future__ import annotations
 
-import functools
-import logging
-import math
+import threading
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rcnn_deploy.core import contract
-from rcnn_deploy.core.canvas import place
+from rcnn_deploy.core.contract import BatchShape
+from rcnn_deploy.core.errors import RcnnDeployError, SetupError
+from rcnn_deploy.core.replay_map import ReplayMap
 from rcnn_deploy.core.spec import PredictorSpec
-from rcnn_deploy.inference.replay.capture import Arrays, Capture
-from rcnn_deploy.inference.replay.parts import (
-    IMAGE_SHAPE,
-    SLOT_MASKS,
-    UNSETTLED,
-    WITNESSES,
-    Parts,
-    Room,
-)
-from rcnn_deploy.inference.replay.proof import first_difference, trials
+from rcnn_deploy.inference.replay.capture import Arrays, Capture, Upload
+from rcnn_deploy.inference.replay.capturing import MOST_PASSES, Capturer
+from rcnn_deploy.inference.replay.demand import Demand, within_bounds
+from rcnn_deploy.inference.replay.parts import UNSETTLED, Capacity, Parts
+from rcnn_deploy.inference.replay.proof import blocks
+from rcnn_deploy.inference.runtime.devices import say_once
 from rcnn_deploy.inference.runtime.engine import GPU_WORK, Engine
 from rcnn_deploy.inference.runtime.library import brief
 
 # The proposals of photos have taken up to 20 passes, and those of flat pictures 23.
-FIRST_ROOM = Room(passes=24, masks=32)
-MOST_PASSES = 96
-# A capture gets more room once this many of its runs, and this share of them, have lacked it.
+FIRST_CAPACITY = Capacity(passes=24, masks=16)
+# An engine takes minutes to build, so it starts large and is never rebuilt in the middle of a run.
+TENSORRT_CAPACITY = Capacity(passes=48, masks=100)
+# A capture gets more capacity once this many of its runs, and this share of them, have lacked it.
 MISSES_TO_GROW, SHARE_TO_GROW = 8, 0.05
-# Each capture holds its own weights and features, so both their number and their size count.
-MOST_CAPTURES = 8
-MOST_CANVAS_PIXELS = 16 << 20
-# Capturing takes seconds, so one makes way for another only after this many runs without it.
-IDLE_RUNS = 1000
-_SIZES_REMEMBERED = 64
 
 
 @dataclass
 class _Kept:
     capture: Capture
-    last_run: int
     outcomes: Counter[str] = field(default_factory=Counter)
 
 
 class Replayer:
-    """Any number of threads may call `run`. One thread of its own does all the work, in turn."""
+    """Any number of threads may call it. One thread of its own makes and runs all the captures.
+
+    any_time: whether a run may make a capture. Otherwise only `warm_up` does, because while one is
+    made, CUDA calls in the process's other threads can fail. TensorRT's engines harm no one.
+    """
 
     def __init__(
         self,
         engine: Engine,
         content: bytes,
+        replay_map: ReplayMap,
         info: contract.Metadata[PredictorSpec],
-        fixed_shape: bool,
+        fixed_shape: BatchShape | None,
+        any_time: bool,
     ) -> None:
         # How many runs were "replayed", and how many were not because they were "unsettled",
         # "crowded" or "uncaptured".
         self.outcomes: Counter[str] = Counter()
-        self._engine, self._info = engine, info
-        self._parts = Parts(content, info.spec.masks)
-        self._tables = _table_maker(self._parts)
-        self._room = FIRST_ROOM._replace(masks=min(FIRST_ROOM.masks, info.spec.max_detections))
-        self._fixed_shape = fixed_shape
-        # In fp32, cuDNN may have only a TF32 kernel for a channels-last convolution.
-        self._options = {"prefer_nhwc": "1"} if info.precision == "fp16" else {}
-        if self._options and (fixed_shape or info.spec.canvas == "square"):
-            # This saves a tenth of the time, but adds 5 to 19 s to each capture.
-            self._options["fuse_conv_bias"] = "1"
-        self._kept: dict[contract.BatchShape, _Kept] = {}
         self.failed = False  # The plain graph has then taken over for good.
+        self._pictures: Counter[bool] = Counter()  # by whether they were replayed
+        self._spec, self._masks, self._fixed_shape = info.spec, replay_map.masks, fixed_shape
+        self._on_tensorrt, self._any_time = engine.has_tensorrt, any_time or engine.has_tensorrt
+        self._capturer = Capturer(engine, Parts(content, replay_map), info, fixed_shape)
+        self._demand = Demand(info.spec.canvas == "square" or info.spec.shared_canvases)
+        self._capacity = Capacity(0, 0)
+        self._grow(*(TENSORRT_CAPACITY if self._on_tensorrt else FIRST_CAPACITY))
+        self._kept: dict[BatchShape, _Kept] = {}  # Only `_thread` changes this.
         self._thread = ThreadPoolExecutor(1, "rcnn-deploy-replay")
+        self._choosing = threading.Lock()
+
+    @property
+    def share(self) -> float:
+        """The share of all the images so far that were replayed."""
+        return self._pictures[True] / max(self._pictures.total(), 1)
+
+    def warm_up(self, shapes: Sequence[BatchShape], objects: int = 0) -> None:
+        """Capture the canvases of these batches of images; if they are too many, the commonest."""
+        by_canvas = {self._capturer.canvas(shape): shape for shape in shapes}
+        wanted: list[BatchShape] = []
+        for canvas, _ in Counter(map(self._capturer.canvas, shapes)).most_common():
+            wanted += [canvas] * within_bounds([*wanted, canvas])
+        if len(wanted) < len(by_canvas):
+            say_once(
+                f"These sizes need {len(by_canvas)} captures, and there is space for "
+                f"{len(wanted)}. The other sizes run as the plain graph, which is slower. An fp16 "
+                "file needs fewer."
+            )
+        with self._choosing:
+            self._in_turn(self._grow, 0, objects)
+            leaving = self._demand.displaced(list(self._kept), wanted)
+            for canvas in wanted:
+                self._in_turn(self._capture, blocks(by_canvas[canvas], seed=1), leaving)
+
+    def replays_singly(self, shape: tuple[int, ...]) -> bool:
+        """Whether a batch of images has no capture of its own, but each of its images has one."""
+        whole = self._capturer.canvas(shape)
+        with self._choosing:
+            if self._fixed_shape or self._serves(whole) or not self._serves((1, *whole[1:])):
+                return False
+            self._demand.note(whole)
+            return True
 
     def run(self, images: np.ndarray, threshold: float) -> dict[str, np.ndarray] | None:
         """The file's outputs, or `None` if only the plain graph can give them exactly."""
-        results = self._thread.submit(self._run_or_give_up, images, threshold).result()
-        return None if results is None else self._as_outputs(results)
+        canvas, resizer, upload = self._capturer.canvas(images.shape), self._capturer.resizer, None
+        with self._choosing:
+            if canvas not in self._kept and self._serves(canvas):
+                leaving = self._demand.displaced(list(self._kept), [canvas])
+                self._in_turn(self._capture, images, leaving)
+            self._demand.note(canvas)
+        if canvas in self._kept:
+            try:
+                with GPU_WORK.shared():
+                    upload = resizer.upload(images, resizer.tables(images.shape[:3], threshold))
+            except Exception as error:
+                self._thread.submit(self._give_up, error).result()
+        elif not (self._any_time or self.failed):
+            say_once(
+                "A picture ran as the plain graph, which is slower, as its size has no capture. "
+                "Call predictor.warm_up([(height, width)]) first, with your pictures' sizes."
+            )
+        replayed = upload and self._in_turn(self._replay, canvas, upload)
+        outcome, results = replayed or ("uncaptured", None)
+        with self._choosing:
+            self.outcomes[outcome] += 1
+            self._pictures[outcome == "replayed"] += len(images)
+        return self._as_outputs(results) if results and outcome == "replayed" else None
 
     def profile(self, batches: Iterable[np.ndarray], repeats: int) -> list[Path]:
-        """Run what would be replayed node by node, and return the profiler's traces."""
-        captures: dict[contract.BatchShape, Capture] = {}
-        for images in batches:
-            tables = self._tables(images.shape, self._info.spec.score_threshold)
-            if (canvas := self._canvas(images)) not in captures:
-                captures[canvas] = self._capture(images, tables, self._options)
-            for _ in range(repeats):
-                captures[canvas].run(images, tables)
-        sessions = (session for capture in captures.values() for session in capture.sessions)
-        return [Path(session.end_profiling()) for session in sessions]
+        return self._capturer.profile(batches, self._capacity, repeats)
 
-    def _capture(self, images: np.ndarray, tables: Arrays, options: dict[str, str]) -> Capture:
-        return Capture(self._engine, self._parts, tables, self._canvas(images), self._room, options)
+    def _serves(self, canvas: BatchShape) -> bool:
+        """Whether the next run on these canvases will find a capture, or make one."""
+        kept = list(self._kept)
+        # On TensorRT, a video's last, short batch would otherwise wait for an engine of its own.
+        is_allowed = not self._on_tensorrt or canvas[0] == 1 or bool(self._fixed_shape)
+        may_capture = self._any_time and is_allowed and not self.failed
+        return canvas in kept or (may_capture and self._demand.deserves(canvas, kept))
 
-    def _canvas(self, images: np.ndarray) -> contract.BatchShape:
-        return len(images), *place(self._info.spec, images.shape[1], images.shape[2]).canvas
+    def _in_turn(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """Do `work` in the thread that owns the captures. If it fails, replay ends."""
 
-    def _run_or_give_up(self, images: np.ndarray, threshold: float) -> Arrays | None:
-        results, outcome = None, "uncaptured"
-        try:
-            if not self.failed and (kept := self._capture_for(images, threshold)):
-                with GPU_WORK.shared():
-                    results = kept.capture.run(images, self._tables(images.shape, threshold))
-                    outcome = _outcome(results)
-                    self._learn(kept, outcome)
-                    del kept  # Freeing a capture is GPU work too.
-        except Exception as error:  # onnxruntime's errors share no narrower base.
-            self.failed = True
-            with GPU_WORK.shared():
-                self._kept.clear()
-            logging.getLogger("rcnn_deploy").warning(
-                "Running the plain graph, which is slower, as replay failed: %s.", brief(error)
-            )
-        self.outcomes[outcome] += 1
-        return results if outcome == "replayed" else None
+        def guarded() -> Any:
+            try:
+                return None if self.failed else work(*arguments)
+            except Exception as error:  # onnxruntime's errors share no narrower base.
+                return self._give_up(error)
 
-    def _capture_for(self, images: np.ndarray, threshold: float) -> _Kept | None:
-        canvas, now = self._canvas(images), self.outcomes.total()
-        if canvas not in self._kept:
-            busy = [key for key, kept in self._kept.items() if now - kept.last_run < IDLE_RUNS]
-            if not _within_bounds([*busy, canvas]):
-                return None
-            with GPU_WORK.alone():
-                while not _within_bounds([*self._kept, canvas]):
-                    del self._kept[min(self._kept, key=lambda key: self._kept[key].last_run)]
-                self._kept[canvas] = _Kept(self._proven_capture(images, threshold), now)
-        self._kept[canvas].last_run = now
-        return self._kept[canvas]
+        return self._thread.submit(guarded).result()
 
-    def _proven_capture(self, images: np.ndarray, threshold: float) -> Capture:
-        """A card that fails with the faster convolutions may still replay the usual ones."""
-        if self._options:
-            with suppress(Exception):
-                return self._capture_and_prove(images, threshold)
-            self._options = {}
-        return self._capture_and_prove(images, threshold)
+    def _give_up(self, error: Exception) -> None:
+        if self._on_tensorrt:  # Whoever asks for TensorRT must not get CUDA in its place.
+            if isinstance(error, RcnnDeployError):
+                raise error
+            raise SetupError(f"TensorRT failed: {brief(error)}. Use --device cuda.") from error
+        self.failed = True
+        with GPU_WORK.shared():
+            self._kept.clear()
+        say_once(f"Running the plain graph, which is slower, as replay failed: {brief(error)}.")
 
-    def _capture_and_prove(self, images: np.ndarray, threshold: float) -> Capture:
-        tables = self._tables(images.shape, threshold)
-        capture = self._capture(images, tables, self._options | {"enable_cuda_graph": "1"})
-        capture.run(images, tables)  # Captures, so that both trials are replays.
-        plain = self._engine.open(self._parts.plain())
-        for pixels, least in trials(images, threshold, self._other_size(images)):
-            feeds = {contract.IMAGES: pixels, contract.SCORE_THRESHOLD: np.array(least, np.float32)}
-            replayed = capture.run(pixels, self._tables(pixels.shape, least), WITNESSES)
-            expected = self._engine.run(plain, feeds)
-            if difference := first_difference(expected, replayed, self._info.precision):
-                raise RuntimeError(f"it differs from the plain graph in {difference}")
-        return capture
-
-    def _other_size(self, images: np.ndarray) -> tuple[int, int]:
-        """A smaller image on the same canvas, if there is one, to show up stale tables."""
-        height, width = images.shape[1:3]
-        smaller = images[:, : math.ceil(0.75 * height), : math.ceil(0.75 * width)]
-        fits = not self._fixed_shape and self._canvas(smaller) == self._canvas(images)
-        return smaller.shape[1:3] if fits else (height, width)
-
-    def _learn(self, kept: _Kept, outcome: str) -> None:
-        """Drop a capture that often lacks room, so that the next is made with more."""
-        kept.outcomes[outcome] += 1
-        often = max(MISSES_TO_GROW, SHARE_TO_GROW * kept.outcomes.total())
-        if outcome == "replayed" or kept.outcomes[outcome] < often:
+    def _capture(self, images: np.ndarray, leaving: Sequence[BatchShape]) -> None:
+        canvas = self._capturer.canvas(images.shape)
+        if canvas in self._kept and self._kept[canvas].capture.capacity == self._capacity:
             return
-        passes, masks = kept.capture.room
-        if outcome == "unsettled":
-            passes = min(2 * passes, MOST_PASSES)
+        with GPU_WORK.alone():
+            self._kept = {k: v for k, v in self._kept.items() if k not in (canvas, *leaving)}
+            self._kept[canvas] = _Kept(self._capturer.proven(images, self._capacity))
+        self._grow(*self._kept[canvas].capture.capacity)
+
+    def _replay(self, canvas: BatchShape, upload: Upload) -> tuple[str, Arrays] | None:
+        with GPU_WORK.shared():  # Freeing a capture is GPU work too, so none is held past this.
+            if canvas not in self._kept:
+                return None
+            results, outcome = self._kept[canvas].capture.run(upload), "replayed"
+            if results[UNSETTLED].any():
+                outcome = "unsettled"
+            elif self._masks and results[contract.NUM_DETECTIONS].sum() > len(results[self._masks]):
+                outcome = "crowded"
+            self._learn(canvas, outcome)
+        return outcome, results
+
+    def _learn(self, canvas: BatchShape, outcome: str) -> None:
+        """See to it that a capture which often lacks capacity is next made with more."""
+        outcomes, (passes, masks) = self._kept[canvas].outcomes, self._kept[canvas].capture.capacity
+        outcomes[outcome] += 1
+        often = max(MISSES_TO_GROW, SHARE_TO_GROW * outcomes.total())
+        if outcome == "replayed" or outcomes[outcome] < often:
+            return
+        self._grow(*((2 * passes, 0) if outcome == "unsettled" else (0, 4 * masks)))
+        if self._capacity == (passes, masks):
+            return
+        if self._any_time and not self._on_tensorrt:
+            del self._kept[canvas]
         else:
-            masks = min(4 * masks, self._info.spec.max_detections)
-        if (passes, masks) != kept.capture.room:
-            self._room = Room(max(passes, self._room.passes), max(masks, self._room.masks))
-            self._kept = {key: other for key, other in self._kept.items() if other is not kept}
+            say_once(
+                "Many pictures are too busy for their capture, and run as the plain graph, which "
+                "is slower. Calling predictor.warm_up again makes a larger one."
+            )
+
+    def _grow(self, passes: int, masks: int) -> None:
+        """Give the next captures at least this capacity, within its limits."""
+        self._capacity = Capacity(
+            min(max(passes, self._capacity.passes), MOST_PASSES),
+            min(max(masks, self._capacity.masks), self._spec.max_detections),
+        )
 
     def _as_outputs(self, results: Arrays) -> dict[str, np.ndarray]:
         outputs = dict(results)
-        if SLOT_MASKS in results:
-            slots, counts = results[SLOT_MASKS], results[contract.NUM_DETECTIONS]
-            real = np.arange(self._info.spec.max_detections) < counts[:, None]
+        if self._masks:
+            slots, counts = results[self._masks], results[contract.NUM_DETECTIONS]
+            real = np.arange(self._spec.max_detections) < counts[:, None]
             outputs[contract.MASKS] = np.zeros((*real.shape, *slots.shape[1:]), np.float32)
             outputs[contract.MASKS][real] = slots[: counts.sum()]
-        return {name: outputs[name] for name in contract.output_names(self._info.spec)}
-
-
-def _outcome(results: Arrays) -> str:
-    if results[UNSETTLED].any():
-        return "unsettled"
-    objects = results[contract.NUM_DETECTIONS].sum()
-    return "crowded" if SLOT_MASKS in results and objects > len(results[SLOT_MASKS]) else "replayed"
-
-
-def _within_bounds(canvases: list[contract.BatchShape]) -> bool:
-    pixels = sum(map(math.prod, canvases))
-    return len(canvases) == 1 or (len(canvases) <= MOST_CAPTURES and pixels <= MOST_CANVAS_PIXELS)
-
-
-def _table_maker(parts: Parts) -> Callable[[tuple[int, ...], float], Arrays]:
-    host = Engine(threads=1)
-    session = host.open(parts.sizes())
-
-    @functools.lru_cache(_SIZES_REMEMBERED)
-    def tables(shape: tuple[int, ...], threshold: float) -> Arrays:
-        sizes, least = np.array(shape, np.int64), np.array(threshold, np.float32)
-        return host.run(session, {IMAGE_SHAPE: sizes, contract.SCORE_THRESHOLD: least})
-
-    return tables
+        return {name: outputs[name] for name in contract.output_names(self._spec)}

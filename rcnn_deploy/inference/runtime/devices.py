@@ -22,9 +22,8 @@ CUDA = cuda.CUDA
 TENSORRT = "TensorrtExecutionProvider"
 REHEARSAL = "cpu-replay"
 
-# TensorRT's TopK stops at 3840 and its NMS at 5000 boxes, short of the proposal stage's 6000,
-# and its CumSum takes no integers. These stay with the CUDA provider.
-NOT_FOR_TENSORRT = ("TopK", "NonMaxSuppression", "CumSum")
+# TensorRT's TopK stops at 3840, short of the proposal stage's 6000. It stays with CUDA.
+NOT_FOR_TENSORRT = ("TopK",)
 
 Providers = list[tuple[str, dict[str, str]]]
 
@@ -49,8 +48,7 @@ def parse_device(name: str) -> Device | None:
     if match is None:
         hint = close_match_hint(text, ("auto", "cpu", "cuda", "tensorrt"))
         raise InputError(f"The device is auto, cpu, cuda, cuda:N or tensorrt, not {name!r}.{hint}")
-    index = int(match[2] or 0)
-    return Device(CUDA, index, replays=True) if match[1] == "cuda" else Device(TENSORRT, index)
+    return Device(CUDA if match[1] == "cuda" else TENSORRT, int(match[2] or 0), replays=True)
 
 
 def choose_device(name: str) -> Device:

@@ -11,14 +11,14 @@ import uuid
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.inference.runtime.devices import CPU, Device, prepare_providers
+from rcnn_deploy.inference.runtime.devices import CPU, CUDA, TENSORRT, Device, prepare_providers
 from rcnn_deploy.inference.runtime.library import load_runtime
 
 MAX_THREADS = 1024
@@ -47,6 +47,16 @@ class Engine:
     def on_gpu(self) -> bool:
         return self.device.provider != CPU
 
+    @property
+    def has_tensorrt(self) -> bool:
+        return self.device.provider == TENSORRT
+
+    @property
+    def without_tensorrt(self) -> Engine:
+        """For a graph whose shapes vary, since TensorRT would rebuild its engines as they did."""
+        device = replace(self.device, provider=CUDA) if self.has_tensorrt else self.device
+        return replace(self, device=device)
+
     def open(self, model: Path | bytes, cuda_options: Mapping[str, str] | None = None) -> Any:
         """An `onnxruntime.InferenceSession`."""
         runtime = load_runtime()
@@ -64,6 +74,11 @@ class Engine:
             options.execution_order = runtime.ExecutionOrder.PRIORITY_BASED
         if not self.optimise:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if self.device.replays:
+            # It would join our Slices into uneven Splits, which copy from the host in each run.
+            options.add_session_config_entry(
+                "optimization.disable_specified_optimizers", "GatherSliceToSplitFusion"
+            )
         if self.on_gpu:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         if self.profile_prefix is not None:

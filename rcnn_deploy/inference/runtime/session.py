@@ -6,6 +6,7 @@ import numbers
 import os
 import re
 import threading
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -18,9 +19,11 @@ from rcnn_deploy.core import contract
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.errors import InputError, RcnnDeployError, SetupError
 from rcnn_deploy.core.home import expand_home
+from rcnn_deploy.core.replay_map import ReplayMap
 from rcnn_deploy.core.spec.model import MAX_POOLED_VALUES, PredictorSpec, gathered_values
 from rcnn_deploy.inference.runtime.devices import (
     CPU,
+    TENSORRT,
     choose_device,
     parse_device,
     provider_error,
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
 
 # On a CPU, batching pays up to this many canvas pixels a run. More only spills out of the cache.
 CPU_RUN_PIXELS = 256 * 512
+_NO_VERSION = 2**63 - 1  # What onnxruntime reports for a file that states none.
 HEAVY_OPERATORS = ("Conv", "MatMul", "Gemm", "Pool", "Resize", "NonMax", "TopK", "Softmax")
 # HDF5, zip, a pickle, and safetensors, whose JSON follows its length.
 _CHECKPOINT_START = re.compile(rb'\x89HDF|PK\x03\x04|\x80[\x02-\x05]|.{4}\x00{4}\{"', re.DOTALL)
@@ -55,6 +59,7 @@ class Session:
     """An exported model, ready to run. Any number of threads may call `run` at once.
 
     `profile_prefix` starts onnxruntime's profiler. `frugal` gives up speed for memory on a CPU.
+    Without `capture_any_time`, a GPU captures only in `warm_up`.
     """
 
     def __init__(
@@ -65,6 +70,7 @@ class Session:
         *,
         profile_prefix: str | None = None,
         frugal: bool = False,
+        capture_any_time: bool = True,
     ) -> None:
         if not isinstance(model, str | os.PathLike | bytes):
             raise InputError(
@@ -73,7 +79,7 @@ class Session:
         self.name = "The model" if isinstance(model, bytes) else str(model)
         self._source = model if isinstance(model, bytes) else expand_home(Path(model)).absolute()
         _check_file(self._source, self.name)
-        self._version = _version(self._source)
+        self._version, self.capture_any_time = _version(self._source), capture_any_time
         chosen = choose_device(device)
         if chosen.provider != CPU:  # The file's precision decides how a GPU is set up.
             self._open(Engine(threads=1, optimise=False))
@@ -84,45 +90,54 @@ class Session:
         if self.on_gpu and self.info.target == "cpu":
             cost = "many times" if self.info.precision == "int8" else "twice"
             say_once(
-                f"{self.name} was exported for a CPU, and takes {cost} as long on a GPU as it "
-                "need. Export with --target cuda --precision fp16."
+                f"{self.name} was exported for a CPU, so it runs as a plain graph on CUDA and "
+                f"takes {cost} as long as it need. Export with --target cuda --precision fp16."
             )
 
     def _open(self, engine: Engine) -> None:
-        self._engine = engine
+        self._engine = engine.without_tensorrt
         # Runs side by side would each need the card's memory, for no more speed.
         self._turn = threading.Lock() if engine.on_gpu else nullcontext()
         try:
             with GPU_WORK.shared(engine.on_gpu):
-                self._session = engine.open(self._source)
+                self._session = self._engine.open(self._source)
         except RcnnDeployError:
             raise
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise self._load_error(error) from error
         # The provider that takes the graph first, by onnxruntime's name for it.
         self.provider: str = self._session.get_providers()[0]
-        if self.provider != engine.device.provider:
-            raise provider_error(engine.device)
+        if self.provider != self._engine.device.provider:
+            raise provider_error(self._engine.device)
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        version = self._session.get_modelmeta().version
+        self.graph_version: int = 0 if version == _NO_VERSION else version
         self.info = contract.Metadata[PredictorSpec].from_metadata(self.metadata, self.name)
         self._outputs = [output.name for output in self._session.get_outputs()]
         self.fixed_shape = self._read_signature()
-        self.replayer = self._make_replayer()
+        self.replayer = self._make_replayer(engine)
+        if self.replayer:
+            self.provider = engine.device.provider
         self._process = os.getpid()
 
-    def _make_replayer(self) -> Replayer | None:
+    def _make_replayer(self, engine: Engine) -> Replayer | None:
         as_exported = self._outputs == contract.output_names(self.info.spec)
-        if not (self._engine.device.replays and self.info.target == "cuda" and as_exported):
+        if not (engine.device.replays and self.info.target == "cuda" and as_exported):
             return None
         try:
-            from rcnn_deploy.inference.replay.replayer import Replayer
+            if replay_map := ReplayMap.from_metadata(self.metadata):
+                from rcnn_deploy.inference.replay.replayer import Replayer
 
-            return Replayer(self._engine, self.content(), self.info, bool(self.fixed_shape))
+                file = (self.content(), replay_map, self.info, self.fixed_shape)
+                with GPU_WORK.shared(engine.on_gpu):
+                    return Replayer(engine, *file, self.capture_any_time)
+            reason = f"{self.name} lacks what this version's replay needs. Export it again"
         except ImportError as error:
             reason = f'replay needs {error.name}, which comes with: pip install ".[gpu]"'
         except Exception as error:
             reason = f"{self.name} has a graph that replay can't cut up ({brief(error)})"
-        say_once(f"Running the plain graph, which is slower, as {reason}.")
+        where = " on CUDA" * engine.has_tensorrt
+        say_once(f"Running the plain graph{where}, which is slower, as {reason}.")
         return None
 
     def content(self) -> bytes:
@@ -174,7 +189,8 @@ class Session:
     @property
     def where(self) -> str:
         """Where it runs, in a word or two."""
-        return self.provider.removesuffix("ExecutionProvider") + " by replay" * self.replaying
+        by_replay = self.replaying and self.provider != TENSORRT
+        return self.provider.removesuffix("ExecutionProvider") + " by replay" * by_replay
 
     @property
     def largest_batch(self) -> int | None:
@@ -192,6 +208,18 @@ class Session:
                 "export without --fixed-shape."
             )
         place(self.info.spec, height, width)
+
+    def warm_up(self, shapes: Sequence[contract.BatchShape], objects: int = 0) -> None:
+        """Get ready for batches of images of these shapes, with up to `objects` in each image."""
+        for shape in shapes:
+            self.check_size(*shape[1:])
+        self._check_process()
+        if self.replayer:
+            self.replayer.warm_up(shapes, objects)
+        if not self.replaying:  # A first run plans the kernels, and fills the pool of memory.
+            by_canvas = {(s[0], place(self.info.spec, *s[1:]).canvas): s for s in shapes}
+            for shape in by_canvas.values():
+                self.run_in_parts(np.zeros((*shape, 3), np.uint8), None)
 
     def run(
         self, images: np.ndarray, score_threshold: float | None = None
@@ -214,8 +242,7 @@ class Session:
         if score_threshold is not None:
             check_threshold(score_threshold)
             feeds[contract.SCORE_THRESHOLD] = np.array(score_threshold, np.float32)
-        if self._process != os.getpid():
-            self._after_fork()
+        self._check_process()
         if self.replayer:
             least = self.info.spec.score_threshold if score_threshold is None else score_threshold
             if outputs := self.replayer.run(feeds[contract.IMAGES], float(least)):
@@ -230,8 +257,10 @@ class Session:
                 f"{width}×{height}: {brief(error)}. If memory ran out, lower the batch size."
             ) from error
 
-    def _after_fork(self) -> None:
-        """A child has none of its parent's threads, so its own session is the faster one."""
+    def _check_process(self) -> None:
+        """A forked child has none of its parent's threads, so its own session is the faster one."""
+        if self._process == os.getpid():
+            return
         if self.on_gpu:
             raise SetupError(
                 "CUDA does not survive a fork. Make the Predictor in each worker process, "
@@ -247,7 +276,12 @@ class Session:
         """`run`'s results, with the batch cut up where that is faster or it is too large."""
         rows, columns = place(self.info.spec, *images.shape[1:3]).canvas
         size = self.largest_batch or max(CPU_RUN_PIXELS // (rows * columns), 1)
-        if self.fixed_shape or len(images) <= size or (self.replaying and not self.on_gpu):
+        self._check_process()
+        if self.replayer and len(images) > 1 and self.replayer.replays_singly(images.shape):
+            size = 1
+        elif self.replaying and not self.on_gpu:
+            size = len(images)
+        if self.fixed_shape or len(images) <= size:
             return self.run(images, score_threshold)
         starts = range(0, len(images), size)
         parts = [self.run(images[start : start + size], score_threshold) for start in starts]

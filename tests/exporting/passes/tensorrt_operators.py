@@ -7,6 +7,8 @@ as not taken.
 
 import onnx_ir as ir
 
+from rcnn_deploy.core.graph.editing import downstream
+
 _FLOATS = {"float16", "float"}
 _NUMBERS = _FLOATS | {"int32", "int64"}
 _ANY = _NUMBERS | {"bool"}
@@ -15,7 +17,7 @@ _GROUPS = {
     "Add ArgMax Div Greater GreaterOrEqual Less Max Min Mul Neg Pad Range Relu Sub": _NUMBERS,
     "Equal ReduceMax ReduceMin ReduceSum TopK": _NUMBERS,
     "Conv CumSum Exp Floor Gemm MatMul MaxPool NonMaxSuppression Resize Round": _FLOATS,
-    "ReduceMean Sigmoid Softmax Sqrt": _FLOATS,
+    "HardSigmoid ReduceMean Sigmoid Softmax Sqrt": _FLOATS,
     "Concat Gather GatherElements GatherND Identity Reshape Shape Slice Split Squeeze": _ANY,
     "Tile Transpose Unsqueeze": _ANY,
     "ScatterND": _NUMBERS,
@@ -26,6 +28,8 @@ _GROUPS = {
 OPERATORS = {operator: types for group, types in _GROUPS.items() for operator in group.split()}
 _CONSTANT_AXES = ("CumSum", "ReduceSum", "Squeeze", "Unsqueeze")
 _LARGEST_K = 3839
+MOST_SHAPE_ELEMENTS = 64  # NvInfer.h, ITensor::isShapeTensor
+_FIRST_SHAPE_INPUT = {"Range": 0} | dict.fromkeys(("Pad", "Reshape", "Resize", "Slice", "Tile"), 1)
 
 
 def not_taken(model):
@@ -46,3 +50,25 @@ def _is_taken(node):
         count = node.inputs[1].const_value
         return count is not None and count.numpy().item() <= _LARGEST_K
     return True
+
+
+def shape_tensors(model):
+    """The tensors whose values decide a shape inside an engine, by TensorRT's own inference.
+
+    It walks back from each input that is read as a shape, through the sums on the image's size.
+    """
+    graph = ir.from_proto(model).graph
+    waiting = [
+        value
+        for node in graph
+        for value in node.inputs[_FIRST_SHAPE_INPUT.get(node.op_type, len(node.inputs)) :]
+    ]
+    found, on_pixels = set(), downstream(graph.inputs[0], through_shapes=False)
+    while waiting:
+        value = waiting.pop()
+        if value is not None and value not in found:
+            found.add(value)
+            node = value.producer()
+            if node and node.op_type != "Shape" and _is_taken(node) and node not in on_pixels:
+                waiting += node.inputs
+    return found

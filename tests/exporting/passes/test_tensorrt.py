@@ -1,6 +1,7 @@
 """What can be known of a file's fate in TensorRT without a GPU."""
 
 import functools
+import math
 
 import numpy as np
 import onnx
@@ -14,8 +15,7 @@ from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.graph.editing import serialise
 from rcnn_deploy.exporting.passes.cuda.integer_sizes import resized
 from rcnn_deploy.exporting.passes.cuda.tie_order import unique_keys
-from rcnn_deploy.inference.runtime.devices import NOT_FOR_TENSORRT
-from tests.exporting.passes.tensorrt_operators import not_taken
+from tests.exporting.passes.tensorrt_operators import MOST_SHAPE_ELEMENTS, not_taken, shape_tensors
 from tests.graphs import built
 from tests.networks import SMALL
 
@@ -24,11 +24,19 @@ from tests.networks import SMALL
 @pytest.mark.parametrize("kind", ["small", "imported", "varying"])
 def test_all_but_the_sorting_goes_into_engines_and_has_a_shape(cuda_file, kind, precision):
     model = onnx.load_model_from_string(cuda_file(kind, precision))
-    assert {node.op_type for node in not_taken(model)} <= set(NOT_FOR_TENSORRT)
+    assert {node.op_type for node in not_taken(model)} <= {"TopK", "NonMaxSuppression", "CumSum"}
     for node in ir.from_proto(model).graph:
         for value in node.outputs:
             assert value.shape is not None, value.name
             assert all(isinstance(side, int) or side.value for side in value.shape), value.name
+
+
+@pytest.mark.parametrize("kind", ["small", "imported", "varying"])
+def test_the_tensors_that_shapes_depend_on_are_short(cuda_file, kind):
+    tensors = shape_tensors(onnx.load_model_from_string(cuda_file(kind)))
+    sizes = {v.name: math.prod(v.shape.numpy()) for v in tensors if v.shape.is_static()}
+    assert 53 in sizes.values()  # The powers of two that the resized size is worked out with.
+    assert {name: size for name, size in sizes.items() if size > MOST_SHAPE_ELEMENTS} == {}
 
 
 def test_the_table_declines_what_a_cpu_file_holds(small_onnx):

@@ -2,10 +2,11 @@
 
 import onnx
 import onnx_ir as ir
+import onnxruntime
 import pytest
 
-from rcnn_deploy.core.graph.editing import is_constant, parse
-from rcnn_deploy.inference.replay.parts import CANVAS
+from rcnn_deploy.core.graph.editing import constant_of, is_constant, parse
+from rcnn_deploy.inference.replay import suppression
 from rcnn_deploy.inference.runtime.engine import Engine
 from rcnn_deploy.inference.runtime.session import Session
 from tests.exporting.passes.cuda_kernels import without_kernel
@@ -44,7 +45,7 @@ def test_the_replayed_graph_is_static_and_all_on_the_gpu(
     assert session.replayer.outcomes == {"replayed": 1}
 
     (content,) = opened
-    assert parse(content).graph.inputs[0].name == CANVAS
+    assert parse(content).graph.inputs[0].name == "preprocess/canvas"
     model = onnx.load_model_from_string(content)
     del model.graph.value_info[:]  # So that ONNX works the shapes out for itself.
     assert without_kernel(model) == []
@@ -55,3 +56,23 @@ def test_the_replayed_graph_is_static_and_all_on_the_gpu(
         read = [v for i, v in enumerate(node.inputs) if v and i in HOST_INPUTS[node.op_type]]
         assert all(map(is_constant, read)), node.name
         assert not all(is_constant(value) for value in node.inputs if value), node.name
+
+
+def test_onnxruntime_adds_no_uneven_split(cuda_file, monkeypatch, tmp_path):
+    """CUDA's kernel for one copies its sizes from the host, in every replay."""
+    monkeypatch.setattr(suppression, "BLOCK", 64)  # Later blocks slice their overlaps in two.
+    opening = onnxruntime.InferenceSession
+
+    def saving(model, options, **more):
+        if b"unsettled" in model:
+            options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+        return opening(model, options, **more)
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", saving)
+    Session(cuda_file("small"), "cpu-replay").run(scene(90, 120)[None])
+    splits = [
+        node for node in ir.load(tmp_path / "optimised.onnx").graph if node.op_type == "Split"
+    ]
+    assert splits
+    for node in splits:
+        assert len(node.inputs) == 1 or len(set(constant_of(node.inputs[1]))) == 1, node.name

@@ -8,40 +8,18 @@ import pytest
 
 from rcnn_deploy import Predictor
 from rcnn_deploy.core.contract import ModelInfo
-from rcnn_deploy.core.graph.tags import CANDIDATES_SCOPE, LONG_TAPS_SCOPE, TAPS_SCOPE
+from rcnn_deploy.core.graph.editing import parse, serialise
+from rcnn_deploy.core.replay_map import REPLAY_KEY
 from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
 from rcnn_deploy.exporting.tracing.convert import convert
-from rcnn_deploy.inference.replay import replayer
-from rcnn_deploy.inference.replay.parts import Room
-from rcnn_deploy.inference.runtime.engine import GPU_WORK
+from rcnn_deploy.inference.replay import capturing, demand, replayer
+from rcnn_deploy.inference.replay.parts import Capacity
+from rcnn_deploy.inference.runtime.engine import GPU_WORK, Engine
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.network.model import MaskRCNN
 from tests.inference import fake_gpu
+from tests.inference.replay.comparing import PICTURES, assert_as_the_file, pair
 from tests.networks import SMALL, random_network, scene
-
-GRADED = np.broadcast_to(np.arange(120, dtype=np.uint8)[:, None] * 2, (90, 120, 3))
-PICTURES = [scene(90, 120), scene(181, 243, 1), np.zeros((90, 120, 3), np.uint8), GRADED]
-
-
-@pytest.fixture
-def machine(monkeypatch):
-    return fake_gpu.install(monkeypatch)
-
-
-def assert_as_the_file(session, plain, images, threshold=None):
-    """Every number, up to rounding: the same shapes may pick other CPU kernels."""
-    got, expected = (each.run(images, threshold) for each in (session, plain))
-    assert list(got) == list(expected)
-    for name, values in expected.items():
-        assert got[name].dtype == values.dtype
-        np.testing.assert_allclose(
-            got[name], values, rtol=0, atol=1e-3 if name == "boxes" else 1e-5
-        )
-    return expected["num_detections"].tolist()
-
-
-def pair(content):
-    return Session(content, "cuda"), Session(content, "cpu")
 
 
 @pytest.mark.parametrize("kind", ["small", "imported", "varying"])
@@ -79,7 +57,7 @@ def test_a_batch_holds_each_images_own_masks(machine, cuda_file):
 
 
 def test_more_objects_than_slots_are_exact_and_then_get_more_slots(machine, cuda_file, monkeypatch):
-    monkeypatch.setattr(replayer, "FIRST_ROOM", Room(passes=24, masks=3))
+    monkeypatch.setattr(replayer, "FIRST_CAPACITY", Capacity(passes=24, masks=3))
     session, plain = pair(cuda_file("small"))
     image = PICTURES[0][None]
     scores = plain.run(image)["scores"][0].tolist()
@@ -89,7 +67,7 @@ def test_more_objects_than_slots_are_exact_and_then_get_more_slots(machine, cuda
     assert session.replayer.outcomes == {"replayed": 2, "crowded": replayer.MISSES_TO_GROW}
 
 
-def test_boxes_that_do_not_settle_are_exact_and_then_get_more_passes(machine):
+def test_boxes_that_do_not_settle_in_a_trial_get_more_passes(machine):
     # With equal scores and no deltas, each anchor of a row suppresses the next alone.
     spec = SMALL.replace(
         short_side=0, long_side=0, rpn_levels=(2,), anchor_ratios=(1,), anchor_sizes=(8,) * 5
@@ -98,56 +76,97 @@ def test_boxes_that_do_not_settle_are_exact_and_then_get_more_passes(machine):
     arrays |= {name: 0 * values for name, values in arrays.items() if name.startswith("rpn/")}
     graph = convert(MaskRCNN.from_arrays(spec, arrays), fixed_shape=(1, 32, 224))
     session, plain = pair(checked_bytes(rewritten(graph, ModelInfo(spec=spec, target="cuda"))))
-    for seed in range(replayer.MISSES_TO_GROW + 1):
-        assert assert_as_the_file(session, plain, scene(32, 224, seed)[None]) > [0]
-    assert session.replayer.outcomes == {"unsettled": replayer.MISSES_TO_GROW, "replayed": 1}
+    assert assert_as_the_file(session, plain, scene(32, 224)[None]) > [0]
+    assert session.replayer.outcomes == {"replayed": 1}
 
 
-@pytest.mark.parametrize("scope", [CANDIDATES_SCOPE, TAPS_SCOPE, LONG_TAPS_SCOPE])
-def test_a_count_past_its_room_goes_to_the_plain_graph(machine, cuda_file, monkeypatch, scope):
-    counts = replayer.FIRST_ROOM.counts | {scope: 3}
-    monkeypatch.setattr(Room, "counts", counts)
+def test_runs_that_do_not_settle_are_exact_and_then_get_more_passes(machine, cuda_file):
+    session, plain = pair(cuda_file("small"))
+    image = PICTURES[0][None]
+    session.run(image)
+
+    def unsettle(outputs):
+        outputs["unsettled"][0, 0], outputs["boxes"][:] = 1, 0
+
+    machine.capture_fault = unsettle
+    for _ in range(replayer.MISSES_TO_GROW):
+        assert_as_the_file(session, plain, image)
+    assert not machine.captures
+    machine.capture_fault = None
+    assert_as_the_file(session, plain, image)
+    assert session.replayer.outcomes == {"unsettled": replayer.MISSES_TO_GROW, "replayed": 2}
+    assert session.replayer._capacity.passes == 2 * replayer.FIRST_CAPACITY.passes
+
+
+@pytest.mark.parametrize("kind", ["candidates", "taps", "long_taps"])
+def test_a_count_past_its_capacity_goes_to_the_plain_graph(machine, cuda_file, monkeypatch, kind):
+    counts = Capacity.counts
+    monkeypatch.setattr(Capacity, "counts", lambda *given: counts(*given) | {kind: 3})
+    monkeypatch.setattr(capturing, "is_proven", lambda *_: True)  # Its trials would not settle.
     session, plain = pair(cuda_file("varying"))
     assert assert_as_the_file(session, plain, PICTURES[0][None]) > [3]
     assert session.replayer.outcomes == {"unsettled": 1}
 
 
-def test_captures_are_bounded_and_only_an_idle_one_makes_way(machine, cuda_file, monkeypatch):
-    monkeypatch.setattr(replayer, "MOST_CAPTURES", 1)
-    monkeypatch.setattr(replayer, "IDLE_RUNS", 3)
+def test_a_canvas_that_recurs_displaces_a_rare_one(machine, cuda_file, monkeypatch):
+    monkeypatch.setattr(demand, "MOST_CAPTURES", 1)
     session, plain = pair(cuda_file("small"))
-    wide, tall = scene(90, 120)[None], scene(120, 90)[None]
-    for images in (wide, tall, wide, tall, tall):
+    for images in [scene(90, 120)[None]] + [scene(120, 90)[None]] * 6:
         assert_as_the_file(session, plain, images)
-    assert session.replayer.outcomes == {"replayed": 2, "uncaptured": 3}
-    assert_as_the_file(session, plain, tall)
-    assert (session.replayer.outcomes["replayed"], len(machine.captures)) == (3, 1)
+    assert session.replayer.outcomes == {"replayed": 3, "uncaptured": 4}
+    assert (session.replayer.share, len(machine.captures)) == (3 / 7, 1)
 
 
-@pytest.mark.parametrize(
-    ("fault", "reason"),
-    [
-        ("refused", "cannot use the graph capture"),
-        ("stale", "differs from the plain graph in the RPN"),
-        ("proposals/boxes", "in the proposals"),
-        ("box_head/probabilities", "in the class probabilities"),
-        ("boxes", "in the objects"),
-        ("scores", "in the objects' scores"),
-        ("mask_head/masks", "in the masks"),
-    ],
-)
-def test_the_plain_graph_takes_over_from_a_bad_capture(machine, cuda_file, caplog, fault, reason):
-    machine.capture_fault = fault
-    session, plain = pair(cuda_file("small"))
-    for picture in PICTURES[:2]:
-        assert_as_the_file(session, plain, picture[None])
-    assert session.replayer.outcomes == {"uncaptured": 2} and not session.replaying
+def test_photos_of_many_sizes_share_a_few_canvases(machine, small_network):
+    spec = SMALL.replace(short_side=128, long_side=256, shared_canvases=True)
+    graph = convert(small_network.with_spec(spec))
+    session, plain = pair(checked_bytes(rewritten(graph, ModelInfo(spec=spec, target="cuda"))))
+    for width in (70, 80, 90, 100, 110, 130, 200):
+        assert_as_the_file(session, plain, scene(60, width)[None])
+    assert session.replayer.share == 1 and len(machine.captures) == 2
+
+
+def test_replay_needs_no_name_but_those_in_the_files_map(machine, cuda_file):
+    model = parse(cuda_file("varying"))
+    text = model.metadata_props[REPLAY_KEY]
+    for number, node in enumerate(model.graph):
+        node.name = f"n{number}"
+        for index, value in enumerate(node.outputs):
+            if not value.is_graph_output():
+                text = text.replace(f'"{value.name}"', f'"t{number}_{index}"')
+                value.name = f"t{number}_{index}"
+    model.metadata_props[REPLAY_KEY] = text
+    session, plain = pair(serialise(model))
+    assert assert_as_the_file(session, plain, PICTURES[0][None]) > [3]
+    assert session.replayer.outcomes == {"replayed": 1}
+
+
+@pytest.mark.parametrize("device", ["cuda", "tensorrt"])
+@pytest.mark.parametrize("text", [None, '{"version": 2}'])
+def test_a_file_without_a_map_runs_plain_and_says_so(machine, cuda_file, caplog, device, text):
+    model = parse(cuda_file("small"))
+    del model.metadata_props[REPLAY_KEY]
+    model.metadata_props.update({REPLAY_KEY: text} if text else {})
+    session = Session(serialise(model), device)
+    assert_as_the_file(session, Session(cuda_file("small"), "cpu"), PICTURES[0][None])
+    assert session.where == "CUDA" and not machine.captures and not machine.engines
     (line,) = caplog.messages
-    assert line.startswith("Running the plain graph") and reason in line
+    assert line.startswith("Running the plain graph") and line.endswith("Export it again.")
+
+
+def test_pixels_are_uploaded_by_the_thread_that_brings_them(machine, cuda_file, monkeypatch):
+    session, threads, bind = Session(cuda_file("small")), [], Engine.bind_inputs
+    session.run(PICTURES[0][None])
+    monkeypatch.setattr(
+        Engine, "bind_inputs", lambda *given: (threads.append(threading.get_ident()), bind(*given))
+    )
+    session.run(PICTURES[1][None])
+    assert threads == [threading.get_ident()] and session.replayer.outcomes == {"replayed": 2}
 
 
 def test_threads_share_a_capture_and_keep_their_results(machine, cuda_file):
     predictor = Predictor(cuda_file("small"))
+    predictor.warm_up([(90, 120)])
     images = [scene(90 + seed % 3, 120, seed) for seed in range(16)]
     first = [predictor(image) for image in images]
     kept = [found.to_dict() for found in first]
@@ -159,9 +178,11 @@ def test_threads_share_a_capture_and_keep_their_results(machine, cuda_file):
 
 def test_a_stream_replays_whole_batches_and_single_images(machine, cuda_file, batches):
     predictor = Predictor(cuda_file("small"))
+    predictor.warm_up([(90, 120)], batch_size=4)
     sizes = batches(predictor)
     found = list(predictor.stream([scene(90, 120, seed) for seed in range(7)], batch_size=4))
     assert sorted(sizes) == [1, 1, 1, 4] and len(machine.captures) == 2
+    assert predictor.session.replayer.outcomes == {"replayed": 4}
     np.testing.assert_allclose(found[2].xyxy, predictor(scene(90, 120, 2)).xyxy, atol=1e-3)
 
 

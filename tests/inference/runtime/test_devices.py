@@ -1,4 +1,3 @@
-import os
 import threading
 from itertools import islice
 
@@ -8,7 +7,7 @@ import pytest
 from rcnn_deploy import InputError, Predictor, SetupError, save_image
 from rcnn_deploy.core import masks
 from rcnn_deploy.inference.runtime.cuda import Driver, cuda_usable
-from rcnn_deploy.inference.runtime.devices import CPU, CUDA, TENSORRT
+from rcnn_deploy.inference.runtime.devices import CPU, CUDA
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.inference.sources import frames
 from tests.inference import fake_gpu, toy_model
@@ -132,31 +131,6 @@ def test_a_gpus_stream_decodes_and_pastes_in_other_threads(machine, toy, tmp_pat
     with pytest.raises(InputError, match=r"frame\.png is damaged"):
         next(stream)
     assert len(threads) == 2 and threading.current_thread() not in set.union(*threads.values())
-
-
-def test_tensorrt_keeps_a_cache_for_each_model_and_gpu(machine, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "environ", os.environ.copy())
-
-    def cache(device="tensorrt"):
-        assert Session(path, device).provider == TENSORRT
-        asked = machine.sessions[-1].asked
-        assert list(asked) == [TENSORRT, CUDA, CPU]
-        assert "TopK" in asked[TENSORRT]["trt_op_types_to_exclude"]
-        return asked[TENSORRT]["trt_engine_cache_path"]
-
-    path = toy_model.write(tmp_path / "model.onnx")
-    folders = [cache(), cache(), cache("tensorrt:1")]
-    toy_model.write(path, score_threshold=0.6)
-    folders.append(cache())
-    assert os.environ["NVIDIA_TF32_OVERRIDE"] == "0"
-    assert folders[0] == folders[1]
-    assert sorted(folders[1:]) == sorted(map(str, (tmp_path / "rcnn-deploy/tensorrt").iterdir()))
-
-
-def test_tensorrt_that_does_not_load_is_not_a_quiet_cuda_run(machine, toy):
-    machine.loadable = [CUDA, CPU]
-    with pytest.raises(SetupError, match="could not load TensorRT"):
-        Session(toy, "tensorrt")
 
 
 def test_a_batch_that_would_overflow_cudas_gather_is_refused(machine):

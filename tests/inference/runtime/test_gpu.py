@@ -61,9 +61,19 @@ def test_threads_and_empty_results_leave_no_trace(exported):
 
 
 @pytest.mark.skipif(not find_spec("tensorrt"), reason="TensorRT is not installed")
-def test_tensorrt_equals_the_cpu_and_reuses_its_engines(exported, tmp_path, monkeypatch):
+def test_tensorrt_equals_the_cpu_and_reuses_its_engines(cuda_file, tmp_path, monkeypatch):
     def engines_after_a_run():
-        assert_equals_the_cpu(Session(exported, "tensorrt"), exported, photo(0)[None])
+        session = Session(cuda_file("small"), "tensorrt")
+        for seed, threshold in enumerate((None, 0.0)):
+            images = photo(seed)[None]
+            got, wanted = (
+                each.run(images, threshold)
+                for each in (session, Session(cuda_file("small"), "cpu"))
+            )
+            np.testing.assert_allclose(got["scores"], wanted["scores"], atol=1e-4, rtol=0)
+            np.testing.assert_allclose(got["boxes"], wanted["boxes"], atol=0.01, rtol=0)
+        assert not session.run(images, 1.0)["num_detections"].any()
+        assert session.replayer.share == 1
         return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.engine")}
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))

@@ -83,7 +83,7 @@ def _scaled(
 
     # The scale's 53-bit mantissa, times b, is `error` above the true fraction's.
     shifted, rest = divide(a * _SHIFT, b)
-    exponent = _leading_bit(build, shifted)
+    exponent = _leading_bit(build, shifted, 1)
     _, rest = divide(times(rest, build("Div", _MANTISSA, exponent)), b)
     rounds_up = _is_positive(build, build("Sub", times(rest, 2), b))
     error = build("Add", build("Sub", times(rounds_up, b), rest), excess)
@@ -94,7 +94,7 @@ def _scaled(
     drift = times(sides, error, exponent)
     # Just under a power of two, digits are half the size.
     beside = build("Sub", halves, 1) if rounding == "down" else halves
-    half_digit = times(b, _leading_bit(build, beside), _SHIFT // 4)
+    half_digit = times(b, _leading_bit(build, beside, 2), _SHIFT // 4)
     tips_up = _is_positive(build, build("Sub", drift, half_digit))
     tips_down = _is_positive(build, build("Sub", times(drift, -1), half_digit))
     if rounding == "down":
@@ -110,8 +110,14 @@ def _is_positive(build: Builder, x: ir.Value) -> ir.Value:
     return build("Cast", build("Greater", x, 0), to=ir.DataType.INT64)
 
 
-def _leading_bit(build: Builder, x: ir.Value) -> ir.Value:
-    """The largest power of two in each of int64 [N]; 0 for 0."""
-    powers = 1 << np.arange(53, dtype=np.int64)[:, None]
-    reached = build("Cast", build("GreaterOrEqual", x, powers), to=ir.DataType.INT64)
-    return build("Gather", np.append(0, powers), build("ReduceSum", reached, [0], keepdims=0))
+def _leading_bit(build: Builder, x: ir.Value, length: int) -> ir.Value:
+    """The largest power of two in each of int64 [length]; 0 for 0.
+
+    One number at a time, because TensorRT allows 64 elements in a tensor that a shape depends on.
+    """
+    powers = 1 << np.arange(53, dtype=np.int64)
+    bits = []
+    for number in build.several(length, "Split", x, [1] * length) if length > 1 else [x]:
+        reached = build("Cast", build("GreaterOrEqual", number, powers), to=ir.DataType.INT64)
+        bits.append(build("Gather", np.append(0, powers), build("ReduceSum", reached, [0])))
+    return build("Concat", *bits, axis=0)

@@ -25,7 +25,7 @@ class BreakTies(ir.passes.InPlacePass):
     """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for node in tagged(model.graph, Tag.RANKING):
+        for node in tagged(model.graph, Tag.RANKING, Tag.CANDIDATES):
             build, scores = Builder(node), input_of(node)
             node.replace_input_with(0, unique_keys(build, scores))
             best, indices = node.outputs

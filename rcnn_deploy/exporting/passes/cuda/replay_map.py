@@ -1,0 +1,66 @@
+"""Writing down where replay finds what it needs, while the graph still has its tags."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from rcnn_deploy.core.graph.editing import input_of, stage_of, tagged
+from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.core.replay_map import REPLAY_KEY, Count, CountKind, ReplayMap, Result, Suppression
+from rcnn_deploy.core.spec import ModelSpec
+
+_COUNTED: dict[Tag, CountKind] = {
+    Tag.CANDIDATES: "candidates",
+    Tag.TAPS: "taps",
+    Tag.LONG_TAPS: "long_taps",
+    Tag.MASK_SLOTS: "masks",
+}
+
+
+class WriteReplayMap(ir.passes.InPlacePass):
+    """Later passes must keep the tensors that it names."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        graph = model.graph
+        nms = {stage_of(node): node for node in graph if node.op_type == "NonMaxSuppression"}
+        model.metadata_props[REPLAY_KEY] = ReplayMap(
+            canvas="preprocess/canvas",
+            probabilities="box_head/probabilities",
+            masks="mask_head/masks" if self.spec.masks else None,
+            counts=[
+                Count(kind=kind, number=str(input_of(top, 1).name), values=str(input_of(top).name))
+                for tag, kind in _COUNTED.items()
+                for top in tagged(graph, tag)
+            ],
+            proposal_nms=_suppression(nms["proposals"]),
+            detection_nms=_suppression(nms["selection"]),
+            results=_results(self.spec),
+        ).model_dump_json()
+        return ir.passes.PassResult(model, True)
+
+
+def _suppression(node: ir.Node) -> Suppression:
+    """Conversion scatters the kept boxes' ranks, and sorts them with a TopK."""
+    top = node
+    while top.op_type != "TopK":
+        top = top.successors()[0]
+    return Suppression(kept=str(node.outputs[0].name), ranks=str(top.outputs[0].name))
+
+
+def _results(spec: ModelSpec) -> list[Result]:
+    """The network's taps, but for the feature maps, which are too large to compare."""
+    scores = "rpn/logits" if spec.proposals_by_level else "rpn/objectness"
+    return [
+        Result(name=scores, kind="features", title="the RPN's scores"),
+        Result(name="rpn/deltas", kind="features", title="the RPN's deltas"),
+        Result(name="proposals/choices", kind="choices", title="the choice of proposals"),
+        Result(name="proposals/boxes", kind="boxes", title="the proposals"),
+        Result(name="box_head/probabilities", kind="probabilities", title="the probabilities"),
+        Result(name="box_head/deltas", kind="features", title="the box head's deltas"),
+        Result(name="selection/choices", kind="choices", title="the choice of objects"),
+        Result(name="selection/boxes", kind="boxes", title="the boxes on the canvas"),
+    ]
