@@ -15,9 +15,14 @@ from pathlib import Path
 from rcnn_deploy.checkpoints import coco_classes
 from rcnn_deploy.checkpoints.source import SYNTAX_ERRORS, parse_quietly, read_text
 from rcnn_deploy.core.errors import InputError, listing
+from rcnn_deploy.core.home import expand_home
 
+# A name may have a dot, as E.coli has, so a file is known by its folder, suffix or usual stem.
 _FILE_NAME = re.compile(
-    r"[^,/\\]*[/\\][^,]*|.*\.(txt|names|labels|csv|json|ya?ml|py)", re.IGNORECASE
+    r"[^,/\\]*[/\\][^,]*"
+    r"|.*\.(te?xt|names|labels|[ct]sv|json|ya?ml|py|toml|pbtxt|li?st|data?|xml|pkl|pickle)"
+    r"|[^,]*(class|label|names|categories)[^,.]*\.\w+",
+    re.IGNORECASE,
 )
 _LITERAL = re.compile(r"(\w+\s*=\s*)?(?P<value>[\[{].*[\]}]|\(\s*['\"].*\))", re.DOTALL)
 _NUMBERED = re.compile(r"(\d{1,9})(?: *[:,;\t]|[.)] )\s*(\S.*)")
@@ -28,7 +33,7 @@ def read_class_names(argument: str, count: int, coco_ids: bool = False) -> tuple
 
     coco_ids: the outputs may be COCO's ids, so 80 names will do, with or without "N/A" between.
     """
-    path = os.path.expanduser(argument)  # noqa: PTH111 (pathlib raises on "~nobody")
+    path = expand_home(argument)
     if os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a list too long to be a name)
         text = read_text(Path(path))
         if "add_class(" in text:
@@ -43,7 +48,10 @@ def read_class_names(argument: str, count: int, coco_ids: bool = False) -> tuple
         raise InputError(f"--classes: there is no file at {argument}. Give a file, or a,b,c.")
     else:
         source, names = "--classes", _split(argument, "--classes")
+    return checked_names(names, source, count, coco_ids)
 
+
+def checked_names(names: list[str], source: str, count: int, coco_ids: bool) -> tuple[str, ...]:
     names = [
         unicodedata.normalize("NFC", name.replace("\xa0", " "))
         for name in names

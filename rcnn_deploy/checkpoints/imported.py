@@ -19,6 +19,7 @@ class Setting:
     name: str
     value: Any
     origin: Origin
+    place: str = ""  # within the checkpoint, such as "hyper_parameters/min_size"
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from typing import NamedTuple
 from rcnn_deploy.checkpoints import zoo
 from rcnn_deploy.checkpoints.imported import ImportedCheckpoint, Setting
 from rcnn_deploy.checkpoints.tensor_files import is_tensor_file, read_tensors
-from rcnn_deploy.core.errors import InputError, require_extra
+from rcnn_deploy.core.errors import InputError, listing, require_extra
 from rcnn_deploy.core.progress import count, note, warn
 
 # The frameworks' own 0.05 is for measuring AP, and would fill a picture with false objects.
 READY_SCORE_THRESHOLD = 0.5
+_SCORE_THRESHOLDS = ("box_score_thresh", "ROI_HEADS.SCORE_THRESH_TEST")
 _MATTERPORT = (".h5", ".hdf5")
 _ADVICE = (
     "Give a .keras, a Matterport .h5, a torchvision or Detectron2 .pth, .pkl or .safetensors, or "
@@ -52,7 +53,7 @@ def open_checkpoint(
     name: str | Path, config: str | Path | None, classes: str | Path | Sequence[str] | None
 ) -> Path | Foreign:
     """The path of one of ours, which only Keras can read, or the way to read any other."""
-    path, options = Path(name), (_as_option(config), _as_option(classes))
+    path, options = Path(name), (None if config is None else str(config), _as_text(classes))
     if ready := zoo.ready_model(str(name)):
         return _open_state_dict(_fetch(ready), ready, *options)
     if not os.path.isfile(path):  # noqa: PTH113
@@ -92,10 +93,15 @@ def _open_state_dict(
 
     file = read_tensors(path)
     framework = framework_of(file.tensors, path)
-    model = (Torchvision if framework == "torchvision" else Detectron2)(path, file.tensors, ready)
+    model = (Torchvision if framework == "torchvision" else Detectron2)(file, ready)
     if file.passed_over:
-        others = ", ".join(file.passed_over)
+        others = listing(place or "no key" for place in file.passed_over)
         warn(f"Using the weights under {file.place or 'no key'}, and not those under {others}.")
+    if model.beside:
+        warn(
+            f"Left out what is beside the model: {listing(model.beside)}. If your own code uses "
+            "that before or after the model when it predicts, do the same around the exported file."
+        )
 
     def read() -> ImportedCheckpoint:
         imported = model.read(config, classes)
@@ -110,7 +116,7 @@ def _open_state_dict(
 
 
 def _for_looking_at(imported: ImportedCheckpoint) -> ImportedCheckpoint:
-    (threshold,) = (s for s in imported.settings if "score_thresh" in s.name.lower())
+    (threshold,) = (s for s in imported.settings if s.name in _SCORE_THRESHOLDS)
     if threshold.origin == "config":
         return imported
     ours = Setting(threshold.name, READY_SCORE_THRESHOLD, "rcnn-deploy")
@@ -120,9 +126,12 @@ def _for_looking_at(imported: ImportedCheckpoint) -> ImportedCheckpoint:
     )
 
 
-def _as_option(value: str | Path | Sequence[str] | None) -> str | None:
-    if value is None or isinstance(value, str | Path):
-        return None if value is None else str(value)
-    if any("," in name for name in value):
+def _as_text(classes: str | Path | Sequence[str] | None) -> str | None:
+    """As the command line would give them, in a form that keeps a file a file and names names."""
+    if classes is None or isinstance(classes, str):
+        return classes
+    if isinstance(classes, Path):
+        return str(classes.absolute())
+    if any("," in name for name in classes):
         raise InputError("A class name holds a comma. Give --classes a file with one name a line.")
-    return ",".join(value)
+    return ",".join(classes) + ","

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from rcnn_deploy.checkpoints.accounting import Shape, check_tensors, check_values
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.home import expand_home
 from rcnn_deploy.core.spec import MAX_PARAMETERS
 
 WEIGHTS_FILE = "model.safetensors"
@@ -54,7 +55,7 @@ def read_timm_resnet(source: str) -> dict[str, np.ndarray]:
 
 def is_detr(source: str) -> bool:
     """Whether `source` is DETR's repository, or a copy of its weights. Nothing is downloaded."""
-    if not source or not Path(source).expanduser().exists():
+    if not source or not expand_home(Path(source)).exists():
         return source == DETR
     try:
         with safe_open(_locate(source), framework="numpy") as file:
@@ -64,7 +65,7 @@ def is_detr(source: str) -> bool:
 
 
 def _locate(source: str) -> Path:
-    path = Path(source).expanduser()
+    path = expand_home(Path(source))
     if path.is_file():
         return path
     if path.is_dir():

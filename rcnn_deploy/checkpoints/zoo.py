@@ -92,7 +92,8 @@ MODELS = {model.name: model for model in _MODELS}
 
 def ready_model(name: str) -> ReadyModel | None:
     """The model that `name` stands for, or None if it is a path. A file of that name wins."""
-    if os.path.isfile(name):  # noqa: PTH113 (pathlib raises in a folder that is closed to us)
+    # A broken link is a path too. pathlib would raise in a folder that is closed to us.
+    if os.path.lexists(name) and not os.path.isdir(name):  # noqa: PTH112
         return None
     wanted = RECOMMENDED if name.casefold() == "coco" else name.casefold()
     for model in MODELS.values():

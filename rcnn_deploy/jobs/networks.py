@@ -51,7 +51,10 @@ def load_network(
 
 def read_foreign(name: Name, checkpoint: Foreign) -> ImportedCheckpoint:
     imported = checkpoint.read()
-    rows = [(setting.name, setting.value, setting.origin) for setting in imported.settings]
+    rows = [
+        (each.name, each.value, f"{each.origin}: {each.place}" if each.place else each.origin)
+        for each in imported.settings
+    ]
     note(Table(f"Settings of {Path(name).name}", ("Setting", "Value", "From"), rows))
     warn(*imported.notes)
     return imported

@@ -109,3 +109,24 @@ def save_zoo_pickle(arrays, path, protocol=2):
     content = {"model": OrderedDict(arrays), "__author__": "Detectron2 Model Zoo"}
     path.write_bytes(pickle.dumps(content, protocol))
     return path
+
+
+def module(kind, **attributes):
+    """An nn.Module. Those attributes that are modules become its submodules."""
+    parts = {k: v for k, v in attributes.items() if isinstance(v, Made) and "_modules" in v.state}
+    state = {key: value for key, value in attributes.items() if key not in parts}
+    return Made(kind, state=state | {"_parameters": {}, "_buffers": {}, "_modules": parts})
+
+
+def submodule(root, path):
+    for name in filter(None, path.split(".")):
+        root = root.state["_modules"].setdefault(name, module("torch.nn.modules.module.Module"))
+    return root
+
+
+def with_weights(root, arrays):
+    for key, values in arrays.items():
+        path, _, name = key.rpartition(".")
+        group, make = ("_buffers", tensor) if "running" in name else ("_parameters", parameter)
+        submodule(root, path).state[group][name] = make(values)
+    return root

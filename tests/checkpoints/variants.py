@@ -58,3 +58,8 @@ def with_outputs(state, counts):
 
 def with_coco_ids(state):
     return with_outputs(state, {"cls_score": 91, "r.bbox_pred": 364, "mask_fcn_logits": 91})
+
+
+def imported_file(content, folder, config=None, classes=None, **options):
+    """`content` is all that a training script saved."""
+    return open_checkpoint(save(content, folder / "last.ckpt", **options), config, classes).read()

@@ -83,3 +83,11 @@ def test_predict_and_bench_send_a_checkpoint_to_export(cli):
 def test_a_folder_called_coco_is_a_dataset_to_inspect(cli):
     write_shapes(Path("coco"), 2, seed=0)
     assert "2 images" in cli("inspect", "coco").out
+
+
+def test_a_lightning_checkpoint_is_shown_with_where_its_settings_were(cli):
+    state = state_dict(load_variant("torchvision/resnet18").state, "maskrcnn.")
+    save({"state_dict": state, "hyper_parameters": {"min_size": 470}}, Path("last.ckpt"))
+    done = cli("inspect", "last.ckpt", "--json", "r.json")
+    assert done.status == 0 and "checkpoint: hyper_parameters/min_size" in done.out
+    assert json.loads(Path("r.json").read_text())["spec"]["short_side"] == 470

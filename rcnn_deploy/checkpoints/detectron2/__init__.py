@@ -4,19 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rcnn_deploy.checkpoints import coco_classes, zoo
-from rcnn_deploy.checkpoints.detectron2.config import ADVICE, NORMS, read_config
+from rcnn_deploy.checkpoints.detectron2.config import ADVICE, NORMS, read_config, stored_configs
 from rcnn_deploy.checkpoints.detectron2.keys import FROM_CONFIG, places
 from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
-from rcnn_deploy.checkpoints.pytorch.settings import BEHAVIOUR, anchor_fields, given_or_numbered
+from rcnn_deploy.checkpoints.pytorch.settings import (
+    BEHAVIOUR,
+    anchor_fields,
+    known_names,
+    numbered_names,
+    within_limits,
+)
 from rcnn_deploy.checkpoints.pytorch.weights import Layers
+from rcnn_deploy.checkpoints.tensor_files import TensorFile
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.spec import ModelSpec
 
 _BEHAVIOUR = BEHAVIOUR | {
     "size_rounding": "half_up",
@@ -40,42 +43,46 @@ _AS_THEY_ARE = {
 
 
 class Detectron2:
-    def __init__(
-        self, path: Path, tensors: Mapping[str, np.ndarray], ready: zoo.ReadyModel | None
-    ) -> None:
-        self._path = path
-        tensors = {key: values for key, values in tensors.items() if not FROM_CONFIG.fullmatch(key)}
+    def __init__(self, file: TensorFile, ready: zoo.ReadyModel | None) -> None:
+        path = file.path
+        self._file, self._path = file, path
+        tensors = {k: values for k, values in file.tensors.items() if not FROM_CONFIG.fullmatch(k)}
+        self.beside = [key for key in file.beside if not FROM_CONFIG.fullmatch(key.split(".")[-1])]
+        self._stored = stored_configs(file.stored)
         self.layers = Layers(path, tensors, places(tensors), background_first=False)
         self._has_80 = self.layers.num_classes == len(coco_classes.NAMES)
         published = ready or (zoo.identify(path) if self._has_80 else None)
         self._published_config = published.config if published else None
-        self.needs_config = not self._published_config
+        self.needs_config = not (self._published_config or self._stored)
 
     def read(self, config: str | None, classes: str | None) -> ImportedCheckpoint:
-        source, layers = config or self._published_config, self.layers
-        if source is None:
+        named, layers = config or self._published_config, self.layers
+        if named is None and not self._stored:
             beside = self._path.with_name("config.yaml")
             raise InputError(
                 f"{self._path} needs --config: a Detectron2 checkpoint does not say what image "
                 "size, strides and anchors it runs with, and wrong ones give wrong detections "
                 f"without an error. {f'Try --config {beside}' if beside.is_file() else ADVICE}"
             )
-        settings = read_config(source, layers.fields["masks"])
+        source = named or str(self._path)
+        notes: list[str] = []
+        settings = read_config(named, layers.fields["masks"], notes, self._stored, self._path)
         values = {key: setting.value for key, setting in settings.items()}
         self._check_fit(values, source)
-        notes = []
         if values["TEST.AUG.ENABLED"]:
             notes.append("TEST.AUG is left out, as it is by Detectron2's DefaultPredictor.")
         trained_on = str(values["DATASETS.TRAIN"])
         is_coco = self._has_80 and (self._published_config or "'coco_20" in trained_on)
-        names: tuple[str, ...] = coco_classes.NAMES
-        if classes is not None or not is_coco:
-            names = given_or_numbered(classes, range(layers.num_classes), notes)
+        names = known_names(classes, self._file.stored, layers.num_classes, notes) or (
+            coco_classes.NAMES if is_coco else numbered_names(range(layers.num_classes), notes)
+        )
         fields = _spec_fields(values, source) | layers.fields | {"class_names": names}
-        spec, weights = ModelSpec.parse(fields, source), layers.convert()
+        spec, weights = within_limits(fields, source, notes), layers.convert()
         if values["INPUT.FORMAT"] == "BGR":
             weights["backbone/stem/kernel"] = weights["backbone/stem/kernel"][:, :, ::-1]
-        shown = [s if config else replace(s, origin="publisher") for s in settings.values()]
+        shown = [*settings.values()]
+        if named and not config:
+            shown = [replace(setting, origin="publisher") for setting in shown]
         return ImportedCheckpoint(spec, weights, shown, notes)
 
     def _check_fit(self, values: Mapping[str, Any], source: str) -> None:
@@ -92,8 +99,8 @@ class Detectron2:
         for what, (configured, found) in pairs.items():
             if configured != found:
                 raise InputError(
-                    f"{source} is not the config of {self._path}: they differ in the {what}, "
-                    f"{configured} against {found}. {ADVICE}"
+                    f"The config in {source} is not that of {self._path}: they differ in the "
+                    f"{what}, {configured} against {found}. {ADVICE}"
                 )
 
 

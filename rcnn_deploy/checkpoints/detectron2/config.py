@@ -1,29 +1,32 @@
-"""A Detectron2 config.yaml and its `_BASE_` files. No tag in them is acted on."""
+"""A Detectron2 config: YAML with its `_BASE_` files, or a pickle. Nothing in them is acted on."""
 
 from __future__ import annotations
 
-import ast
 import os
 import reprlib
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
+from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 
-from rcnn_deploy.checkpoints.detectron2.zoo_configs import FPN_BASE, zoo_config
+from rcnn_deploy.checkpoints.detectron2.zoo_configs import FPN_BASE, zoo_config, zoo_names_like
 from rcnn_deploy.checkpoints.imported import Setting
 from rcnn_deploy.checkpoints.pytorch.kinds import SUPPORTED
 from rcnn_deploy.checkpoints.pytorch.settings import ByLevel
-from rcnn_deploy.checkpoints.source import SYNTAX_ERRORS, parse_quietly, read_text
-from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.spec.stages import Distance, Fraction, Positive, Samples, Scales, Side
+from rcnn_deploy.checkpoints.pytorch.stored import MAX_CONFIG_BYTES, entries, from_text
+from rcnn_deploy.checkpoints.source import read_text
+from rcnn_deploy.checkpoints.tensor_files import read_object, starts_as_tensor_file
+from rcnn_deploy.core.errors import InputError, listing
+from rcnn_deploy.core.home import expand_home
+from rcnn_deploy.core.spec.stages import Distance, Fraction, Positive, Samples, Scales
 
-MAX_CONFIG_BYTES, MAX_CONFIG_FILES = 100_000, 20
+MAX_CONFIG_FILES = 20
 ADVICE = (
-    "Give the config.yaml that training wrote, or the text of cfg.dump(), or the name of the zoo "
-    "config that you left unchanged, such as COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x.yaml."
+    "Give the config.yaml that training wrote, the text of cfg.dump(), a pickled cfg, or the name "
+    "of the zoo config that you left unchanged, such as "
+    "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x.yaml."
 )
 NORMS = {"": "none", "GN": "group"} | dict.fromkeys(
     ("FrozenBN", "BN", "SyncBN", "nnSyncBN", "naiveSyncBN", "naiveSyncBN_N"), "batch"
@@ -34,7 +37,7 @@ _Pooler = Literal["ROIAlignV2", "ROIAlign"]
 # What we read, with Detectron2's defaults.
 _READ: dict[str, tuple[Any, Any]] = {
     "INPUT.FORMAT": (Literal["BGR", "RGB"], "BGR"),
-    "INPUT.MIN_SIZE_TEST": (Side, 800),
+    "INPUT.MIN_SIZE_TEST": (NonNegativeInt, 800),
     "INPUT.MAX_SIZE_TEST": (int, 1333),
     "MODEL.PIXEL_MEAN": (tuple[float, float, float], (103.53, 116.28, 123.675)),
     "MODEL.PIXEL_STD": (tuple[Positive, Positive, Positive], (1, 1, 1)),
@@ -84,32 +87,70 @@ _FIXED: dict[str, tuple[Any, Any, str]] = {
 }
 
 
-def read_config(config: str, masks: bool) -> dict[str, Setting]:
-    """config: a file, or one of the zoo's by name. masks: whether the mask head's keys count."""
-    stated = _follow(config, Path(), [])
+def stored_configs(stored: Any) -> dict[str, dict[str, Any]]:
+    """The keys that we read, of each config that a checkpoint holds, by its place."""
+    configs = {
+        place: _values(tree, place)
+        for place, tree in entries(stored)
+        if isinstance(tree, dict) and isinstance(tree.get("MODEL"), dict)
+    }
+    return {place: values for place, values in configs.items() if values}
+
+
+def read_config(
+    config: str | None,
+    masks: bool,
+    notes: list[str],
+    stored: Mapping[str, dict[str, Any]],
+    checkpoint: Path,
+) -> dict[str, Setting]:
+    """Each setting from `config`, or else from the checkpoint's `stored` configs, or its default.
+
+    config: a file, or one of the zoo's by name. masks: whether the mask head's keys count.
+    """
+    given = _follow(config, Path(), [], notes) if config else {}
     # A fragment that names no backbone was merged over a base in code, and the tensors have an FPN.
-    base = {} if "MODEL.BACKBONE.NAME" in stated else FPN_BASE | {"DATASETS.TRAIN": ()}
-    stated = {key: value for key, value in stated.items() if masks or "MASK_HEAD" not in key}
-    for key, (kind, only, other) in _FIXED.items():
-        if key in stated and (value := _typed(config, key, stated[key], kind)) != only:
+    is_whole = any("MODEL.BACKBONE.NAME" in values for values in (given, *stored.values()))
+    base = {} if is_whole else FPN_BASE | {"DATASETS.TRAIN": ()}
+    overruled: list[str] = []
+
+    def settle(key: str, kind: Any, default: Any) -> Setting:
+        name = key.removeprefix("MODEL.")
+        held = [
+            Setting(name, _typed(checkpoint, key, values[key], kind), "checkpoint", place)
+            for place, values in stored.items()
+            if key in values
+        ]
+        if key in given:
+            value = _typed(config, key, given[key], kind)
+            overruled.extend(f"{name} = {reprlib.repr(s.value)}" for s in held if s.value != value)
+            return Setting(name, value, "config")
+        if rival := next((each for each in held if each.value != held[0].value), None):
             raise InputError(
-                f"{config} has {key} = {reprlib.repr(value)}, which means {other}. Only {SUPPORTED}"
+                f"{checkpoint} holds two configs that differ in {key}, under {held[0].place} and "
+                f"{rival.place}. Give the right one as --config."
             )
-    return {
-        key: Setting(
-            key.removeprefix("MODEL."),
-            _typed(config, key, stated.get(key, base.get(key, default)), kind),
-            "config" if key in stated else "assumed",
-        )
+        return held[0] if held else Setting(name, _typed("", key, default, kind), "assumed")
+
+    for key, (kind, only, other) in _FIXED.items():
+        if (masks or "MASK_HEAD" not in key) and (value := settle(key, kind, only).value) != only:
+            raise InputError(
+                f"{config if key in given else checkpoint} has {key} = {reprlib.repr(value)}, "
+                f"which means {other}. Only {SUPPORTED}"
+            )
+    settings = {
+        key: settle(key, kind, base.get(key, default))
         for key, (kind, default) in _READ.items()
         if masks or "MASK_HEAD" not in key
     }
+    if overruled:
+        notes.append(f"--config overrules the checkpoint's {listing(overruled)}.")
+    return settings
 
 
-def _typed(config: str, key: str, value: Any, kind: Any) -> Any:
+def _typed(config: object, key: str, value: Any, kind: Any) -> Any:
     if isinstance(value, str) and value.startswith(("(", "[")):  # yacs takes tuples as text.
-        with suppress(*SYNTAX_ERRORS, TypeError):
-            value = ast.literal_eval(parse_quietly(value, "eval"))
+        value = from_text(value)
     try:
         return TypeAdapter(kind).validate_python(value)
     except ValidationError as error:
@@ -119,18 +160,16 @@ def _typed(config: str, key: str, value: Any, kind: Any) -> Any:
         ) from None
 
 
-def _follow(name: str, folder: Path, opened: list[Path]) -> dict[str, Any]:
+def _follow(name: str, folder: Path, opened: list[Path], notes: list[str]) -> dict[str, Any]:
     """The keys that we read, from the config `name` over its bases. A file beats a zoo's name."""
-    path = folder / os.path.expanduser(name)  # noqa: PTH111 (pathlib raises on "~nobody")
+    path = folder / expand_home(name)
     if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a name that is too long)
-        if (known := zoo_config(name)) is not None:
-            return known
-        if opened:
-            raise InputError(
-                f"{opened[-1]} has the _BASE_ {name:.200}, which is neither a file nor a config "
-                "of the zoo. Put it there, or give the text of cfg.dump()."
-            )
-        raise InputError(f"--config: there is no file at {name}. {ADVICE}")
+        known = zoo_config(name, is_base=bool(opened))
+        if known is None or os.path.isfile(f"{path}.yaml"):  # noqa: PTH113
+            raise _not_found(name, opened)
+        if opened and "://" not in name:
+            notes.append(f"{path} is not there, so the zoo's config of that name is taken.")
+        return known
     opened.append(path)
     if len(opened) > MAX_CONFIG_FILES:
         raise InputError(
@@ -142,11 +181,28 @@ def _follow(name: str, folder: Path, opened: list[Path]) -> dict[str, Any]:
     for base in bases if isinstance(bases, list) else [bases]:
         if not isinstance(base, str):
             raise InputError(f"{path}: _BASE_ must be a file's name.")
-        values |= _follow(base, path.parent, opened)
+        values |= _follow(base, path.parent, opened, notes)
+    return values | _values(tree, path)
+
+
+def _not_found(name: str, opened: list[Path]) -> InputError:
+    if opened:
+        return InputError(
+            f"{opened[-1]} has the _BASE_ {name:.200}, which is neither a file nor a config "
+            "of the zoo. Put it there, or give the text of cfg.dump()."
+        )
+    advice = ADVICE
+    if names := zoo_names_like(name):
+        advice = f"Check the path. If you mean the zoo's config, its name is {names[0]}."
+    return InputError(f"--config: there is no file at {name}. {advice}")
+
+
+def _values(tree: dict[str, Any], source: object) -> dict[str, Any]:
+    values = {}
     for key in (*_READ, *_FIXED):
         node: Any = tree
         for part in key.split("."):
-            node = _section(node, path).get(part)
+            node = _section(node, source).get(part)
         if node is not None:
             values[key] = node
     return values
@@ -158,7 +214,9 @@ def _parse(path: Path) -> dict[str, Any]:
     if path.suffix.lower() in (".py", ".ipynb"):
         raise InputError(f"{path} is Python, such as a LazyConfig, which is never run. {ADVICE}")
     try:
-        tree = _section(yaml.load(read_text(path), yaml.BaseLoader), path)
+        is_pickled = starts_as_tensor_file(path)
+        content = read_object(path) if is_pickled else yaml.load(read_text(path), yaml.BaseLoader)
+        tree = _section(content, path)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", at line {mark.line + 1}" if mark else ""
@@ -169,10 +227,10 @@ def _parse(path: Path) -> dict[str, Any]:
     return tree
 
 
-def _section(node: Any, path: Path) -> dict[str, Any]:
+def _section(node: Any, source: object) -> dict[str, Any]:
     if not isinstance(node, dict):
         return {}
     if "<<" in node:
-        raise InputError(f"{path} merges sections with <<. Give the text of cfg.dump().")
+        raise InputError(f"{source} merges sections with <<. Give the text of cfg.dump().")
     # yaml.dump(cfg) writes each section as an object with its keys in there.
     return inner if isinstance(inner := node.get("dictitems"), dict) else node

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from rcnn_deploy.checkpoints.pytorch.kinds import SUPPORTED
+from rcnn_deploy.checkpoints.zoo import MODELS
 from rcnn_deploy.core.errors import InputError
 
 FPN_BASE: dict[str, Any] = {
@@ -14,10 +15,24 @@ FPN_BASE: dict[str, Any] = {
     "MODEL.RPN.PRE_NMS_TOPK_TEST": 1000,
     "DATASETS.TRAIN": ["coco_2017_train"],
 }
-_NAME = re.compile(
-    r"(?P<scratch>scratch_)?(mask|faster)_rcnn_(R_50|R_101|X_101_32x8d)_FPN"
-    r"(_noaug)?(?P<schedule>_[139]x)?(_gn|_syncbn|_cls_agnostic|_giou)?"
-)
+_BASE = "Base-RCNN-FPN"
+_BACKBONES = ("R_50", "R_101", "X_101_32x8d")
+_COCO = ["R_50_FPN_1x", *(f"{backbone}_FPN_3x" for backbone in _BACKBONES)]
+_LVIS = [f"mask_rcnn_{backbone}_FPN_1x" for backbone in _BACKBONES]
+_FOLDERS = {
+    "COCO-InstanceSegmentation": [f"mask_rcnn_{name}" for name in (*_COCO, "R_50_FPN_1x_giou")],
+    "COCO-Detection": [f"faster_rcnn_{name}" for name in _COCO],
+    "Cityscapes": ["mask_rcnn_R_50_FPN"],
+    "PascalVOC-Detection": ["faster_rcnn_R_50_FPN"],
+    "Detectron1-Comparisons": [f"{kind}_rcnn_R_50_FPN_noaug_1x" for kind in ("faster", "mask")],
+    "Misc": [
+        *(f"mask_rcnn_R_50_FPN_{end}" for end in ("1x_cls_agnostic", "3x_gn", "3x_syncbn")),
+        *(f"scratch_mask_rcnn_R_50_FPN_{end}" for end in ("3x_gn", "9x_gn", "9x_syncbn")),
+    ],
+    **{f"LVIS{version}-InstanceSegmentation": _LVIS for version in ("v0.5", "v1", "")},
+    "COCO-Keypoints": [],
+    "COCO-PanopticSegmentation": [],
+}
 _UNSUPPORTED = {
     "C4": "C4",
     "DC5|DilatedC5": "DC5",
@@ -33,12 +48,30 @@ _STRIDE_IN_3X3 = {"MODEL.RESNETS.STRIDE_IN_1X1": False}
 _DEVIATION = {"MODEL.PIXEL_STD": [57.375, 57.12, 58.395]}
 
 
-def zoo_config(path: str) -> dict[str, Any] | None:
-    """path: as `_BASE_` or model_zoo.get_config_file has it, or a ready model's name."""
-    *_, folder, name = ["", *re.split(r"[/\\]", path.removesuffix(".yaml"))]
-    if name == "Base-RCNN-FPN":
+def zoo_names_like(path: str) -> list[str]:
+    """The full names of the zoo's configs that have the file name of `path`."""
+    name = re.split(r"[/\\]", path)[-1].removesuffix(".yaml")
+    return [f"{folder}/{name}.yaml" for folder, names in _FOLDERS.items() if name in names]
+
+
+def zoo_config(path: str, is_base: bool) -> dict[str, Any] | None:
+    """path: as model_zoo.get_config_file takes it, its stem, or a ready model's name.
+
+    is_base: it is a `_BASE_`. That leads into the zoo from wherever its file was written, and the
+    zoo's own files name their neighbours without a folder.
+    """
+    *folders, name = re.split(r"[/\\]", path.removeprefix("detectron2://").removesuffix(".yaml"))
+    if is_base:
+        folders = [] if name == _BASE else [part for part in folders[-1:] if part.strip(".")]
+    if (ready := MODELS.get(path)) and ready.config:
+        folders = ready.config.split("/")[:1]
+    folder = "/".join(folders)
+    if name == _BASE and not folder:
         return dict(FPN_BASE)
-    if not (parts := _NAME.fullmatch(name)):
+    # Alone and with its suffix, a name is that of a file in the current folder.
+    if folder not in _FOLDERS and (folder or (path.endswith(".yaml") and not is_base)):
+        return None
+    if not (name in _FOLDERS[folder] if folder else zoo_names_like(name)):
         for pattern, kind in _UNSUPPORTED.items():
             if re.search(rf"(^|[-_])({pattern})([-_]|$)", name, re.IGNORECASE):
                 raise InputError(f"{path} is a {kind} config. Only {SUPPORTED}")
@@ -50,7 +83,7 @@ def zoo_config(path: str) -> dict[str, Any] | None:
         values |= dict.fromkeys(_NORMS, "GN") | _STRIDE_IN_3X3
     if name.endswith("_syncbn"):
         values |= dict.fromkeys(_NORMS, "SyncBN")
-    if parts["scratch"] and parts["schedule"] == "_9x":
+    if "_9x_" in name:
         values |= _STRIDE_IN_3X3 | _DEVIATION
     if "_noaug" in name:
         for head in ("BOX", "MASK") if "mask" in name else ("BOX",):

@@ -14,15 +14,16 @@ from rcnn_deploy.checkpoints.matterport.python_config import read_python_config
 from rcnn_deploy.checkpoints.matterport.settings import UserConfig, normalise
 from rcnn_deploy.checkpoints.source import read_text
 from rcnn_deploy.core.errors import InputError, close_match_hint
+from rcnn_deploy.core.home import expand_home
 
 _PRESETS = ("coco", "default", "pixellib")
 
 
 def read_config(argument: str, num_classes: int = 1) -> UserConfig:
     """Read `FILE`, `FILE:CLASS` or a preset, for a checkpoint with `num_classes` classes."""
-    if argument.lower() == "pixellib":
-        return _pixellib(num_classes)
-    if argument.lower() in _PRESETS:
+    if argument.lower() in _PRESETS and not Path(argument).is_file():
+        if argument.lower() == "pixellib":
+            return _pixellib(num_classes)
         return UserConfig(f"--config {argument}", is_coco=argument.lower() == "coco")
     path, class_name = _split(argument)
     if path.suffix.lower() != ".toml":
@@ -48,8 +49,8 @@ def _pixellib(num_classes: int) -> UserConfig:
 
 
 def _split(argument: str) -> tuple[Path, str | None]:
-    # os.path, unlike pathlib, doesn't raise on "~nobody" or on a name that is too long.
-    whole = os.path.expanduser(argument)  # noqa: PTH111
+    # os.path, unlike pathlib, doesn't raise on a name that is too long.
+    whole = expand_home(argument)
     file, _, class_name = whole.rpartition(":")
     has_class = bool(file) and class_name.isidentifier()
     if os.path.isfile(whole):  # noqa: PTH113

@@ -1,16 +1,21 @@
-"""The settings that both frameworks have, and how their anchors become ours."""
+"""The settings that both frameworks have, and how their anchors, limits and classes become ours."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from rcnn_deploy.checkpoints.class_names import read_class_names
-from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.spec.stages import Positive
+from rcnn_deploy.checkpoints.class_names import checked_names, read_class_names
+from rcnn_deploy.checkpoints.pytorch.stored import entries
+from rcnn_deploy.core.canvas import MAX_CANVAS_PIXELS
+from rcnn_deploy.core.errors import InputError, listing
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec.stages import MAX_SIDE, Positive
 
 # What the code of both does, whatever it is told.
 BEHAVIOUR = {
@@ -21,6 +26,9 @@ BEHAVIOUR = {
     "proposal_clip": "image",
     "all_candidates": True,
 }
+# In place of no limit. A file's outputs have room for this many objects in every picture.
+MANY_DETECTIONS = 1000
+_CLASS_NAMES = re.compile(r"(class|label|category)_names|(thing_)?classes|categories")
 
 
 def _for_each_level(value: Any) -> Any:
@@ -42,24 +50,75 @@ def anchor_fields(
     sizes: Sequence[Sequence[float]], ratios: Sequence[Sequence[float]], source: object
 ) -> dict[str, Any]:
     """sizes, ratios: for each level, the ratios as height over width."""
-    scales = [[round(size / level[0], 12) for size in level] for level in sizes]
-    if any(level != scales[0] for level in scales) or any(level != ratios[0] for level in ratios):
+    if any(level != ratios[0] for level in ratios) or len({*map(len, sizes)}) > 1:
         raise InputError(
             f"{source}: these anchors can't be imported. Every level must have the same aspect "
-            "ratios, and sizes in the same proportion to its first."
+            "ratios, and the same number of sizes."
         )
+    scales = [round(size / sizes[0][0], 12) for size in sizes[0]]
+    # People round their lists, as in [32, 40, 51], [64, 81, 102].
+    corrections = [
+        round(size / (level[0] * scale), 10)
+        for level in sizes
+        for size, scale in zip(level, scales, strict=True)
+    ]
     return {
         "anchor_sizes": [level[0] for level in sizes],
-        "anchor_scales": scales[0],
+        "anchor_scales": scales,
+        "anchor_corrections": [] if set(corrections) == {1} else corrections,
         "anchor_ratios": [1 / ratio for ratio in ratios[0]],
     }
 
 
-def given_or_numbered(classes: str | None, ids: range, notes: list[str]) -> tuple[str, ...]:
+def within_limits(fields: dict[str, Any], source: str, notes: list[str]) -> ModelSpec:
+    """The spec of `fields`, where a huge size or count, or a negative count, means no limit."""
+    short, long, wanted = fields["short_side"], fields["long_side"], fields["max_detections"]
+    if short > MAX_SIDE >= long:  # The long side alone then decides the scale.
+        short = long
+    if long > MAX_SIDE:
+        if short * long < MAX_CANVAS_PIXELS:
+            notes.append(
+                f"A long side of {long:,} is taken as no limit, so a picture over "
+                f"{long / short:.0f} times as long as it is wide runs larger than it did."
+            )
+        long = 0
+    limited = {"short_side": short, "long_side": long, "max_detections": min(abs(wanted), 1)}
+    spec = ModelSpec.parse(fields | limited, source)
+    with suppress(InputError):
+        return spec.replace(max_detections=wanted)
+    possible = spec.proposals * spec.num_classes
+    if possible > MANY_DETECTIONS:
+        notes.append(
+            f"An exported file can't take {'any number of' if wanted < 0 else f'{wanted:,}'} "
+            f"objects a picture, so it keeps the best {MANY_DETECTIONS:,}. To change that, add "
+            "--set max_detections=N."
+        )
+    return spec.replace(max_detections=min(possible, MANY_DETECTIONS))
+
+
+def known_names(
+    classes: str | None, stored: Any, count: int, notes: list[str], coco_ids: bool = False
+) -> tuple[str, ...] | None:
+    """Those of --classes, or else the one list of `count` names that the checkpoint holds."""
     if classes is not None:
-        return read_class_names(classes, len(ids))
+        return read_class_names(classes, count, coco_ids)
+    places = {}
+    for place, value in entries(stored):
+        is_list = isinstance(value, list) and _CLASS_NAMES.fullmatch(place.lower().split("/")[-1])
+        if is_list and value and all(isinstance(name, str) for name in value):
+            with suppress(InputError):
+                places[checked_names(value, place, count, coco_ids)] = place
+    if len(places) == 1:
+        notes.append(f"The class names are those under {listing(places.values())}.")
+        return next(iter(places))
+    if places:
+        notes.append(f"The class names under {listing(places.values())} differ, so none are used.")
+    return None
+
+
+def numbered_names(ids: range, notes: list[str]) -> tuple[str, ...]:
     notes.append(
-        f"The checkpoint holds no class names, so they are class_{ids[0]} and so on, by the labels "
-        "that it was trained with. Name them in that order with --classes."
+        f"The checkpoint doesn't name its classes, so they are class_{ids[0]} and so on, by the "
+        "labels that it was trained with. Name them in that order with --classes."
     )
     return tuple(f"class_{number}" for number in ids)

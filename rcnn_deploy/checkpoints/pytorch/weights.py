@@ -110,7 +110,9 @@ class Layers:
 
     def _classes_as_ours(self, unit: str, values: np.ndarray) -> np.ndarray:
         if self._background_first:
-            return values[..., {"box_head/deltas": 4, "mask_head/logits": 1}.get(unit, 0) :]
+            if unit == "mask_head/logits":
+                return values[..., 1 : 1 + self.num_classes]
+            return values[..., 4:] if unit == "box_head/deltas" else values
         return np.roll(values, 1, -1) if unit == "box_head/logits" else values
 
     def _parts(self, unit: _Unit) -> Iterator[tuple[str, str, Shape]]:
@@ -241,7 +243,11 @@ class Layers:
         if width != self.fields["mask_width"]:
             self.fields["mask_upsample_width"] = width
         yield _Unit("mask_head/upsample", (channels, width, 2, 2))
-        masks = self._outputs("mask", self._kernel("mask_head/logits")[0])
+        found = self._kernel("mask_head/logits")[0]
+        masks = self._outputs("mask", found)
+        if self._background_first:
+            # torchvision takes a mask by its label, so COCO's 91 masks will do for fewer classes.
+            masks = max(masks, found)
         yield _Unit("mask_head/logits", (masks, width, 1, 1))
 
     def _outputs(self, head: str, found: int) -> int:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import zipfile
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rcnn_deploy.checkpoints.tensor_files.pickles import Call, UnreadableError
+from rcnn_deploy.checkpoints.tensor_files.pickles import Call, Reference, UnreadableError
 from rcnn_deploy.core.spec import MAX_PARAMETERS
 
 # NumPy has no bfloat16, so its bits travel under a type that no weights have.
@@ -28,6 +30,11 @@ STORAGE_TYPES: dict[str, np.dtype[Any]] = {
 _NUMPY_TYPES = ("f2", "f4", "f8", "b1", "u1", "i1", "i2", "i4", "i8")
 _TENSOR_MAKERS = ("torch._utils._rebuild_", "torch._tensor._rebuild_")
 _ARRAY_MAKERS = ("multiarray._reconstruct", "numeric._frombuffer")
+# What following a damaged pickle or archive trips over.
+DAMAGE: tuple[type[Exception], ...] = (
+    *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError),
+    *(EOFError, zipfile.BadZipFile, zlib.error),
+)
 # From the pickle's stand-in for a storage to its values.
 Storages = Callable[[Any], np.ndarray]
 
@@ -57,6 +64,16 @@ def is_tensor(value: Any) -> bool:
     )
 
 
+def identity(tensor: Any) -> object:
+    """Equal for two of one file's tensors only if they start at the same stored value."""
+    if is_tensor(tensor) and "_rebuild_parameter" in tensor.name:
+        tensor = tensor.args[0]
+    match tensor:
+        case Call(args=(Reference(id=(_, _, str(storage), *_)), int(offset), *_)):
+            return storage, offset
+    return id(tensor)
+
+
 def unsupported(what: str) -> UnreadableError:
     return UnreadableError(
         f"holds {what[:120]}, which is not a plain tensor of float32, float16 or bfloat16. "
@@ -66,7 +83,7 @@ def unsupported(what: str) -> UnreadableError:
 
 def view(tensor: Call, storages: Storages) -> np.ndarray:
     """The values as the file has them, not yet copied."""
-    if tensor.name.endswith(_ARRAY_MAKERS):
+    if tensor.name.endswith((*_ARRAY_MAKERS, "multiarray.scalar")):
         return _numpy_view(tensor)
     match tensor.name.rpartition("._rebuild_")[2]:
         case "parameter" | "parameter_with_state":
@@ -110,6 +127,8 @@ def as_bytes(value: Any) -> bytes | bytearray:
 def _numpy_view(array: Call) -> np.ndarray:
     if array.name.endswith("_frombuffer"):
         data, dtype, shape, order = array.args
+    elif array.name.endswith("scalar"):
+        (dtype, data), shape, order = array.args, (), "C"
     else:
         shape, dtype, is_fortran, data = array.state[-4:]
         order = "F" if is_fortran else "C"

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -18,8 +20,12 @@ TEST: {DETECTIONS_PER_IMAGE: 8}
 """
 
 
+def settings_of(config):
+    return read_config(str(config), True, [], {}, Path("unread"))
+
+
 def values(config):
-    return {key: setting.value for key, setting in read_config(str(config), True).items()}
+    return {key: setting.value for key, setting in settings_of(config).items()}
 
 
 @pytest.mark.parametrize(
@@ -52,7 +58,7 @@ def test_a_zoo_config_by_name_has_what_detectron2_read_from_its_file(name):
 def test_a_file_wins_over_the_zoos_name(tmp_path):
     (tmp_path / "Base-RCNN-FPN.yaml").write_text("INPUT: {MIN_SIZE_TEST: 512}")
     (tmp_path / "c.yaml").write_text("_BASE_: Base-RCNN-FPN.yaml")
-    settings = read_config(str(tmp_path / "c.yaml"), True)
+    settings = settings_of(tmp_path / "c.yaml")
     assert settings["INPUT.MIN_SIZE_TEST"].value == 512
     assert settings["INPUT.MAX_SIZE_TEST"].origin == "assumed"
 

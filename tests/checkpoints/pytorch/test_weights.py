@@ -9,6 +9,7 @@ from benchmarks.frameworks.seeds import load_variant, published_shapes
 from rcnn_deploy.checkpoints import coco_classes, zoo
 from rcnn_deploy.checkpoints.detectron2 import Detectron2
 from rcnn_deploy.checkpoints.pytorch.kinds import framework_of
+from rcnn_deploy.checkpoints.tensor_files import TensorFile
 from rcnn_deploy.checkpoints.torchvision import Torchvision
 from rcnn_deploy.core.errors import InputError
 from tests.checkpoints.variants import imported
@@ -22,7 +23,7 @@ def test_every_ready_model_imports(ready):
     shapes = published_shapes(ready.name)
     state = {key: np.broadcast_to(np.float32(1), shape) for key, shape in shapes.items()}
     reader = {"torchvision": Torchvision, "detectron2": Detectron2}[framework_of(state, "")]
-    found = reader(Path("unread"), state, ready).read(None, None)
+    found = reader(TensorFile(Path("unread"), state), ready).read(None, None)
     assert (found.spec.class_names, found.notes) == (coco_classes.NAMES, [])
     assert found.spec.masks == ("mask" in ready.name)
     assert (found.spec.norm_epsilon == 0) == ready.name.endswith("resnet50_fpn")
@@ -34,7 +35,7 @@ def test_no_tensor_can_be_missing_or_misshapen(key, shape):
     if shape is not None:
         state[key] = np.ones(shape, np.float32)
     with pytest.raises(InputError):
-        Torchvision(Path("unread"), state, None)
+        Torchvision(TensorFile(Path("unread"), state), None)
 
 
 @pytest.mark.parametrize(

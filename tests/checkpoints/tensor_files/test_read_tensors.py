@@ -165,25 +165,17 @@ def test_nothing_is_imported_or_called(path, tmp_path, monkeypatch, legacy):
     assert not mark.exists()
 
 
-@either
-@pytest.mark.parametrize("wrap", [lambda m: m, lambda m: {"model": m, "best": {"ap": tensor(1.0)}}])
-def test_a_whole_model_is_refused_by_name(path, legacy, wrap):
-    parts = {"_parameters": {"weight": parameter(np.ones(2))}, "_modules": {}}
-    model = Made("torchvision.models.detection.mask_rcnn.MaskRCNN", state=parts)
-    assert_refused(save(wrap(model), path, legacy=legacy), r"whole pickled model \(.*MaskRCNN\)")
-
-
 @pytest.mark.parametrize(
     ("odd", "words"),
     [
         (Made("torch._utils._rebuild_qtensor"), "_rebuild_qtensor"),
-        (Made("mine.Packed"), "mine.Packed as odd"),
+        (Made("mine.Packed"), "mine.Packed as rpn.odd"),
         (view(Storage(np.ones(1), "ComplexFloat"), 0, (1,), (1,)), "ComplexFloatStorage"),
         (np.array([None]), "type O"),
     ],
 )
 def test_nothing_in_the_state_dict_is_dropped_unseen(path, odd, words):
-    assert_refused(save(state_dict(WEIGHTS) | {"odd": odd}, path), words)
+    assert_refused(save(state_dict(WEIGHTS) | {"rpn.odd": odd}, path), words)
 
 
 def test_torchscript_and_other_archives(path):

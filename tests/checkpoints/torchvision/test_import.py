@@ -93,3 +93,26 @@ def test_cocos_ids_become_its_names_and_the_unused_stay_in_the_softmax(tmp_path)
     assert_same(imported(state, tmp_path, classes=with_gaps), found)
     own = imported(state, tmp_path, classes=[f"part {n}" for n in range(90)]).spec
     assert (own.num_classes, own.hidden_classes) == (90, 0)
+
+
+def test_cocos_mask_predictor_serves_a_new_box_predictor_by_label(tmp_path):
+    state = with_outputs(STATE, {"mask_fcn_logits": 91})
+    first = {key: values[:4] if "fcn_logits" in key else values for key, values in state.items()}
+    assert_same(imported(state, tmp_path), imported(first, tmp_path))
+    for counts in ({"mask_fcn_logits": 3}, {"r.bbox_pred": 364}):
+        with pytest.raises(InputError, match="Wrong shape"):
+            imported(with_outputs(STATE, counts), tmp_path)
+
+
+def test_a_wrapped_model_is_the_same_model_and_still_accounts_for_its_tensors(tmp_path, caplog):
+    wrapped = {f"maskrcnn.{key}": values for key, values in STATE.items()} | {"w": np.ones(4)}
+    assert_same(imported(wrapped, tmp_path), imported(STATE, tmp_path))
+    assert "beside the model: w." in caplog.text
+    with pytest.raises(InputError, match=r"Left over: rpn\.gate\.weight"):
+        imported(wrapped | {"maskrcnn.rpn.gate.weight": np.ones(4)}, tmp_path)
+
+
+def test_a_huge_min_size_leaves_the_scale_to_max_size(tmp_path):
+    (tmp_path / "c.toml").write_text("min_size = 99999\nmax_size = 1024")
+    spec = imported(STATE, tmp_path, tmp_path / "c.toml").spec
+    assert (spec.short_side, spec.long_side) == (1024, 1024)
