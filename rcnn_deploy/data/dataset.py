@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError, close_match_hint, listing
-from rcnn_deploy.data.digests import photo_digests
+from rcnn_deploy.data.copies import Groups, likenesses
+from rcnn_deploy.data.digests import fingerprints
 from rcnn_deploy.data.labels.entries import clean_name
 from rcnn_deploy.data.labels.geometry import Box, Segmentation, rasterise, rectangle
 from rcnn_deploy.data.problems import Problems
@@ -47,6 +48,7 @@ class Sample:
     """An image file, its upright size and its objects.
 
     digest: of its pixels, once `Dataset.with_digests` has filled it.
+    likeness: shared with its resized and recompressed copies, after `Dataset.with_likeness`.
     source: the place of its folder among several that were loaded together.
     """
 
@@ -55,6 +57,7 @@ class Sample:
     width: int
     instances: tuple[Instance, ...] = ()
     digest: str = field(default="", compare=False)
+    likeness: str = field(default="", compare=False)
     source: int = field(default=0, compare=False)
 
     @property
@@ -64,7 +67,7 @@ class Sample:
     @property
     def photo(self) -> str | Path:
         """Equal for two samples that are known to show one photo."""
-        return self.digest or self.path.resolve()
+        return self.likeness or self.digest or self.path.resolve()
 
 
 @dataclass(frozen=True)
@@ -99,8 +102,15 @@ class Dataset:
         """Decode each photo once, so that copies can be told whatever their names."""
         if all(sample.digest for sample in self.samples):
             return self
-        pairs = zip(self.samples, photo_digests(s.path for s in self.samples), strict=True)
+        pairs = zip(self.samples, fingerprints([s.path for s in self.samples])[0], strict=True)
         return replace(self, samples=tuple(replace(s, digest=digest) for s, digest in pairs))
+
+    def with_likeness(self) -> Dataset:
+        """`with_digests`, and also tell the copies that were resized or recompressed."""
+        paths = [sample.path for sample in self.samples]
+        digests, thumbnails = fingerprints(paths)
+        found = zip(self.samples, digests, likenesses(paths, digests, thumbnails), strict=True)
+        return replace(self, samples=tuple(replace(s, digest=d, likeness=k) for s, d, k in found))
 
     @property
     def digests(self) -> frozenset[str]:
@@ -115,7 +125,7 @@ class Dataset:
         """Return (rest, held_out), with about `fraction` of the images held out.
 
         Images with and without objects are divided separately, so both parts have objects if two
-        images do. Augmented copies of one photo stay together, as do samples with one digest.
+        images do. Augmented copies of one photo stay together, as do the known copies.
         `problems` goes with the rest.
         """
         if len(self) < 2:
@@ -127,6 +137,9 @@ class Dataset:
         if len(groups) == 1:
             groups = [[i] for i in range(len(self))]
         random.Random(seed).shuffle(groups)
+        if any(sample.likeness not in ("", sample.digest) for sample in self.samples):
+            # A video's still stretch is one group, which would leave little to train on.
+            groups.sort(key=lambda group: len(group) > len(self) / 2)
         full: list[list[int]] = []
         empty: list[list[int]] = []
         for group in groups:
@@ -167,22 +180,15 @@ class Dataset:
 
 
 def _copies(samples: Sequence[Sample]) -> list[list[int]]:
-    """Each photo's indices, in order. A union-find, as names and digests can form a chain."""
-    parents = list(range(len(samples)))
-
-    def root(index: int) -> int:
-        while parents[index] != index:
-            parents[index] = parents[parents[index]]
-            index = parents[index]
-        return index
-
+    """Each photo's indices, in order. Names and digests can form a chain."""
+    joined = Groups(len(samples))
     firsts: dict[Path | str, int] = {}
     for index, sample in enumerate(samples):
         # Roboflow names each augmented copy PHOTO.rf.HASH.jpg.
         photo = sample.path.with_name(sample.path.name.split(".rf.")[0] or sample.path.name)
-        for key in (photo, sample.digest or photo):
-            parents[root(index)] = root(firsts.setdefault(key, index))
+        for key in (photo, sample.likeness or sample.digest or photo):
+            joined.join(index, firsts.setdefault(key, index))
     groups: dict[int, list[int]] = {}
     for index in range(len(samples)):
-        groups.setdefault(root(index), []).append(index)
+        groups.setdefault(joined.root(index), []).append(index)
     return list(groups.values())

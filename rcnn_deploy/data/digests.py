@@ -2,29 +2,52 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from rcnn_deploy.core.images import load_image
+from rcnn_deploy.data.cache import read_each
 
 # 64 bits: among a million photos, two share a digest once in 37 million such datasets.
 DIGEST_CHARACTERS = 16
 # Each thread holds one decoded photo.
 MOST_THREADS = 8
+# A thumbnail's cell is the sum of 4x4 grey levels, which keeps the faint detail of a dark photo.
+THUMBNAIL_SIDE, CELL_SIDE = 16, 4
 
 
-def photo_digest(path: Path) -> str:
+def fingerprints(paths: Sequence[Path]) -> tuple[list[str], np.ndarray]:
+    """Each photo's digest, and its thumbnail: int16 [N, cells], whatever the photo's shape."""
+    threads = min(os.cpu_count() or 1, MOST_THREADS)
+    found = list(read_each("Comparing photos", _fingerprint, paths, threads))
+    cells = np.frombuffer(bytes.fromhex("".join(cells for _, cells in found)), "<i2")
+    return [digest for digest, _ in found], cells.reshape(-1, THUMBNAIL_SIDE**2)
+
+
+def pixel_digest(pixels: np.ndarray) -> str:
     """A hash of the upright pixels, which editing metadata or saving losslessly doesn't change.
 
-    Checkpoints and ONNX files store these: a change here makes their training photos unknown.
+    Checkpoints and runs store these: a change here makes their training photos unknown.
     """
-    pixels = load_image(path)
     digest = hashlib.sha256(b"%dx%d" % pixels.shape[:2])
     digest.update(pixels.data)
     return digest.hexdigest()[:DIGEST_CHARACTERS]
 
 
-def photo_digests(paths: Iterable[Path]) -> list[str]:
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
-        return list(pool.map(photo_digest, paths))
+def photo_digest(path: Path) -> str:
+    return pixel_digest(load_image(path))
+
+
+def shrunk(image: Image.Image, width: int, height: int) -> np.ndarray:
+    """int16. Pillow filters in whole numbers, so all machines split a dataset alike."""
+    return np.array(image.resize((width, height), Image.Resampling.BILINEAR), np.int16)
+
+
+def _fingerprint(path: Path) -> tuple[str, str]:
+    pixels, side = load_image(path), THUMBNAIL_SIDE * CELL_SIDE
+    levels = shrunk(Image.fromarray(pixels).convert("L"), side, side)
+    cells = levels.reshape(THUMBNAIL_SIDE, CELL_SIDE, THUMBNAIL_SIDE, CELL_SIDE).sum((1, 3))
+    return pixel_digest(pixels), cells.astype("<i2").tobytes().hex()

@@ -21,6 +21,7 @@ __all__ = [
     "load_dataset",
     "load_every_split",
     "load_splits",
+    "split_photos",
     "survey_dataset",
     "surveyed_splits",
 ]
@@ -91,20 +92,24 @@ def load_splits(
     options: ReadOptions,
     seed: int,
     by_content: bool = True,
+    by_likeness: bool = True,
 ) -> tuple[Dataset, Dataset]:
     """Return (train, val), with the same classes: by `val_paths`, a source's own split, or `seed`.
 
-    No problem is listed in both parts, so report each. Without `by_content`, copies of a photo
-    count as different photos, as they did when a run of format 1 was started.
+    No problem is listed in both parts, so report each. The switches are for resuming older runs:
+    without `by_likeness`, resized or recompressed copies count as different photos, and without
+    `by_content`, all copies do.
     """
     name = describe_paths(paths)
     if val_paths:
         train, val = _load_pair(paths, val_paths, options)
         if by_content:
-            train, val = train.with_digests(), val.with_digests()
+            train, val = _with_copies_known(train, val, by_likeness)
     else:
         whole, sides = _joined([_read_sides(path, options) for path in _each(paths)], options)
-        train, val = _divide(whole.with_digests() if by_content else whole, sides, seed)
+        if by_content:
+            whole = whole.with_likeness() if by_likeness else whole.with_digests()
+        train, val = _divide(whole, sides, seed)
     if by_content or val_paths:
         train = _without_validation_photos(train, val, name)
     for part, purpose in ((train, "training"), (val, "validation")):
@@ -116,6 +121,23 @@ def load_splits(
     for class_name in sorted(val.used_classes - train.used_classes):
         train.problems.add("Classes have validation objects but none to train on", class_name)
     return train, val
+
+
+def split_photos(
+    train: Dataset, val: Dataset, seed: int, by_likeness: bool = True
+) -> tuple[Dataset, Dataset]:
+    """Take the copies of `val`'s photos out of `train`. If `val` is empty, `seed` fills it."""
+    train, val = _with_copies_known(train, val, by_likeness)
+    if not val:
+        return train.split(VALIDATION_FRACTION, seed)
+    held = {sample.photo for sample in val.samples}
+    return replace(train, samples=tuple(s for s in train.samples if s.photo not in held)), val
+
+
+def _with_copies_known(train: Dataset, val: Dataset, by_likeness: bool) -> tuple[Dataset, Dataset]:
+    both = replace(train, samples=train.samples + val.samples)
+    known = (both.with_likeness() if by_likeness else both.with_digests()).samples
+    return replace(train, samples=known[: len(train)]), replace(val, samples=known[len(train) :])
 
 
 def _each(paths: DataPaths) -> list[Path]:

@@ -1,6 +1,7 @@
 """Copies of a photo are told by their pixels, and never lie on both sides of a split."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from rcnn_deploy.data import copies
 from rcnn_deploy.data.dataset import Dataset, Instance, Sample
 from rcnn_deploy.data.digests import photo_digest
-from rcnn_deploy.data.loading import ReadOptions, load_splits
+from rcnn_deploy.data.loading import ReadOptions, load_dataset, load_splits, split_photos
 from rcnn_deploy.data.shapes import write_shapes
-from tests.data.writers import noted
+from tests.data.writers import noted, put
 
 
 def names(dataset):
@@ -80,3 +82,99 @@ def test_a_copy_of_a_validation_photo_is_not_trained_on(tmp_path, data, val):
     train, _ = load_splits(tmp_path / data, val and tmp_path / val, ReadOptions(), 0)
     assert names(train) == ["shapes_00001.png", "shapes_00003.png"]
     assert noted(train, "left out of training") == 1
+
+
+def scene(seed):
+    colours = np.random.default_rng(seed).integers(0, 255, (9, 12, 3), np.uint8)
+    return Image.fromarray(colours).resize((160, 120), Image.Resampling.BICUBIC)
+
+
+def put_labelled(path, image, **options):
+    put(path.with_suffix(".txt"), "0 0.5 0.5 0.2 0.2")
+    image.save(path, **options)
+
+
+def likeness_count(folder, images):
+    for number, image in enumerate(images):
+        put_labelled(folder / f"{number}.png", image)
+    return len({sample.likeness for sample in load_dataset(folder).with_likeness().samples})
+
+
+@pytest.fixture
+def thrice(tmp_path):
+    """Each of 14 photos, a smaller and stretched copy, and a coarse JPEG."""
+    for number in range(14):
+        put_labelled(tmp_path / f"a/{number}.png", scene(number))
+        put_labelled(tmp_path / f"b/{number}.webp", scene(number).resize((96, 96)), quality=90)
+        put_labelled(tmp_path / f"c/{number}.jpg", scene(number), quality=50)
+    return tmp_path
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_resized_and_recompressed_copies_lie_on_one_side(thrice, seed):
+    for data in (thrice, [thrice / name for name in "abc"]):
+        train, val = load_splits(data, None, ReadOptions(), seed)
+        assert (len(train), len(val)) == (36, 6)
+        assert not {s.path.stem for s in train.samples} & {s.path.stem for s in val.samples}
+    assert [sample.digest for sample in val.samples] == [photo_digest(s.path) for s in val.samples]
+
+
+def test_a_resized_copy_of_a_validation_photo_is_not_trained_on(thrice):
+    put_labelled(thrice / "a/other.png", scene(99))
+    train, _ = load_splits(thrice / "a", thrice / "b", ReadOptions(), 0)
+    assert names(train) == ["other.png"] and noted(train, "left out of training") == 14
+    given = load_dataset(thrice / "a"), load_dataset(thrice / "c")
+    assert names(split_photos(*given, 0)[0]) == ["other.png"]
+    assert split_photos(*given, 0, by_likeness=False) == given
+
+
+def test_an_older_run_gets_the_split_that_it_had(thrice):
+    _, val = load_splits(thrice, None, ReadOptions(), 0, by_likeness=False)
+    assert names(val) == ["0.png", "7.png", "2.webp", "13.jpg", "4.jpg", "5.jpg"]
+
+
+@pytest.mark.parametrize(("background", "spot"), [(3, 12), (None, 255)])
+def test_dark_micrographs_and_a_fixed_cameras_photos_are_not_copies(tmp_path, background, spot):
+    images = []
+    for number in range(20):
+        grey = np.array(scene(0).convert("L")) // 2
+        pixels = grey if background is None else np.full_like(grey, background)
+        pixels[50:56, 7 * number : 7 * number + 6] = spot
+        images.append(Image.fromarray(pixels))
+    assert likeness_count(tmp_path, images) == 20
+
+
+def test_closer_looks_grow_no_faster_than_the_photos(tmp_path, monkeypatch):
+    looks = []
+    monkeypatch.setattr(copies, "are_copies", lambda *pair: bool(looks.append(pair)))
+    images = [scene(0) for _ in range(60)]
+    for number, image in enumerate(images):
+        image.putpixel((number, 0), (0, 0, 0))
+    assert likeness_count(tmp_path, images) == 60
+    assert 30 <= len(looks) <= copies.MOST_MISTAKES * 60
+
+
+def test_copies_are_suggested_among_many_photos():
+    rng = np.random.default_rng(0)
+    originals = rng.integers(0, 4000, (3000, 256), np.int16)
+    both = np.concatenate([originals, originals + rng.integers(-40, 40, originals.shape, np.int16)])
+    assert sorted(copies._alike_pairs(both)) == [(n, n + 3000) for n in range(3000)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_group_of_most_of_the_photos_is_trained_on(seed):
+    sample = Sample(Path("a.jpg"), 9, 9, (Instance(0, (0, 0, 1, 1)),))
+    samples = tuple(
+        replace(sample, path=Path(f"{n}.jpg"), digest=str(n), likeness=str(min(n, 2)))
+        for n in range(20)
+    )
+    assert len(Dataset(samples, ("cat",), False).split(0.15, seed)[0]) == 19
+
+
+def test_real_photos_have_only_their_true_copies(shared):
+    def surplus(name):
+        dataset = load_dataset(shared / "data" / name).with_likeness()
+        return len(dataset.digests) - len({sample.likeness for sample in dataset.samples})
+
+    # Two of the food photos were uploaded twice.
+    assert [surplus(name) for name in ("nuclei", "pedestrians", "food")] == [0, 0, 2]

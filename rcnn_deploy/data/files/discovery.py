@@ -23,6 +23,7 @@ from rcnn_deploy.data.formats import (
 )
 from rcnn_deploy.data.labels.entries import Reading
 from rcnn_deploy.data.options import ReadOptions
+from rcnn_deploy.data.slow_steps import track_if_slow
 
 # COCO's files for other tasks, which lie beside its instances_*.json.
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
@@ -152,7 +153,7 @@ def _read_json(
     """Read the formats that share .json, or list them in `native`. Return the other files."""
     unknown = []
     regions: list[via.Unnamed] = []
-    for file in files:
+    for file in track_if_slow("Reading labels", files, len(files)):
         parsed = read_json(file, coco.compact)
         content = parsed if isinstance(parsed, dict) else {}
         if labelme.recognises(content):

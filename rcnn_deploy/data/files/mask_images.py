@@ -1,13 +1,17 @@
 """Pictures whose pixel values are object or class numbers."""
 
 import io
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import open_image
+from rcnn_deploy.data.cache import read_each
 from rcnn_deploy.data.labels.geometry import Runs
 from rcnn_deploy.data.limits import MAX_OBJECTS
 
@@ -17,51 +21,110 @@ COLOUR = 1 << 24
 VOID_COLOUR = COLOUR | 0xE0E0C0
 
 
-def read_values(file: Path | bytes, name: object) -> np.ndarray:
-    """int32 [height, width]: palette indices, grey levels or packed colours. 0 is the background.
+class MaskFile(NamedTuple):
+    """smoothed: most of its values lie on stray pixels, as resizing or compressing leaves them."""
+
+    size: tuple[int, int]
+    objects: dict[int, Runs]
+    smoothed: bool
+
+
+def read_mask_files(paths: Sequence[Path], *, one_object: bool = False) -> dict[Path, MaskFile]:
+    """Decode the files that aren't cached. With `one_object`, all values but 0 count as 1."""
+    found = read_each("Reading masks", _decode_as_one if one_object else _decode, paths)
+    return {
+        path: MaskFile((height, width), {v: Runs(c, height, width) for v, c in objects}, smoothed)
+        for path, (height, width, objects, smoothed) in zip(paths, found, strict=True)
+    }
+
+
+def _decode(path: Path, one_object: bool = False) -> tuple[Any, ...]:
+    with open_image(path, str(path)) as image:
+        _refuse_jpeg(image, path)
+        width, height = image.size
+        # A file for each object is nearly all zeros, which need not be copied or searched.
+        used = image.getbbox() if image.mode in ("1", "L", "P", "RGB") else None
+        left, _, right, _ = used or (0, 0, width, height)
+        values = _values(image.crop((left, 0, right, height)))
+    objects = split_objects(values > 0 if one_object else values, path, left, width)
+    counts = [(value, runs.counts) for value, runs in objects.items()]
+    return height, width, counts, _is_smoothed(values, len(objects))
+
+
+def _decode_as_one(path: Path) -> tuple[Any, ...]:
+    return _decode(path, one_object=True)
+
+
+def _is_smoothed(values: np.ndarray, count: int) -> bool:
+    """Smoothing leaves many values that hardly ever touch a pixel of the same value."""
+    if count < 8:
+        return False
+    corner = values[:-1, :-1]
+    solid = (corner == values[1:, :-1]) & (corner == values[:-1, 1:]) & (corner == values[1:, 1:])
+    return bool(2 * len(np.unique(corner[solid & (corner != 0)])) < count)
+
+
+def read_values(content: bytes, name: str) -> np.ndarray:
+    with open_image(io.BytesIO(content), name) as image:
+        _refuse_jpeg(image, name)
+        return _values(image)
+
+
+def _refuse_jpeg(image: Image.Image, name: object) -> None:
+    if image.format == "JPEG":
+        raise InputError(f"{name} is a JPEG, which blurs a mask's values. Export masks as PNG.")
+
+
+def _values(image: Image.Image) -> np.ndarray:
+    """int [height, width]: palette indices, grey levels or packed colours. 0 is the background.
 
     Pascal VOC's void, the 255 that borders its objects, becomes 0. A 255 that stands alone, or
     at the top of spread-out grey levels, is an object.
     """
-    with open_image(io.BytesIO(file) if isinstance(file, bytes) else file, str(name)) as image:
-        if image.format == "JPEG":
-            raise InputError(f"{name} is a JPEG, which blurs a mask's values. Export masks as PNG.")
-        mode = image.mode
-        if mode == "1" or len(image.getbands()) > 1:
-            rgba = np.asarray(image.convert("RGBA"))
-            values = rgba[..., 0].astype(np.int32)
-            if (rgba[..., :2] != rgba[..., 1:3]).any():
-                values = values << 16 | rgba[..., 1].astype(np.int32) << 8 | rgba[..., 2]
-                values[values > 0] |= COLOUR
-            values[(rgba[..., 3] == 0) | (values == VOID_COLOUR)] = 0
-        else:
-            values = np.array(image, np.int32)
+    mode = image.mode
+    if mode == "1" or len(image.getbands()) > 1:
+        rgba = np.asarray(image.convert("RGBA"))
+        values = rgba[..., 0].astype(np.int32)
+        if (rgba[..., :2] != rgba[..., 1:3]).any():
+            values = values << 16 | rgba[..., 1].astype(np.int32) << 8 | rgba[..., 2]
+            values[values > 0] |= COLOUR
+        values[(rgba[..., 3] == 0) | (values == VOID_COLOUR)] = 0
+    else:
+        values = np.array(image, np.uint8 if mode in ("L", "P") else np.int32)
     if values.max() == WHITE:
-        others = np.flatnonzero(np.bincount(values.clip(0).ravel())[1:WHITE])
-        if len(others) and (mode == "P" or others.max() + 1 == len(others) < WHITE - 1):
+        others = np.unique(values[(values > 0) & (values < WHITE)])
+        if len(others) and (mode == "P" or int(others[-1]) == len(others) < WHITE - 1):
             values[values == WHITE] = 0
     return values
 
 
-def split_objects(values: np.ndarray, name: object) -> dict[int, Runs]:
-    """The mask of each value but 0, in rising order, in one pass over the pixels."""
-    flat = values.ravel(order="F")
-    pixels = np.flatnonzero(flat)
-    pixels = pixels[np.argsort(flat[pixels], kind="stable")]
-    starts = np.flatnonzero(np.diff(flat[pixels], prepend=0))
-    if len(starts) > MAX_OBJECTS:
+def split_objects(values: np.ndarray, name: object, left: int, width: int) -> dict[int, Runs]:
+    """The mask of each value but 0, in rising order, in one pass over the pixels.
+
+    values: [height, columns], the columns from `left` on of an image that is `width` wide.
+    """
+    height, flat = len(values), values.ravel(order="F")
+    bounds = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [len(flat)]])
+    run_values = flat[bounds[:-1]]
+    runs = np.flatnonzero(run_values)
+    runs = runs[np.argsort(run_values[runs], kind="stable")]
+    distinct, firsts = np.unique(run_values[runs], return_index=True)
+    if len(distinct) > MAX_OBJECTS:
         raise InputError(
-            f"{name} has {len(starts):,} objects, over the limit of {MAX_OBJECTS:,} an image. "
+            f"{name} has {len(distinct):,} objects, over the limit of {MAX_OBJECTS:,} an image. "
             "A mask gives each object one flat value."
         )
-    groups = np.split(pixels, starts)[1:]
-    return {int(flat[group[0]]): Runs.from_pixels(group, *values.shape) for group in groups}
+    edges = np.stack([bounds[runs], bounds[runs + 1]], axis=1) + left * height
+    return {
+        int(value): Runs.from_edges(own.ravel(), height, width)
+        for value, own in zip(distinct, np.split(edges, firsts)[1:], strict=True)
+    }
 
 
 def split_patches(runs: Runs, name: object) -> list[Runs]:
     """The parts of a mask that don't touch, not even at a corner."""
     _, patches = cv2.connectedComponents(np.ascontiguousarray(runs.mask(), np.uint8))
-    return list(split_objects(patches, name).values())
+    return list(split_objects(patches, name, 0, runs.width).values())
 
 
 def is_scattered(runs: Runs) -> bool:

@@ -24,6 +24,7 @@ from rcnn_deploy.data.files.schemas import Coordinate, Record, RunLength, Side, 
 from rcnn_deploy.data.formats.target import AddLabels, Target
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, Runs, Segmentation, extent, rectangle
+from rcnn_deploy.data.slow_steps import track_if_slow
 
 ENDLESS_BOX = "Objects whose box is infinite or not a number were skipped"
 
@@ -86,7 +87,8 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
             )
     entries = _read_images(document, path, folder)
     labels, from_cvat = [], False
-    for index, record in enumerate(document.annotations):
+    records = track_if_slow("Reading objects", document.annotations, len(document.annotations))
+    for index, record in enumerate(records):
         endless = _drop_endless_box(record)
         annotation = check(Annotation, record, path, "annotations", index)
         record.clear()  # The parsed file shrinks as the labels grow.

@@ -11,13 +11,12 @@ from rcnn_deploy.data.files.folder import CLASS_FOLDER, MASK_ENDING, MASK_FOLDER
 from rcnn_deploy.data.files.mask_images import (
     COLOUR,
     WHITE,
-    read_values,
-    split_objects,
+    read_mask_files,
     split_patches,
 )
 from rcnn_deploy.data.formats.class_masks import class_names, hold_classes, is_no_class, name_of
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading
-from rcnn_deploy.data.labels.geometry import Runs
+from rcnn_deploy.data.labels.geometry import Runs, shares_inside
 
 SAYS_INSTANCES = re.compile(r"instance|object|ped", re.IGNORECASE)
 
@@ -61,22 +60,25 @@ def _read_masks(files: dict[Path, str], folder: Folder, reading: Reading) -> tup
     """Add an entry for each image. Also return whether any has a file for each of its objects."""
     entries: dict[Path, Entry] = {}
     masks: Masks = {}
-    one_each = False
+    owners = {path: _image_of(path, stem, folder) for path, stem in files.items()}
+    single = [path for path, (_, one_object) in owners.items() if one_object]
+    decoded = read_mask_files(single, one_object=True)
+    decoded |= read_mask_files([path for path in files if path not in decoded])
     for path, stem in files.items():
-        values = read_values(path, path)
-        image, one_object = _image_of(path, stem, folder)
-        size = (values.shape[0], values.shape[1])
+        (image, one_object), (size, objects, smoothed) = owners[path], decoded[path]
         entry = Entry(path, stem, image, [], size, folder.split_of(path))
         entry = entries.setdefault(image if image and one_object else path, entry)
         if entry.size != size:
             raise InputError(f"{path} and {entry.source} differ in size. Export them again.")
-        objects = split_objects(values > 0 if one_object else values, path)
-        _refuse_soft_edges(objects, values, path)
+        if smoothed:
+            raise InputError(
+                f"{path} has {len(objects)} values, most of them on stray pixels, so it was "
+                "smoothed or compressed. Export it with one flat value for each object."
+            )
         masks[path] = entry, objects
-        one_each |= one_object
     reading.entries += entries.values()
     reading.masks.update(files)
-    return masks, one_each
+    return masks, bool(single)
 
 
 def _class_maps(folder: Folder, files: list[Path]) -> list[Path]:
@@ -118,19 +120,6 @@ def _image_of(path: Path, stem: str, folder: Folder) -> tuple[Path | None, bool]
     return folder.image_for(path, stem=stem), False
 
 
-def _refuse_soft_edges(objects: dict[int, Runs], values: np.ndarray, path: Path) -> None:
-    """Smoothing leaves many values that hardly ever touch a pixel of the same value."""
-    if len(objects) < 8:
-        return
-    corner = values[:-1, :-1]
-    solid = (corner == values[1:, :-1]) & (corner == values[:-1, 1:]) & (corner == values[1:, 1:])
-    if 2 * np.count_nonzero(np.unique(corner[solid])) < len(objects):
-        raise InputError(
-            f"{path} has {len(objects)} values, most of them on stray pixels, so it was smoothed "
-            "or compressed. Export it with one flat value for each object."
-        )
-
-
 def _label_patches(masks: Masks, names: dict[int, str], values: set[int], reading: Reading) -> None:
     """Class masks don't part objects that touch, so a patch is the best there is."""
     reading.class_names, reading.numbered = list(names.values()), not names
@@ -150,17 +139,16 @@ def _label_by_class_maps(
 ) -> None:
     """Give each object the class that most of its pixels have in the class mask."""
     found = []
+    decoded = read_mask_files(list(dict.fromkeys(filter(None, maps.values()))))
     for mask, (entry, objects) in masks.items():
         if (path := maps[mask]) is None:
             raise InputError(f"{mask} has no class mask, as the others do. Add one, or remove it.")
-        classes = read_values(path, path)
-        if classes.shape != entry.size:
+        if decoded[path].size != entry.size:
             raise InputError(f"{path} and {mask} differ in size. Export them again.")
+        classes = {value: runs for value, runs in decoded[path].objects.items() if value > 0}
         for runs in objects.values():
-            pixels, (top, left) = runs.crop()
-            under = classes[top : top + pixels.shape[0], left : left + pixels.shape[1]][pixels]
-            values, counts = np.unique(under[under > 0], return_counts=True)
-            found.append((entry, runs, path, int(values[counts.argmax()]) if len(values) else 0))
+            shares = [0.0, *shares_inside(runs, list(classes.values()))]
+            found.append((entry, runs, path, [0, *classes][np.argmax(shares)]))
     names = class_names(folder, {value for *_, value in found if value})
     reading.class_names, reading.numbered = list(names.values()), not names
     for entry, runs, path, value in found:

@@ -12,9 +12,9 @@ from rcnn_deploy.core.boxes import box_iou
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.files.folder import Folder, Key, fold, path_parts
 from rcnn_deploy.data.files.mask_images import (
+    MaskFile,
     is_scattered,
-    read_values,
-    split_objects,
+    read_mask_files,
     split_patches,
 )
 from rcnn_deploy.data.files.parsing import read_text, read_xml
@@ -22,6 +22,7 @@ from rcnn_deploy.data.files.schemas import Coordinate, Record, check
 from rcnn_deploy.data.labels.entries import Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, Runs, polygon
 from rcnn_deploy.data.limits import MAX_OBJECTS
+from rcnn_deploy.data.slow_steps import track_if_slow
 
 # The least box IoU at which a mask is taken to be an object's.
 MIN_OVERLAP = 0.3
@@ -51,7 +52,8 @@ class Object(Record):
 def read(folder: Folder, reading: Reading, *, boxes_only: bool) -> list[Path]:
     """Read each VOC file, and return the XML files of other kinds."""
     others, from_zero = [], []
-    for path in folder.given_files(".xml"):
+    files = folder.given_files(".xml")
+    for path in track_if_slow("Reading labels", files, len(files)):
         root = read_xml(path)
         if root.tag == "annotation":
             reading.entries.append(entry := _read_entry(root, path, folder))
@@ -68,11 +70,12 @@ def read(folder: Folder, reading: Reading, *, boxes_only: bool) -> list[Path]:
             _count_from_one(label)
     masks = {} if boxes_only else folder.masks
     splits = _listed_splits(folder, ("segmentation", "main") if masks else ("main", "segmentation"))
-    for entry in reading.entries:
-        key = folder.stem_key(entry.source)
+    keys = [folder.stem_key(entry.source) for entry in reading.entries]
+    decoded = read_mask_files([masks[key] for key in keys if key in masks])
+    for entry, key in zip(reading.entries, keys, strict=True):
         entry.split = splits.get(key, entry.split)
         if key in masks:
-            _attach_masks(entry, masks[key], reading)
+            _attach_masks(entry, masks[key], decoded[masks[key]], reading)
     return others
 
 
@@ -138,17 +141,16 @@ def _listed_splits(folder: Folder, tasks: tuple[str, str]) -> dict[Key, str]:
     return {}
 
 
-def _attach_masks(entry: Entry, path: Path, reading: Reading) -> None:
+def _attach_masks(entry: Entry, path: Path, file: MaskFile, reading: Reading) -> None:
     """Value N is the Nth object's mask. Where the boxes deny that, go by their overlap."""
-    values = read_values(path, path)
-    height, width = values.shape
+    height, width = file.size
     if entry.size not in (None, (height, width)):
         raise InputError(
             f"{path} is {width}x{height}, which is not the size stated in {entry.source}. "
             "Export both again, or pass --boxes-only."
         )
     entry.size = (height, width)
-    masks = split_objects(values, path)
+    masks = dict(file.objects)
     pairs = [
         (label, label.box, number)
         for number, label in enumerate(entry.labels[:MAX_OBJECTS], start=1)

@@ -19,6 +19,7 @@ from rcnn_deploy.data.labels.objects import fit_label
 from rcnn_deploy.data.limits import MAX_NAME_LENGTH, MAX_OBJECTS
 from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.problems import Problems
+from rcnn_deploy.data.slow_steps import track_if_slow
 
 MISSING = "Images are labelled but missing, and were skipped"
 UNREADABLE = "Images can't be read, and were skipped"
@@ -75,7 +76,7 @@ def assemble(
     if found and reading.ambiguity:
         raise InputError(reading.ambiguity)
     make_upright(found, options.label_frame, problems)
-    for entry, image, size in found:
+    for entry, image, size in track_if_slow("Checking labels", found, len(found)):
         entry.labels = _usable_labels(entry, str(image), size, problems)
     outlined = (x.segmentation and not x.fillable for entry, _, _ in found for x in entry.labels)
     has_masks = not options.boxes_only and (options.plain_boxes == "fill" or any(outlined))
@@ -143,7 +144,7 @@ def _find_images(
             f"{listing(missing)}. Add them, or pass --skip-missing to go on without them."
         )
     found = []
-    for entry in entries:
+    for entry in track_if_slow("Checking photos", entries, len(entries)):
         if entry.image is None:
             problems.add(MISSING, entry.title)
             continue

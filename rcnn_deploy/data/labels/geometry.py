@@ -39,13 +39,6 @@ class Runs:
     def from_edges(cls, edges: np.ndarray, height: int, width: int) -> Runs:
         return cls(encode_edges(edges, height, width)["counts"], height, width)
 
-    @classmethod
-    def from_pixels(cls, indices: np.ndarray, height: int, width: int) -> Runs:
-        """indices: int [N], rising, each a pixel's column x height + row. N is at least 1."""
-        gaps = np.flatnonzero(np.diff(indices) > 1)
-        starts, ends = indices[np.r_[0, gaps + 1]], indices[np.r_[gaps, -1]] + 1
-        return cls.from_edges(np.r_[starts, ends], height, width)
-
     def coco(self) -> dict[str, Any]:
         return {"size": [self.height, self.width], "counts": self.counts}
 
@@ -87,6 +80,13 @@ def without(mask: Runs, holes: Runs) -> Runs:
     shared = Runs.from_coco(coco_mask.merge([mask.coco(), holes.coco()], intersect=True))
     edges = [np.cumsum(run_lengths(runs.counts)) for runs in (mask, shared)]
     return Runs.from_edges(np.concatenate(edges), mask.height, mask.width)
+
+
+def shares_inside(mask: Runs, regions: Sequence[Runs]) -> list[float]:
+    """The share of the mask's pixels that lies in each region."""
+    as_crowds = [True] * len(regions)  # For a crowd, COCO's IoU is over the mask's own area.
+    shares = coco_mask.iou([mask.coco()], [region.coco() for region in regions], as_crowds)
+    return np.ravel(shares).tolist()
 
 
 def extent(segmentation: Segmentation) -> Box:

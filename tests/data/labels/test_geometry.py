@@ -8,6 +8,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from pycocotools import mask as coco_mask
 
 from rcnn_deploy.core.masks import run_lengths
+from rcnn_deploy.data.files.mask_images import split_objects
 from rcnn_deploy.data.labels.geometry import Runs, ellipse, extent, rasterise
 
 masks = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=12)).filter(np.any)
@@ -23,8 +24,8 @@ def test_a_crop_is_the_mask_cut_to_its_extent(mask):
 
 
 @given(masks)
-def test_runs_from_pixels_equal_pycocotools(mask):
-    runs = Runs.from_pixels(np.flatnonzero(mask.ravel("F")), *mask.shape)
+def test_the_runs_of_a_mask_picture_equal_pycocotools(mask):
+    runs = split_objects(mask, "mask", 0, mask.shape[1])[1]
     assert runs == Runs.from_mask(mask)
     assert np.array_equal(runs.mask(), mask)
 

@@ -10,6 +10,7 @@ from rcnn_deploy.data.formats.yolo.names import NAME_FILES, class_names, nearest
 from rcnn_deploy.data.formats.yolo.rows import ROW, are_poses, read_rows, to_label
 from rcnn_deploy.data.formats.yolo.splits import Splits
 from rcnn_deploy.data.labels.entries import Entry, Reading
+from rcnn_deploy.data.slow_steps import track_if_slow
 
 __all__ = ["YAML_SUFFIXES", "dataset_folder", "read"]
 
@@ -24,7 +25,8 @@ def read(folder: Folder, reading: Reading, config_file: Path | None) -> None:
     nearest = [config_file] if config_file else nearest_files(folder)
     config = find_config(nearest, None if config_file else folder.root)
     splits = Splits(config, folder, files, reading.problems)
-    rows = {path: list(read_rows(path)) for path in files if splits.has_labels(path)}
+    tracked = track_if_slow("Reading labels", files, len(files))
+    rows = {path: list(read_rows(path)) for path in tracked if splits.has_labels(path)}
     every_row = [row for found in rows.values() for row in found]
     used = {row.class_id for row in every_row}
     if config_file and config and not config.names:

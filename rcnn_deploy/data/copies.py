@@ -1,0 +1,111 @@
+"""Find the resized and recompressed copies among photos.
+
+Thumbnails suggest pairs, and a closer look at both photos decides. Thumbnails alone would also
+join dark micrographs, or a fixed camera's photos of small objects.
+"""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from rcnn_deploy.core.images import load_image
+from rcnn_deploy.data.cache import Cache
+from rcnn_deploy.data.digests import CELL_SIDE, shrunk
+from rcnn_deploy.data.slow_steps import track_if_slow
+
+# The photos are sorted this many times, by hashes of this many bits, and each is held against its
+# next few. That finds the alike ones without trying every pair.
+SORTINGS, HASH_BITS, NEIGHBOURS = 16, 32, 4
+# Two photos that were each mistaken for this many others get no closer look, to bound the work.
+MOST_MISTAKES = 2
+# The closer look shrinks the smaller photo at least this much, which evens out compression.
+LEAST_SHRINKING, LONGEST_SIDE = 4, 512
+# Copies differ nowhere by more than some grey levels, and a share of their contrast.
+NOISE_LEVELS = 3
+THUMBNAIL_SHARE, EDGE_SHARE = 0.12, 0.6
+# JPEG keeps colour at half the resolution, and more coarsely.
+COLOUR_LEVELS = 24
+
+
+class Groups:
+    """A union-find of the numbers below `count`."""
+
+    def __init__(self, count: int) -> None:
+        self._parents = list(range(count))
+
+    def root(self, index: int) -> int:
+        parents = self._parents
+        while parents[index] != index:
+            parents[index] = parents[parents[index]]
+            index = parents[index]
+        return index
+
+    def join(self, one: int, other: int) -> None:
+        self._parents[self.root(one)] = self.root(other)
+
+
+def likenesses(paths: Sequence[Path], digests: Sequence[str], thumbnails: np.ndarray) -> list[str]:
+    """For each photo, a digest that it shares with its copies."""
+    distinct = list({digest: index for index, digest in enumerate(digests)}.values())
+    pairs = [(distinct[a], distinct[b]) for a, b in _alike_pairs(thumbnails[distinct])]
+    groups, mistakes = Groups(len(paths)), Counter[int]()
+    with closing(Cache()) as verdicts:
+        for a, b in track_if_slow("Comparing similar photos", pairs, len(pairs)):
+            if groups.root(a) == groups.root(b) or min(mistakes[a], mistakes[b]) >= MOST_MISTAKES:
+                continue
+            key = f"copies {digests[a]} {digests[b]}"
+            if (same := verdicts.get(key)) is None:
+                verdicts.put(key, same := are_copies(paths[a], paths[b]))
+            if same:
+                groups.join(a, b)
+            else:
+                mistakes.update((a, b))
+    shared = {digests[index]: digests[groups.root(index)] for index in distinct}
+    return [shared[digest] for digest in digests]
+
+
+def are_copies(one: Path, other: Path) -> bool:
+    images = [Image.fromarray(load_image(path)).convert("YCbCr") for path in (one, other)]
+    sides = np.minimum(images[0].size, images[1].size)
+    shrinking = max(LEAST_SHRINKING, sides.max() / LONGEST_SIDE)
+    first, second = (shrunk(image, *np.ceil(sides / shrinking).astype(int)) for image in images)
+    grey, *colours = np.abs(first - second).max((0, 1))
+    contrast = min(np.ptp(first[..., 0]), np.ptp(second[..., 0]))
+    # Resizing can move an edge by a part of a pixel, which shrinking makes fainter.
+    allowed = NOISE_LEVELS + EDGE_SHARE * contrast / shrinking
+    # Two blank photos show nothing that says they are one.
+    return bool(contrast > 2 * grey and grey <= allowed and max(colours) <= COLOUR_LEVELS + allowed)
+
+
+def _alike_pairs(thumbnails: np.ndarray) -> list[tuple[int, int]]:
+    """The pairs whose thumbnails could be copies', the likeliest first."""
+    count = len(thumbnails)
+    if count < 2:
+        return []
+    contrasts = np.ptp(thumbnails, axis=1)
+    allowed = NOISE_LEVELS * CELL_SIDE**2 + THUMBNAIL_SHARE * contrasts
+    # Compression shifts a plain background's level as a whole.
+    cells = thumbnails - thumbnails.mean(axis=1, keepdims=True).astype(np.int16)
+    found: set[tuple[int, int, int]] = set()
+    for seed in range(SORTINGS):
+        order = np.argsort(_hashes(cells, seed), kind="stable")
+        in_order = cells[order]
+        for step in range(1, min(NEIGHBOURS + 1, count)):
+            gaps = np.abs(in_order[step:] - in_order[:-step])
+            near = np.flatnonzero(gaps.max(axis=1) <= allowed[order[step:]])
+            ends = np.sort([order[near], order[near + step]], axis=0)
+            found.update(zip(gaps[near].sum(axis=1).tolist(), *ends.tolist(), strict=True))
+    return [(a, b) for _, a, b in sorted(found)]
+
+
+def _hashes(cells: np.ndarray, seed: int) -> np.ndarray:
+    """Each bit says which half of the photos one is in, along a random direction."""
+    signs = random.Random(seed).choices((-1, 1), k=cells.shape[1] * HASH_BITS)
+    # These sums are whole numbers below 2^24, so float32 is exact in any order of adding.
+    along = cells.astype(np.float32) @ np.array(signs, np.float32).reshape(-1, HASH_BITS)
+    return (along > np.median(along, axis=0)) @ (1 << np.arange(HASH_BITS))
