@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import math
 from array import array
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import count
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pycocotools import mask as coco_mask
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files.atomic import atomic_path
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
 from rcnn_deploy.core.masks import run_lengths
-from rcnn_deploy.data.dataset import Instance, Sample
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.schemas import Coordinate, Record, RunLength, Side, check
-from rcnn_deploy.data.formats.target import AddLabels, Target
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, Runs, Segmentation, extent, rectangle
 from rcnn_deploy.data.slow_steps import track_if_slow
@@ -221,44 +214,3 @@ def _read_runs(rle: Rle, entry: Entry, index: int) -> Runs:
     if lengths.sum() != height * width or lengths.min() < 0:
         raise InputError(f"{place} has runs that don't add up to {width}x{height}. Export again.")
     return Runs.from_edges(np.cumsum(lengths), height, width)
-
-
-@contextmanager
-def write(target: Target, split: str) -> Iterator[AddLabels]:
-    """Stream SPLIT/annotations.json, an object to a line. Ids count from 1, as CVAT needs."""
-    images: list[dict[str, Any]] = []
-    numbers = count(1)
-
-    def add(sample: Sample, name: str) -> None:
-        image = {"id": len(images) + 1, "file_name": name}
-        images.append(image | {"height": sample.height, "width": sample.width})
-        lines = []
-        for instance, number in zip(sample.instances, numbers, strict=False):
-            record = {"id": number, "image_id": image["id"]} | _annotation(instance, sample)
-            lines.append((",\n" if number > 1 else "\n") + json.dumps(record))
-        file.write("".join(lines))
-
-    # ASCII with escapes, since pycocotools opens the file in the system's encoding.
-    info = json.dumps({"description": target.credit or "Converted by rcnn-deploy"})
-    categories = [{"id": i, "name": name} for i, name in enumerate(target.class_names, start=1)]
-    with (
-        atomic_path(target.folder / split / "annotations.json") as partial,
-        partial.open("w", encoding="ascii") as file,
-    ):
-        file.write(f'{{"info": {info},\n"categories": {json.dumps(categories)},\n"annotations": [')
-        yield add
-        file.write('\n],\n"images": [\n' + ",\n".join(map(json.dumps, images)) + "\n]}\n")
-
-
-def _annotation(instance: Instance, sample: Sample) -> dict[str, Any]:
-    x1, y1, x2, y2 = instance.box
-    rle: Any = instance.rle(sample.height, sample.width)
-    parts = instance.segmentation or ()
-    return {
-        "category_id": instance.class_id + 1,
-        "iscrowd": int(instance.crowd),
-        **({} if instance.score is None else {"score": instance.score}),
-        "bbox": [round(value, 6) for value in (x1, y1, x2 - x1, y2 - y1)],
-        "area": int(coco_mask.area(rle)) if rle else round((x2 - x1) * (y2 - y1), 6),
-        "segmentation": rle if isinstance(parts, Runs) else [part.tolist() for part in parts],
-    }
