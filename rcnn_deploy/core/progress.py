@@ -116,9 +116,9 @@ class _Terminal:
             self._bar.add_task("", total=event.total, completed=event.done)
             self._bar.start()
         text = " ".join(f"{name} {value:.2f}" for name, value in event.values.items()) or str(event)
-        self._bar.update(
-            self._bar.task_ids[0], completed=event.done, description=text, refresh=True
-        )
+        (task,) = self._bar.task_ids
+        self._bar.update(task, total=event.total, completed=event.done, description=text)
+        self._bar.refresh()
         self._drawn = time.monotonic()
 
     def end_bar(self) -> None:
