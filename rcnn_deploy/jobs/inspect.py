@@ -28,6 +28,7 @@ from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.jobs import calling
 from rcnn_deploy.jobs.calling import AnyPath, Classes, Count, ImageSize, Minutes, Name, Reading, job
 from rcnn_deploy.jobs.datasets import data_paths, problem_lines
+from rcnn_deploy.jobs.models import with_training_photos
 from rcnn_deploy.jobs.networks import load_network, read_foreign
 from rcnn_deploy.jobs.tensorflow_start import start_tensorflow
 from rcnn_deploy.training.planning.cost import Hardware
@@ -137,11 +138,12 @@ def _usable_gpus() -> int:
 def _describe_model(path: Name, config: Name | None, classes: Classes) -> dict[str, Any]:
     if not is_checkpoint(path):
         session = Session(Path(path), "cpu")
+        photos = with_training_photos(session.info, path).training_photos
         return {
             "bytes": Path(path).stat().st_size,
             "images": [*(session.fixed_shape or ("batch", "height", "width")), 3],
             "outputs": output_names(session.info.spec),
-            "training_photos": len(session.info.training_photos) or None,
+            "training_photos": len(photos) or None,
         } | session.info.model_dump(mode="json")
     opened = open_checkpoint(path, config, classes)
     if not isinstance(opened, Foreign):

@@ -6,7 +6,6 @@ import keras
 import numpy as np
 import pytest
 
-from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.errors import CheckFailedError, InputError
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
 from rcnn_deploy.network.detector import KerasDetector
@@ -78,9 +77,6 @@ def test_the_digests_of_300_000_photos_are_kept_beside_a_short_config(small_netw
     save_checkpoint(network, tmp_path / "x.keras")
     loaded = load_checkpoint(tmp_path / "x.keras").with_spec(SMALL.replace(proposals=9))
     assert loaded.training_photos == digests
-    info = ModelInfo(spec=SMALL, training_photos=digests)
-    assert ModelInfo.from_metadata(info.to_metadata(), "x.onnx") == info
-    assert len(info.model_dump_json()) < 2000
 
 
 def test_a_network_that_overflows_says_so(small_network):
