@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.frameworks.seeds import load_variant
 from rcnn_deploy import Predictor
+from rcnn_deploy.core import reports
 from rcnn_deploy.core.images import save_image
 from rcnn_deploy.data.shapes import write_shapes
 from tests.checkpoints.torch_writer import save, save_zoo_pickle, state_dict
@@ -85,7 +86,8 @@ def test_a_folder_called_coco_is_a_dataset_to_inspect(cli):
     assert "2 images" in cli("inspect", "coco").out
 
 
-def test_a_lightning_checkpoint_is_shown_with_where_its_settings_were(cli):
+def test_a_lightning_checkpoint_is_shown_with_where_its_settings_were(cli, monkeypatch):
+    monkeypatch.setattr(reports.out, "width", 200)  # So that no cell wraps.
     state = state_dict(load_variant("torchvision/resnet18").state, "maskrcnn.")
     save({"state_dict": state, "hyper_parameters": {"min_size": 470}}, Path("last.ckpt"))
     done = cli("inspect", "last.ckpt", "--json", "r.json")
