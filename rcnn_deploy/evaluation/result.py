@@ -10,14 +10,14 @@ from rcnn_deploy.evaluation.errors.analysis import Errors
 from rcnn_deploy.evaluation.errors.causes import CAUSES
 from rcnn_deploy.evaluation.errors.comparison import Comparison
 from rcnn_deploy.evaluation.errors.suspects import class_doubts
-from rcnn_deploy.evaluation.thresholds import F1_TOLERANCE
-from rcnn_deploy.evaluation.verdict import (
+from rcnn_deploy.evaluation.errors.verdict import (
     allowance,
     comparison_summary,
     comparison_table,
     hidden_losses,
     verdict,
 )
+from rcnn_deploy.evaluation.thresholds import F1_TOLERANCE
 from rcnn_deploy.evaluation.wording import counted, percent, points
 
 

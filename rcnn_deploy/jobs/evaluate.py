@@ -18,11 +18,11 @@ from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, score
 from rcnn_deploy.evaluation.errors.analysis import analyse
 from rcnn_deploy.evaluation.errors.class_names import respelt
 from rcnn_deploy.evaluation.errors.comparison import Entrant, compare
+from rcnn_deploy.evaluation.errors.verdict import objections
 from rcnn_deploy.evaluation.marking import labelled_classes, mark, match_classes
 from rcnn_deploy.evaluation.report.page import check_page, write_page
 from rcnn_deploy.evaluation.result import EvaluateResult
 from rcnn_deploy.evaluation.selection import Split, no_record, select
-from rcnn_deploy.evaluation.verdict import objections
 from rcnn_deploy.evaluation.wording import as_text
 from rcnn_deploy.inference.tiles.choice import read_tile
 from rcnn_deploy.jobs import calling
@@ -52,9 +52,9 @@ def evaluate(
 ) -> EvaluateResult:
     """Measure COCO box and mask AP, and find what causes the errors.
 
-    `model` and `against` are ONNX files or checkpoints. The result holds AP from 0 to 1, and
-    prints it out of 100. If `model` loses more than `max_ap_loss` points against the other, this
-    writes its reports and then raises `CheckFailedError`.
+    `model` and `against` are ONNX files or checkpoints, and a change is `model` minus `against`.
+    The result holds AP from 0 to 1, and prints it out of 100. If `model` loses more than
+    `max_ap_loss` points, this writes its reports and then raises `CheckFailedError`.
     """
     if max_ap_loss is not None and against is None:
         raise InputError("--max-ap-loss needs the model to compare with: give --against OLD.")
@@ -111,9 +111,8 @@ def evaluate(
 
 
 def _no_record(title: str, model: Name) -> str:
-    return no_record(
-        title, None if is_checkpoint(model) else as_text(record_path(Path(model)).name)
-    )
+    record = None if is_checkpoint(model) else as_text(record_path(Path(model)).name)
+    return no_record(title, record)
 
 
 def _check_outputs(json: Path | None, report: Path | None, inputs: Sequence[AnyPath]) -> None:

@@ -100,7 +100,7 @@ def analyse(marking: Marking, threshold: float) -> Errors:
             Confusion(names.get(a), names.get(b), n) for (a, b), n in confusion.most_common()
         ],
         worst_photos=sorted(photos, key=lambda photo: -sum(photo.mistakes.values())),
-        suspect_labels=find_suspects(marking, verdicts),
+        suspect_labels=find_suspects(marking, verdicts, threshold),
     )
 
 

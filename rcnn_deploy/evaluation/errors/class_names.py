@@ -43,16 +43,25 @@ def seen_as(marking: Marking) -> dict[str, str]:
     }
 
 
+def look_alikes(marking: Marking) -> dict[str, str]:
+    """For each class that the model lacks, one of its own that is spelt nearly so."""
+    known = _known(marking)
+    return {old: new for old in marking.unknown_classes for new in known if resembles(old, new)}
+
+
+def _known(marking: Marking) -> list[str]:
+    return [*(marking.names[index] for index in marking.scored), *marking.unlabelled_classes]
+
+
 def misspellings(marking: Marking) -> dict[str, str]:
     """The right name for each misspelt class.
 
     A name that only resembles the model's may be another word, as "cat" and "car" are. So the model
     must also see those objects as that class.
     """
-    known = [*(marking.names[index] for index in marking.scored), *marking.unlabelled_classes]
     right = {old: new for old, new in seen_as(marking).items() if resembles(old, new)}
     for name in marking.unknown_classes:
-        if len(alike := [other for other in known if same_letters(name, other)]) == 1:
+        if len(alike := [other for other in _known(marking) if same_letters(name, other)]) == 1:
             right[name] = alike[0]
     return right
 

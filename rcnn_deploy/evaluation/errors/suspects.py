@@ -20,7 +20,7 @@ from rcnn_deploy.evaluation.errors.causes import (
     WRONG_CLASS,
     Verdicts,
 )
-from rcnn_deploy.evaluation.errors.class_names import best_predictions, seen_as
+from rcnn_deploy.evaluation.errors.class_names import best_predictions, look_alikes, seen_as
 from rcnn_deploy.evaluation.marking import Marking
 from rcnn_deploy.evaluation.wording import counted
 
@@ -37,6 +37,7 @@ Doubt = Literal[
     "nothing_there",
     "labelled_twice",
     "misspelt_class",
+    "like_name",
     "other_name",
     "unlabelled_class",
 ]
@@ -51,7 +52,7 @@ class Suspect:
     photo: str
     xyxy: tuple[float, ...]  # the label's box, or the prediction's if there is no label
     labelled_as: str | None
-    predicted_as: str | None  # for a misspelt class, its right name
+    predicted_as: str | None  # for "misspelt_class" and "like_name", the name that may be meant
     score: float | None
     # Positions: among the photos judged, the photo's labels, and its predictions, best first.
     photo_index: int
@@ -59,7 +60,9 @@ class Suspect:
     prediction_index: int | None
 
 
-def find_suspects(marking: Marking, verdicts: Sequence[Verdicts]) -> list[Suspect]:
+def find_suspects(
+    marking: Marking, verdicts: Sequence[Verdicts], threshold: float
+) -> list[Suspect]:
     """Those that rest on the labels alone come first, then the model's surest."""
     class_id = np.concatenate([v.photo.class_id[: len(v.predictions)] for v in verdicts])
     scores = np.concatenate([v.photo.found.confidence[: len(v.predictions)] for v in verdicts])
@@ -70,18 +73,16 @@ def find_suspects(marking: Marking, verdicts: Sequence[Verdicts]) -> list[Suspec
             sure[index] = min(np.median(correct), SURE_SCORE)
             trusted[index] = len(correct) >= TRUSTED_RECALL * objects
 
-    # A class without labels has no correct predictions, so it takes the other classes' measure.
-    unlabelled = np.setdiff1d(class_id, marking.scored)
-    sure[unlabelled] = (
-        min(np.median(scores[is_correct]), SURE_SCORE) if is_correct.any() else SURE_SCORE
-    )
+    # A class without labels has no correct predictions to take a median of.
+    sure[np.setdiff1d(class_id, marking.scored)] = min((1 + threshold) / 2, SURE_SCORE)
 
     other_names = {k: v for k, v in seen_as(marking).items() if k in marking.unknown_classes}
+    like_names = {k: v for k, v in look_alikes(marking).items() if k not in other_names}
     suspects = []
     for index, judged in enumerate(verdicts):
         photo = judged.photo
         doubts = chain(
-            _name_doubts(marking, judged, other_names),
+            _name_doubts(marking, judged, other_names, like_names),
             _doubts(marking, judged, sure, trusted),
             _unlabelled_class_doubts(marking, judged, sure),
         )
@@ -93,6 +94,8 @@ def find_suspects(marking: Marking, verdicts: Sequence[Verdicts]) -> list[Suspec
             predicted_as = marking.names[photo.class_id[prediction]] if found else None
             if doubt == "misspelt_class" and label is not None:
                 labelled_as, predicted_as = photo.misspelt[label], labelled_as
+            elif doubt == "like_name" and labelled_as:
+                predicted_as = like_names[labelled_as]
             suspects.append(
                 Suspect(
                     doubt,
@@ -119,13 +122,15 @@ def class_doubts(suspects: Sequence[Suspect]) -> Iterator[str]:
     if misspelt := counts("misspelt_class"):
         pairs = (f"{old!r} as {new!r} ({counted(n, 'label')})" for (old, new), n in misspelt)
         yield f"Misspelt? These figures count {listing(pairs, 10)}. Correct the labels."
-    if renamed := counts("other_name"):
-        pairs = (f"{old!r} as {new!r}" for (old, new), _ in renamed)
-        option = shlex.quote("{}={}".format(*renamed[0][0]))
-        yield (
-            f"Another name? The model sees most labels of {listing(pairs, 10)}. Where the two are "
-            f"one class, pair them, as in --class-map {option}."
-        )
+    openings: dict[Doubt, str] = {
+        "like_name": "Misspelt? The model has no such class, but has a like one",
+        "other_name": "Another name? The model sees most of these labels as one of its classes",
+    }
+    for doubt, opening in openings.items():
+        if renamed := counts(doubt):
+            pairs = (f"{old!r} may be {new!r}" for (old, new), _ in renamed)
+            option = shlex.quote("{}={}".format(*renamed[0][0]))
+            yield f"{opening}: {listing(pairs, 10)}. If so, pair them, as in --class-map {option}."
     if unlabelled := counts("unlabelled_class"):
         classes = (f"{name} ({counted(n, 'object')})" for (_, name), n in unlabelled)
         yield (
@@ -135,10 +140,16 @@ def class_doubts(suspects: Sequence[Suspect]) -> Iterator[str]:
 
 
 def _name_doubts(
-    marking: Marking, judged: Verdicts, other_names: Mapping[str, str]
+    marking: Marking,
+    judged: Verdicts,
+    other_names: Mapping[str, str],
+    like_names: Mapping[str, str],
 ) -> Iterator[_Found]:
     photo = judged.photo
     yield from (("misspelt_class", label, None) for label in photo.misspelt)
+    for label, index in enumerate(photo.labels.class_id.tolist()):
+        if marking.names[index] in like_names:
+            yield "like_name", label, None
     for label, prediction in best_predictions(marking, photo).items():
         labelled_as = marking.names[photo.labels.class_id[label]]
         if other_names.get(labelled_as) == marking.names[photo.class_id[prediction]]:
@@ -151,9 +162,8 @@ def _unlabelled_class_doubts(
     """Sure predictions of a class that has no label at all, where nothing else is labelled."""
     photo = judged.photo
     pairs = photo.assignments[marking.kind].pairs
-    doubted = (photo.found.confidence >= sure[photo.class_id]) & ~np.isin(
-        photo.class_id, marking.scored
-    )
+    is_unlabelled = ~np.isin(photo.class_id, marking.scored)
+    doubted = is_unlabelled & (photo.found.confidence >= sure[photo.class_id])
     doubted[pairs.prediction[pairs.iou >= OVERLAPS[0]]] = False
     for prediction in np.flatnonzero(doubted[: len(judged.predictions)]).tolist():
         yield "unlabelled_class", None, prediction

@@ -40,6 +40,7 @@ _DOUBTS: dict[Doubt, tuple[str, str]] = {
     "nothing_there": ("Nothing there?", "Labelled {labelled_as}; the model sees nothing."),
     "labelled_twice": ("Labelled twice?", "This {labelled_as} covers another label."),
     "misspelt_class": ("Misspelt?", "Labelled {labelled_as}, and counted as {predicted_as}."),
+    "like_name": ("Misspelt?", "Labelled {labelled_as}; the model has {predicted_as}."),
     "other_name": (
         "Another name?",
         "Labelled {labelled_as}, seen as {predicted_as} ({score:.2f}).",

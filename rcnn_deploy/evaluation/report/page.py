@@ -11,6 +11,7 @@ from rcnn_deploy.core.reports import Caution
 from rcnn_deploy.evaluation.errors.analysis import Errors
 from rcnn_deploy.evaluation.errors.causes import CAUSES
 from rcnn_deploy.evaluation.errors.comparison import Comparison, Entrant, on_equal_terms
+from rcnn_deploy.evaluation.errors.verdict import comparison_summary, comparison_table
 from rcnn_deploy.evaluation.report import charts
 from rcnn_deploy.evaluation.report.examples import Examples
 from rcnn_deploy.evaluation.report.markup import (
@@ -23,7 +24,6 @@ from rcnn_deploy.evaluation.report.markup import (
     with_options,
 )
 from rcnn_deploy.evaluation.result import EvaluateResult
-from rcnn_deploy.evaluation.verdict import comparison_summary, comparison_table
 from rcnn_deploy.evaluation.wording import counted, percent, points, signed_points
 
 MOST_CLASSES, MOST_COMPARED_CLASSES = 100, 15

@@ -64,10 +64,10 @@ def test_with_no_class_in_common_the_error_pairs_the_alike():
         mark(labelled([(LEFT, 0), (RIGHT, 1)], names=("ant", "dogs")), [found(names=MODEL)])
 
 
-def test_a_like_word_that_the_model_does_not_see_as_its_class_stays_apart():
+def test_a_like_word_that_the_model_does_not_see_as_its_class_is_only_doubted():
     detections = [found(*BOTH, names=MODEL)] * 2 + [found(BOTH[1], names=MODEL)]
     scores, _, doubts = judged(one_labelled_as("log"), detections)
-    assert (scores.unknown_classes, doubts) == (("log",), [])
+    assert (scores.unknown_classes, doubts) == (("log",), [("like_name", "log", "dog")])
     # The same letters need no such evidence, and the model has missed that object.
     _, errors, doubts = judged(one_labelled_as("FireFly"), detections)
     assert (errors.counts.not_found, doubts[0][0]) == (1, "misspelt_class")
@@ -107,7 +107,7 @@ def test_two_models_get_the_same_labels():
 def test_a_class_without_any_label_is_doubted_and_is_no_mistake(declared):
     data = labelled([(LEFT, 0)], [(LEFT, 0)], names=declared)
     unsure = found(BOTH[0], (RIGHT, 1, 0.6), names=MODEL)
-    scores, errors, doubts = judged(data, [found(*BOTH, names=MODEL), unsure])
+    scores, errors, doubts = judged(data, [found(BOTH[0], (RIGHT, 1, 0.8), names=MODEL), unsure])
     assert doubts == [("unlabelled_class", None, "dog")]
     assert (scores.mask_ap, errors.counts.false, errors.worst_photos) == (1, 0, [])
     assert "dog (1 object)" in next(class_doubts(errors.suspect_labels))

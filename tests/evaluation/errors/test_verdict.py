@@ -6,8 +6,8 @@ import pytest
 
 from rcnn_deploy.core.reports import Caution
 from rcnn_deploy.evaluation.errors.comparison import Entrant, compare
+from rcnn_deploy.evaluation.errors.verdict import allowance, comparison_table, objections, verdict
 from rcnn_deploy.evaluation.marking import mark
-from rcnn_deploy.evaluation.verdict import allowance, comparison_table, objections, verdict
 from tests.evaluation.boxes import RIGHT, found, labelled
 
 CATS = [(16 * (i % 4), 16 * (i // 4), 16 * (i % 4) + 10, 16 * (i // 4) + 10) for i in range(12)]
