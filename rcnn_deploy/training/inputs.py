@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.core.files.outputs import check_folder
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.data.loading import load_splits
 from rcnn_deploy.data.options import ReadOptions
+from rcnn_deploy.data.photo_search import find_photos
 from rcnn_deploy.training.settings import TrainSettings, resolve_settings
 from rcnn_deploy.training.state import (
     LAST,
@@ -59,15 +61,17 @@ def read_inputs(
         if teacher and teacher.name != record.teacher:
             raise other_run_error(run, f"with --teacher {record.teacher or 'left out'}")
     lessons = Lessons.load(run) if record and record.teacher else None
+    by_likeness = record is None or record.split_by_likeness
     if teacher or lessons:
-        photos, others = unlabelled_photos(data), unlabelled_photos(val)
+        find = find_photos if by_likeness else find_images
+        photos, others = unlabelled_photos(data, find), unlabelled_photos(val, find)
         if lessons is None:
             assert teacher
             lessons = Lessons.ask(teacher, photos + others, options.boxes_only)
-        parts = lessons.splits(photos, others, settings.seed)
+        parts = lessons.splits(photos, others, settings.seed, by_likeness)
     else:
         by_content = record is None or record.split_by_content
-        parts = load_splits(data, val, options, settings.seed, by_content)
+        parts = load_splits(data, val, options, settings.seed, by_content, by_likeness)
     train, held_out = (part.with_digests() for part in parts)
     inputs = TrainingInputs(run, settings, requested, train, held_out, resume, lessons)
     if record is not None:

@@ -98,6 +98,7 @@ def _new(
         settings=settings,
         data_digest=data_digest(train, inputs.val),
         split_by_content=True,
+        split_by_likeness=True,
         replicas=strategy.num_replicas_in_sync,
         dtype=compute_dtype(hardware, settings.mixed_precision).name,
         fits_threshold="score_threshold" not in settings.model,

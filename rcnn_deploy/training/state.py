@@ -35,6 +35,8 @@ class Record(BaseModel):
     # Format 1 has neither of these.
     content_digest: str | None = None
     split_by_content: bool = False
+    # Earlier runs told copies by their pixels alone, and took a teacher's label masks for photos.
+    split_by_likeness: bool = False
     replicas: int
     dtype: str
     # Whether checkpoints take their score threshold from validation.

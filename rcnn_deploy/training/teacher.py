@@ -17,7 +17,7 @@ from rcnn_deploy.core.images import image_size
 from rcnn_deploy.core.progress import track
 from rcnn_deploy.data.dataset import Dataset, Instance, Sample
 from rcnn_deploy.data.labels.geometry import Box, Runs
-from rcnn_deploy.data.loading import VALIDATION_FRACTION
+from rcnn_deploy.data.loading import split_photos
 from rcnn_deploy.data.photo_search import find_photos
 from rcnn_deploy.data.predictions import predicted_sample
 from rcnn_deploy.training.state import LAST, TEACHER
@@ -82,14 +82,18 @@ class Lessons(BaseModel):
         write_bytes(run / TEACHER, self.model_dump_json().encode())
 
     def splits(
-        self, photos: Sequence[Sample], held_out: Sequence[Sample], seed: int
+        self,
+        photos: Sequence[Sample],
+        held_out: Sequence[Sample],
+        seed: int,
+        by_likeness: bool = True,
     ) -> tuple[Dataset, Dataset]:
         """(training, validation). Without `held_out`, `seed` chooses some of `photos`."""
         train, val = (
             Dataset(tuple(map(self._labelled, part)), self.class_names, self.has_masks)
             for part in (photos, held_out)
         )
-        parts = (train.without(val.digests), val) if val else train.split(VALIDATION_FRACTION, seed)
+        parts = split_photos(train, val, seed, by_likeness)
         if not all(part.has_objects for part in parts):
             raise InputError(
                 f"{self.teacher} finds objects in too few of these photos to train on some and "
@@ -106,8 +110,10 @@ class Lessons(BaseModel):
         return replace(photo, instances=tuple(instances))
 
 
-def unlabelled_photos(folders: Sequence[Path]) -> tuple[Sample, ...]:
+def unlabelled_photos(
+    folders: Sequence[Path], find: Callable[[Path], list[Path]] = find_photos
+) -> tuple[Sample, ...]:
     """Every photo under `folders`, with its digest."""
-    paths = dict.fromkeys(path for folder in folders for path in find_photos(folder))
+    paths = dict.fromkeys(path for folder in folders for path in find(folder))
     samples = tuple(Sample(path, *image_size(path)) for path in paths)
     return Dataset(samples, (), has_masks=False).with_digests().samples

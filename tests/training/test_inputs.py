@@ -31,6 +31,7 @@ def save(inputs, parts=None, **fields):
     fields = {
         "content_digest": content_digest(*parts, masks=True),
         "split_by_content": True,
+        "split_by_likeness": True,
     } | fields
     record = Record(
         spec=SMALL,
@@ -102,4 +103,19 @@ def test_a_format_1_run_keeps_its_split_though_copies_straddle_it(inputs, tmp_pa
     train, val = load_splits(tmp_path / "data", None, ReadOptions(), 0, by_content=False)
     assert train.digests & val.digests
     save(inputs({}), (train, val), format_version=1, content_digest=None, split_by_content=False)
+    assert inputs({}, resume=True).val == val
+
+
+def test_a_format_2_run_keeps_its_split_though_altered_copies_straddle_it(inputs, tmp_path):
+    data = tmp_path / "data"
+    shutil.rmtree(data)
+    write_shapes(data / "a", 12, seed=0)
+    shutil.copytree(data / "a", data / "b")
+    for path in data.glob("b/*.png"):
+        save_image(path, load_image(path) // 2 * 2)
+    train, val = load_splits(data, None, ReadOptions(), 0, by_likeness=False)
+    new = inputs({})
+    assert {s.path.name for s in train.samples} & {s.path.name for s in val.samples}
+    assert not {s.path.name for s in new.train.samples} & {s.path.name for s in new.val.samples}
+    save(new, (train, val), split_by_likeness=False)
     assert inputs({}, resume=True).val == val
