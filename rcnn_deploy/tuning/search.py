@@ -73,7 +73,7 @@ class Search:
         # Training photos can't judge a model, but do show how crowded and small its objects get.
         self.data = selection.whole
         self.timed_out = False
-        searched, confirming = selection.judged.with_digests().split(CONFIRMING_SHARE, seed=0)
+        searched, confirming = selection.judged.with_likeness().split(CONFIRMING_SHARE, seed=0)
         self._calibration = spread(paths(searched), CALIBRATION_PHOTOS)
         self._timing_images = [load_image(p) for p in spread(paths(searched), TIMING_ROUNDS)]
         self._plain: tuple[MaskRCNN, ir.Model] | None = None
