@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from importlib.util import find_spec
@@ -30,6 +30,7 @@ from rcnn_deploy.inference.runtime.devices import CPU, choose_device
 # On a GPU, then in a rehearsal.
 ROUNDS, STREAMED_FILES, MEMORY_PHOTOS = (5, 1), (160, GPU_BATCH), (2000, 8)
 BASELINE = "torchvision fp16"
+MODES = {"singly": "a decoded photo to masks", "stream": "a stream of JPEG files"}
 
 # Each gives the seconds that every photo took: one by one, or as its share of a stream.
 Job = Callable[[], list[float]]
@@ -48,19 +49,20 @@ def compare_on_gpu(arguments: argparse.Namespace) -> None:
         )
         return
 
-    started = time.monotonic()
-    results = {size: _Comparison(arguments, folder, size).run() for size in sizes}
-    seconds, machine = time.monotonic() - started, Machine.describe()
-    print_blocks(f"{machine}\nThis took {seconds:.0f} s.")
+    started, machine = time.monotonic(), Machine.describe()
     rehearsal = choose_device(arguments.device).provider == CPU
     output = (
         arguments.json or (arguments.work if rehearsal else HERE / "results") / "speed-gpu.json"
     )
-    method = {"device": arguments.device, "seconds": seconds}
-    write_json(output, {"machine": asdict(machine), **method, "sizes": results})
-    print_blocks(
-        f"Wrote {output}" + ". It is a rehearsal on the CPU: no time in it is a GPU's." * rehearsal
-    )
+    results: dict[str, dict[str, Any]] = {}
+    for size in sizes:
+        # Each step is shown and saved as it ends, so a run that is cut short keeps its figures.
+        for so_far in _Comparison(arguments, folder, size).steps():
+            results[size] = so_far
+            method = {"device": arguments.device, "seconds": time.monotonic() - started}
+            write_json(output, {"machine": asdict(machine), **method, "sizes": results})
+            print_blocks(f"Saved in {output} after {method['seconds']:.0f} s.")
+    print_blocks(f"{machine}" + "\nThis was a rehearsal: no time in it is a GPU's." * rehearsal)
     if not all(check["holds"] for result in results.values() for check in result["checks"]):
         raise CheckFailedError("A check failed; see above.")
 
@@ -68,39 +70,53 @@ def compare_on_gpu(arguments: argparse.Namespace) -> None:
 class _Comparison:
     def __init__(self, arguments: argparse.Namespace, folder: Path, size: str) -> None:
         self.arguments, self.folder, self.size = arguments, folder, size
+        self.title = "{}/{}".format(*SIDES[size])
         self.rehearsal = choose_device(arguments.device).provider == CPU
         self.photos = [p.pixels for p in bundle.read_photos(folder, size)[: arguments.photos]]
+        err.print(f"Capturing at {self.title}…")
         self.predictors = {
             precision: Predictor(bundle.read_model(folder, size, precision), arguments.device)
             for precision in bundle.PRECISIONS
         }
         self.checks: list[tuple[str, checks.Check]] = []
+        self.times: dict[str, dict[str, Any]] = {}
 
-    def run(self) -> dict[str, Any]:
-        title = "{}/{}".format(*SIDES[self.size])
+    def steps(self) -> Iterator[dict[str, Any]]:
+        """All the results so far, after each step. The figures that matter most come first."""
         fp32, fp16 = self.predictors.values()
-        err.print(f"Capturing and checking at {title}…")
         keras = bundle.read_keras_results(self.folder, self.size)[: self.arguments.photos]
-        self.checks += [("fp32", check) for check in checks.parity(fp32, keras)]
-        times = self._time()
+        yield self._checked([("fp32", check) for check in checks.parity(fp32, keras)])
+        yield from self._time()
+        last = []
         if self.size == "own":
             lost = checks.mask_ap_lost(fp32, fp16, self.folder / "val", self.arguments.photos)
             count = MEMORY_PHOTOS[self.rehearsal]
             level = checks.memory(fp16, self.arguments.device, self.photos[0], count)
-            self.checks += [("fp16", check) for check in (lost, *level)]
+            last += [("fp16", check) for check in (lost, *level)]
         for name, predictor in self.predictors.items():
-            self.checks += [(name, check) for check in checks.placement(predictor)]
-        self._show(title, times)
+            last += [(name, check) for check in checks.placement(predictor)]
+        yield self._checked(last)
+
+    def _results(self) -> dict[str, Any]:
+        replayers = {name: p.session.replayer for name, p in self.predictors.items()}
         return {
             "checks": [{"file": n, **c._asdict(), "holds": c.holds} for n, c in self.checks],
-            "runs": {
-                n: p.session.replayer and p.session.replayer.outcomes
-                for n, p in self.predictors.items()
-            },
-            **times,
+            "runs": {name: replayer and replayer.outcomes for name, replayer in replayers.items()},
+            **self.times,
         }
 
-    def _time(self) -> dict[str, dict[str, Any]]:
+    def _checked(self, new: list[tuple[str, checks.Check]]) -> dict[str, Any]:
+        self.checks += new
+        rows = (
+            [name, c.name, f"{c.value:.3g}", f"{c.limit:g}", "ok" if c.holds else "FAILS"]
+            for name, c in new
+        )
+        print_blocks(
+            Table(f"Checks at {self.title}", ["file", "check", "value", "limit", ""], rows)
+        )
+        return self._results()
+
+    def _time(self) -> Iterator[dict[str, Any]]:
         work = self.arguments.work.resolve()
         archive = work / f"photos-{self.size}.npz"
         np.savez(archive, *self.photos)
@@ -121,44 +137,28 @@ class _Comparison:
         here = "torch" not in given and find_spec("torchvision")
         python = Path(sys.executable) if here else python_for("torch", given)
         with Worker(python, "benchmarks.workers.torch_gpu", work / "torch_gpu.log") as peer:
-            details = peer.ask("load", settings)
-            times: dict[str, dict[str, Any]] = {"torchvision": details}
+            details = self.times["torchvision"] = peer.ask("load", settings)
             # The validation photos differ in size, so they would not be batched.
-            for mode in ("singly", "stream")[: 1 if self.size == "own" else 2]:
-                jobs: dict[str, Job] = {
-                    f"rcnn-deploy {name}": partial(_singly, predictor, self.photos)
-                    if mode == "singly"
-                    else partial(_stream, predictor, files)
-                    for name, predictor in self.predictors.items()
-                }
+            for mode in list(MODES)[: 1 if self.size == "own" else 2]:
+                err.print(f"Timing {MODES[mode]}…")
+                jobs: dict[str, Job] = {}
+                for name, predictor in self.predictors.items():
+                    if mode == "stream":
+                        predictor.warm_up([self.photos[0].shape[:2]], batch_size=GPU_BATCH)
+                    job = (_singly, self.photos) if mode == "singly" else (_stream, files)
+                    jobs[f"rcnn-deploy {name}"] = partial(job[0], predictor, job[1])
                 jobs |= {name: partial(peer.ask, mode, name) for name in details["variants"]}
-                err.print(f"Timing: {mode}…")
-                times[mode] = _measure(jobs, self.arguments.rounds or ROUNDS[self.rehearsal])
-        return times
+                self.times[mode] = _measure(jobs, self.arguments.rounds or ROUNDS[self.rehearsal])
+                self._show(mode)
+                yield self._results()
 
-    def _show(self, title: str, times: dict[str, dict[str, Any]]) -> None:
-        print_blocks(
-            Table(
-                f"Checks at {title}",
-                ["file", "check", "value", "limit", ""],
-                (
-                    [name, c.name, f"{c.value:.3g}", f"{c.limit:g}", "ok" if c.holds else "FAILS"]
-                    for name, c in self.checks
-                ),
-            )
+    def _show(self, mode: str) -> None:
+        rows = (
+            [name, f"{r['ms']:,.1f}", f"{1000 / r['ms']:,.1f}", f"{r['speed']:.2f}×"]
+            for name, r in self.times[mode].items()
         )
-        titles = {"singly": "a decoded photo to masks", "stream": "a stream of JPEG files"}
-        for mode in (mode for mode in titles if mode in times):
-            print_blocks(
-                Table(
-                    f"At {title}: {titles[mode]}",
-                    ["system", "median ms", "images/s", "speed"],
-                    (
-                        [name, f"{r['ms']:,.1f}", f"{1000 / r['ms']:,.1f}", f"{r['speed']:.2f}×"]
-                        for name, r in times[mode].items()
-                    ),
-                )
-            )
+        columns = ["system", "median ms", "images/s", "speed"]
+        print_blocks(Table(f"At {self.title}: {MODES[mode]}", columns, rows))
 
 
 def _measure(jobs: dict[str, Job], rounds: int) -> dict[str, Any]:

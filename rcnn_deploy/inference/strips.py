@@ -41,8 +41,8 @@ def restored(
 ) -> dict[str, np.ndarray]:
     """The outputs for `fed`, with their boxes in the pixels of the `picture` that it was."""
     offset = getattr(spec, "corner_offset", 0)
-    small, large = (np.tile(np.float32(image.shape[1::-1]), 2) for image in (fed, picture))
-    corner = np.float32([0, 0, offset, offset])
+    small, large = (np.array(image.shape[1::-1] * 2, np.float32) for image in (fed, picture))
+    corner = np.array([0, 0, offset, offset], np.float32)
     boxes = (outputs[contract.BOXES] - corner) * ((large - offset) / np.maximum(small - offset, 1))
     return {**outputs, contract.BOXES: np.clip(boxes + corner, 0, large)}
 

@@ -47,7 +47,7 @@ def _strides(spec: AnchorSpec) -> np.ndarray:
 
 def _corners(spec: AnchorSpec) -> np.ndarray:
     """float32 [levels × scales × ratios, (x1, y1, x2, y2)], around the origin."""
-    sizes = np.outer(spec.anchor_sizes, spec.anchor_scales)
+    sizes: np.ndarray = np.outer(spec.anchor_sizes, spec.anchor_scales)
     if spec.anchor_corrections:
         sizes = sizes * np.reshape(spec.anchor_corrections, sizes.shape)
     sizes = sizes[[level - 2 for level in spec.rpn_levels]].ravel()

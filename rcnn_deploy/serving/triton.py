@@ -67,8 +67,8 @@ class TritonModel:
             return text
         if re.search(rb"\boptimization\s*:?\s*{", settings):  # A config may have only one.
             raise InputError(
-                f"{path} has an optimization block of its own, so this fp32 file would run in TF32. "
-                f"Merge this into it, and export again: {NO_TF32.decode()}"
+                f"{path} has an optimization block of its own, so this fp32 file would run in "
+                f"TF32. Merge this into it, and export again: {NO_TF32.decode()}"
             )
         return text.rstrip() + b"\n" + NO_TF32 + b"\n"
 
