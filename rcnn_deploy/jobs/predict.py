@@ -65,6 +65,7 @@ def predict(
         destination.check_destination(out, settings.folders, records, files)
         check_label_folders(out, labels)
     options: dict[str, Any] = {"threads": threads, "score_threshold": score_threshold, "tile": tile}
+    options["capture_any_time"] = True
     # With Ray, this one only refuses a bad file or option before any worker starts.
     predictor = Predictor(model, "cpu" if ray else device, **options)
     where = f"the Ray cluster at {ray}" if ray else predictor.session.where
@@ -118,6 +119,8 @@ def predict(
                 error.add_note(_describe_kept(result, kinds, inputs))
             raise
     result.earlier = place.earlier.aside
+    if replayer := predictor.session.replayer:
+        result.where, result.replayed_share = predictor.session.where, replayer.share
     if ids and (unlisted := sorted(result.classes.keys() - ids.categories)):
         warn(f"{coco_ids} has no category {', '.join(unlisted)}; the COCO results leave those out.")
     if not place.is_whole and not (is_live and result.pictures):

@@ -1,5 +1,6 @@
 """What a run of `predict` did."""
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ class PredictResult(Report):
     pictures: int = 0
     classes: Counter[str] = field(default_factory=Counter)
     truncated: int = 0  # pictures that reached the model's cap on detections
+    replayed_share: float | None = None  # of the pictures and tiles, where a GPU replays the model
     unread: int = 0  # inputs
     unsaved: int = 0  # files; their objects are still in the JSON
     earlier: Path | None = None  # where the results that were in `out` have moved
@@ -46,6 +48,10 @@ class PredictResult(Report):
         counts = [f"{number} {name}" for name, number in self.classes.most_common(_CLASSES_SHOWN)]
         objects = ", ".join(counts + ["…"] * (len(self.classes) > _CLASSES_SHOWN)) or "none"
         yield f"Pictures: {self.pictures}, on {self.where}. Objects: {objects}."
+        if self.replayed_share is not None:
+            slower = " The others ran as the plain graph, which is slower."
+            share = math.floor(100 * self.replayed_share)
+            yield f"Replayed: {share}% of them.{slower * (share < 100)}"
         yield f"Wrote {', '.join(self.names)} in {self.out}"
         if self.earlier:
             yield f"The results that were there are now in {self.earlier}"

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from rcnn_deploy import InputError, Predictor
+from rcnn_deploy import InputError, Predictor, save_image
 from rcnn_deploy.inference.replay import demand, replayer
 from rcnn_deploy.inference.replay.parts import Capacity
 from tests.networks import scene
@@ -84,3 +84,12 @@ def test_a_cpu_runs_each_canvas_once(cuda_file, batches):
 def test_wrong_sizes_are_named(predictor, sizes):
     with pytest.raises(InputError, match=r"list of \(height, width\)"):
         predictor.warm_up(sizes)
+
+
+def test_predict_captures_as_it_goes_and_reports_its_share(machine, cuda_file, cli, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(cuda_file("small"))
+    for number, size in enumerate([(90, 120), (93, 124), (96, 128), (120, 90)]):
+        save_image(tmp_path / f"photos/{number}.png", scene(*size))
+    options = ["--batch-size", 1, "--save", "jsonl", "--out", tmp_path / "out"]
+    done = cli("predict", tmp_path / "m.onnx", tmp_path / "photos", *options)
+    assert "on CUDA by replay" in done.out and "Replayed: 75% of them" in done.out
