@@ -22,8 +22,8 @@ _SHARED: Help = {
         "FILE[:CLASS]|NAME",
         "What another framework's checkpoint was trained with. Matterport: your Python config "
         "(read, never run), a log with the output of config.display(), TOML, coco, pixellib or "
-        "default. Detectron2: config.yaml, or a zoo config's name. torchvision, if you changed "
-        "its defaults: TOML with the model's arguments.",
+        "default. Detectron2: config.yaml, a pickled cfg, or a zoo config's name. torchvision: "
+        "TOML with those of the model's arguments that you changed and the file doesn't hold.",
     ),
     "classes": ("a,b|FILE", "Such a checkpoint's class names, without the background."),
     "set": ("KEY=VALUE", "Change a setting; `inspect` lists them."),
