@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rcnn_deploy.core.masks import Patch, encode
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset, Instance, Sample
 from rcnn_deploy.data.labels.geometry import Runs
@@ -72,9 +73,8 @@ def _part(sample: Sample, window: np.ndarray) -> Part:
             shown = shown[:, max(left - column, 0) : max(right - column, 0)]
             if not shown.any():
                 continue
-            columns, rows = np.nonzero(shown.T)
-            places = (columns + max(column - left, 0)) * size[0] + rows + max(row - top, 0)
-            runs = Runs.from_pixels(places, *size)
+            patch = Patch(max(row - top, 0), max(column - left, 0), shown)
+            runs = Runs(encode(patch, size)["counts"], *size)
         is_cut = bool((box != moved).any())
         instances.append(Instance(each.class_id, (x1, y1, x2, y2), each.crowd or is_cut, runs))
     part = replace(sample, height=size[0], width=size[1], instances=tuple(instances))
