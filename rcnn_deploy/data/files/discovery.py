@@ -11,6 +11,7 @@ from rcnn_deploy.data.files.folder import Folder, fold
 from rcnn_deploy.data.files.parsing import read_json
 from rcnn_deploy.data.formats import (
     coco,
+    coco_panoptic,
     cvat,
     label_studio,
     labelme,
@@ -161,6 +162,10 @@ def _read_json(
                 labelme.read(content, file, folder, readings["labelme"])
         elif coco.recognises(content):
             if chosen in (None, "coco"):
+                if coco_panoptic.recognises(content):
+                    content = coco_panoptic.as_instances(
+                        content, file, folder, readings["coco"], boxes_only=options.boxes_only
+                    )
                 coco.read(content, file, folder, readings["coco"])
         elif via.recognises(content):
             if chosen in (None, "via"):

@@ -19,6 +19,7 @@ IMAGE_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)|photos")
 CLASS_FOLDER = re.compile(r"segmentationclass|class[ _-]?masks?")
 # Pictures of labels, which share their names with the photos.
 DERIVED_FOLDER = re.compile(rf"{CLASS_FOLDER.pattern}|segmentation.+(npy|aug)|.*visuali[sz]ations?")
+PANOPTIC_FOLDER = re.compile(r"panoptic_.+")
 SPLIT_WORD = re.compile(r"(train|val|test)(?:ing|id|idation)?[ _-]?\d*(?:[ _-]?(?:set|data))?")
 # Photos that only some programs open. Those that can't be decoded are at least reported.
 ORIGINAL_SUFFIX = re.compile(
@@ -129,6 +130,7 @@ class Folder:
             if (is_image_file(path) or _is_original(path))
             and not self.is_mask(path)
             and not _is_under(DERIVED_FOLDER, self.key(path)[:-1])
+            and not (path.suffix == ".png" and self._panoptic_names.intersection(self.key(path)))
         ]
 
     @cached_property
@@ -279,6 +281,12 @@ class Folder:
     @cached_property
     def _label_folders(self) -> set[Path]:
         return {f.parent for f in self.files if f.suffix.lower() in (".json", ".xml")}
+
+    @cached_property
+    def _panoptic_names(self) -> set[str]:
+        """COCO keeps the masks of panoptic_val.json in a folder called panoptic_val."""
+        files = (file for file in self.files if PANOPTIC_FOLDER.fullmatch(file.stem))
+        return {fold(file.stem) for file in files if file.suffix == ".json"}
 
     @cached_property
     def _stem_folders(self) -> set[Key]:

@@ -21,6 +21,7 @@ from rcnn_deploy.data.files.folder import (
     LABEL_FOLDER,
     MASK_ENDING,
     MASK_FOLDER,
+    PANOPTIC_FOLDER,
     absolute,
     fold,
     split_named,
@@ -29,6 +30,7 @@ from rcnn_deploy.data.files.folder import (
 # LabelMe and Supervisely paint the labels over the photos, so these are not flat.
 OVERLAY_FOLDER = re.compile(r"(segmentation.*)?visuali[sz]ations?|masks_human")
 SUPERVISELY_MASKS = re.compile(r"masks_(machine|instances)")
+MASK_FOLDERS = (MASK_FOLDER, DERIVED_FOLDER, PANOPTIC_FOLDER, SUPERVISELY_MASKS)
 # How many pictures of one kind are decoded. If they agree, they speak for the rest.
 SAMPLES = 8
 # A picture is flat if it has few values, or if this share of what is not background is solid.
@@ -110,7 +112,7 @@ def _folder_role(folders: Sequence[str]) -> tuple[Role, str]:
             break
         if OVERLAY_FOLDER.fullmatch(name):
             return Role.OVERLAY, name
-        if any(kind.fullmatch(name) for kind in (MASK_FOLDER, DERIVED_FOLDER, SUPERVISELY_MASKS)):
+        if any(kind.fullmatch(name) for kind in MASK_FOLDERS):
             return Role.MASK, name
         if LABEL_FOLDER.fullmatch(name):
             return Role.LABELS, name

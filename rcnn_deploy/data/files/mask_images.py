@@ -1,7 +1,7 @@
 """Pictures whose pixel values are object or class numbers."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +31,16 @@ class MaskFile(NamedTuple):
 
 def read_mask_files(paths: Sequence[Path], *, one_object: bool = False) -> dict[Path, MaskFile]:
     """Decode the files that aren't cached. With `one_object`, all values but 0 count as 1."""
-    found = read_each("Reading masks", _decode_as_one if one_object else _decode, paths)
+    return _read_files(paths, _decode_as_one if one_object else _decode)
+
+
+def read_segment_files(paths: Sequence[Path]) -> dict[Path, MaskFile]:
+    """COCO's panoptic PNGs, in which a pixel's value is red + 256 x green + 256² x blue."""
+    return _read_files(paths, _decode_segments)
+
+
+def _read_files(paths: Sequence[Path], decode: Callable[[Path], Any]) -> dict[Path, MaskFile]:
+    found = read_each("Reading masks", decode, paths)
     return {
         path: MaskFile((height, width), {v: Runs(c, height, width) for v, c in objects}, smoothed)
         for path, (height, width, objects, smoothed) in zip(paths, found, strict=True)
@@ -47,12 +56,24 @@ def _decode(path: Path, one_object: bool = False) -> tuple[Any, ...]:
         left, _, right, _ = used or (0, 0, width, height)
         values = _values(image.crop((left, 0, right, height)))
     objects = split_objects(values > 0 if one_object else values, path, left, width)
-    counts = [(value, runs.counts) for value, runs in objects.items()]
-    return height, width, counts, _is_smoothed(values, len(objects))
+    return height, width, _counts(objects), _is_smoothed(values, len(objects))
 
 
 def _decode_as_one(path: Path) -> tuple[Any, ...]:
     return _decode(path, one_object=True)
+
+
+def _decode_segments(path: Path) -> tuple[Any, ...]:
+    with open_image(path, str(path)) as image:
+        _refuse_jpeg(image, path)
+        ids = np.asarray(image, np.int32)
+    if ids.ndim == 3:
+        ids = (ids[..., :3] << np.array([0, 8, 16], np.int32)[: ids.shape[2]]).sum(axis=2)
+    return *ids.shape, _counts(split_objects(ids, path, 0, ids.shape[1])), False
+
+
+def _counts(objects: dict[int, Runs]) -> list[tuple[int, str]]:
+    return [(value, runs.counts) for value, runs in objects.items()]
 
 
 def _is_smoothed(values: np.ndarray, count: int) -> bool:

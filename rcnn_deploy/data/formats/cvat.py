@@ -1,7 +1,9 @@
-"""CVAT's own XML, which its export dialog calls "CVAT for images 1.1"."""
+"""CVAT's own XML, which its export dialog calls "CVAT for images 1.1" or "for video"."""
 
 import math
 import re
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -12,6 +14,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.files.folder import Folder, split_named
 from rcnn_deploy.data.files.parsing import read_start, read_xml
 from rcnn_deploy.data.files.schemas import Coordinate, Offset, Point, Record, RunLength, Side, check
+from rcnn_deploy.data.formats import cvat_video
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Runs, ellipse, polygon, rectangle
 from rcnn_deploy.data.labels.parts import join_groups, mask_from_rows
@@ -57,11 +60,6 @@ def recognises(path: Path) -> bool:
 
 def read(path: Path, folder: Folder, reading: Reading) -> None:
     root = read_xml(path)
-    if root.find("track") is not None:
-        raise InputError(
-            f'{path} has tracks, so it is "CVAT for video", which can\'t be read. '
-            'Export the task as "CVAT for images 1.1", with "Save images" on.'
-        )
     reading.class_names += [
         declared.findtext("name", "")
         for declared in root.iterfind("meta/*/labels/label")
@@ -69,6 +67,23 @@ def read(path: Path, folder: Folder, reading: Reading) -> None:
         if declared.findtext("type", "any") in ("any", "rectangle", "bbox", *WITH_AREA)
         and not declared.findtext("parent")
     ]
+    pictures = chain(_images(root, path, folder), cvat_video.frames(root, path, folder, reading))
+    for entry, shapes in pictures:
+        parts = []
+        for number, shape in enumerate(shapes):
+            if shape.tag not in WITH_AREA:
+                if shape.tag != "tag":
+                    text = "Cuboids were skipped" if shape.tag == "cuboid" else NO_AREA_SHAPES
+                    reading.problems.add(text, entry.title)
+            elif entry.image or entry.size:  # Otherwise it is reported as missing.
+                group = shape.get("group_id", "0")
+                label = _read_shape(shape, entry, (entry.title, shape.tag, number))
+                parts.append((None if group == "0" else group, label))
+        entry.labels = join_groups(parts, entry)
+        reading.entries.append(entry)
+
+
+def _images(root: Element, path: Path, folder: Folder) -> Iterator[tuple[Entry, list[Element]]]:
     task_subset = root.findtext("meta/*/subset", "")
     for index, element in enumerate(root.iterfind("image")):
         image = check(Image, element.attrib, path, "image", index)
@@ -77,18 +92,7 @@ def read(path: Path, folder: Folder, reading: Reading) -> None:
         found = folder.image_named(name, path) or folder.image_named(f"{name}.png", path)
         found = found or folder.image_for(path, stem=image.name)
         split = split_named((image.subset or task_subset,)) or folder.split_of(path, by_name=True)
-        entry = Entry(path, name, found, [], (image.height, image.width), split)
-        parts = []
-        for number, shape in enumerate(element):
-            if shape.tag in WITH_AREA:
-                group = shape.get("group_id", "0")
-                label = _read_shape(shape, entry, (entry.title, shape.tag, number))
-                parts.append((None if group == "0" else group, label))
-            elif shape.tag != "tag":
-                text = "Cuboids were skipped" if shape.tag == "cuboid" else NO_AREA_SHAPES
-                reading.problems.add(text, entry.title)
-        entry.labels = join_groups(parts, entry)
-        reading.entries.append(entry)
+        yield Entry(path, name, found, [], (image.height, image.width), split), list(element)
 
 
 def _read_shape(shape: Element, entry: Entry, place: tuple[Any, ...]) -> Label:

@@ -111,14 +111,14 @@ def _outline(part: Part, path: Path) -> Polygon:
 
 
 def _mask(part: Part, entry: Entry) -> Runs:
-    """Place the shape's small picture, whose top left corner is its first point."""
+    """Place the shape's small picture, whose top left corner is its first point, rounded."""
     if not (part.mask and part.points and entry.size):
         raise InputError(
             f"{entry.source} has a mask shape, but not its pixels, its place or the image's size. "
             "Save it again in LabelMe."
         )
     patch = read_values(embedded.decode(part.mask, entry.source), f"A mask in {entry.source}")
-    left, top = map(int, part.points[0])
+    left, top = map(round, part.points[0])
     return mask_from_patch(patch != 0, entry, top, left)
 
 

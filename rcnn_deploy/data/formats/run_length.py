@@ -40,6 +40,13 @@ class Header(NamedTuple):
     columns: dict[str, int]
 
 
+class Object(NamedTuple):
+    entry: Entry
+    name: str
+    pairs: np.ndarray  # int32 [N, (start, length)], as written
+    place: str
+
+
 class Row(Record):
     image: str
     runs: str
@@ -65,7 +72,7 @@ def read(path: Path, folder: Folder, reading: Reading, frame: LabelFrame | None)
     if header is None:
         raise InputError(f"{path} has no header row. Start it with ImageId,EncodedPixels.")
     entries: dict[str, Entry] = {}
-    objects: list[tuple[Entry, str, np.ndarray]] = []
+    found: list[Object] = []
     for place, row in _rows(text, header, path):
         if row.image not in entries:
             image = folder.image_named(row.image, path) or folder.image_for(path, stem=row.image)
@@ -75,7 +82,10 @@ def read(path: Path, folder: Folder, reading: Reading, frame: LabelFrame | None)
         if row.runs.lower() not in NO_RUNS:
             entry.size = entry.size or _size(row, entry, frame)
             if entry.size:
-                objects.append((entry, row.name, _edges(row.runs, entry.mask_size(), place)))
+                found.append(Object(entry, row.name, _numbers(row.runs, place), place))
+    if relative := _count_from_last_run(found):
+        reading.problems.add("Each run counts from the end of the last, and was read so", path)
+    objects = [(each.entry, each.name, _edges(each, relative=relative)) for each in found]
     heading = header.headings[header.columns["runs"]]
     along_rows = _goes_along_rows(objects, heading, path)
     for entry, name, edges in objects:
@@ -141,20 +151,56 @@ def _size(row: Row, entry: Entry, frame: LabelFrame | None) -> tuple[int, int] |
     return size[::-1] if orientation >= 5 and frame == "stored" else size
 
 
-def _edges(runs: str, size: tuple[int, int], place: str) -> np.ndarray:
-    """int32 [2N]: where each run starts and ends, counting from 0."""
+def _numbers(runs: str, place: str) -> np.ndarray:
     try:
-        pairs = np.array(runs.split(), np.int32).astype(np.int64).reshape(-1, 2)
+        return np.array(runs.split(), np.int32).reshape(-1, 2)
     except (ValueError, OverflowError):
         raise InputError(
             f"{place} has the runs {runs[:40]!r}. They should be pairs of whole numbers between "
             "spaces: start length start length."
         ) from None
-    edges = pairs.cumsum(axis=1).ravel() - 1
-    if (np.diff(edges, prepend=0) < 0).any():
+
+
+def _count_from_last_run(objects: list[Object]) -> bool:
+    """Whether each start is the gap since the run before, as in SIIM's pneumothorax data.
+
+    Such starts make no sense as places, while as gaps they put each run beside the next.
+    """
+    if all(_in_order(_absolute(each.pairs)) for each in objects):
+        return False
+    runs = touching = 0
+    for entry, _, pairs, _ in objects:
+        edges, (height, width) = pairs.ravel().cumsum(), entry.mask_size()
+        if not _in_order(edges) or edges[-1] > height * width:
+            return False
+        runs += len(pairs)
+        touching += int((_touches_next(edges, height) | _touches_next(edges, width)).sum())
+    return touching >= max(runs / 4, 2)
+
+
+def _absolute(pairs: np.ndarray) -> np.ndarray:
+    return pairs.cumsum(axis=1).ravel() - 1
+
+
+def _in_order(edges: np.ndarray) -> bool:
+    return bool((np.diff(edges, prepend=0) >= 0).all())
+
+
+def _touches_next(edges: np.ndarray, step: int) -> np.ndarray:
+    """For each run but the last, whether the next is beside it, if lines are `step` long."""
+    starts, ends = edges[0::2], edges[1::2]
+    return (starts[1:] < ends[:-1] + step) & (ends[1:] > starts[:-1] + step)
+
+
+def _edges(found: Object, *, relative: bool) -> np.ndarray:
+    """int32 [2N]: where each run starts and ends, counting from 0."""
+    place, size = found.place, found.entry.mask_size()
+    edges = found.pairs.ravel().cumsum() if relative else _absolute(found.pairs)
+    if not _in_order(edges):
         raise InputError(
-            f"{place} has runs that start before pixel 1, overlap or are out of order. "
-            "Count each start from the image's first pixel, which is 1."
+            f"{place} has runs that start before pixel 1, overlap or are out of order. Starts can "
+            "count from the image's first pixel, which is 1, or from the end of the run before, "
+            "but neither way fits the whole file."
         )
     if edges[-1] > size[0] * size[1]:
         raise InputError(
@@ -170,11 +216,7 @@ def _goes_along_rows(
     """Both orders are in use. Unless an image is square, its runs touch in only one of them."""
     down = along = 0
     for entry, _, edges in objects:
-        starts, ends = edges[0::2], edges[1::2]
-        in_columns, in_rows = (
-            (starts[1:] < ends[:-1] + step) & (ends[1:] > starts[:-1] + step)
-            for step in entry.mask_size()
-        )
+        in_columns, in_rows = (_touches_next(edges, step) for step in entry.mask_size())
         down += int((in_columns & ~in_rows).sum())
         along += int((in_rows & ~in_columns).sum())
     if max(down, along) > 10 * min(down, along) + 5:

@@ -89,12 +89,6 @@ def test_a_projects_subsets_are_folders_and_splits(tmp_path):
     assert splits == ["train", "val", None]
 
 
-def test_video_tracks_are_refused_by_name(tmp_path):
-    put(tmp_path / "annotations.xml", document('<track label="cat"><box frame="0"/></track>'))
-    with pytest.raises(InputError, match=r"CVAT for video.*CVAT for images 1\.1"):
-        load_dataset(tmp_path)
-
-
 def test_the_xml_wins_over_pictures_of_its_classes(tmp_path):
     put_mask(tmp_path / "masks/a.png", np.full((32, 48, 3), (200, 0, 0), np.uint8))
     dataset = load(tmp_path, POLYGON.format("") + MASK.format("0, 6", 3, 2, ""))

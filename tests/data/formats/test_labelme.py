@@ -63,6 +63,15 @@ def test_a_mask_shape_is_placed_clipped_and_joined(load, tmp_path):
     assert np.array_equal(mask_of(sample.instances[0], sample), expected)
 
 
+@pytest.mark.parametrize(("corner", "placed"), [((3.6, 4.9), (4, 5)), ((2.5, -0.6), (2, -1))])
+def test_a_masks_corner_is_rounded_as_labelme_rounds_it(load, tmp_path, corner, placed):
+    put_mask(tmp_path / ".patch.png", np.ones((6, 6), np.uint8))
+    patch = base64.b64encode((tmp_path / ".patch.png").read_bytes()).decode()
+    dataset = load(shape([corner, [corner[0] + 5, corner[1] + 5]], kind="mask", mask=patch))
+    x, y = placed
+    assert objects(dataset) == [("cat", (x, max(y, 0), x + 6, y + 6))]
+
+
 def test_an_image_that_is_only_embedded(load, tmp_path):
     text = base64.b64encode(put_image(tmp_path / ".a.png").read_bytes()).decode()
     dataset = load(shape(TRIANGLE), image=".elsewhere.jpg", imageData=text)

@@ -61,6 +61,16 @@ def test_for_a_square_image_the_heading_decides_or_reading_stops(tmp_path):
         load(tmp_path, f"id,rle\na,{block(size, 'F')}", size)
 
 
+@pytest.mark.parametrize(("size", "order"), [((32, 32), "F"), ((32, 48), "F"), ((32, 48), "C")])
+def test_starts_that_count_from_the_run_before(tmp_path, size, order):
+    edges = np.array(block(size, order).split(), int).reshape(-1, 2).cumsum(axis=1).ravel() - 1
+    gaps = " ".join(map(str, np.diff(edges, prepend=0)))
+    dataset = load(tmp_path, f"ImageId, EncodedPixels\na, {gaps}\na, 0 3", size)
+    corner = (0, 0, 1, 3) if order == "F" else (0, 0, 3, 1)
+    assert objects(dataset) == [("object", (20, 2, 29, 12)), ("object", corner)]
+    assert noted(dataset, "from the end of the last") == 1
+
+
 def test_a_stated_size_fits_the_runs_to_a_resized_copy(tmp_path):
     text = f"ImageId,EncodedPixels,Height,Width\na,{block((32, 48), 'F')},32,48"
     dataset = load(tmp_path, text, (64, 96))
