@@ -12,6 +12,8 @@ import pytest
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.loading import ReadOptions, load_dataset
 from tests.data import native_writers, writers
+from tests.data.formats.test_coco_panoptic import write as write_panoptic
+from tests.data.formats.test_cvat_video import SIZE, box, export, track
 from tests.data.writers import PHOTOS, WRITERS, put, put_mask
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "120"))
@@ -81,7 +83,18 @@ def supervisely_extras(folder, photos):
     put(folder / "ds0/ann/a.jpg.json", document)
 
 
+def video(folder, _):
+    mask = '<mask frame="1" outside="0" rle="0, 6" left="20" top="5" width="3" height="2"/>'
+    meta = f"<task><start_frame>0</start_frame><stop_frame>2</stop_frame>{SIZE}</task>"
+    export(folder, track(box(0), box(1), box(2, outside=1)) + track(mask), range(3), meta)
+
+
+def panoptic(folder, _):
+    write_panoptic(folder)
+
+
 LESS_USUAL = [extras, yolo_with_splits, cvat_extras, label_studio_extras, supervisely_extras]
+LESS_USUAL += [video, panoptic]
 
 
 def change_a_value(document, rng):

@@ -11,16 +11,15 @@ from urllib.parse import unquote
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.folders import FOLDER_MARKER, find_files, own_files
 from rcnn_deploy.core.images import is_image_file
+from rcnn_deploy.data.files.layout import (
+    DERIVED_FOLDER,
+    IMAGE_FOLDER,
+    LABEL_FOLDER,
+    MASK_FOLDER,
+    PANOPTIC_FOLDER,
+    SPLIT_WORD,
+)
 
-LABEL_FOLDER = re.compile(r"(.*[ _-])?(annotations?|annots?|anns?|labels?|xmls?|jsons?)")
-MASK_FOLDER = re.compile(r"(instance|object|ped|seg|gt)?[ _-]?masks?|instances|segmentationobject")
-MASK_ENDING = re.compile(r"(?<=.)[_.-](masks?|seg|instances?|labels?|gt)$", re.IGNORECASE)
-IMAGE_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?)|photos")
-CLASS_FOLDER = re.compile(r"segmentationclass|class[ _-]?masks?")
-# Pictures of labels, which share their names with the photos.
-DERIVED_FOLDER = re.compile(rf"{CLASS_FOLDER.pattern}|segmentation.+(npy|aug)|.*visuali[sz]ations?")
-PANOPTIC_FOLDER = re.compile(r"panoptic_.+")
-SPLIT_WORD = re.compile(r"(train|val|test)(?:ing|id|idation)?[ _-]?\d*(?:[ _-]?(?:set|data))?")
 # Photos that only some programs open. Those that can't be decoded are at least reported.
 ORIGINAL_SUFFIX = re.compile(
     r"\.(hei[cf]|hif|jxl|dng|cr[23]|nef|arw|raf|orf|rw2|pef|srw|psd|tga|exr|hdr|dcm|j2k|jpx|pcx|svs"

@@ -15,16 +15,14 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file, open_image
-from rcnn_deploy.data.files.folder import (
+from rcnn_deploy.data.files.folder import absolute, fold, split_named
+from rcnn_deploy.data.files.layout import (
     DERIVED_FOLDER,
     IMAGE_FOLDER,
     LABEL_FOLDER,
     MASK_ENDING,
     MASK_FOLDER,
     PANOPTIC_FOLDER,
-    absolute,
-    fold,
-    split_named,
 )
 
 # LabelMe and Supervisely paint the labels over the photos, so these are not flat.

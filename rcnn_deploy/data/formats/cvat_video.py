@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import image_size
 from rcnn_deploy.data.files.folder import Folder, fold, split_named
+from rcnn_deploy.data.files.layout import LABEL_FOLDER
 from rcnn_deploy.data.files.schemas import Record, Side, check
 from rcnn_deploy.data.labels.entries import Entry, Reading
 
@@ -93,7 +94,8 @@ def _images(
     task: Task, subset: str, path: Path, folder: Folder, reading: Reading
 ) -> dict[int, Path]:
     """The picture of each frame. Another export's frames have the same names, so must not count."""
-    near = [image for image in folder.images if image.is_relative_to(path.parent)] or folder.images
+    home = path.parent.parent if LABEL_FOLDER.fullmatch(fold(path.parent.name)) else path.parent
+    near = [image for image in folder.images if image.is_relative_to(home)]
     if subset:
         near = [image for image in near if fold(subset) in folder.key(image)[:-1]]
     if len({image.parent for image in near}) > 1:
@@ -102,7 +104,7 @@ def _images(
         named = ([i for i in near if fold(i.parent.name) == name] for name in names)
         near = next(filter(None, named), near)
     numbered = [(int(name[1]), i) for i in near if (name := FRAME_NAME.fullmatch(i.stem))]
-    if task.mode == "annotation" and near:
+    if near and (task.mode == "annotation" or not (numbered or task.mode)):
         return _in_order(task, near, path, reading)
     if not numbered:
         raise InputError(
@@ -117,6 +119,11 @@ def _images(
                 "Put each export in a folder of its own."
             )
     last = max(images) if task.stop_frame is None else task.stop_frame
+    if (min(images), max(images)) == (task.start_frame + 1, last + 1):
+        raise InputError(
+            f"{path} counts frames from {task.start_frame}, but the pictures start at "
+            f"{images[min(images)]}. Number them as it does; ffmpeg has -start_number."
+        )
     return {n: image for n, image in images.items() if task.start_frame <= n <= last}
 
 
@@ -126,7 +133,7 @@ def _in_order(task: Task, photos: list[Path], path: Path, reading: Reading) -> d
     natural = sorted(photos, key=lambda p: re.sub(r"\d+", lambda m: m[0].zfill(20), str(p)))
     if len(photos) != task.size or plain != natural:
         raise InputError(
-            f"{path} is \"CVAT for video\", which doesn't name the photos, and their order can't be "
+            f"{path} is CVAT for video, which doesn't name the photos, and their order can't be "
             'told. Export the task as "CVAT for images 1.1".'
         )
     reading.problems.add(BY_ORDER, path)

@@ -7,7 +7,8 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file
-from rcnn_deploy.data.files.folder import CLASS_FOLDER, MASK_ENDING, MASK_FOLDER, Folder
+from rcnn_deploy.data.files.folder import Folder
+from rcnn_deploy.data.files.layout import CLASS_FOLDER, MASK_ENDING, MASK_FOLDER
 from rcnn_deploy.data.files.mask_images import (
     COLOUR,
     WHITE,

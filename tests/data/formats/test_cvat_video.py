@@ -74,6 +74,16 @@ def test_missing_frames_are_named(tmp_path):
         load_dataset(export(tmp_path, track(box(0), box(1)), [0]))
 
 
+def test_frames_of_another_export_or_numbered_from_one_are_not_taken(tmp_path):
+    export(tmp_path / "a", track(box(1)), (1, 2), "<task><stop_frame>1</stop_frame></task>")
+    with pytest.raises(InputError, match="counts frames from 0"):
+        load_dataset(tmp_path)
+    export(tmp_path / "a", track(box(1)), [0])
+    export(tmp_path / "b", track(box(1)), [])
+    with pytest.raises(InputError, match="frames are not here"):
+        load_dataset(tmp_path)
+
+
 def test_a_task_of_photos_is_read_only_if_their_order_is_clear(tmp_path):
     export(tmp_path, track(box(1)), [], "<task><size>2</size><mode>annotation</mode></task>")
     put_image(tmp_path / "images/shot_2.jpg")

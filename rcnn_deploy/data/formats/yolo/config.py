@@ -11,7 +11,8 @@ from pydantic import Field
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import MAX_CLASSES
-from rcnn_deploy.data.files.folder import IMAGE_FOLDER, absolute, fold, path_parts
+from rcnn_deploy.data.files.folder import absolute, fold, path_parts
+from rcnn_deploy.data.files.layout import IMAGE_FOLDER
 from rcnn_deploy.data.files.parsing import read_text
 from rcnn_deploy.data.files.schemas import Record, check
 from rcnn_deploy.data.limits import MAX_YAML_BYTES
