@@ -15,7 +15,7 @@ from PIL import Image
 
 from rcnn_deploy.core.images import load_image
 from rcnn_deploy.data.cache import Cache
-from rcnn_deploy.data.digests import CELL_SIDE, shrunk
+from rcnn_deploy.data.digests import CELL_SIDE, Fingerprints, shrunk
 from rcnn_deploy.data.slow_steps import track_if_slow
 
 # The photos are sorted this many times, by hashes of this many bits, and each is held against its
@@ -27,7 +27,9 @@ MOST_MISTAKES = 2
 LEAST_SHRINKING, LONGEST_SIDE = 4, 512
 # Copies differ nowhere by more than some grey levels, and a share of their contrast.
 NOISE_LEVELS = 3
-THUMBNAIL_SHARE, EDGE_SHARE = 0.12, 0.6
+EDGE_SHARE = 0.6
+# For thumbnails, that share is this many pixels over the smaller photo's short side.
+THUMBNAIL_PIXELS = 20
 # JPEG keeps colour at half the resolution, and more coarsely.
 COLOUR_LEVELS = 24
 
@@ -49,13 +51,16 @@ class Groups:
         self._parents[self.root(one)] = self.root(other)
 
 
-def likenesses(paths: Sequence[Path], digests: Sequence[str], thumbnails: np.ndarray) -> list[str]:
+def likenesses(paths: Sequence[Path], photos: Fingerprints) -> list[str]:
     """For each photo, a digest that it shares with its copies."""
-    distinct = list({digest: index for index, digest in enumerate(digests)}.values())
-    pairs = [(distinct[a], distinct[b]) for a, b in _alike_pairs(thumbnails[distinct])]
+    digests = photos.digests
+    distinct = np.fromiter({digest: i for i, digest in enumerate(digests)}.values(), int)
+    pairs = distinct[_alike_pairs(photos.thumbnails[distinct], photos.short_sides[distinct])]
     groups, mistakes = Groups(len(paths)), Counter[int]()
     with closing(Cache()) as verdicts:
-        for a, b in track_if_slow("Comparing similar photos", pairs, len(pairs)):
+        for a, b in track_if_slow(
+            "Comparing similar photos", map(np.ndarray.tolist, pairs), len(pairs)
+        ):
             if groups.root(a) == groups.root(b) or min(mistakes[a], mistakes[b]) >= MOST_MISTAKES:
                 continue
             key = f"copies {digests[a]} {digests[b]}"
@@ -82,25 +87,26 @@ def are_copies(one: Path, other: Path) -> bool:
     return bool(contrast > 2 * grey and grey <= allowed and max(colours) <= COLOUR_LEVELS + allowed)
 
 
-def _alike_pairs(thumbnails: np.ndarray) -> list[tuple[int, int]]:
-    """The pairs whose thumbnails could be copies', the likeliest first."""
+def _alike_pairs(thumbnails: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """int [N, 2]: the pairs whose thumbnails could be copies', the likeliest first."""
     count = len(thumbnails)
     if count < 2:
-        return []
-    contrasts = np.ptp(thumbnails, axis=1)
-    allowed = NOISE_LEVELS * CELL_SIDE**2 + THUMBNAIL_SHARE * contrasts
+        return np.zeros((0, 2), int)
+    edges = THUMBNAIL_PIXELS * np.ptp(thumbnails, axis=1).astype(int) // sides
+    allowed = NOISE_LEVELS * CELL_SIDE**2 + edges
     # Compression shifts a plain background's level as a whole.
     cells = thumbnails - thumbnails.mean(axis=1, keepdims=True).astype(np.int16)
-    found: set[tuple[int, int, int]] = set()
+    # Each is a pair's largest difference, then its two indices, as one number that sorts so.
+    shape, found = (2**16, count, count), []
     for seed in range(SORTINGS):
         order = np.argsort(_hashes(cells, seed), kind="stable")
         in_order = cells[order]
         for step in range(1, min(NEIGHBOURS + 1, count)):
-            gaps = np.abs(in_order[step:] - in_order[:-step])
-            near = np.flatnonzero(gaps.max(axis=1) <= allowed[order[step:]])
-            ends = np.sort([order[near], order[near + step]], axis=0)
-            found.update(zip(gaps[near].sum(axis=1).tolist(), *ends.tolist(), strict=True))
-    return [(a, b) for _, a, b in sorted(found)]
+            gaps = np.abs(in_order[step:] - in_order[:-step]).max(axis=1)
+            ends = np.sort([order[step:], order[:-step]], axis=0)
+            near = gaps <= allowed[ends].max(axis=0)
+            found.append(np.ravel_multi_index((gaps[near], *ends[:, near]), shape))
+    return np.stack(np.unravel_index(np.unique(np.concatenate(found)), shape)[1:], axis=1)
 
 
 def _hashes(cells: np.ndarray, seed: int) -> np.ndarray:

@@ -102,14 +102,15 @@ class Dataset:
         """Decode each photo once, so that copies can be told whatever their names."""
         if all(sample.digest for sample in self.samples):
             return self
-        pairs = zip(self.samples, fingerprints([s.path for s in self.samples])[0], strict=True)
+        digests = fingerprints([sample.path for sample in self.samples]).digests
+        pairs = zip(self.samples, digests, strict=True)
         return replace(self, samples=tuple(replace(s, digest=digest) for s, digest in pairs))
 
     def with_likeness(self) -> Dataset:
         """`with_digests`, and also tell the copies that were resized or recompressed."""
         paths = [sample.path for sample in self.samples]
-        digests, thumbnails = fingerprints(paths)
-        found = zip(self.samples, digests, likenesses(paths, digests, thumbnails), strict=True)
+        photos = fingerprints(paths)
+        found = zip(self.samples, photos.digests, likenesses(paths, photos), strict=True)
         return replace(self, samples=tuple(replace(s, digest=d, likeness=k) for s, d, k in found))
 
     @property

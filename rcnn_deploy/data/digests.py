@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -19,12 +20,20 @@ MOST_THREADS = 8
 THUMBNAIL_SIDE, CELL_SIDE = 16, 4
 
 
-def fingerprints(paths: Sequence[Path]) -> tuple[list[str], np.ndarray]:
-    """Each photo's digest, and its thumbnail: int16 [N, cells], whatever the photo's shape."""
+class Fingerprints(NamedTuple):
+    digests: list[str]
+    thumbnails: np.ndarray  # int16 [N, cells], whatever a photo's shape
+    short_sides: np.ndarray  # int [N]
+
+
+def fingerprints(paths: Sequence[Path]) -> Fingerprints:
     threads = min(os.cpu_count() or 1, MOST_THREADS)
     found = list(read_each("Comparing photos", _fingerprint, paths, threads))
-    cells = np.frombuffer(bytes.fromhex("".join(cells for _, cells in found)), "<i2")
-    return [digest for digest, _ in found], cells.reshape(-1, THUMBNAIL_SIDE**2)
+    cells = np.frombuffer(bytes.fromhex("".join(cells for _, cells, _ in found)), "<i2")
+    sides = np.array([side for *_, side in found], int)
+    return Fingerprints(
+        [digest for digest, *_ in found], cells.reshape(-1, THUMBNAIL_SIDE**2), sides
+    )
 
 
 def pixel_digest(pixels: np.ndarray) -> str:
@@ -46,8 +55,8 @@ def shrunk(image: Image.Image, width: int, height: int) -> np.ndarray:
     return np.array(image.resize((width, height), Image.Resampling.BILINEAR), np.int16)
 
 
-def _fingerprint(path: Path) -> tuple[str, str]:
+def _fingerprint(path: Path) -> tuple[str, str, int]:
     pixels, side = load_image(path), THUMBNAIL_SIDE * CELL_SIDE
     levels = shrunk(Image.fromarray(pixels).convert("L"), side, side)
     cells = levels.reshape(THUMBNAIL_SIDE, CELL_SIDE, THUMBNAIL_SIDE, CELL_SIDE).sum((1, 3))
-    return pixel_digest(pixels), cells.astype("<i2").tobytes().hex()
+    return pixel_digest(pixels), cells.astype("<i2").tobytes().hex(), min(pixels.shape[:2])

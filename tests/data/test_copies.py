@@ -158,7 +158,8 @@ def test_copies_are_suggested_among_many_photos():
     rng = np.random.default_rng(0)
     originals = rng.integers(0, 4000, (3000, 256), np.int16)
     both = np.concatenate([originals, originals + rng.integers(-40, 40, originals.shape, np.int16)])
-    assert sorted(copies._alike_pairs(both)) == [(n, n + 3000) for n in range(3000)]
+    pairs = copies._alike_pairs(both, np.full(len(both), 1000)).tolist()
+    assert sorted(pairs) == [[n, n + 3000] for n in range(3000)]
 
 
 @pytest.mark.parametrize("seed", range(10))
