@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -25,13 +26,15 @@ SORTINGS, HASH_BITS, NEIGHBOURS = 16, 32, 4
 MOST_MISTAKES = 2
 # The closer look shrinks the smaller photo at least this much, which evens out compression.
 LEAST_SHRINKING, LONGEST_SIDE = 4, 512
-# Copies differ nowhere by more than some grey levels, and a share of their contrast.
-NOISE_LEVELS = 3
-EDGE_SHARE = 0.6
-# For thumbnails, that share is this many pixels over the smaller photo's short side.
+# Copies may differ by some grey levels, a share of their contrast, and a share of an edge's height.
+NOISE_LEVELS, NOISE_SHARE, EDGE_SHARE = 3, 0.03, 0.25
+# Resizing without a filter turns fine texture into noise, which shrinking makes fainter.
+ALIASING_SHARE = 0.5
+# Thumbnails may differ by a share of their contrast: this over the smaller photo's short side.
 THUMBNAIL_PIXELS = 20
 # JPEG keeps colour at half the resolution, and more coarsely.
-COLOUR_LEVELS = 24
+COLOUR_LEVELS = 20
+_AROUND = np.ones((3, 3), np.uint8)
 
 
 class Groups:
@@ -79,12 +82,18 @@ def are_copies(one: Path, other: Path) -> bool:
     sides = np.minimum(images[0].size, images[1].size)
     shrinking = max(LEAST_SHRINKING, sides.max() / LONGEST_SIDE)
     first, second = (shrunk(image, *np.ceil(sides / shrinking).astype(int)) for image in images)
-    grey, *colours = np.abs(first - second).max((0, 1))
-    contrast = min(np.ptp(first[..., 0]), np.ptp(second[..., 0]))
-    # Resizing can move an edge by a part of a pixel, which shrinking makes fainter.
-    allowed = NOISE_LEVELS + EDGE_SHARE * contrast / shrinking
-    # Two blank photos show nothing that says they are one.
-    return bool(contrast > 2 * grey and grey <= allowed and max(colours) <= COLOUR_LEVELS + allowed)
+    gaps, greys = np.abs(first - second), (first[..., 0].copy(), second[..., 0].copy())
+    contrast = min(map(np.ptp, greys))
+    # Only an edge that both photos have can excuse a difference.
+    edges = np.minimum(*(cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, _AROUND) for grey in greys))
+    allowed = NOISE_LEVELS + NOISE_SHARE * contrast + EDGE_SHARE * edges
+    if images[0].size != images[1].size:
+        allowed += ALIASING_SHARE * contrast / shrinking
+    return bool(
+        contrast > 2 * gaps[..., 0].max()  # Two blank photos show nothing that says they are one.
+        and (gaps[..., 0] <= allowed).all()
+        and (gaps[..., 1:].max(axis=2) <= allowed + COLOUR_LEVELS).all()
+    )
 
 
 def _alike_pairs(thumbnails: np.ndarray, sides: np.ndarray) -> np.ndarray:

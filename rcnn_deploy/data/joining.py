@@ -1,6 +1,6 @@
 """Several datasets as one, with their classes joined by name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from rcnn_deploy.data.labels.assemble import (
     held_out_first,
     labelled_twice,
 )
+from rcnn_deploy.data.labels.entries import DEFAULT_CLASS
 from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.problems import Problems
 
@@ -23,13 +24,13 @@ class Source:
     """What one of the user's folders or files holds.
 
     splits: "train", "val", "test" or None for each sample.
-    unnamed: its files name no classes, so that they are called "object" or by their numbers.
+    numbered: nothing names its classes, so their numbers stand in.
     """
 
     path: Path
     dataset: Dataset
     splits: Sequence[str | None]
-    unnamed: bool
+    numbered: bool
 
 
 def join(
@@ -106,32 +107,35 @@ def _as_boxes(dataset: Dataset) -> Dataset:
 
 def _name_classes(sources: Sequence[Source], problems: Problems) -> list[Source]:
     """A class with no name is the others' only class. With more classes, nothing can tell."""
-    known = {name for s in sources if not s.unnamed for name in s.dataset.used_classes}
-    if not known:  # Then "object" and YOLO's "0" may still meet.
-        known = next((s.dataset.used_classes for s in sources if s.dataset.has_objects), set())
-        if not all(len(s.dataset.used_classes) <= 1 for s in sources):
-            return list(sources)
     named = list(sources)
-    for index, source in enumerate(sources):
-        own = source.dataset.used_classes
-        if not source.unnamed or own <= known:
+    numbered = [i for i, source in enumerate(sources) if source.numbered]
+    plain = [i for i, s in enumerate(sources) if s.dataset.class_names == (DEFAULT_CLASS,)]
+
+    def used(indices: Iterable[int]) -> set[str]:
+        return {name for index in indices for name in sources[index].dataset.used_classes}
+
+    known = used(set(range(len(sources))) - {*numbered, *plain}) or used(numbered)
+    for unnamed in (numbered, plain):
+        own = used(unnamed)
+        if not known or own <= known:
             continue
         if len(own) > 1 or len(known) > 1:
             raise InputError(
-                f"{source.path} doesn't name its classes, so they can't be matched with "
-                f"{listing(sorted(known), 10)}. Name them in its labels; for masks or YOLO "
+                f"{sources[unnamed[0]].path} doesn't name its classes, so they can't be matched "
+                f"with {listing(sorted(known), 10)}. Name them in its labels; for masks or YOLO "
                 "files, in a classes.txt."
             )
         (old,), (new,) = own, known
-        problems.add(f"Objects have no class name, and were taken to be {new!r}", source.path)
-        named[index] = replace(source, dataset=source.dataset.renamed({old: new}))
+        for index in unnamed:
+            source = sources[index]
+            problems.add(f"Objects have no class name, and were taken to be {new!r}", source.path)
+            named[index] = replace(source, dataset=source.dataset.renamed({old: new}))
     return named
 
 
 def _note_partial_classes(sources: Sequence[Source], problems: Problems) -> None:
-    used = [source.dataset.used_classes for source in sources]
-    everywhere = set[str]().union(*used)
+    used = {name for source in sources for name in source.dataset.used_classes}
     text = "Classes are unknown to some datasets, where any such objects count as background"
     for source in (source for source in sources if source.dataset.has_objects):
-        for name in sorted(everywhere - set(source.dataset.class_names)):
+        for name in sorted(used - set(source.dataset.class_names)):
             problems.add(text, f"{name} in {source.path}")

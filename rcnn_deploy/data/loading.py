@@ -10,7 +10,7 @@ from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.data.files.discovery import read_labels
 from rcnn_deploy.data.joining import Source, join
 from rcnn_deploy.data.labels.assemble import assemble, merge_repeats, require_objects
-from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Reading
+from rcnn_deploy.data.labels.entries import Entry, Reading
 from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.problems import Problems
 
@@ -177,8 +177,7 @@ def _source(
     dataset, splits = assemble(entries, reading, path, options, survey=survey)
     if not (survey or dataset.samples):
         require_objects(dataset, path)
-    unnamed = reading.numbered or dataset.class_names == (DEFAULT_CLASS,)
-    return Source(path, dataset, splits, unnamed)
+    return Source(path, dataset, splits, reading.numbered)
 
 
 def _joined(sources: list[Source], options: ReadOptions) -> tuple[Dataset, list[str | None]]:

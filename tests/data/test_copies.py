@@ -144,6 +144,16 @@ def test_dark_micrographs_and_a_fixed_cameras_photos_are_not_copies(tmp_path, ba
     assert likeness_count(tmp_path, images) == 20
 
 
+def test_parts_that_differ_by_a_faint_flaw_are_not_copies(tmp_path):
+    images = []
+    for number in range(10):
+        pixels = np.full((120, 160), 230, np.uint8)
+        pixels[:30] = 0
+        pixels[70:78, 12 * number : 12 * number + 8] -= 25
+        images.append(Image.fromarray(pixels))
+    assert likeness_count(tmp_path, images) == 10
+
+
 def test_closer_looks_grow_no_faster_than_the_photos(tmp_path, monkeypatch):
     looks = []
     monkeypatch.setattr(copies, "are_copies", lambda *pair: bool(looks.append(pair)))
