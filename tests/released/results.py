@@ -1,4 +1,4 @@
-"""What is computed from the stored files: by the release in `make.py`, and by today's code."""
+"""What is computed from the stored files: by the release that made them, and by today's code."""
 
 import csv
 import shutil
@@ -10,11 +10,17 @@ from rcnn_deploy import Predictor
 from rcnn_deploy.cli.app import main
 from rcnn_deploy.core.images import load_image
 
-FILES = Path(__file__).with_name("format_1")
-ROOT = Path(__file__).parents[2]
+FORMAT_1, FORMAT_2 = (Path(__file__).resolve().with_name(f"format_{n}") for n in (1, 2))
+PHOTOS = FORMAT_1 / "data"
+_STORED = {
+    FORMAT_1: ["ours.keras", "ours.onnx", "imported.keras", "imported.onnx"],
+    FORMAT_2: ["planned.keras", "planned.onnx"]
+    + [f"{name}-{to}.onnx" for name in ("torchvision", "detectron2") for to in ("cpu", "cuda")],
+}
+# Each model, by the file that holds what its release computed from it.
 MODELS = {
-    name: FILES / name for name in ("ours.keras", "ours.onnx", "imported.keras", "imported.onnx")
-} | {"shapes.onnx": ROOT / "models/shapes.onnx"}
+    folder / f"{name}.npz": folder / name for folder, names in _STORED.items() for name in names
+} | {FORMAT_1 / "shapes.onnx.npz": FORMAT_1.parents[2] / "models/shapes.onnx"}
 
 
 def run_command(*arguments):
@@ -33,7 +39,7 @@ def detections(model):
         from rcnn_deploy.network.detector import KerasDetector
 
         detect = KerasDetector(load_checkpoint(model))
-    photos = [load_image(path) for path in sorted(FILES.glob("data/*.png"))]
+    photos = [load_image(path) for path in sorted(PHOTOS.glob("*.png"))]
     arrays = {}
     for name, image in {"small": photos[0], "oblong": np.hstack(photos[1:6])[:45, :221]}.items():
         found = detect(image)
@@ -47,10 +53,10 @@ def detections(model):
     return arrays
 
 
-def resumed(folder):
+def resumed(stored, folder):
     """The log, weights and optimiser of the stopped run, once it has finished in `folder`."""
-    shutil.copy(FILES / "state.npz", folder)
-    assert run_command("train", FILES / "data", "--out", folder, "--resume") == 0
+    shutil.copy(stored / "state.npz", folder)
+    assert run_command("train", PHOTOS, "--out", folder, "--resume") == 0
     with np.load(folder / "state.npz") as state:
         arrays = {name: state[name] for name in state if name.startswith(("weight/", "optimizer/"))}
     with (folder / "log.csv").open() as file:

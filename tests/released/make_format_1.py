@@ -1,7 +1,7 @@
 """How `format_1/` was made. It must only ever be run on the code of commit 8a35227:
 
 git worktree add ../released 8a35227
-PYTHONPATH=../released python tests/released/make.py
+PYTHONPATH=../released python tests/released/make_format_1.py
 """
 
 import signal
@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import numpy as np
 from rcnn_deploy.cli.training import ProgressWatcher
-from results import FILES, MODELS, detections, resumed, run_command
+from results import FORMAT_1, MODELS, detections, resumed, run_command
 
 from rcnn_deploy.data.shapes import CLASS_NAMES, write_shapes
 from rcnn_deploy.network.checkpoint import save_checkpoint
@@ -47,9 +47,9 @@ def stop(_watcher, done, *_):
         signal.raise_signal(signal.SIGINT)
 
 
-write_shapes(FILES / "data", 7, seed=0, size=48)
+write_shapes(FORMAT_1 / "data", 7, seed=0, size=48)
 for name, spec in {"ours": SMALL, "imported": IMPORTED}.items():
-    checkpoint, exported = FILES / f"{name}.keras", FILES / f"{name}.onnx"
+    checkpoint, exported = FORMAT_1 / f"{name}.keras", FORMAT_1 / f"{name}.onnx"
     network = random_network(spec.replace(**NARROW))
     save_checkpoint(network, checkpoint)
     # Random masks are all of one value until their logits are centred.
@@ -57,14 +57,15 @@ for name, spec in {"ours": SMALL, "imported": IMPORTED}.items():
     network.named_weights()["mask_head/logits/bias"].assign_sub([np.log(middle / (1 - middle))] * 3)
     save_checkpoint(network, checkpoint)
     assert run_command("export", checkpoint, "-o", exported, "--target", "cpu") == 0
-for name, model in MODELS.items():
-    np.savez_compressed(FILES / f"{name}.npz", **detections(model))
+for pin, model in MODELS.items():
+    if pin.parent == FORMAT_1:
+        np.savez_compressed(pin, **detections(model))
 
 with tempfile.TemporaryDirectory() as temporary:
     run, settings = Path(temporary, "run"), Path(temporary, "settings.toml")
     settings.write_text(SETTINGS)
-    options = ["--out", run, "--settings", settings, "--from", FILES / "ours.keras"]
+    options = ["--out", run, "--settings", settings, "--from", FORMAT_1 / "ours.keras"]
     with patch.object(ProgressWatcher, "on_step", stop):
-        assert run_command("train", FILES / "data", *options) == 130
-    (FILES / "state.npz").write_bytes((run / "state.npz").read_bytes())
-    np.savez_compressed(FILES / "resumed.npz", **resumed(run))
+        assert run_command("train", FORMAT_1 / "data", *options) == 130
+    (FORMAT_1 / "state.npz").write_bytes((run / "state.npz").read_bytes())
+    np.savez_compressed(FORMAT_1 / "resumed.npz", **resumed(FORMAT_1, run))

@@ -1,22 +1,22 @@
-"""Files of format 1 give what their release computed from them, to within float32 rounding.
+"""Released files give what their release computed from them, to within float32 rounding.
 
-A failure here means that users' models have changed. Never answer it by running `make.py` again.
+A failure here means that users' models have changed. Never answer it by making the files again.
 """
 
 import numpy as np
 import pytest
 
-from tests.released.results import FILES, MODELS, detections, resumed
+from tests.released.results import FORMAT_1, FORMAT_2, MODELS, detections, resumed
 
 LIMITS = {"boxes": 2e-3, "scores": 2e-5, "probabilities": 1e-4, "class_ids": 0}
 # Of an image's pasted masks. Rounding can tip a pixel whose probability is a half.
 TIPPED_PIXELS = 2
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_model_finds_what_it_found(name):
-    found = detections(MODELS[name])
-    with np.load(FILES / f"{name}.npz") as pinned:
+@pytest.mark.parametrize("pin", MODELS, ids=lambda pin: pin.stem)
+def test_a_model_finds_what_it_found(pin):
+    found = detections(MODELS[pin])
+    with np.load(pin) as pinned:
         assert found.keys() == pinned.keys()
         for key, expected in pinned.items():
             assert found[key].shape == expected.shape, key
@@ -27,9 +27,10 @@ def test_a_model_finds_what_it_found(name):
                 np.testing.assert_allclose(found[key], expected, 0, LIMITS[kind], err_msg=key)
 
 
-def test_a_stopped_run_ends_where_it_ended(tmp_path):
-    found = resumed(tmp_path)
-    with np.load(FILES / "resumed.npz") as pinned:
+@pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2], ids=lambda folder: folder.name)
+def test_a_stopped_run_ends_where_it_ended(tmp_path, stored):
+    found = resumed(stored, tmp_path)
+    with np.load(stored / "resumed.npz") as pinned:
         assert found.keys() == pinned.keys()
         for key, expected in pinned.items():
             # A step moves a weight by about 1e-3. Adam's moments have no such scale.
