@@ -9,9 +9,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from rcnn_deploy.core.canvas import shared_sides
 from rcnn_deploy.core.contract import BatchShape, ModelInfo
+from rcnn_deploy.core.errors import CheckFailedError
 from rcnn_deploy.core.files.atomic import write_bytes
-from rcnn_deploy.core.progress import step
+from rcnn_deploy.core.progress import step, warn
 from rcnn_deploy.evaluation.agreement import agreement
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
@@ -48,11 +50,30 @@ class Export:
             self.prove(content)
         else:
             content = self.prove(self.float32(plain))
-            calibration, held_out = split_photos(self.photos, self.info.precision)
-            step(f"Calibrating on {len(calibration)} photos")
-            model = lowered(plain, self.info, calibration, self.fixed_shape)
-            content = self.gated(model, content, held_out)
+            content = self._on_shared_canvases(content) or self._lower(plain, self.info, content)
         write_bytes(path, content)
+
+    def _on_shared_canvases(self, float32: bytes) -> bytes | None:
+        """An fp16 file whose photos share a few canvases, and so a GPU's captures, if it passes."""
+        spec = self.info.spec.replace(shared_canvases=True)
+        is_moot = self.fixed_shape or spec == self.info.spec or not shared_sides(spec)
+        if self.info.precision != "fp16" or is_moot:
+            return None
+        step("Converting with shared canvases")
+        plain = convert(self.network.with_spec(spec))
+        try:
+            return self._lower(plain, self.info.model_copy(update={"spec": spec}), float32)
+        except CheckFailedError:
+            warn(
+                "With shared canvases this model agrees too little with float32, so each photo "
+                "keeps its own. On a GPU, photos of rare sizes will not be replayed."
+            )
+            return None
+
+    def _lower(self, plain: ir.Model, info: ModelInfo, float32: bytes) -> bytes:
+        calibration, held_out = split_photos(self.photos, info.precision)
+        step(f"Calibrating on {len(calibration)} photos")
+        return self.gated(lowered(plain, info, calibration, self.fixed_shape), float32, held_out)
 
     def float32(self, plain: ir.Model) -> bytes:
         return checked_bytes(rewritten(plain, self.info.model_copy(update={"precision": "fp32"})))

@@ -35,7 +35,9 @@ def open_models(
             opened.append(_in_keras(model, options, device, tile))
             options = ()
         else:
-            predictor = Predictor(model, device, score_threshold=LOW_SCORE_THRESHOLD, tile=tile)
+            predictor = Predictor(
+                model, device, None, LOW_SCORE_THRESHOLD, tile, capture_any_time=True
+            )
             opened.append((with_training_photos(predictor.session.info, model), predictor.stream))
     return opened
 

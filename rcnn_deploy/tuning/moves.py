@@ -38,7 +38,9 @@ def ladders(original: ModelInfo, data: Dataset) -> list[list[Move]]:
     spec = original.spec
     precision = "int8" if original.target == "cpu" else "fp16"
     fitted = Move("fitted canvas", {"canvas": "fit", "canvas_multiple": 32})
+    shared = Move("fp16 on shared canvases", {"precision": "fp16", "shared_canvases": True})
     return [
+        [shared] if precision == "fp16" else [],
         [Move(precision, {"precision": precision})],
         list(_fewer_proposals(spec, data)),
         [fitted] if fitted.applied_to(original) != original else [],

@@ -95,6 +95,8 @@ class Search:
         longest_trial = 0.0
         for ladder in ladders(self.trials[0].info, self.data):
             for move in ladder:
+                if move.applied_to(best := self._kept[-1][0].info) == best:
+                    continue
                 started = time.monotonic()
                 if started + longest_trial > self._deadline:
                     self.timed_out = True
@@ -170,7 +172,10 @@ class Search:
         return Judge(data, found, threshold, budget)
 
     def _load(self, model: ir.Model) -> Predictor:
-        return Predictor(checked_bytes(model), self.device)
+        predictor = Predictor(checked_bytes(model), self.device, capture_any_time=True)
+        if predictor.session.replaying:  # Or a capture would be made in a timed round.
+            predictor.warm_up([image.shape[:2] for image in self._timing_images])
+        return predictor
 
     def _timed(self, predictor: Predictor) -> Callable[[int], object]:
         images = self._timing_images
