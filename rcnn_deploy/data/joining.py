@@ -126,9 +126,10 @@ def _name_classes(sources: Sequence[Source], problems: Problems) -> list[Source]
                 "files, in a classes.txt."
             )
         (old,), (new,) = own, known
+        text = f"Objects have no class name, and were taken to be {new!r}; classes.txt can name it"
         for index in unnamed:
             source = sources[index]
-            problems.add(f"Objects have no class name, and were taken to be {new!r}", source.path)
+            problems.add(text, source.path)
             named[index] = replace(source, dataset=source.dataset.renamed({old: new}))
     return named
 
