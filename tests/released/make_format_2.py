@@ -23,7 +23,8 @@ from rcnn_deploy.training import loop
 from tests.checkpoints.test_timm_resnet import state_dict
 from tests.checkpoints.variants import save_variant
 
-# No preset, so the plan chooses the recipe: Muon, near boxes, graded scores and the anchors.
+# No preset, so the plan chooses the recipe: near boxes, graded scores, the anchors, and Muon, which
+# takes only layers that are at least 32 wide.
 SETTINGS = """
 backbone_weights = "backbone.safetensors"
 frozen_stages = 4
@@ -43,7 +44,7 @@ short_side = 96
 long_side = 128
 pyramid_width = 8
 rpn_width = 8
-box_width = 8
+box_width = 32
 mask_width = 8
 mask_convs = 1
 proposals = 30

@@ -27,12 +27,22 @@ def test_a_model_finds_what_it_found(pin):
                 np.testing.assert_allclose(found[key], expected, 0, LIMITS[kind], err_msg=key)
 
 
-@pytest.mark.parametrize("stored", [FORMAT_1, FORMAT_2], ids=lambda folder: folder.name)
-def test_a_stopped_run_ends_where_it_ended(tmp_path, stored):
-    found = resumed(stored, tmp_path)
-    with np.load(stored / "resumed.npz") as pinned:
+def test_a_run_of_format_1_ends_where_it_ended(tmp_path):
+    found = resumed(FORMAT_1, tmp_path)
+    with np.load(FORMAT_1 / "resumed.npz") as pinned:
         assert found.keys() == pinned.keys()
         for key, expected in pinned.items():
             # A step moves a weight by about 1e-3. Adam's moments have no such scale.
             limit = 1e-5 if key.startswith("weight/") else 1e-4 * np.abs(expected).max()
             np.testing.assert_allclose(found[key], expected, 0, limit, err_msg=key)
+
+
+def test_a_run_of_format_2_ends_where_it_ended(tmp_path):
+    """Each array is held to its own change, since another processor's kernels can tip a ReLU."""
+    found = resumed(FORMAT_2, tmp_path)
+    with np.load(FORMAT_2 / "resumed.npz") as pinned, np.load(FORMAT_2 / "state.npz") as before:
+        assert found.keys() == pinned.keys()
+        for key, expected in pinned.items():
+            change = np.linalg.norm(expected - before[key]) if key in before else 0
+            limit = 1e-4 * np.abs(expected).max() if key.startswith("log/") else 0.02 * change
+            assert np.linalg.norm(found[key] - expected) <= limit, key
