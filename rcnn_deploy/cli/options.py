@@ -59,12 +59,12 @@ COMMANDS: dict[str, Help] = {
         "images": ("N", "How many to train on."),
     },
     "inspect": {
-        "path": ("CHECKPOINT|MODEL.onnx|DATA", "The file or folder to look at."),
+        "path": ("CHECKPOINT|MODEL.onnx|DATA...", "A model, or one or several datasets."),
         "out": ("DIR", "Draw the labels, and augmented batches, here."),
         "count": ("N", "How many of each to draw."),
     },
     "train": {
-        "data": ("DATA", "A dataset's folder or annotation file."),
+        "data": ("DATA...", "Datasets' folders or annotation files, in any mix of formats."),
         "out": ("RUN", "The folder for checkpoints and the log."),
         "val": ("DATA", "Default: the data's own split, or else a seeded one."),
         "from_": ("CHECKPOINT", "Fine-tune any checkpoint, or a ready model such as coco."),
@@ -109,7 +109,7 @@ COMMANDS: dict[str, Help] = {
         "max_ap_loss": ("POINTS", "Exit with 1 if MODEL loses more AP than this against OLD."),
     },
     "convert": {
-        "data": ("DATA", "A dataset's folder or annotation file."),
+        "data": ("DATA...", "Datasets' folders or annotation files, in any mix of formats."),
         "out": ("OUT", "A new folder for the photos and their labels."),
         "to": (None, "The format to write."),
     },

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import cv2
 import numpy as np
 from PIL import Image
 
@@ -32,6 +31,8 @@ def shrunk(spec: PredictorSpec, image: Pixels) -> Pixels:
     rows, columns = place(spec, *image.shape[:2]).resized
     if _is_antialiased(spec):
         return np.asarray(Image.fromarray(image).resize((columns, rows), Image.Resampling.BILINEAR))
+    import cv2
+
     pixels = cv2.resize(image.astype(np.float32), (columns, rows))
     return (pixels + (1e-4 if getattr(spec, "resize_rounding", "") == "down" else 0.5)).astype("u1")
 

@@ -82,7 +82,7 @@ class CanvasSpec(Settings):
     shared_canvases: bool = later(
         False,
         "deployment",
-        "Pad each side of a `fit` canvas further, to one of three lengths up to `long_side`, so "
+        "Pad each side of a `fit` canvas further, in steps of a third of `short_side`, so "
         "that photos of many sizes [share a few captures](gpu.md#photos-of-mixed-sizes) on a GPU",
     )
 

@@ -39,13 +39,6 @@ class Runs:
     def from_edges(cls, edges: np.ndarray, height: int, width: int) -> Runs:
         return cls(encode_edges(edges, height, width)["counts"], height, width)
 
-    @classmethod
-    def from_pixels(cls, indices: np.ndarray, height: int, width: int) -> Runs:
-        """indices: int [N], rising, each a pixel's column x height + row. N is at least 1."""
-        gaps = np.flatnonzero(np.diff(indices) > 1)
-        starts, ends = indices[np.r_[0, gaps + 1]], indices[np.r_[gaps, -1]] + 1
-        return cls.from_edges(np.r_[starts, ends], height, width)
-
     def coco(self) -> dict[str, Any]:
         return {"size": [self.height, self.width], "counts": self.counts}
 

@@ -26,7 +26,7 @@ def test_a_crop_is_the_mask_cut_to_its_extent(mask):
 @given(masks)
 def test_the_runs_of_a_mask_picture_equal_pycocotools(mask):
     runs = split_objects(mask, "mask", 0, mask.shape[1])[1]
-    assert runs == Runs.from_mask(mask) == Runs.from_pixels(np.flatnonzero(mask.T), *mask.shape)
+    assert runs == Runs.from_mask(mask)
     assert np.array_equal(runs.mask(), mask)
 
 
