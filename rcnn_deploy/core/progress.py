@@ -1,5 +1,10 @@
-"""How a job tells what it is doing. Any code may send an event, and the job's caller gets it."""
+"""How a job tells what it is doing. Any code may send an event, and the job's caller gets it.
 
+Outside a job, as with a `Predictor`, and on any thread but the caller's, events go to the
+`rcnn_deploy` logger.
+"""
+
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -76,6 +81,12 @@ def note(*blocks: Block, **values: float) -> None:
 
 def warn(*texts: str) -> None:
     note(*map(Caution, texts))
+
+
+@functools.cache
+def warn_once(text: str) -> None:
+    """Warn only the first time that this process has `text` to say."""
+    warn(text)
 
 
 def track(name: str, items: Iterable[T], total: int) -> Iterator[T]:
