@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import together
 from rcnn_deploy.core.images import is_image_file
+from rcnn_deploy.core.names import common_depth, fold
 from rcnn_deploy.data.dataset import Sample
-from rcnn_deploy.data.files.folder import absolute, fold
+from rcnn_deploy.data.files.folder import absolute
 from rcnn_deploy.data.files.photos import RENAMED, Photos
 from rcnn_deploy.data.formats import coco_writer, labelme
 from rcnn_deploy.data.formats.target import Target
@@ -60,8 +60,7 @@ def distinct_stems(photos: Sequence[Path], changes: Problems) -> list[str]:
         namesakes[fold(stem)].append(index)
     for indices in (indices for indices in namesakes.values() if len(indices) > 1):
         folders = [absolute(photos[index]).parent.parts for index in indices]
-        levels = map(set, zip(*folders, strict=False))
-        depth = len(list(takewhile(lambda names: len(names) == 1, levels)))
+        depth = common_depth(folders)
         for index, parts in zip(indices, folders, strict=True):
             if parts[depth:]:
                 stems[index] = "_".join([*parts[depth:], stems[index]])

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.files.folders import FOLDER_MARKER
-from rcnn_deploy.data.files.folder import Folder, fold
+from rcnn_deploy.core.names import fold
+from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.parsing import read_json
 from rcnn_deploy.data.formats import (
     coco,

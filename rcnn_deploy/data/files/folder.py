@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence, Set
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
@@ -11,6 +10,7 @@ from urllib.parse import unquote
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.folders import FOLDER_MARKER, find_files, own_files
 from rcnn_deploy.core.images import is_image_file
+from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.layout import (
     DERIVED_FOLDER,
     IMAGE_FOLDER,
@@ -29,12 +29,6 @@ ORIGINAL_SUFFIX = re.compile(
 LABEL_SUFFIXES = (".json", ".xml", ".txt")
 
 Key = tuple[str, ...]
-
-
-@lru_cache(maxsize=4096)
-def fold(name: str) -> str:
-    """A name as a case-blind file system compares it."""
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def absolute(path: Path) -> Path:

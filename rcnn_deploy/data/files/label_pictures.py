@@ -8,14 +8,14 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file, open_image
-from rcnn_deploy.data.files.folder import absolute, fold, split_named
+from rcnn_deploy.core.names import common_depth, fold
+from rcnn_deploy.data.files.folder import absolute, split_named
 from rcnn_deploy.data.files.layout import (
     DERIVED_FOLDER,
     IMAGE_FOLDER,
@@ -94,8 +94,7 @@ def _roles(pictures: Sequence[Path]) -> dict[Path, tuple[Role, str]]:
     """Each picture's role, and the folder's name or the ending that gives it."""
     parents = {path.parts[:-1] for path in pictures}
     # The folders above all of them say nothing of any.
-    levels = zip(*parents, strict=False)
-    depth = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
+    depth = common_depth(parents)
     by_folder = {parent: _folder_role(parent[depth:]) for parent in parents}
     roles = {}
     for path in pictures:

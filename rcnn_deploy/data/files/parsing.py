@@ -6,29 +6,15 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from rcnn_deploy.core import text_files
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.limits import MAX_JSON_BYTES, MAX_TEXT_BYTES
 
-
-def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
-    try:
-        if not path.is_file():
-            raise InputError(f"{path} is a broken link, or not a file. Remove it.")
-        if (size := path.stat().st_size) > limit:
-            raise InputError(
-                f"{path} is {size:,} bytes, over the limit of {limit:,} for its kind. "
-                "Split it, or move it out of the dataset if it holds no labels."
-            )
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+_TOO_LARGE = "Split it, or move it out of the dataset if it holds no labels."
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
-    try:
-        return read_bytes(path, limit).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return text_files.read_text(path, limit, _TOO_LARGE)
 
 
 def read_lines(path: Path) -> list[str]:
@@ -64,7 +50,7 @@ def parse_json(text: str, file: object, hook: Callable[[dict[str, Any]], Any] | 
 
 
 def read_xml(path: Path) -> ElementTree.Element:
-    content = read_bytes(path)
+    content = text_files.read_bytes(path, MAX_TEXT_BYTES, _TOO_LARGE)
     try:
         return ElementTree.fromstring(content.lstrip())
     except (ElementTree.ParseError, ValueError, LookupError) as error:

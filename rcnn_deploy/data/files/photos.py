@@ -2,13 +2,12 @@
 
 import re
 import shutil
-from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
 from rcnn_deploy.core.files.atomic import atomic_path
 from rcnn_deploy.core.images import exif_orientation, load_image, open_image, save_image
-from rcnn_deploy.data.files.folder import fold
+from rcnn_deploy.core.names import UniqueNames
 from rcnn_deploy.data.problems import Problems
 
 RENAMED = "Photos were renamed, since a name was taken or is not valid everywhere"
@@ -40,15 +39,17 @@ class Photos:
         self, folder: Path, changes: Problems, reserved: Collection[str], modes: Collection[str]
     ) -> None:
         self._folder, self._changes, self._modes = folder, changes, modes
-        self._taken = Counter(reserved)
+        self._stems = UniqueNames(reserved, _MOST_STEM_BYTES)
 
-    def add(self, photo: Path, stem: str) -> str:
+    def add(self, photo: Path, wanted: str) -> str:
         """Copy the photo's bytes if they will do, or else its pixels. Returns the copy's name."""
         with open_image(photo, str(photo)) as image:
             suffixes = _SUFFIXES.get(image.format or "", ())
             is_turned = exif_orientation(image) != 1
             is_usual = suffixes and (not self._modes or image.mode in self._modes)
-        stem = self._unused(stem, photo)
+        stem = self._stems.take(_UNSAFE.sub("_", wanted))
+        if stem != wanted:
+            self._changes.add(RENAMED, photo)
         if is_turned or not is_usual:
             self._changes.add(TURNED if is_turned else RESAVED, photo)
             save_image(self._folder / f"{stem}.png", load_image(photo))
@@ -57,14 +58,3 @@ class Photos:
         with atomic_path(self._folder / name) as partial:
             shutil.copyfile(photo, partial)
         return name
-
-    def _unused(self, wanted: str, photo: Path) -> str:
-        safe = _UNSAFE.sub("_", wanted).encode()[:_MOST_STEM_BYTES].decode(errors="ignore")
-        stem = safe
-        while self._taken[fold(stem)]:
-            self._taken[fold(safe)] += 1
-            stem = f"{safe}-{self._taken[fold(safe)]}"
-        self._taken[fold(stem)] = 1
-        if stem != wanted:
-            self._changes.add(RENAMED, photo)
-        return stem

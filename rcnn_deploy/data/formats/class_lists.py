@@ -5,7 +5,7 @@ from collections.abc import Sequence, Set
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.files.folder import fold
+from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.parsing import read_text
 
 # "#" and "#8 screw" may be classes.

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.files.folder import Folder, fold
+from rcnn_deploy.core.names import fold
+from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.mask_images import COLOUR, WHITE, is_scattered
 from rcnn_deploy.data.files.parsing import read_lines
 from rcnn_deploy.data.formats.class_lists import BACKGROUND, read_class_list

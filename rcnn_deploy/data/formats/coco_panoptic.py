@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.files.folder import Folder, fold, path_parts
+from rcnn_deploy.core.names import fold
+from rcnn_deploy.data.files.folder import Folder, path_parts
 from rcnn_deploy.data.files.mask_images import read_segment_files
 from rcnn_deploy.data.files.schemas import Record, check
 from rcnn_deploy.data.labels.entries import Reading

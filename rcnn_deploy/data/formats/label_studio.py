@@ -11,8 +11,9 @@ from pydantic import AliasChoices, Field
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import image_size, is_image_file
+from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files import embedded
-from rcnn_deploy.data.files.folder import Folder, fold
+from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.parsing import read_json
 from rcnn_deploy.data.files.schemas import Record, check
 from rcnn_deploy.data.formats.label_studio_regions import ResultItem, read_regions

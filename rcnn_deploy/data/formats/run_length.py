@@ -10,7 +10,8 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import image_orientation, image_size
-from rcnn_deploy.data.files.folder import Folder, fold
+from rcnn_deploy.core.names import fold
+from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.parsing import read_start, read_text
 from rcnn_deploy.data.files.schemas import Record, Side, check
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading

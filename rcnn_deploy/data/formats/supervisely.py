@@ -8,8 +8,9 @@ from typing import Any
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file
+from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files import embedded
-from rcnn_deploy.data.files.folder import Folder, fold
+from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.parsing import read_json
 from rcnn_deploy.data.files.schemas import Coordinate, Offset, Point, Record, Side, check
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading

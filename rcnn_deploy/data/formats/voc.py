@@ -10,7 +10,8 @@ import numpy as np
 
 from rcnn_deploy.core.boxes import box_iou
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.files.folder import Folder, Key, fold, path_parts
+from rcnn_deploy.core.names import fold
+from rcnn_deploy.data.files.folder import Folder, Key, path_parts
 from rcnn_deploy.data.files.mask_images import (
     MaskFile,
     is_scattered,

@@ -1,19 +1,16 @@
 """What `predict` will read, and the name under which each input's pictures are saved."""
 
 import os
-import unicodedata
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.folders import FOLDER_MARKER
+from rcnn_deploy.core.names import UniqueNames, common_depth
 from rcnn_deploy.inference.sources.paths import expand, is_video_file, label
 
 PICTURES, MASKS = "annotated", "masks"
-_MOST_STEM_BYTES = 255 - len(".jpg")
 
 
 @dataclass(frozen=True)
@@ -51,34 +48,14 @@ def plan_inputs(
             distinct.setdefault(place, item)
 
     parents = {item.parent.parts for item in distinct if isinstance(item, Path)}
-    shared = takewhile(lambda names: len(set(names)) == 1, zip(*parents, strict=False))
-    depth = max(len(list(shared)), 1)  # Different drives share nothing.
-    taken: Counter[str] = Counter()
+    depth = max(common_depth(parents), 1)  # Different drives share nothing.
+    names = UniqueNames()
     inputs = []
     for item, given in distinct.items():
         stem = f"camera-{item}" if isinstance(item, int) else Path(*item.parts[depth:-1], item.stem)
-        inputs.append(Input(item, label(given), _unused_name(str(stem), taken)))
+        inputs.append(Input(item, label(given), names.take(str(stem))))
     return inputs
 
 
 def _is_inside(item: Path | int, folders: Sequence[Path]) -> bool:
     return isinstance(item, Path) and any(item.resolve().is_relative_to(f) for f in folders)
-
-
-def _unused_name(stem: str, taken: Counter[str]) -> str:
-    def key(name: str) -> str:  # macOS and Windows would take these for one file.
-        return unicodedata.normalize("NFC", name).casefold()
-
-    name = first = _fitted(stem, "")
-    while taken[key(name)]:
-        taken[key(first)] += 1
-        name = _fitted(stem, f"-{taken[key(first)]}")
-    taken[key(name)] = 1
-    return name
-
-
-def _fitted(stem: str, ending: str) -> str:
-    """Cut short where the file's name would pass what file systems allow."""
-    while len(os.fsencode(Path(stem).name + ending)) > _MOST_STEM_BYTES:
-        stem = stem[:-1]
-    return stem + ending

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from rcnn_deploy.core.images import is_image_file
-from rcnn_deploy.data.files.folder import Folder, fold
+from rcnn_deploy.core.names import fold
+from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.parsing import read_start
 from rcnn_deploy.data.formats.yolo.config import YAML_SUFFIXES, dataset_folder, find_config
 from rcnn_deploy.data.formats.yolo.names import NAME_FILES, class_names, nearest_files

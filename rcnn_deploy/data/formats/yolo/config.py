@@ -10,8 +10,9 @@ import yaml
 from pydantic import Field
 
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.names import fold
 from rcnn_deploy.core.spec import MAX_CLASSES
-from rcnn_deploy.data.files.folder import absolute, fold, path_parts
+from rcnn_deploy.data.files.folder import absolute, path_parts
 from rcnn_deploy.data.files.layout import IMAGE_FOLDER
 from rcnn_deploy.data.files.parsing import read_text
 from rcnn_deploy.data.files.schemas import Record, check

@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.files.folder import Folder, absolute, fold
+from rcnn_deploy.core.names import fold
+from rcnn_deploy.data.files.folder import Folder, absolute
 from rcnn_deploy.data.files.parsing import read_json, read_lines
 from rcnn_deploy.data.files.schemas import Record, check
 from rcnn_deploy.data.formats.class_lists import read_class_list
