@@ -37,9 +37,10 @@ class Agreement:
     # Strictly at the threshold: how many only the reference reports, and only the candidate.
     dropped: int = 0
     added: int = 0
-    # Confident objects that are plainly wrong: each end of a box that has moved, and each mask that
-    # differs in a box that does not.
-    misplaced: int = 0
+    # Gross errors among the confident objects, which the means would hide.
+    moved: int = 0  # gone from one place in an image, while one of its class appears in another
+    alone: int = 0  # gone or new, with no such counterpart
+    wrong_masks: int = 0  # in a box that is the same
     by_class: dict[str, "Agreement"] = field(default_factory=dict, compare=False)
 
     @property
@@ -66,7 +67,9 @@ class _Tally:
     shared: int  # reported by both
     recalled: int
     confirmed: int
-    misplaced: int
+    gone: int
+    new: int
+    wrong_masks: int = 0
     box_ious: list[float] = field(default_factory=list)
     mask_ious: list[float] = field(default_factory=list)
     score_errors: list[float] = field(default_factory=list)
@@ -84,25 +87,32 @@ def agreement(
     for pair in zip(reference, candidate, strict=True):
         # Best first, so that among equal boxes the like scores pair up.
         ranked = [found[np.argsort(-found.confidence, kind="stable")] for found in pair]
+        confident = _least_confident(ranked, threshold)
         for name in {str(n) for d in ranked for n in d.class_name[d.confidence >= threshold]}:
             expected, got = (found[found.class_name == name] for found in ranked)
-            tallies[name].append(_tally(expected, got, threshold, masks))
+            tallies[name].append(_tally(expected, got, threshold, confident, masks))
     by_class = {name: _summed(tallies[name], masks, {}) for name in sorted(tallies)}
     return _summed([tally for name in by_class for tally in tallies[name]], masks, by_class)
 
 
-def _tally(expected: Detections, got: Detections, threshold: float, masks: bool) -> _Tally:
+def _least_confident(both: Sequence[Detections], threshold: float) -> float:
+    # In a full image, objects near the last score come and go by their rank alone.
+    last_scores = (float(found.confidence.min(initial=1)) for found in both if found.truncated)
+    return max([(1 + threshold) / 2, *(score + WOBBLE for score in last_scores)])
+
+
+def _tally(
+    expected: Detections, got: Detections, threshold: float, confident: float, masks: bool
+) -> _Tally:
     wanted, reported = (found[found.confidence >= threshold] for found in (expected, got))
-    confident = (1 + threshold) / 2
-    # One object alone may come or go, when its proposal just makes the cut in one model only.
-    moved = min(_count_alone(expected, got, confident), _count_alone(got, expected, confident))
     tally = _Tally(
         objects=len(wanted),
         reported=len(reported),
         shared=len(pair_up(same_class_overlap(wanted, reported), MIN_IOU)),
         recalled=_count_found(wanted, got, threshold),
         confirmed=_count_found(reported, expected, threshold),
-        misplaced=2 * moved,
+        gone=_count_alone(expected, got, confident),
+        new=_count_alone(got, expected, confident),
     )
     overlap = same_class_overlap(wanted, got)
     for i, j in pair_up(overlap, MIN_IOU):
@@ -111,7 +121,7 @@ def _tally(expected: Detections, got: Detections, threshold: float, masks: bool)
         if masks:
             tally.mask_ious.append(_mask_iou(wanted[i], got[j]))
             if wanted.confidence[i] >= confident and overlap[i, j] >= SAME_BOX_IOU:
-                tally.misplaced += tally.mask_ious[-1] < MIN_IOU
+                tally.wrong_masks += tally.mask_ious[-1] < MIN_IOU
     return tally
 
 
@@ -127,7 +137,9 @@ def _summed(tallies: Sequence[_Tally], masks: bool, by_class: dict[str, Agreemen
         score_error=fmean([error for t in tallies for error in t.score_errors] or [1.0]),
         dropped=objects - shared,
         added=reported - shared,
-        misplaced=sum(t.misplaced for t in tallies),
+        moved=sum(min(t.gone, t.new) for t in tallies),
+        alone=sum(abs(t.gone - t.new) for t in tallies),
+        wrong_masks=sum(t.wrong_masks for t in tallies),
         by_class=by_class,
     )
 
@@ -139,9 +151,11 @@ def _count_found(objects: Detections, among: Detections, threshold: float) -> in
 
 
 def _count_alone(found: Detections, among: Detections, least_score: float) -> int:
-    """The confident objects in whose place the other model has nothing, at any score."""
+    """The confident objects in whose place the other model has nothing of a like score."""
     confident = found[found.confidence >= least_score]
-    return len(confident) - len(pair_up(same_class_overlap(confident, among), SAME_PLACE_IOU))
+    holds = confident.confidence[:, None] - among.confidence[None] <= COLLAPSE
+    overlap = np.where(holds, same_class_overlap(confident, among), -1.0)
+    return len(confident) - len(pair_up(overlap, SAME_PLACE_IOU))
 
 
 def _mask_iou(a: Detections, b: Detections) -> float:

@@ -14,7 +14,7 @@ def test_figures_worked_by_hand():
     assert agreement(reference, candidate, 0.5).figures() == pytest.approx(
         {"objects": 2, "recall": 1 / 2, "precision": 1 / 3}
         | {"box_iou": 0.75, "mask_iou": 0.5, "score_error": 0.1}
-        | {"dropped": 1, "added": 2, "misplaced": 0}
+        | {"dropped": 1, "added": 2, "moved": 0, "alone": 3, "wrong_masks": 0}
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rcnn_deploy.evaluation.agreement import Agreement
+from rcnn_deploy.evaluation.wording import counted
 
 # Fewer are too few to judge a model by, or a class.
 LEAST_OBJECTS = 5
@@ -12,8 +13,8 @@ LEAST_SHARE = 0.9
 LEAST = dict.fromkeys(("recall", "precision", "box_iou", "mask_iou"), LEAST_SHARE)
 # A class of small objects has lower overlaps than the model's mean: a pixel is more of each.
 LEAST_CLASS_IOU = 0.8
-# One object may be misplaced, and one more for each so many.
-OBJECTS_FOR_EACH_MISPLACED = 200
+# Gross errors may be chance in one object of so many.
+OBJECTS_FOR_EACH_MOVED, OBJECTS_FOR_EACH_WRONG_MASK = 100, 200
 
 
 class Chance(NamedTuple):
@@ -30,8 +31,12 @@ OVERALL, IN_A_CLASS = Chance(2, 1 / 3), Chance(3, 1 / 2)
 def shortfalls(found: Agreement) -> list[str]:
     """Why the model fails, in a phrase for each reason."""
     lacking = list(_under(found, LEAST))
-    if found.misplaced > most_misplaced(found):
-        lacking.append(f"{found.misplaced} confident objects have a box or a mask in a wrong place")
+    # An object whose proposal only just makes the cut can come or go. Where that happens at all,
+    # some photo will have one of each, which looks like a move.
+    if found.moved > min(2 * found.alone, found.objects // OBJECTS_FOR_EACH_MOVED):
+        lacking.append(f"it puts {counted(found.moved, 'confident object')} in a wrong place")
+    if found.wrong_masks > 1 + found.objects // OBJECTS_FOR_EACH_WRONG_MASK:
+        lacking.append(f"it gives {found.wrong_masks} confident objects a wrong mask")
     for name, own in judged_classes(found).items():
         lacking += (f"for {name}, {phrase}" for phrase in _under(own, _least_for_class(own)))
     return [*shifts(found, 1 - LEAST_SHARE), *lacking]
@@ -40,7 +45,8 @@ def shortfalls(found: Agreement) -> list[str]:
 def shifts(found: Agreement, share: float) -> list[str]:
     """Where a user gets more or fewer objects: by over `share`, and not by a mere wobble."""
     parts = {"objects": (found, OVERALL)}
-    parts |= {f"of {n}": (own, IN_A_CLASS) for n, own in judged_classes(found).items()}
+    if len(found.by_class) > 1:  # A lone class would only repeat the whole.
+        parts |= {f"of {n}": (own, IN_A_CLASS) for n, own in judged_classes(found).items()}
     return [
         f"it reports {part.reported} {what} in place of {part.objects}"
         for what, (part, chance) in parts.items()
@@ -55,10 +61,6 @@ def judged_classes(found: Agreement) -> dict[str, Agreement]:
         for name, own in found.by_class.items()
         if max(own.objects, own.reported) >= LEAST_OBJECTS
     }
-
-
-def most_misplaced(found: Agreement) -> int:
-    return 1 + found.objects // OBJECTS_FOR_EACH_MISPLACED
 
 
 def _most_shift(found: Agreement, share: float, chance: Chance) -> float:

@@ -92,7 +92,7 @@ def test_a_class_with_wrong_masks_fails_among_many_others():
 
 
 def test_one_moved_box_fails_but_one_object_may_go():
-    reference = photos([0.9] * 150)
+    reference = photos([0.9] * 500)
     rest = [(box, 0, 0.9) for box in CELLS[1:]]
     assert "wrong place" in reasons(
         reference, [found((EMPTY_PLACE, 0, 0.9), *rest), *reference[1:]]
@@ -100,11 +100,20 @@ def test_one_moved_box_fails_but_one_object_may_go():
     assert not reasons(reference, [found(*rest), *reference[1:]])
 
 
+def test_objects_that_come_and_go_by_chance_or_at_the_cap_have_not_moved():
+    reference = photos([0.9] * 200)
+    rest = [(box, 0, 0.9) for box in CELLS[1:]]
+    exchanged = found((EMPTY_PLACE, 0, 0.9), *rest)
+    assert not reasons(reference, [exchanged, found(*rest), *reference[2:]])
+    full = [replace(each, truncated=True) for each in (reference[0], exchanged)]
+    assert not reasons([full[0], *reference[1:]], [full[1], *reference[1:]])
+
+
 def test_two_swapped_masks_fail():
     reference = photos([0.9] * 150)
     first, second, *rest = reference[0].instance_masks
     swapped = replace(reference[0], instance_masks=(second, first, *rest))
-    assert "wrong place" in reasons(reference, [swapped, *reference[1:]])
+    assert "wrong mask" in reasons(reference, [swapped, *reference[1:]])
 
 
 def test_stale_outputs_fail():
