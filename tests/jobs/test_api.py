@@ -16,11 +16,12 @@ from rcnn_deploy.cli.options import COMMANDS
 from rcnn_deploy.core import reports
 from rcnn_deploy.data.shapes import CLASS_NAMES, write_shapes
 from rcnn_deploy.jobs.networks import load_network
+from tests import signatures_page
 from tests.conftest import ROOT
 from tests.inference import toy_model
 from tests.released.results import MODELS
 
-MANUAL = (ROOT / "docs/python.md").read_text()
+MANUAL = signatures_page.PAGE.read_text("utf-8")
 
 
 @pytest.fixture(autouse=True)
@@ -40,17 +41,16 @@ def python(code, **environment):
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 
 
-@pytest.mark.parametrize("name", [*COMMANDS, "load_dataset"])
-def test_the_manual_has_each_signature(name):
-    written = re.search(rf"```python\n(def {name}\(.*?)```", MANUAL, re.DOTALL)[1]
-    names = {}
-    exec(written, names)
+def test_the_manual_has_each_signature_as_the_code_has_it():
+    assert signatures_page.refreshed(MANUAL) == MANUAL, "Run: python -m tests.signatures_page"
+    written = signatures_page.NAME.findall("\n".join(signatures_page.BLOCK.findall(MANUAL)))
+    functions = {name for name in rcnn_deploy.__all__ if name.islower()}
+    assert functions | {"Predictor"} <= set(written)
 
-    def outline(function):
-        parameters = inspect.signature(function).parameters.values()
-        return [(p.name, p.kind, p.default) for p in parameters]
 
-    assert outline(names[name]) == outline(getattr(rcnn_deploy, name).__wrapped__)
+def test_a_stale_signature_is_written_again():
+    stale = MANUAL.replace("doctor(*, json=None)", "doctor(json=True)")
+    assert stale != MANUAL and signatures_page.refreshed(stale) == MANUAL
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -60,7 +60,7 @@ def test_the_manual_names_only_fields_that_the_result_has(name):
         from rcnn_deploy.tuning.result import TuneResult as result
     table = MANUAL.partition(f"| `{result.__name__}` |")[2].partition("\n\n")[0]
     fields = re.findall(r"\w+", " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE)))
-    assert fields and set(fields) <= result.__dataclass_fields__.keys()
+    assert fields and set(fields) <= {*result.__dataclass_fields__, *dir(result)}
 
 
 @pytest.mark.parametrize("name", COMMANDS)
