@@ -12,9 +12,6 @@ import psutil
 import pytest
 
 from rcnn_deploy import save_image
-from rcnn_deploy.core.errors import SetupError
-from rcnn_deploy.inference.runs.attempts import Attempts
-from rcnn_deploy.inference.runs.cluster import _MOST_RETRIES, _Worker
 from rcnn_deploy.jobs.predict import KINDS
 from tests.cli.predictions import lines
 from tests.inference.footage import moving_square, write_clip
@@ -93,41 +90,39 @@ def test_a_cluster_that_is_not_there_is_reported_at_once(cli, toy, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_task_is_not_retried_for_ever(tmp_path, monkeypatch):
-    monkeypatch.setattr(_Worker, "_load", lambda *_: sys.exit())
-    worker = _Worker(None, {}, None, Attempts(tmp_path))
-    for _ in range(1 + _MOST_RETRIES):
-        with pytest.raises(SystemExit):
-            next(worker._run(0, []))
-    with pytest.raises(SetupError, match="keep dying"):
-        next(worker._run(0, []))
-
-
 # Workers get this class by value, so they run it without importing the script.
 FRAGILE_WORKERS = """
-import os, signal, sys, threading, time
-import ray.data
+import os, signal, sys, time
 from rcnn_deploy.cli.app import main
-from rcnn_deploy.inference.runs import cluster
+from rcnn_deploy.inference.runs import workers
 
-class Fragile(cluster._Worker):
-    def _run(self, task, jobs):
-        for outcome in super()._run(task, jobs):
-            if getattr(outcome, "source", "").endswith("fatal.png"):
-                os._exit(1)
-            if getattr(outcome, "source", "").endswith("stop.png"):
-                os.kill(driver, signal.SIGTERM)
-                while not self._attempts.is_stopped():
-                    time.sleep(0.05)
-            if getattr(outcome, "frame", None) == 400:
-                if outcome.source.endswith("dies-once.mp4") and not os.path.exists(died):
-                    open(died, "w").close()
-                    wait_for_lines()
-                    os._exit(1)
-                if outcome.source.endswith("kills-driver.mp4"):
-                    wait_for_lines()
-                    os.kill(driver, signal.SIGKILL)
-            yield outcome
+class Fragile(workers.Worker):
+    def load(self, *arguments):
+        if os.path.exists(no_memory):
+            os._exit(1)
+        from rcnn_deploy.inference.runs import pipeline, workers
+
+        workers.run_inputs = lambda *given: map(mishap, pipeline.run_inputs(*given))
+        return super().load(*arguments)
+
+def mishap(outcome):
+    source = getattr(outcome, "source", "")
+    if source.endswith("fatal.png"):
+        with open(died, "a") as deaths:
+            deaths.write("x")
+        os._exit(1)
+    if source.endswith("stop.png"):
+        os.kill(driver, signal.SIGTERM)
+        time.sleep(1)  # The worker then answers, and is told of the stop.
+    if getattr(outcome, "frame", None) == 400:
+        if source.endswith("dies-once.mp4") and not os.path.exists(died):
+            open(died, "w").close()
+            wait_for_lines()
+            os._exit(1)
+        if source.endswith("kills-driver.mp4"):
+            wait_for_lines()
+            os.kill(driver, signal.SIGKILL)
+    return outcome
 
 def wait_for_lines():
     for _ in range(1200):
@@ -135,26 +130,8 @@ def wait_for_lines():
             return
         time.sleep(0.05)
 
-died, lines = map(os.path.abspath, ["died", "predictions/detections.jsonl"])
-
-def pool(**sizes):
-    print("Most workers:", sizes["max_size"])
-    return strategy(**sizes)
-
-def run_and_linger(thread):
-    run(thread)
-    if thread.name == "iter_threaded":  # Ray Data's, which fetch the results.
-        fetchers.append(thread)
-        time.sleep(1)
-
-def shut_down():
-    print("Fetching at the end:", {thread.is_alive() for thread in fetchers})
-    shutdown()
-
-fetchers, run, shutdown = [], threading.Thread.run, ray.shutdown
-threading.Thread.run, ray.shutdown = run_and_linger, shut_down
-driver, strategy, ray.data.ActorPoolStrategy = os.getpid(), ray.data.ActorPoolStrategy, pool
-cluster._Worker, cluster._LEAST_TASKS = Fragile, 8
+died, no_memory, lines = map(os.path.abspath, ["died", "no-memory", "predictions/detections.jsonl"])
+driver, workers.Worker, workers._LEAST_TASKS = os.getpid(), Fragile, 8
 main(sys.argv[1:])
 """
 
@@ -176,20 +153,26 @@ def run_fragile(cluster, toy, names):
     for name in names:
         save_image(f"in/{name}.png", moving_square(0))
     done = start_fragile(cluster, toy)
-    assert "Most workers: 8" in done.stdout, done.stderr  # The cluster has room for one now.
-    assert "Fetching at the end: {False}" in done.stdout, done.stderr
     assert "Deprecat" not in done.stderr
     assert not list(Path().rglob(".partial-*")), done.stderr
     return done, [Path(line["source"]).stem for line in lines()]
 
 
-# These are two runs, since Ray may retry a killed task after later ones, and so after a signal.
 def test_a_fatal_input_is_left_out(cluster, toy, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     others = [f"c{index:02}" for index in range(14)]
     done, found = run_fragile(cluster, toy, ["a", "b-fatal", *others])
     assert done.returncode == 2 and "b-fatal.png is left out" in done.stderr, done.stderr
     assert found == ["a", *others]
+    assert Path("died").read_text() == "xxx"
+
+
+def test_workers_that_cannot_load_the_model_end_the_run(cluster, toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_image("in/a.png", moving_square(0))
+    Path("no-memory").touch()
+    done = start_fragile(cluster, toy)
+    assert done.returncode == 2 and "die while they load the model" in done.stderr, done.stderr
 
 
 def test_a_signal_keeps_what_is_done(cluster, toy, tmp_path, monkeypatch):
@@ -214,3 +197,50 @@ def test_a_kill_keeps_the_start_of_a_long_video(cluster, toy, tmp_path, monkeypa
     assert start_fragile(cluster, toy).returncode == -signal.SIGKILL
     frames = [line["frame"] for line in lines()]
     assert len(frames) >= 100 and frames == list(range(len(frames)))
+
+
+# Another program holds one of the two cores until the first video has begun. That video then waits
+# for the second, which only a worker that starts later can take.
+GROWING_POOL = """
+import os, sys, time
+import ray
+from rcnn_deploy.cli.app import main
+from rcnn_deploy.inference.runs import workers
+
+class Waiting(workers.Worker):
+    def begin(self, inputs):
+        open(os.path.join(here, inputs[0].name), "w").close()
+        wait_for("second")
+        return super().begin(inputs)
+
+def wait_for(name):
+    for _ in range(2400):
+        if os.path.exists(os.path.join(here, name)):
+            return
+        time.sleep(0.05)
+    raise TimeoutError(name)
+
+def hold_a_core():
+    open(os.path.join(here, "held"), "w").close()
+    wait_for("first")
+
+def run(pool, stopped):
+    pool._capacity, holding = 1, ray.remote(hold_a_core).remote()
+    wait_for("held")
+    yield from plain_run(pool, stopped)
+
+here, plain_run = os.getcwd(), workers.Pool.run
+workers.Worker, workers.Pool.run = Waiting, run
+main(sys.argv[1:])
+"""
+
+
+def test_the_pool_grows_into_room_that_comes_later(cluster, toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_clip(Path("in/first.mp4"), 120)
+    write_clip(Path("in/second.mp4"), 3)
+    address, environment = cluster
+    command = [sys.executable, "-c", GROWING_POOL, "predict", toy, "in", "--ray", address]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert [line["frame"] for line in lines()] == [*range(120), *range(3)]
