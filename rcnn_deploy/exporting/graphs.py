@@ -9,19 +9,19 @@ import onnx_ir as ir
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.exporting.passes.cpu.bands import Bands
-from rcnn_deploy.exporting.passes.cpu.roi_parts import AlignInParts
-from rcnn_deploy.exporting.passes.cpu.sums import DeclareSums
-from rcnn_deploy.exporting.passes.cpu.winograd import Winograd
-from rcnn_deploy.exporting.passes.cuda.integer_sizes import IntegerSizes
-from rcnn_deploy.exporting.passes.cuda.long_rankings import SortLongRankings
-from rcnn_deploy.exporting.passes.cuda.mask_counts import RoundMaskCount
-from rcnn_deploy.exporting.passes.cuda.replay_map import WriteReplayMap
-from rcnn_deploy.exporting.passes.cuda.tensorrt import CastPixelsFirst, DeclareShapes
-from rcnn_deploy.exporting.passes.cuda.tie_order import BreakTies
+from rcnn_deploy.exporting.passes.cpu.bands import cut_into_bands
+from rcnn_deploy.exporting.passes.cpu.roi_parts import align_in_parts
+from rcnn_deploy.exporting.passes.cpu.sums import declare_sums
+from rcnn_deploy.exporting.passes.cpu.winograd import use_winograd
+from rcnn_deploy.exporting.passes.cuda.integer_sizes import use_integer_sizes
+from rcnn_deploy.exporting.passes.cuda.long_rankings import sort_long_rankings
+from rcnn_deploy.exporting.passes.cuda.mask_counts import round_mask_count
+from rcnn_deploy.exporting.passes.cuda.replay_map import write_replay_map
+from rcnn_deploy.exporting.passes.cuda.tensorrt import cast_pixels_first, declare_shapes
+from rcnn_deploy.exporting.passes.cuda.tie_order import break_ties
 from rcnn_deploy.exporting.passes.precision.calibration import Statistics
-from rcnn_deploy.exporting.passes.precision.fp16 import Fp16
-from rcnn_deploy.exporting.passes.precision.int8 import Int8
+from rcnn_deploy.exporting.passes.precision.fp16 import to_fp16
+from rcnn_deploy.exporting.passes.precision.int8 import to_int8
 from rcnn_deploy.exporting.proof.operators import check_graph
 
 # The photo that rewrites are sized for, unless the shape is fixed.
@@ -32,29 +32,30 @@ def rewritten(
     plain: ir.Model, info: ModelInfo, statistics: Mapping[str, Statistics] | None = None
 ) -> ir.Model:
     """A copy of `plain` as `info` describes it. Only float32 needs no `statistics`."""
-    passes: list[ir.passes.PassBase] = []
+    model, spec, statistics = plain.clone(), info.spec, statistics or {}
     if info.target == "cpu":
-        passes.append(AlignInParts(info.spec))
+        align_in_parts(model, spec)
     else:
-        passes += [BreakTies(), IntegerSizes(info.spec), CastPixelsFirst()]
-        passes += [RoundMaskCount()] if info.spec.masks else []
-        passes += [WriteReplayMap(info.spec), SortLongRankings()]
-    if info.precision != "fp32":
-        assert statistics is not None
-        whole = info.spec.roi_grid != "unaligned"
-        passes.append(Int8(statistics, whole) if info.precision == "int8" else Fp16(statistics))
+        break_ties(model)
+        use_integer_sizes(model, spec)
+        cast_pixels_first(model)
+        if spec.masks:
+            round_mask_count(model)
+        write_replay_map(model, spec)
+        sort_long_rankings(model)
+    if info.precision == "int8":
+        to_int8(model, statistics, whole_blends=spec.roi_grid != "unaligned")
+    elif info.precision == "fp16":
+        to_fp16(model, statistics)
     elif info.target == "cpu":
-        passes += _float32_cpu_passes(plain, info.spec)
+        _speed_up_convolutions(model, spec)
     if info.target == "cuda":
-        passes.append(DeclareShapes())
-    model = plain.clone()
-    for rewrite in passes:
-        rewrite(model)
+        declare_shapes(model)
     return labelled(model, info)
 
 
-def _float32_cpu_passes(plain: ir.Model, spec: ModelSpec) -> list[ir.passes.PassBase]:
-    height, width = (plain.graph.inputs[0].shape or ())[1:3]
+def _speed_up_convolutions(model: ir.Model, spec: ModelSpec) -> None:
+    height, width = (model.graph.inputs[0].shape or ())[1:3]
     fixed = (height, width) if isinstance(height, int) and isinstance(width, int) else None
     canvas = place(spec, *(fixed or USUAL_PHOTO)).canvas
     one_canvas = fixed is not None or spec.canvas == "square"
@@ -62,8 +63,11 @@ def _float32_cpu_passes(plain: ir.Model, spec: ModelSpec) -> list[ir.passes.Pass
     banded = one_canvas and spec.block == "bottleneck"
     # Bands hold convolutions and sums alone.
     banded &= "group" not in (spec.backbone_norm, spec.pyramid_norm) and spec.pyramid_merge == "sum"
-    winograd = Winograd(canvas, spec.proposals, spec.box_pool)
-    return [Bands(canvas[1]) if banded else DeclareSums(), winograd]
+    if banded:
+        cut_into_bands(model, canvas[1])
+    else:
+        declare_sums(model)
+    use_winograd(model, canvas, spec.proposals, spec.box_pool)
 
 
 def labelled(model: ir.Model, info: ModelInfo) -> ir.Model:

@@ -46,6 +46,11 @@ class Builder:
         producer_of(result).meta.update(node.meta)
         return result
 
+    def divide(self, value: Any, by: Any) -> tuple[ir.Value, ir.Value]:
+        """The quotient and the remainder of integers."""
+        quotient = self("Div", value, by)
+        return quotient, self("Sub", value, self("Mul", quotient, by))
+
     def constant(self, values: Any) -> ir.Value:
         return add_constant(self.graph, self._name("constant"), np.asarray(values))
 

@@ -23,30 +23,24 @@ from rcnn_deploy.core.graph.editing import (
 _LONGEST_SHAPE = 8
 
 
-class FoldConstants(ir.passes.InPlacePass):
+def fold_constants(model: ir.Model) -> None:
     """This is where batch norm goes into the kernels."""
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for node in model.graph:
-            _fold(node)
-        drop_unused(model)
-        return ir.passes.PassResult(model, True)
+    for node in model.graph:
+        _fold(node)
+    drop_unused(model)
 
 
-class FoldShapes(ir.passes.InPlacePass):
+def fold_shapes(model: ir.Model) -> None:
     """For a graph whose inputs have fixed shapes: give each tensor its own, and fold `Shape`."""
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for node in model.graph:
-            if node.op_type == "Shape":
-                shape = input_of(node).shape
-                assert shape is not None
-                part = slice(node.attributes.get_int("start"), node.attributes.get_int("end"))
-                _make_constant(node, [np.array(shape.numpy()[part], np.int64)])
-            elif not _fold(node):
-                _infer_types(node)
-        drop_unused(model)
-        return ir.passes.PassResult(model, True)
+    for node in model.graph:
+        if node.op_type == "Shape":
+            shape = input_of(node).shape
+            assert shape is not None
+            part = slice(node.attributes.get_int("start"), node.attributes.get_int("end"))
+            _make_constant(node, [np.array(shape.numpy()[part], np.int64)])
+        elif not _fold(node):
+            _infer_types(node)
+    drop_unused(model)
 
 
 def _fold(node: ir.Node) -> bool:
@@ -82,3 +76,7 @@ def _infer_types(node: ir.Node) -> None:
     for output in node.outputs:
         output.type = ir.serde.deserialize_type_proto_for_type(types[str(output.name)])
         output.shape = ir.serde.deserialize_type_proto_for_shape(types[str(output.name)])
+
+
+class FoldShapes:
+    __call__ = staticmethod(fold_shapes)

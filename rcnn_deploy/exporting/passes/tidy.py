@@ -22,24 +22,22 @@ from rcnn_deploy.core.graph.tags import Tag
 _WHOLE_AXIS = 1_000_000_000
 
 
-class Tidy(ir.passes.InPlacePass):
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for node in model.graph:
-            if node.op_type == "Slice" and _takes_everything(node):
-                _bypass(node, input_of(node))
-            elif node.op_type == "Transpose":
-                _cancel_transposes(node)
-            elif tag_of(node) is Tag.UPSAMPLE and len(node.inputs) == 4:
-                _resize_by_scale(node)
-            elif tag_of(node) is Tag.POOL:
-                _absorb_padding(node)
-            elif node.op_type == "Conv":
-                _spell_out_padding(node)
-                _absorb_bias(node)
-            elif node.op_type == "Shape":
-                _measure_before_transposing(node)
-        drop_unused(model)
-        return ir.passes.PassResult(model, True)
+def tidy(model: ir.Model) -> None:
+    for node in model.graph:
+        if node.op_type == "Slice" and _takes_everything(node):
+            _bypass(node, input_of(node))
+        elif node.op_type == "Transpose":
+            _cancel_transposes(node)
+        elif tag_of(node) is Tag.UPSAMPLE and len(node.inputs) == 4:
+            _resize_by_scale(node)
+        elif tag_of(node) is Tag.POOL:
+            _absorb_padding(node)
+        elif node.op_type == "Conv":
+            _spell_out_padding(node)
+            _absorb_bias(node)
+        elif node.op_type == "Shape":
+            _measure_before_transposing(node)
+    drop_unused(model)
 
 
 def _bypass(node: ir.Node, source: ir.Value) -> None:

@@ -14,7 +14,7 @@ from rcnn_deploy.core.errors import CheckFailedError
 from rcnn_deploy.core.graph.editing import parse, serialise
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
-from rcnn_deploy.exporting.passes.precision.rounding import LARGEST_FLOAT16, RoundToFloat16
+from rcnn_deploy.exporting.passes.precision.rounding import LARGEST_FLOAT16, round_to_float16
 from rcnn_deploy.exporting.photos import photo_batches
 from rcnn_deploy.inference.runtime.engine import Engine
 from rcnn_deploy.inference.runtime.session import Session
@@ -53,8 +53,8 @@ def detect_with_file(session: Session, spec: ModelSpec, photos: Sequence[Path]) 
 
 def rounding_runner(content: bytes, score_threshold: float) -> Run:
     """Runs an fp16 file on the CPU with every float16 tensor rounded. An overflow raises."""
-    model, rounding = parse(content), RoundToFloat16()
-    rounding(model)
+    model = parse(content)
+    sums = round_to_float16(model)
     # In the file's order, each tensor is summed and freed as soon as it is made.
     engine = Engine(optimise=False, frugal=True)
     rounded = engine.open(serialise(model))
@@ -62,7 +62,7 @@ def rounding_runner(content: bytes, score_threshold: float) -> Run:
 
     def run(images: np.ndarray) -> Mapping[str, np.ndarray]:
         outputs = engine.run(rounded, {contract.IMAGES: images, **threshold})
-        for total, node in rounding.sums.items():
+        for total, node in sums.items():
             if not np.isfinite(outputs[total]):
                 raise CheckFailedError(
                     f"The fp16 model overflows on one of the photos: {node} passes "

@@ -15,10 +15,10 @@ from tf2onnx import optimizer, tfonnx, utils
 
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.canvas import GRAPH_VERSION
-from rcnn_deploy.core.graph.folding import FoldConstants
+from rcnn_deploy.core.graph.folding import fold_constants
 from rcnn_deploy.core.graph.tags import Tag
-from rcnn_deploy.exporting.passes.tidy import Tidy
-from rcnn_deploy.exporting.tracing.naming import NameByStage
+from rcnn_deploy.exporting.passes.tidy import tidy
+from rcnn_deploy.exporting.tracing.naming import name_by_stage
 from rcnn_deploy.network.model import MaskRCNN
 
 
@@ -72,9 +72,11 @@ def convert(network: MaskRCNN, fixed_shape: contract.BatchShape | None = None) -
 
     _attach_constants(model.graph, network)
     _describe(model, network, fixed_shape)
-    ir.passes.Sequential(FoldConstants(), NameByStage())(model)
+    fold_constants(model)
+    name_by_stage(model)
     del model.graph.outputs[len(contract.output_names(network.spec)) :]
-    return Tidy()(model).model
+    tidy(model)
+    return model
 
 
 def _trace(

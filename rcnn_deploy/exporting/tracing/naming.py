@@ -8,22 +8,17 @@ from rcnn_deploy.core.contract import STAGES
 from rcnn_deploy.core.graph.editing import stage_of
 
 
-class NameByStage(ir.passes.InPlacePass):
+def name_by_stage(model: ir.Model) -> None:
     """A node that the converter added joins the latest stage among its inputs."""
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for node in model.graph:
-            scope, _, rest = str(node.name).partition("/")
-            # TensorFlow numbers a scope that is opened again: rpn, rpn_1.
-            stage = scope if scope in STAGES else scope.rpartition("_")[0]
-            if stage not in STAGES:
-                sources = [v.producer() for v in node.inputs if v is not None]
-                stage = max(
-                    (stage_of(n) for n in sources if n), key=STAGES.index, default=STAGES[0]
-                )
-            if stage != scope:
-                node.name = f"{stage}/{scope}/{rest}".rstrip("/")
-            for index, value in enumerate(node.outputs):
-                if not value.is_graph_output():
-                    value.name = f"{node.name}:{index}"
-        return ir.passes.PassResult(model, True)
+    for node in model.graph:
+        scope, _, rest = str(node.name).partition("/")
+        # TensorFlow numbers a scope that is opened again: rpn, rpn_1.
+        stage = scope if scope in STAGES else scope.rpartition("_")[0]
+        if stage not in STAGES:
+            sources = [v.producer() for v in node.inputs if v is not None]
+            stage = max((stage_of(n) for n in sources if n), key=STAGES.index, default=STAGES[0])
+        if stage != scope:
+            node.name = f"{stage}/{scope}/{rest}".rstrip("/")
+        for index, value in enumerate(node.outputs):
+            if not value.is_graph_output():
+                value.name = f"{node.name}:{index}"

@@ -4,7 +4,7 @@ import pytest
 
 from rcnn_deploy.core.graph.editing import producer_of, serialise
 from rcnn_deploy.core.graph.tags import Tag
-from rcnn_deploy.exporting.passes.cuda.long_rankings import SortLongRankings
+from rcnn_deploy.exporting.passes.cuda.long_rankings import sort_long_rankings
 from tests.graphs import built
 
 
@@ -18,7 +18,8 @@ def test_a_long_ranking_asks_for_a_sort_and_gives_the_same_order(length, count, 
         return [best, build("Identity", indices)]
 
     scores = np.random.default_rng(0).permutation(2 * length).reshape(2, -1)
-    model = SortLongRankings()(built(ranking, scores)).model
+    model = built(ranking, scores)
+    sort_long_rankings(model)
     best, indices = onnxruntime.InferenceSession(serialise(model)).run(None, {"0": scores})
     assert best.shape == (2, asked)
     np.testing.assert_array_equal(indices, np.argsort(-scores)[:, :count])

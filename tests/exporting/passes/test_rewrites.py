@@ -13,9 +13,9 @@ from rcnn_deploy.core.graph.editing import add_constant, serialise, tag_of
 from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
 from rcnn_deploy.exporting.passes.cpu import roi_parts
-from rcnn_deploy.exporting.passes.cpu.winograd import Winograd
+from rcnn_deploy.exporting.passes.cpu.winograd import use_winograd
 from rcnn_deploy.exporting.passes.layers import is_layer, is_merge
-from rcnn_deploy.exporting.passes.tidy import Tidy
+from rcnn_deploy.exporting.passes.tidy import tidy
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.runtime.session import Session
 from tests.graphs import built, probe
@@ -52,7 +52,7 @@ def convolutions(narrowing, stride=1):
 def before_and_after(narrowing, canvas):
     model = convolutions(narrowing)
     before = serialise(model)
-    Winograd((canvas, canvas))(model)
+    use_winograd(model, (canvas, canvas))
     assert "Conv" not in {node.op_type for node in model.graph}
     return [onnxruntime.InferenceSession(content) for content in (before, serialise(model))]
 
@@ -68,7 +68,7 @@ def test_winograd_equals_the_convolution_at_any_size(narrowing, canvas, batch, h
 @pytest.mark.parametrize(("stride", "canvas"), [(2, 128), (1, 8)])
 def test_winograd_leaves_strided_and_small_convolutions(stride, canvas):
     model = convolutions(False, stride)
-    Winograd((canvas, canvas))(model)
+    use_winograd(model, (canvas, canvas))
     assert [node.op_type for node in model.graph] == ["Conv", "Relu"]
 
 
@@ -105,7 +105,8 @@ def test_onnxruntime_fuses_every_sum_into_a_convolution(canvas, tmp_path):
 def test_a_resize_that_the_network_did_not_tag_keeps_its_size():
     x = np.ones((1, 1, 2, 2), np.float32)
     model = built(lambda build, x: [build("Resize", x, None, None, [1, 1, 6, 10])], x)
-    session = onnxruntime.InferenceSession(serialise(Tidy()(model).model))
+    tidy(model)
+    session = onnxruntime.InferenceSession(serialise(model))
     assert session.run(None, {"0": x})[0].shape == (1, 1, 6, 10)
 
 

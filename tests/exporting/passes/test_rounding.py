@@ -6,7 +6,7 @@ import pytest
 
 from rcnn_deploy.core.graph.editing import parse, serialise
 from rcnn_deploy.exporting.passes.layers import MOVERS
-from rcnn_deploy.exporting.passes.precision.rounding import RoundToFloat16
+from rcnn_deploy.exporting.passes.precision.rounding import round_to_float16
 from rcnn_deploy.inference.runtime.engine import Engine
 from tests.graphs import built
 
@@ -21,11 +21,11 @@ def run(x, optimise):
         shrunk = build("Mul", build("Add", tripled, np.float16(0.3)), np.float16(1 / 16))
         return [build("Cast", build("Reshape", shrunk, [-1]), to=FULL)]
 
-    model, rounding = built(chain, x), RoundToFloat16()
-    rounding(model)
+    model = built(chain, x)
+    sums = round_to_float16(model)
     engine = Engine(optimise=optimise)
     outputs = engine.run(engine.open(serialise(model)), {"0": x})
-    finite = [bool(np.isfinite(outputs[name])) for name in rounding.sums]
+    finite = [bool(np.isfinite(outputs[name])) for name in sums]
     return outputs[model.graph.outputs[0].name], finite
 
 
@@ -47,15 +47,15 @@ def test_an_overflow_is_seen_though_the_result_would_fit(optimise, value, step):
 
 @pytest.mark.parametrize("kind", ["imported", "varying"])
 def test_every_float16_result_of_a_real_file_is_rounded(cuda_file, kind):
-    model, rounding = parse(cuda_file(kind, "fp16")), RoundToFloat16()
+    model = parse(cuda_file(kind, "fp16"))
     # The file declares each tensor's type, from ONNX's own inference.
     computed = [
         node.outputs[0]
         for node in model.graph
         if node.outputs[0].dtype == HALF and node.op_type not in {*MOVERS, "Relu"}
     ]
-    rounding(model)
-    assert len(rounding.sums) == len(computed) > 20
+    sums = round_to_float16(model)
+    assert len(sums) == len(computed) > 20
     for value in computed:
         (user,) = value.consumers()
         assert (value.dtype, user.op_type, user.attributes["to"].value) == (FULL, "Cast", HALF)

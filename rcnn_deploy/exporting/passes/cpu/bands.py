@@ -23,56 +23,51 @@ from rcnn_deploy.exporting.passes.layers import input_strides, is_layer, is_merg
 BAND = 32
 
 
-class Bands(ir.passes.InPlacePass):
+def cut_into_bands(model: ir.Model, width: int) -> None:
     """`width` is the canvas's, which must be fixed.
 
     The bands' shape is then known but for their number, and that lets onnxruntime add a
     convolution's result onto its shortcut in place.
     """
+    strides = input_strides(model.graph)
+    banded: set[ir.Value] = set()
+    other_form: dict[ir.Value, ir.Value] = {}
+    for node in list(model.graph):
+        pointwise = _is_pointwise(node, banded)
+        for index in range(2 if is_merge(node) else 1):
+            value = input_of(node, index)
+            if pointwise != (value in banded):
+                if value not in other_form:
+                    other_form[value] = _regroup(node, value, width, strides[node], pointwise)
+                node.replace_input_with(index, other_form[value])
+        if pointwise:
+            banded.add(node.outputs[0])
+            _declare(node, width, strides[node])
 
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.width = width
 
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        strides = input_strides(model.graph)
-        banded: set[ir.Value] = set()
-        other_form: dict[ir.Value, ir.Value] = {}
-        for node in list(model.graph):
-            pointwise = _is_pointwise(node, banded)
-            for index in range(2 if is_merge(node) else 1):
-                value = input_of(node, index)
-                if pointwise != (value in banded):
-                    if value not in other_form:
-                        other_form[value] = self._regroup(node, value, strides[node], pointwise)
-                    node.replace_input_with(index, other_form[value])
-            if pointwise:
-                banded.add(node.outputs[0])
-                self._declare(node, strides[node])
-        return ir.passes.PassResult(model, bool(banded))
+def _declare(node: ir.Node, width: int, stride: float) -> None:
+    is_conv = node.op_type == "Conv"
+    source = input_of(node, 1 if is_conv else 0).shape
+    assert source is not None
+    channels = source[0 if is_conv else 1]
+    stride *= stride_of(node)
+    sides = [round(side / stride) for side in (BAND, width)]
+    result = node.outputs[0]
+    result.dtype, result.shape = ir.DataType.FLOAT, ir.Shape(["bands", channels, *sides])
 
-    def _declare(self, node: ir.Node, stride: float) -> None:
-        is_conv = node.op_type == "Conv"
-        source = input_of(node, 1 if is_conv else 0).shape
-        assert source is not None
-        channels = source[0 if is_conv else 1]
-        stride *= stride_of(node)
-        sides = [round(side / stride) for side in (BAND, self.width)]
-        result = node.outputs[0]
-        result.dtype, result.shape = ir.DataType.FLOAT, ir.Shape(["bands", channels, *sides])
 
-    def _regroup(self, conv: ir.Node, value: ir.Value, stride: float, split: bool) -> ir.Value:
-        """`conv`'s input, cut into bands or joined back into images."""
-        build = Builder(conv)
-        channels = constant_of(conv.inputs[1]).shape[1] * conv.attributes.get_int("group", 1)
-        row = [round(self.width / stride), channels]
-        pixels = build("Transpose", value, perm=CHANNELS_LAST)
-        if split:
-            pixels = build("Reshape", pixels, [-1, round(BAND / stride), *row])
-        else:
-            batch = build("Shape", build.graph.inputs[0], end=1)
-            pixels = build("Reshape", pixels, build("Concat", batch, [-1, *row], axis=0))
-        return build("Transpose", pixels, perm=CHANNELS_FIRST)
+def _regroup(conv: ir.Node, value: ir.Value, width: int, stride: float, split: bool) -> ir.Value:
+    """`conv`'s input, cut into bands or joined back into images."""
+    build = Builder(conv)
+    channels = constant_of(conv.inputs[1]).shape[1] * conv.attributes.get_int("group", 1)
+    row = [round(width / stride), channels]
+    pixels = build("Transpose", value, perm=CHANNELS_LAST)
+    if split:
+        pixels = build("Reshape", pixels, [-1, round(BAND / stride), *row])
+    else:
+        batch = build("Shape", build.graph.inputs[0], end=1)
+        pixels = build("Reshape", pixels, build("Concat", batch, [-1, *row], axis=0))
+    return build("Transpose", pixels, perm=CHANNELS_FIRST)
 
 
 def _is_pointwise(node: ir.Node, banded: set[ir.Value]) -> bool:

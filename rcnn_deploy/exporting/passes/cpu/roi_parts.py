@@ -25,32 +25,22 @@ SAMPLED_PART_BYTES = 800_000
 MOST_SAMPLED_PARTS = {"box_align": 256, "mask_align": 64}
 
 
-class AlignInParts(ir.passes.InPlacePass):
+def align_in_parts(model: ir.Model, spec: ModelSpec) -> None:
     """The four neighbours of 1000 proposals' samples take 200 MB if gathered all at once."""
-
-    def __init__(self, spec: ModelSpec) -> None:
-        super().__init__()
-        self.parts = {}
-        for stage, bins, samples in (
-            ("box_align", spec.proposals * spec.box_pool**2, spec.box_bin_samples),
-            ("mask_align", spec.max_detections * spec.mask_pool**2, spec.mask_bin_samples),
-        ):
-            gathered = bins * 4 * (spec.samples(samples) or 2) ** 2 * spec.pyramid_width * 4
-            if spec.samples(samples) != 1:
-                self.parts[stage] = min(gathered // SAMPLED_PART_BYTES, MOST_SAMPLED_PARTS[stage])
-            elif stage == "box_align":
-                self.parts[stage] = min(gathered // PART_BYTES, MOST_PARTS)
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        changed = False
-        for stage, parts in self.parts.items():
-            blends = [node for node in tagged(model.graph, Tag.BLEND) if stage_of(node) == stage]
-            for blend in blends:
-                if parts // len(blends) > 1:
-                    _split(blend, parts // len(blends))
-                    changed = True
-        drop_unused(model)
-        return ir.passes.PassResult(model, changed)
+    for stage, bins, samples in (
+        ("box_align", spec.proposals * spec.box_pool**2, spec.box_bin_samples),
+        ("mask_align", spec.max_detections * spec.mask_pool**2, spec.mask_bin_samples),
+    ):
+        gathered = bins * 4 * (spec.samples(samples) or 2) ** 2 * spec.pyramid_width * 4
+        if spec.samples(samples) != 1:
+            parts = min(gathered // SAMPLED_PART_BYTES, MOST_SAMPLED_PARTS[stage])
+        else:
+            parts = min(gathered // PART_BYTES, MOST_PARTS) if stage == "box_align" else 1
+        blends = [node for node in tagged(model.graph, Tag.BLEND) if stage_of(node) == stage]
+        for blend in blends:
+            if parts // len(blends) > 1:
+                _split(blend, parts // len(blends))
+    drop_unused(model)
 
 
 def _split(blend: ir.Node, parts: int) -> None:

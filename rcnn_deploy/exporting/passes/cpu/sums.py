@@ -8,27 +8,24 @@ from rcnn_deploy.core.graph.editing import constant_of, input_of
 from rcnn_deploy.exporting.passes.layers import is_merge
 
 
-class DeclareSums(ir.passes.InPlacePass):
+def declare_sums(model: ir.Model) -> None:
     """onnxruntime fuses a sum into a convolution only if it can tell that nothing broadcasts.
 
-    It can't infer the size of a map that `Winograd` gathers, so a sum's two terms are declared
+    It can't infer the size of a map that `use_winograd` gathers, so a sum's two terms are declared
     to have the same symbolic shape.
     """
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        # After a group norm there is no convolution to fuse a sum into.
-        merges = (n for n in model.graph if is_merge(n) and _convolution_before(n))
-        for number, merge in enumerate(merges):
-            source = input_of(merge, 1).producer()
-            # A residual stage keeps its shape from one sum to the next.
-            if source is None or source.op_type != "Relu" or not number:
-                conv = _convolution_before(merge)[0]
-                # The runtime infers one term's channels, and a name would differ from that number.
-                channels = len(constant_of(conv.inputs[1]))
-                shape = ir.Shape([f"sum{number}_n", channels, f"sum{number}_h", f"sum{number}_w"])
-            for value in (input_of(merge, 0), input_of(merge, 1), merge.outputs[0]):
-                value.dtype, value.shape = ir.DataType.FLOAT, shape
-        return ir.passes.PassResult(model, True)
+    # After a group norm there is no convolution to fuse a sum into.
+    merges = (n for n in model.graph if is_merge(n) and _convolution_before(n))
+    for number, merge in enumerate(merges):
+        source = input_of(merge, 1).producer()
+        # A residual stage keeps its shape from one sum to the next.
+        if source is None or source.op_type != "Relu" or not number:
+            conv = _convolution_before(merge)[0]
+            # The runtime infers one term's channels, and a name would differ from that number.
+            channels = len(constant_of(conv.inputs[1]))
+            shape = ir.Shape([f"sum{number}_n", channels, f"sum{number}_h", f"sum{number}_w"])
+        for value in (input_of(merge, 0), input_of(merge, 1), merge.outputs[0]):
+            value.dtype, value.shape = ir.DataType.FLOAT, shape
 
 
 def _convolution_before(merge: ir.Node) -> list[ir.Node]:

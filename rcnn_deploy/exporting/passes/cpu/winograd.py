@@ -24,7 +24,7 @@ from rcnn_deploy.core.graph.editing import (
 )
 from rcnn_deploy.core.winograd import transforms
 from rcnn_deploy.exporting.passes.layers import input_strides
-from rcnn_deploy.exporting.passes.tidy import Tidy
+from rcnn_deploy.exporting.passes.tidy import tidy
 
 # A tile size, and the least channels and tiles from which it pays, as measured. Below them, the
 # transforms and reading the larger kernel cost more than is saved.
@@ -35,34 +35,30 @@ MOST_PARTS = 32
 USUAL_MASK_TILES = 64  # Four objects.
 
 
-class Winograd(ir.passes.InPlacePass):
+def use_winograd(
+    model: ir.Model, canvas: tuple[int, int], proposals: int = 0, pool: int = 7
+) -> None:
     """`canvas` is the usual (height, width), and the box head sees `proposals` maps of `pool`².
 
     They decide what pays; any size gives right results.
     """
-
-    def __init__(self, canvas: tuple[int, int], proposals: int = 0, pool: int = 7) -> None:
-        super().__init__()
-        self.canvas, self.proposals, self.pool = canvas, proposals, pool
-        # On so small a map, what the tiles overhang counts.
-        self.box_tile = min((5, 4), key=lambda tile: math.ceil(pool / tile) * (tile + 2))
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        kernels: dict[tuple[ir.Value, int], ir.Value] = {}
-        for conv, stride in input_strides(model.graph).items():
-            channels = min(constant_of(conv.inputs[1]).shape[:2]) if _is_plain_3x3(conv) else 0
-            for tile, least_channels, least_tiles in PAYS_FROM:
-                tiles = math.prod(math.ceil(side / stride / tile) for side in self.canvas)
-                if stage_of(conv) == "mask_head":
-                    tiles = USUAL_MASK_TILES
-                elif stage_of(conv) == "box_head":
-                    tiles = self.proposals * math.ceil(self.pool / tile) ** 2
-                    tiles *= tile == self.box_tile
-                if channels >= least_channels and tiles >= least_tiles:
-                    parts = min(max(round(tiles / TILES_PER_PART), 1), MOST_PARTS)
-                    _rewrite(conv, tile, parts, kernels)
-                    break
-        return Tidy()(model)
+    # On so small a map, what the tiles overhang counts.
+    box_tile = min((5, 4), key=lambda tile: math.ceil(pool / tile) * (tile + 2))
+    kernels: dict[tuple[ir.Value, int], ir.Value] = {}
+    for conv, stride in input_strides(model.graph).items():
+        channels = min(constant_of(conv.inputs[1]).shape[:2]) if _is_plain_3x3(conv) else 0
+        for tile, least_channels, least_tiles in PAYS_FROM:
+            tiles = math.prod(math.ceil(side / stride / tile) for side in canvas)
+            if stage_of(conv) == "mask_head":
+                tiles = USUAL_MASK_TILES
+            elif stage_of(conv) == "box_head":
+                tiles = proposals * math.ceil(pool / tile) ** 2
+                tiles *= tile == box_tile
+            if channels >= least_channels and tiles >= least_tiles:
+                parts = min(max(round(tiles / TILES_PER_PART), 1), MOST_PARTS)
+                _rewrite(conv, tile, parts, kernels)
+                break
+    tidy(model)
 
 
 def _is_plain_3x3(conv: ir.Node) -> bool:
@@ -146,17 +142,13 @@ def _tiling(
     def count(end: ir.Value, *shape: int) -> ir.Value:
         return build("Reshape", build("Range", 0, end, 1), shape)
 
-    def divide(value: ir.Value, by: ir.Value | int) -> tuple[ir.Value, ir.Value]:
-        quotient = build("Div", value, by)
-        return quotient, build("Sub", value, build("Mul", quotient, by))
-
     def multiply_add(value: ir.Value, by: ir.Value | int, extra: object) -> ir.Value:
         return build("Add", build("Mul", value, by), extra)
 
-    image, tile = divide(count(build("Mul", run, parts), parts, 1, 1, -1), per_image)
+    image, tile = build.divide(count(build("Mul", run, parts), parts, 1, 1, -1), per_image)
     border = build("Mul", batch, build("Mul", height, width))
     reach = np.arange(size + 2) - 1
-    row, column = divide(tile, across)
+    row, column = build.divide(tile, across)
     # A position off the map is sent past the last pixel, and so lands on the row of zeros.
     row, column = (
         build("Where", build("And", build("Less", -1, at), build("Less", at, side)), at, border)
@@ -168,10 +160,10 @@ def _tiling(
     patch_rows = multiply_add(multiply_add(image, height, row), width, column)
     patch_rows = build("Reshape", build("Min", patch_rows, border), [parts, (size + 2) ** 2, -1])
 
-    row, y = divide(count(height, 1, -1, 1), size)
-    column, x_in_tile = divide(count(width, 1, 1, -1), size)
+    row, y = build.divide(count(height, 1, -1, 1), size)
+    column, x_in_tile = build.divide(count(width, 1, 1, -1), size)
     tile = multiply_add(multiply_add(count(batch, -1, 1, 1), down, row), across, column)
-    part, place = divide(tile, run)
+    part, place = build.divide(tile, run)
     slot = multiply_add(part, size**2, multiply_add(y, size, x_in_tile))
 
     zeros = np.zeros((1, channels), np.float32)

@@ -27,18 +27,12 @@ _MANTISSA = 2**52
 _LARGEST_DENOMINATOR = 2**20
 
 
-class IntegerSizes(ir.passes.InPlacePass):
-    def __init__(self, spec: CanvasSpec) -> None:
-        super().__init__()
-        self.spec = spec
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for node in tagged(model.graph, Tag.RESIZED_SIZE):  # A fixed shape has none.
-            build = Builder(node)
-            sides = build("Shape", model.graph.inputs[0], start=1, end=3)
-            replace(node.outputs[0], build.again(node, resized(build, self.spec, sides)))
-        drop_unused(model)
-        return ir.passes.PassResult(model, True)
+def use_integer_sizes(model: ir.Model, spec: CanvasSpec) -> None:
+    for node in tagged(model.graph, Tag.RESIZED_SIZE):  # A fixed shape has none.
+        build = Builder(node)
+        sides = build("Shape", model.graph.inputs[0], start=1, end=3)
+        replace(node.outputs[0], build.again(node, resized(build, spec, sides)))
+    drop_unused(model)
 
 
 def resized(build: Builder, spec: CanvasSpec, sides: ir.Value) -> ir.Value:
@@ -77,19 +71,15 @@ def _scaled(
     def times(*factors: Any) -> ir.Value:
         return build("Mul", factors[0], times(*factors[1:])) if factors[1:] else factors[0]
 
-    def divide(x: Any, by: Any) -> tuple[ir.Value, ir.Value]:
-        quotient = build("Div", x, by)
-        return quotient, build("Sub", x, times(quotient, by))
-
     # The scale's 53-bit mantissa, times b, is `error` above the true fraction's.
-    shifted, rest = divide(a * _SHIFT, b)
+    shifted, rest = build.divide(a * _SHIFT, b)
     exponent = _leading_bit(build, shifted, 1)
-    _, rest = divide(times(rest, build("Div", _MANTISSA, exponent)), b)
+    _, rest = build.divide(times(rest, build("Div", _MANTISSA, exponent)), b)
     rounds_up = _is_positive(build, build("Sub", times(rest, 2), b))
     error = build("Add", build("Sub", times(rounds_up, b), rest), excess)
 
-    halves, rest = divide(times(sides, 2 * a), b)
-    below, past_half = divide(halves, 2)
+    halves, rest = build.divide(times(sides, 2 * a), b)
+    below, past_half = build.divide(halves, 2)
     # The product leaves the halfway point if the error comes to over half of its last digit.
     drift = times(sides, error, exponent)
     # Just under a power of two, digits are half the size.
@@ -100,7 +90,7 @@ def _scaled(
     if rounding == "down":
         whole = build("Sub", 1, _is_positive(build, build("Add", rest, past_half)))
         return build("Sub", below, times(whole, tips_down))
-    tie = divide(below, 2)[1] if rounding == "half_even" else 1
+    tie = build.divide(below, 2)[1] if rounding == "half_even" else 1
     at_half = build("Sub", build("Add", tie, tips_up), tips_down)
     up = build("Max", _is_positive(build, rest), _is_positive(build, at_half))
     return build("Add", below, times(past_half, up))

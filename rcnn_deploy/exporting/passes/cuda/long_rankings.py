@@ -14,17 +14,14 @@ SORTED_COUNT = 4097
 MOST_FOR_ONE_BLOCK = 16_384
 
 
-class SortLongRankings(ir.passes.InPlacePass):
+def sort_long_rankings(model: ir.Model) -> None:
     """Ask a long ranking for `SORTED_COUNT` values, and drop those to spare.
 
-    It follows `BreakTies`, after which only a ranking's indices are read.
+    It follows `break_ties`, after which only a ranking's indices are read.
     """
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for top in tagged(model.graph, Tag.RANKING, Tag.CANDIDATES):
-            _sort_if_long(top)
-        model.graph.sort()
-        return ir.passes.PassResult(model, True)
+    for top in tagged(model.graph, Tag.RANKING, Tag.CANDIDATES):
+        _sort_if_long(top)
+    model.graph.sort()
 
 
 def _sort_if_long(top: ir.Node) -> None:

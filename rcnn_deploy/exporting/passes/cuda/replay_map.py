@@ -17,30 +17,23 @@ _COUNTED: dict[Tag, CountKind] = {
 }
 
 
-class WriteReplayMap(ir.passes.InPlacePass):
+def write_replay_map(model: ir.Model, spec: ModelSpec) -> None:
     """Later passes must keep the tensors that it names."""
-
-    def __init__(self, spec: ModelSpec) -> None:
-        super().__init__()
-        self.spec = spec
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        graph = model.graph
-        nms = {stage_of(node): node for node in graph if node.op_type == "NonMaxSuppression"}
-        model.metadata_props[REPLAY_KEY] = ReplayMap(
-            canvas="preprocess/canvas",
-            probabilities="box_head/probabilities",
-            masks="mask_head/masks" if self.spec.masks else None,
-            counts=[
-                Count(kind=kind, number=str(input_of(top, 1).name), values=str(input_of(top).name))
-                for tag, kind in _COUNTED.items()
-                for top in tagged(graph, tag)
-            ],
-            proposal_nms=_suppression(nms["proposals"]),
-            detection_nms=_suppression(nms["selection"]),
-            results=_results(self.spec),
-        ).model_dump_json()
-        return ir.passes.PassResult(model, True)
+    graph = model.graph
+    nms = {stage_of(node): node for node in graph if node.op_type == "NonMaxSuppression"}
+    model.metadata_props[REPLAY_KEY] = ReplayMap(
+        canvas="preprocess/canvas",
+        probabilities="box_head/probabilities",
+        masks="mask_head/masks" if spec.masks else None,
+        counts=[
+            Count(kind=kind, number=str(input_of(top, 1).name), values=str(input_of(top).name))
+            for tag, kind in _COUNTED.items()
+            for top in tagged(graph, tag)
+        ],
+        proposal_nms=_suppression(nms["proposals"]),
+        detection_nms=_suppression(nms["selection"]),
+        results=_results(spec),
+    ).model_dump_json()
 
 
 def _suppression(node: ir.Node) -> Suppression:

@@ -17,23 +17,20 @@ CAP = 2.0**35
 SCALES = (2.0**35, 2.0**47, 2.0**59, 2.0**71)
 
 
-class BreakTies(ir.passes.InPlacePass):
+def break_ties(model: ir.Model) -> None:
     """ONNX puts the first of equal scores first, but CUDA's TopK does not. So make none equal.
 
     Flat parts of an image give runs of equal scores. Each score and its index become one key,
     and the keys are integers because TensorRT has no float64.
     """
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for node in tagged(model.graph, Tag.RANKING, Tag.CANDIDATES):
-            build, scores = Builder(node), input_of(node)
-            node.replace_input_with(0, unique_keys(build, scores))
-            best, indices = node.outputs
-            if best.uses():
-                best.replace_all_uses_with(build("GatherElements", scores, indices, axis=1))
-            best.type = None
-        model.graph.sort()
-        return ir.passes.PassResult(model, True)
+    for node in tagged(model.graph, Tag.RANKING, Tag.CANDIDATES):
+        build, scores = Builder(node), input_of(node)
+        node.replace_input_with(0, unique_keys(build, scores))
+        best, indices = node.outputs
+        if best.uses():
+            best.replace_all_uses_with(build("GatherElements", scores, indices, axis=1))
+        best.type = None
+    model.graph.sort()
 
 
 def unique_keys(build: Builder, scores: ir.Value) -> ir.Value:

@@ -33,7 +33,7 @@ from rcnn_deploy.exporting.passes.layers import (
     result_of,
 )
 from rcnn_deploy.exporting.passes.precision.calibration import Statistics
-from rcnn_deploy.exporting.passes.tidy import Tidy
+from rcnn_deploy.exporting.passes.tidy import tidy
 
 # Without VNNI, x86 adds two u8 × s8 products in 16 bits, and saturates. 2 × 255 × 64 fits.
 LARGEST_WEIGHT = 64
@@ -66,40 +66,38 @@ def fit_quantiser(tensors: Sequence[Statistics]) -> Quantiser:
     return min(map(quantiser, np.linspace(1, LEAST_RANGE_SHARE, 15)), key=error)
 
 
-class Int8(ir.passes.InPlacePass):
+def to_int8(model: ir.Model, statistics: Mapping[str, Statistics], whole_blends: bool) -> None:
     """whole_blends: whether ROIAlign's weights always sum to 1, as no sample falls off its map."""
+    rewrite = _Rewriter()
+    # Read the float graph first, since rewriting a node changes its neighbours' inputs.
+    seen = {
+        node: (statistics[str(input_of(node).name)], statistics[str(result.name)])
+        for node in model.graph
+        if (is_layer(node) or is_merge(node)) and (result := result_of(node))
+    }
+    # The levels share one quantiser, so that ROIAlign's table can join them as they are.
+    levels = tagged(model.graph, Tag.LEVEL)
+    shared = dict.fromkeys(levels, fit_quantiser([seen[n][1] for n in levels])) if levels else {}
 
-    def __init__(self, statistics: Mapping[str, Statistics], whole_blends: bool = True) -> None:
-        super().__init__()
-        self.statistics, self.whole_blends = statistics, whole_blends
+    for node in list(model.graph):
+        if tag_of(node) is Tag.BLEND:
+            rewrite.blend(node, whole_blends)
+        elif node not in seen:
+            rewrite.move(node)
+        elif is_merge(node):
+            rewrite.merge(node, fit_quantiser([seen[node][1]]))
+        elif node.op_type == "Conv" and tag_of(node) is not Tag.PREDICTOR:
+            quantiser = shared.get(node) or fit_quantiser([seen[node][1]])
+            rewrite.convolve(node, seen[node][0], quantiser)
+        elif node.op_type == "Conv" or tag_of(node) is not Tag.PREDICTOR:
+            rewrite.multiply(node, seen[node][0])
+    tidy(model)
 
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
+
+class _Rewriter:
+    def __init__(self) -> None:
+        # By each float value, its integers and their quantiser.
         self._quantised: dict[ir.Value, tuple[ir.Value, Quantiser]] = {}
-        # Read the float graph first, since rewriting a node changes its neighbours' inputs.
-        seen = {
-            node: (self.statistics[str(input_of(node).name)], self.statistics[str(result.name)])
-            for node in model.graph
-            if (is_layer(node) or is_merge(node)) and (result := result_of(node))
-        }
-        # The levels share one quantiser, so that ROIAlign's table can join them as they are.
-        levels = tagged(model.graph, Tag.LEVEL)
-        shared = (
-            dict.fromkeys(levels, fit_quantiser([seen[n][1] for n in levels])) if levels else {}
-        )
-
-        for node in list(model.graph):
-            if tag_of(node) is Tag.BLEND:
-                self._blend(node)
-            elif node not in seen:
-                self._move(node)
-            elif is_merge(node):
-                self._merge(node, fit_quantiser([seen[node][1]]))
-            elif node.op_type == "Conv" and tag_of(node) is not Tag.PREDICTOR:
-                quantiser = shared.get(node) or fit_quantiser([seen[node][1]])
-                self._convolve(node, seen[node][0], quantiser)
-            elif node.op_type == "Conv" or tag_of(node) is not Tag.PREDICTOR:
-                self._multiply(node, seen[node][0])
-        return Tidy()(model)
 
     def _adopt(
         self, build: Builder, old: ir.Value, integers: ir.Value, quantiser: Quantiser
@@ -116,7 +114,7 @@ class Int8(ir.passes.InPlacePass):
             self._quantised[value] = (build("QuantizeLinear", value, *quantiser), quantiser)
         return self._quantised[value]
 
-    def _move(self, node: ir.Node) -> None:
+    def move(self, node: ir.Node) -> None:
         inputs = [self._quantised[value] for value in moved(node) if value in self._quantised]
         if len(inputs) < len(moved(node)) or len({quantiser for _, quantiser in inputs}) > 1:
             return
@@ -130,20 +128,20 @@ class Int8(ir.passes.InPlacePass):
                 result = build.again(node, *(integers for integers, _ in inputs))
             self._adopt(build, node.outputs[0], result, inputs[0][1])
 
-    def _blend(self, node: ir.Node) -> None:
+    def blend(self, node: ir.Node, whole_blends: bool) -> None:
         """ROIAlign takes means, so it can blend the integers and keep their quantiser."""
         if input_of(node, 1) not in self._quantised:  # A group norm gives floats.
             return
         build = Builder(node)
         neighbours, quantiser = self._quantised[input_of(node, 1)]
         blend = build.again(node, input_of(node), build("Cast", neighbours, to=ir.DataType.FLOAT))
-        if not self.whole_blends:  # The weight that is missing goes to a real zero.
+        if not whole_blends:  # The weight that is missing goes to a real zero.
             missing = build("Sub", np.float32(1), build("ReduceSum", input_of(node), [2]))
             blend = build("Add", blend, build("Mul", missing, np.float32(quantiser.zero)))
         rounded = build("QuantizeLinear", blend, np.float32(1), np.uint8(0))
         self._adopt(build, node.outputs[0], rounded, quantiser)
 
-    def _merge(self, node: ir.Node, quantiser: Quantiser) -> None:
+    def merge(self, node: ir.Node, quantiser: Quantiser) -> None:
         """Runtimes fuse this pattern into one integer operator. Clipping at 0 does any ReLU."""
         if not all(value in self._quantised for value in node.inputs):
             return
@@ -152,7 +150,7 @@ class Int8(ir.passes.InPlacePass):
         total = build("Add", *(build("DequantizeLinear", x, *own) for x, own in terms))
         self._adopt(build, result_of(node), build("QuantizeLinear", total, *quantiser), quantiser)
 
-    def _convolve(self, node: ir.Node, seen: Statistics, quantiser: Quantiser) -> None:
+    def convolve(self, node: ir.Node, seen: Statistics, quantiser: Quantiser) -> None:
         build = Builder(node)
         x, x_quantiser = self._integers(build, input_of(node), seen)
         kernel = constant_of(node.inputs[1])
@@ -166,7 +164,7 @@ class Int8(ir.passes.InPlacePass):
         )
         self._adopt(build, result_of(node), y, quantiser)
 
-    def _multiply(self, node: ir.Node, seen: Statistics) -> None:
+    def multiply(self, node: ir.Node, seen: Statistics) -> None:
         """A dense layer or a 1×1 convolution: integer products, but a float result."""
         build = Builder(node)
         x, quantiser = self._integers(build, input_of(node), seen)

@@ -19,37 +19,35 @@ LARGEST_FLOAT16 = np.float32(np.finfo(np.float16).max)
 _EXACT = MOVERS | {"Relu"}
 
 
-class RoundToFloat16(ir.passes.InPlacePass):
+def round_to_float16(model: ir.Model) -> dict[str, str]:
     """Sums inside one operator stay in float32, as they do on tensor cores.
 
     Each rounded tensor's sum becomes an output, which is not finite if the tensor overflowed.
-    `sums` gives the name of the node for each such output, in the order that they run.
+    Returns the name of the node for each such output, in the order that they run.
     """
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        self.sums: dict[str, str] = {}
-        graph = model.graph
-        half = {value for value in graph.initializers.values() if value.dtype == FLOAT16}
-        for value in half:
-            value.const_value = ir.tensor(constant_of(value).astype(np.float32), name=value.name)
-            value.dtype = FLOAT32
-        computed = []
-        for node in graph:
-            if _gives_float16(node, half):
-                half.update(node.outputs)
-                for output in node.outputs:
-                    output.dtype = FLOAT32
-                if node.op_type == "Cast":
-                    node.attributes["to"] = ir.AttrInt64("to", FLOAT32)
-                if node.op_type not in _EXACT:
-                    computed.append(node)
-        for node in computed:
+    sums: dict[str, str] = {}
+    graph = model.graph
+    half = {value for value in graph.initializers.values() if value.dtype == FLOAT16}
+    for value in half:
+        value.const_value = ir.tensor(constant_of(value).astype(np.float32), name=value.name)
+        value.dtype = FLOAT32
+    computed = []
+    for node in graph:
+        if _gives_float16(node, half):
+            half.update(node.outputs)
             for output in node.outputs:
-                total = _round(output, Builder(node))
-                self.sums[str(total.name)] = str(node.name).partition("~")[0]
-                expose(graph, [total])
-        graph.sort()
-        return ir.passes.PassResult(model, True)
+                output.dtype = FLOAT32
+            if node.op_type == "Cast":
+                node.attributes["to"] = ir.AttrInt64("to", FLOAT32)
+            if node.op_type not in _EXACT:
+                computed.append(node)
+    for node in computed:
+        for output in node.outputs:
+            total = _round(output, Builder(node))
+            sums[str(total.name)] = str(node.name).partition("~")[0]
+            expose(graph, [total])
+    graph.sort()
+    return sums
 
 
 def _gives_float16(node: ir.Node, half: set[ir.Value]) -> bool:
