@@ -12,6 +12,7 @@ import tensorflow as tf
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import ModelSpec, stages
+from rcnn_deploy.core.spec.architecture import describe_network
 from rcnn_deploy.network.backbone import Backbone
 from rcnn_deploy.network.heads import BoxHead, MaskHead
 from rcnn_deploy.network.preprocess import Layout, lay_out, to_canvas, to_image
@@ -25,7 +26,7 @@ from rcnn_deploy.network.selection import (
     detections_from,
     real_slots,
 )
-from rcnn_deploy.network.units import Stage
+from rcnn_deploy.network.units import Unit
 
 CHECKPOINT_VERSION = 1
 
@@ -39,7 +40,7 @@ def _untouched(_name: str, value: tf.Tensor) -> tf.Tensor:
 
 
 class RoiSelector(Protocol):
-    """The choices in which predicting and training differ. One serves one forward pass."""
+    """The choices in which predicting and training differ. Each forward pass needs a new one."""
 
     @property
     def layout(self) -> Layout | None:
@@ -52,7 +53,7 @@ class RoiSelector(Protocol):
         """What anchors are ranked by: float32 [batch, anchors]."""
 
     def box_rois(self, proposals: tf.Tensor) -> tf.Tensor:
-        """The boxes for the box head: float32 [batch, R, 4]."""
+        """The boxes for the next box head: float32 [batch, R, 4]."""
 
     def mask_rois(self, head: BoxHeadOutputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The boxes for the mask head, float32 [N, 4], and their int32 image and class ids."""
@@ -62,7 +63,7 @@ class StageOutputs(NamedTuple):
     maps: list[tf.Tensor]
     rpn_logits: tf.Tensor
     rpn_deltas: tf.Tensor
-    box_head: BoxHeadOutputs
+    box_heads: list[BoxHeadOutputs]
     mask_logits: tf.Tensor | None
 
 
@@ -107,13 +108,15 @@ class MaskRCNN(keras.Model):
     def __init__(self, spec: ModelSpec, training_photos: frozenset[str] = frozenset()) -> None:
         super().__init__(name="mask_rcnn")
         self.spec, self.training_photos = spec, training_photos
-        self.backbone = Backbone(spec.only(stages.BackboneSpec))
-        widths, channels = self.backbone.output_widths, spec.pyramid_width
-        self.pyramid = Pyramid(spec.only(stages.PyramidSpec), widths, spec.used_levels)
-        self.rpn = RpnHead(spec.only(stages.RpnSpec), channels)
-        self.box_head = BoxHead(spec.only(stages.BoxHeadSpec), channels)
+        self.table = table = spec.layer_table()
+        # Saved files find a stage's weights by these attributes' names, and by their classes'.
+        self.backbone = Backbone("backbone", spec, table)
+        self.pyramid = Pyramid("pyramid", spec, table)
+        self.rpn = RpnHead("rpn", spec, table)
+        self.box_heads = [BoxHead(stage, spec, table) for stage in spec.box_stages]
+        self.box_head = self.box_heads[0]
         if spec.masks:
-            self.mask_head = MaskHead(spec.only(stages.MaskHeadSpec), channels)
+            self.mask_head = MaskHead("mask_head", spec, table)
         self.built = True
 
     def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -150,31 +153,35 @@ class MaskRCNN(keras.Model):
                 anchors = tap("proposals/choices", proposer.choose(scores))
             proposals = tap("proposals/boxes", proposer.boxes(anchors))
 
-        rois = selector.box_rois(proposals)
-        count = rois.shape[1]
         with tf.name_scope("box_align"):
             table = FeatureTable(spec.only(stages.RoiAlignSpec), maps, size)
-            boxes = tf.reshape(rois, [-1, 4])
-            image_ids = tf.range(tf.shape(boxes)[0]) // count
-            samples = spec.box_bin_samples or selector.varying_samples
-            pooled = table.align(boxes, image_ids, spec.box_pool, samples, count)
-            pooled = tap("box_align/pooled", pooled)
-        logits, deltas = self.box_head(pooled)
-        with tf.name_scope("box_head"):
-            logits = tf.reshape(logits, [-1, count, logits.shape[-1]])
-            probabilities = tap("box_head/probabilities", self.box_head.probabilities(logits))
-            deltas = tap("box_head/deltas", tf.reshape(deltas, [-1, count, spec.num_classes, 4]))
-            head = BoxHeadOutputs(rois, anchors >= 0, logits, probabilities, deltas)
+        heads = []
+        for head in self.box_heads:
+            rois = selector.box_rois(proposals)
+            count = rois.shape[1]
+            with tf.name_scope("box_align"):
+                boxes = tf.reshape(rois, [-1, 4])
+                image_ids = tf.range(tf.shape(boxes)[0]) // count
+                samples = spec.box_bin_samples or selector.varying_samples
+                pooled = table.align(boxes, image_ids, spec.box_pool, samples, count)
+                pooled = tap("box_align/pooled", pooled)
+            logits, deltas = head(pooled)
+            with tf.name_scope(head.name):
+                logits = tf.reshape(logits, [-1, count, logits.shape[-1]])
+                probabilities = tap(f"{head.name}/probabilities", head.probabilities(logits))
+                deltas = tf.reshape(deltas, [-1, count, spec.num_classes, 4])
+                deltas = tap(f"{head.name}/deltas", deltas)
+                heads.append(BoxHeadOutputs(rois, anchors >= 0, logits, probabilities, deltas))
 
-        boxes, image_ids, class_ids = selector.mask_rois(head)
+        boxes, image_ids, class_ids = selector.mask_rois(heads[-1])
         if not spec.masks:
-            return StageOutputs(maps, rpn_logits, rpn_deltas, head, None)
+            return StageOutputs(maps, rpn_logits, rpn_deltas, heads, None)
         with tf.name_scope("mask_align"):
             samples = spec.mask_bin_samples or selector.varying_samples
             pooled = tap(
                 "mask_align/pooled", table.align(boxes, image_ids, spec.mask_pool, samples)
             )
-        return StageOutputs(maps, rpn_logits, rpn_deltas, head, self.mask_head(pooled, class_ids))
+        return StageOutputs(maps, rpn_logits, rpn_deltas, heads, self.mask_head(pooled, class_ids))
 
     def detect(
         self, images: tf.Tensor, score_threshold: tf.Tensor, tap: Tap = _untouched
@@ -204,14 +211,12 @@ class MaskRCNN(keras.Model):
                 outputs[contract.MASKS] = tf.gather(blank_then_masks, rows)
         return outputs
 
+    def all_units(self) -> list[Unit]:
+        """In the table's order."""
+        return [unit for stage in self.layers for unit in stage.units.values()]
+
     def named_weights(self) -> dict[str, keras.Variable]:
-        return {
-            f"{stage.name}/{path}/{weight.name}": weight
-            for stage in self.layers
-            if isinstance(stage, Stage)
-            for path, unit in stage.units.items()
-            for weight in unit.weights
-        }
+        return {f"{u.layer.name}/{w.name}": w for u in self.all_units() for w in u.weights}
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: weight.numpy() for name, weight in self.named_weights().items()}
@@ -226,7 +231,9 @@ class MaskRCNN(keras.Model):
         """Build a network from exactly its weights; a spec without masks leaves those out."""
         network = cls(spec, training_photos)
         weights = network.named_weights()
-        given = {name for name in arrays if spec.masks or not name.startswith("mask_head/")}
+        given = arrays.keys() - (
+            describe_network(spec, masks=True).weight_shapes() - weights.keys()
+        )
         misfits = given ^ weights.keys()
         misfits |= {n for n in given - misfits if arrays[n].shape != tuple(weights[n].shape)}
         if misfits:

@@ -5,50 +5,35 @@ from __future__ import annotations
 import tensorflow as tf
 
 from rcnn_deploy.core.graph.tags import Tag
-from rcnn_deploy.core.spec.stages import RpnSpec
-from rcnn_deploy.network.units import Stage, tag
+from rcnn_deploy.network.units import Stage, apply_kernel, tag
 
 
 class RpnHead(Stage):
-    def __init__(self, spec: RpnSpec, inputs: int) -> None:
-        super().__init__("rpn")
-        self.spec = spec
-        ratios, width = spec.anchors_per_cell, spec.rpn_width
-        self.add_unit(
-            "hidden",
-            (3, 3, inputs, width),
-            stride=spec.anchor_stride,
-            relu=True,
-            symmetric=False,
-        )
-        for number in range(2, spec.rpn_convs + 1):
-            self.add_unit(f"hidden{number}", (3, 3, width, width), relu=True)
-        self.add_unit("logits", (1, 1, width, ratios))
-        self.add_unit("deltas", (1, 1, width, 4 * ratios))
-
     def call(self, maps: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         """maps: the pyramid, ending with P5.
 
         Returns float32 logits [batch, anchors] and deltas [batch, anchors, (dx, dy, dw, dh)],
         with anchors ordered by level, row, column, scale and ratio.
         """
-        kernel, bias = (tf.cast(weight, maps[0].dtype) for weight in self.predictor())
-        batch = tf.shape(maps[0])[0]
-        by_level = []
-        for features in self.levels_of(maps):
-            hidden = self.units["hidden"](features)
-            for number in range(2, self.spec.rpn_convs + 1):
-                hidden = self.units[f"hidden{number}"](hidden)
-            numbers = tf.nn.bias_add(tf.nn.conv2d(hidden, kernel, 1, "VALID"), bias)
-            by_level.append(tf.reshape(tag(numbers, Tag.PREDICTOR), [batch, -1, 5]))
-        predicted = tf.cast(tf.concat(by_level, 1), tf.float32)
+        return self.predict(self.levels_of(maps), tf.shape(maps[0])[0])
+
+    def predict(self, inputs: list[tf.Tensor], batch: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """As `call`, for all the cells of `inputs`: maps, or rows that each hold a 3×3 patch."""
+        kernel, bias = (tf.cast(weight, inputs[0].dtype) for weight in self._predictor())
+        parts = []
+        for x in inputs:
+            for unit in self.units_for("hidden"):
+                x = unit(x)
+            numbers = tf.nn.bias_add(apply_kernel(x, kernel), bias)
+            parts.append(tf.reshape(tag(numbers, Tag.PREDICTOR), [batch, -1, 5]))
+        predicted = tf.cast(tf.concat(parts, 1), tf.float32)
         return predicted[..., 0], predicted[..., 1:]
 
     def levels_of(self, maps: list[tf.Tensor]) -> list[tf.Tensor]:
         levels = self.spec.rpn_levels
         return [maps[-1][:, ::2, ::2] if level == 6 else maps[level - 6] for level in levels]
 
-    def predictor(self) -> list[tf.Tensor]:
+    def _predictor(self) -> list[tf.Tensor]:
         """One kernel and bias for each anchor's five numbers, so the hidden map is read once."""
         pairs = zip(self.units["logits"].folded(), self.units["deltas"].folded(), strict=True)
         return [_interleave(logit, delta, self.spec.anchors_per_cell) for logit, delta in pairs]

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from rcnn_deploy.core.graph.tags import Tag
-from rcnn_deploy.core.spec.stages import Norm, NormSpec
+from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec.layers import Layer, LayerTable, Role
+from rcnn_deploy.core.spec.stages import NormSpec
+
+_TAGS = {"level": Tag.LEVEL, "logits": Tag.PREDICTOR, "deltas": Tag.PREDICTOR}
 
 
 def tag(tensor: tf.Tensor, role: Tag) -> tf.Tensor:
@@ -21,65 +24,40 @@ def tag(tensor: tf.Tensor, role: Tag) -> tf.Tensor:
 
 
 class Unit(keras.layers.Layer):
-    """A convolution or dense layer, with an optional bias, norm and ReLU.
+    """The weights of one `Layer` of the table, and its computation.
 
     It computes in its input's dtype, which is all that mixed precision needs. Weights start at
     zero; they are loaded from a checkpoint or drawn by `training.starting_point`.
-
-    shape: [height, width, inputs of a group, outputs] for a convolution, or [inputs, outputs].
-    outputs: the length of the bias, where several outputs share each one.
-    norm_epsilon: gives it a frozen batch norm or, with `norm_groups`, a group norm.
-    symmetric: pad a strided convolution equally on both sides, not as TensorFlow's "same" does.
     """
 
-    def __init__(
-        self,
-        name: str,
-        shape: tuple[int, ...],
-        *,
-        outputs: int | None = None,
-        stride: int = 1,
-        bias: bool = True,
-        norm_epsilon: float | None = None,
-        norm_groups: int = 0,
-        relu: bool = False,
-        symmetric: bool = True,
-        role: Tag = Tag.LAYER,
-    ) -> None:
-        super().__init__(name=name, autocast=False)
-        self.stride, self.relu, self.symmetric, self.role = stride, relu, symmetric, role
-        self.norm_epsilon, self.outputs = norm_epsilon, outputs or shape[-1]
-        # Training may put an equal but faster function here.
-        self.convolve: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None
-        self.norm_groups = norm_groups and math.gcd(norm_groups, self.outputs)
-        self.kernel = self.add_weight(name="kernel", shape=shape, initializer="zeros")
-        self.bias = self._vector("bias", "zeros") if bias else None
-        if norm_epsilon is not None:
-            self.gamma, self.beta = self._vector("gamma", "ones"), self._vector("beta", "zeros")
-        if norm_epsilon is not None and not norm_groups:
-            self.mean = self._vector("mean", "zeros", trainable=False)
-            self.variance = self._vector("variance", "ones", trainable=False)
+    def __init__(self, layer: Layer, norms: NormSpec) -> None:
+        super().__init__(name=layer.path.replace("/", "_"), autocast=False)
+        self.layer, self.norms = layer, norms
+        for kind, shape in layer.weights.items():
+            trainable = kind not in ("mean", "variance")  # A batch norm's statistics are frozen.
+            start = "ones" if kind in ("gamma", "variance") else "zeros"
+            weight = self.add_weight(name=kind, shape=shape, initializer=start, trainable=trainable)
+            setattr(self, kind, weight)
         self.built = True
-
-    def _vector(self, name: str, initializer: str, trainable: bool = True) -> keras.Variable:
-        shape = (self.outputs,)
-        return self.add_weight(name=name, shape=shape, initializer=initializer, trainable=trainable)
 
     def folded(self) -> tuple[tf.Tensor, tf.Tensor]:
         """The kernel and bias with the batch norm multiplied in, so that it costs no pass."""
         kernel = tf.convert_to_tensor(self.kernel)
-        bias = tf.zeros(self.outputs) if self.bias is None else tf.convert_to_tensor(self.bias)
-        if self.norm_epsilon is None or self.norm_groups:
+        bias = tf.convert_to_tensor(self.bias) if self.layer.bias else tf.zeros(self.layer.width)
+        if self.layer.norm != "batch":
             return kernel, bias
-        scale = self.gamma / tf.sqrt(self.variance + self.norm_epsilon)
+        scale = self.gamma / tf.sqrt(self.variance + self.norms.norm_epsilon)
         return kernel * scale, (bias - self.mean) * scale + self.beta
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
+        layer = self.layer
         kernel, bias = (tf.cast(weight, x.dtype) for weight in self.folded())
-        x = tf.matmul(x, kernel) if kernel.shape.rank == 2 else self._convolve(x, kernel)
-        x = tf.nn.bias_add(x, bias)
-        x = self._group_norm(tag(x, Tag.LAYER)) if self.norm_groups else tag(x, self.role)
-        return tf.nn.relu(x) if self.relu else x
+        x = tf.nn.bias_add(apply_kernel(x, kernel, layer.stride, layer.symmetric), bias)
+        if layer.norm == "group":
+            x = self._group_norm(tag(x, Tag.LAYER))
+        else:
+            x = tag(x, _TAGS.get(layer.role, Tag.LAYER))
+        return tf.nn.relu(x) if layer.relu else x
 
     def _group_norm(self, x: tf.Tensor) -> tf.Tensor:
         def mean(values: tf.Tensor) -> tf.Tensor:
@@ -89,24 +67,29 @@ class Unit(keras.layers.Layer):
         # Channels first, as a file has them: a group is then a run of memory.
         planes = tf.transpose(tf.cast(x, tf.float32), [0, 3, 1, 2])
         batch, _, height, width = tf.unstack(tf.shape(planes))
-        groups = tf.reshape(planes, [batch, self.norm_groups, -1, width])
+        count = math.gcd(self.norms.norm_groups, self.layer.width)
+        groups = tf.reshape(planes, [batch, count, -1, width])
         centred = groups - mean(groups)
-        scaled = centred / tf.sqrt(mean(centred * centred) + self.norm_epsilon)
-        planes = tf.reshape(scaled, [batch, self.outputs, height, width])
+        scaled = centred / tf.sqrt(mean(centred * centred) + self.norms.norm_epsilon)
+        planes = tf.reshape(scaled, [batch, self.layer.width, height, width])
         gamma, beta = (tf.reshape(weight, [-1, 1, 1]) for weight in (self.gamma, self.beta))
         return tf.cast(tf.transpose(planes * gamma + beta, [0, 2, 3, 1]), x.dtype)
 
-    def _convolve(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        margin = kernel.shape[0] // 2
-        if x.shape[-1] != kernel.shape[2]:
-            return _convolve_in_groups(pad_sides(x, margin), kernel, self.stride)
-        if self.convolve:
-            return self.convolve(x, kernel)
-        if not margin and self.stride > 1:
-            return _convolve_strided_pixels(x, kernel, self.stride)
-        if margin and (self.stride == 1 or not self.symmetric):
-            return tf.nn.conv2d(x, kernel, self.stride, "SAME")
-        return tf.nn.conv2d(pad_sides(x, margin), kernel, self.stride, "VALID")
+
+def apply_kernel(
+    x: tf.Tensor, kernel: tf.Tensor, stride: int = 1, symmetric: bool = True
+) -> tf.Tensor:
+    """x: maps, [batch, height, width, channels]; or rows, each with all that the kernel covers."""
+    if x.shape.rank == 2:
+        return tf.matmul(x, tf.reshape(kernel, [-1, kernel.shape[-1]]))
+    margin = kernel.shape[0] // 2
+    if x.shape[-1] != kernel.shape[2]:
+        return _convolve_in_groups(pad_sides(x, margin), kernel, stride)
+    if not margin and stride > 1:
+        return _convolve_strided_pixels(x, kernel, stride)
+    if margin and (stride == 1 or not symmetric):
+        return tf.nn.conv2d(x, kernel, stride, "SAME")
+    return tf.nn.conv2d(pad_sides(x, margin), kernel, stride, "VALID")
 
 
 def _convolve_strided_pixels(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
@@ -159,23 +142,19 @@ def _convolve_in_groups(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tens
 
 
 class Stage(keras.layers.Layer):
-    """A layer made of named units. `<stage>/<unit>/<weight>` names a weight in the network."""
+    """The units of one stage of the table, by their path within it.
 
-    def __init__(self, name: str) -> None:
+    Keras files a unit under the first attribute that holds it, so no other attribute may hold one.
+    """
+
+    def __init__(self, name: str, spec: ModelSpec, table: LayerTable) -> None:
         super().__init__(name=name, autocast=False)
-        self.units: dict[str, Unit] = {}
+        self.spec, self.table = spec, table
+        self.units = {layer.path: Unit(layer, spec) for layer in table.layers(name)}
         self.built = True
 
-    def add_unit(self, path: str, shape: tuple[int, ...], **options: Any) -> None:
-        self.units[path] = Unit(path.replace("/", "_"), shape, **options)
-
-
-def normed(spec: NormSpec, norm: Norm) -> dict[str, Any]:
-    """A `Unit`'s options for this norm, whose shift stands in for the bias."""
-    if norm == "none":
-        return {}
-    groups = spec.norm_groups if norm == "group" else 0
-    return {"bias": False, "norm_epsilon": spec.norm_epsilon, "norm_groups": groups}
+    def units_for(self, role: Role) -> list[Unit]:
+        return [unit for unit in self.units.values() if unit.layer.role == role]
 
 
 def pad_sides(x: tf.Tensor, margin: int) -> tf.Tensor:

@@ -4,6 +4,8 @@ import math
 
 import tensorflow as tf
 
+from rcnn_deploy.core.spec.layers import Layer
+
 MOMENTUM = 0.9
 # The cost grows with the square of a kernel's narrower side.
 NARROWER_SIDES = range(32, 257)
@@ -13,11 +15,10 @@ ROUNDS, (A, B, C) = 5, (3.4445, -4.775, 2.0315)
 STEP_SIZE = 0.2
 
 
-def suits(name: str, shape: tuple[int, ...]) -> bool:
-    """Whether this is the kernel of a hidden layer that is not the backbone's."""
-    stage, *_, unit, kind = name.split("/")
-    hidden = stage != "backbone" and kind == "kernel" and unit not in ("logits", "deltas")
-    return hidden and min(math.prod(shape[:-1]), shape[-1]) in NARROWER_SIDES
+def suits(layer: Layer) -> bool:
+    """Whether Muon takes this layer's kernel: it must be a hidden layer, after the backbone."""
+    hidden = layer.stage != "backbone" and layer.role not in ("logits", "deltas")
+    return hidden and min(math.prod(layer.shape[:-1]), layer.shape[-1]) in NARROWER_SIDES
 
 
 def direction(momentum: tf.Tensor) -> tf.Tensor:

@@ -32,8 +32,8 @@ class FrozenFeatures:
         canvases = tf.TensorSpec([None, None, None, 3], tf.uint8)
         self._compute = tf.function(compute, input_signature=[canvases], autograph=False)
         self.signature = [
-            tf.TensorSpec([None, None, None, width], tf.bfloat16)
-            for width in network.backbone.output_widths[:count]
+            tf.TensorSpec([None, None, None, output.width], tf.bfloat16)
+            for output in network.table.backbone_outputs[:count]
         ]
         self._kept: dict[tuple[int, int], tuple[int, list[tf.Tensor]]] = {}
 

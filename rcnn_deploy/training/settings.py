@@ -10,102 +10,84 @@ from pydantic import Field, ValidationError
 
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.core.spec.fields import Settings, describe_invalid, setting
+from rcnn_deploy.core.spec.fields import Settings, describe_invalid
+from rcnn_deploy.core.spec.layers import Layer
 from rcnn_deploy.core.spec.stages import MAX_SIDE
 
 DEFAULT_PRESET = "resnet18"
 # A trained detector has more to lose than a backbone, and a Matterport one has smaller kernels.
 FINE_TUNING_RATE = 1e-4
 MAX_SETTINGS_BYTES = 1_000_000
-STAGES = ("stem", "stage2", "stage3", "stage4", "stage5")
+# Every backbone has a stem, and a stage for each of its four outputs.
+BACKBONE_PARTS = 5
 
 Scale = Annotated[float, Field(ge=0.1, le=4)]
 
 
 class TrainSettings(Settings):
-    preset: str = setting(DEFAULT_PRESET, None, "The preset that fills in the other keys")
-    backbone_weights: str = setting("", None, 'A timm repository or folder; `""` is random weights')
-    frozen_stages: int = setting(
-        2, None, "1 freezes the stem, 2 the first stage too. Random weights never are.", ge=0, le=5
-    )
-    epochs: int = setting(16, None, "Passes over the training photos", ge=1, le=100_000)
-    repeats: int = setting(
-        1,
-        None,
-        "Steps that share an augmented image. Frozen stages run once for them.",
-        ge=1,
-        le=16,
-        later=True,
-    )
-    time_limit: float = setting(
-        0.0, None, "Minutes that the schedule is shortened to fit; 0 is off", ge=0, later=True
-    )
-    validate_every: int = setting(
-        1, None, "Epochs between validations. The last always has one.", ge=1, later=True
-    )
-    validation_photos: int = setting(
-        0, None, "About how many of them a validation takes; 0 is all", ge=0, later=True
-    )
-    validation_tiles: int = setting(
-        0,
-        None,
-        "The tiles that it takes of each photo that runs in tiles; 0 is all",
-        ge=0,
-        later=True,
-    )
-    crop: int = setting(
-        0,
-        None,
-        "Train on parts of this side, in canvas pixels; 0 is whole photos, or tiles",
-        ge=0,
-        le=MAX_SIDE,
-        later=True,
-    )
-    batch_size: int = setting(1, None, "Images on each device. Raise it on a GPU.", ge=1, le=256)
-    learning_rate: float = setting(6e-4, None, "Adam's peak rate; 1e-4 with `--from`", gt=0)
-    backbone_rate: float = setting(
-        1.0, None, "The backbone trains at this times the rate", gt=0, le=1, later=True
-    )
-    muon: float = setting(
-        0.0,
-        None,
-        "Muon trains the hidden layers after the backbone, at this times the rate; 0 is Adam",
-        ge=0,
-        le=100,
-        later=True,
-    )
-    warmup: float = setting(
-        0.05, None, "The share of steps up to the peak. A cosine then takes it to 0.", ge=0, lt=1
-    )
-    mixed_precision: bool = setting(
-        True, None, "Features in float16 on a GPU, or bfloat16 on a CPU with AVX-512 BF16"
-    )
-    seed: int = setting(0, None, "Fixes the split, first weights and batches", ge=0, lt=2**31)
-    flips: tuple[Literal["horizontal", "vertical", "both"], ...] = setting(
-        ("horizontal",), None, "Each image gets one of these, or none, with equal chances"
-    )
-    scale_jitter: tuple[Scale, Scale] = setting((0.75, 1.25), None, "Times the model's image size")
-    colour_jitter: float = setting(
-        0.2, None, "How far brightness, contrast and saturation move. Hue is left.", ge=0, lt=1
-    )
-    rpn_samples: int = setting(256, None, "Anchors that an image trains on", ge=2, le=10_000)
-    anchor_iou: float = setting(
-        0.7, None, "An anchor is positive from this IoU with an object", gt=0.3, le=1, later=True
-    )
-    roi_samples: int = setting(128, None, "ROIs that an image trains on", ge=3, le=4096)
-    near_boxes: int = setting(
-        0,
-        None,
-        "Shifted copies of the objects' boxes that join an image's proposals",
-        ge=0,
-        le=4096,
-        later=True,
-    )
-    graded_scores: bool = setting(
-        False, None, "Whether a ROI that fits its object loosely learns a lower score", later=True
-    )
-    mask_samples: int = setting(16, None, "Masks that an image trains on", ge=1, le=1024)
-    model: dict[str, Any] = setting({}, None, "A table of the model's keys, structural ones too")
+    """The docstring under each field is its row in docs/settings.md."""
+
+    preset: str = DEFAULT_PRESET
+    """The preset that fills in the other keys. Naming one turns the plan off."""
+    backbone_weights: str = ""
+    """The timm repository or folder of the backbone's first weights. `""` gives random weights."""
+    frozen_stages: int = Field(2, ge=0, le=BACKBONE_PARTS)
+    """How much of the backbone is left unchanged: 1 is the stem, 2 adds the first stage, and 5 is
+    all of it. A backbone that starts from random weights is never frozen."""
+    epochs: int = Field(16, ge=1, le=100_000)
+    """The number of passes over the training photos."""
+    repeats: int = Field(1, ge=1, le=16)
+    """Each augmented image is used for this many steps, and the frozen stages run on it once."""
+    time_limit: float = Field(0.0, ge=0)
+    """The schedule is shortened to fit this many minutes. 0 sets no limit."""
+    validate_every: int = Field(1, ge=1)
+    """The number of epochs between validations. The last epoch is always validated."""
+    validation_photos: int = Field(0, ge=0)
+    """Each validation uses about this many of the validation photos. 0 uses them all."""
+    validation_tiles: int = Field(0, ge=0)
+    """Each validation uses this many tiles of a photo that runs in tiles. 0 uses them all."""
+    crop: int = Field(0, ge=0, le=MAX_SIDE)
+    """Train on square crops of this side, in canvas pixels. 0 trains on whole photos or tiles."""
+    batch_size: int = Field(1, ge=1, le=256)
+    """The number of images that each device takes in one step."""
+    learning_rate: float = Field(6e-4, gt=0)
+    """The peak learning rate of the Adam optimiser. With `--from`, the default is 1e-4."""
+    backbone_rate: float = Field(1.0, gt=0, le=1)
+    """The backbone trains at this multiple of the learning rate."""
+    muon: float = Field(0.0, ge=0, le=100)
+    """The Muon optimiser trains the hidden layers after the backbone, at this multiple of the
+    learning rate. 0 leaves them to Adam."""
+    warmup: float = Field(0.05, ge=0, lt=1)
+    """The rate rises to its peak over this share of the steps, and then falls along a cosine."""
+    mixed_precision: bool = True
+    """Whether to compute in float16 on a GPU, and in bfloat16 on a CPU that has AVX-512 BF16."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """The seed that fixes the validation split, the first weights and the batches."""
+    flips: tuple[Literal["horizontal", "vertical", "both"], ...] = ("horizontal",)
+    """Each image gets one of these flips or none, with equal chances. The choices are
+    `horizontal`, `vertical` and `both`."""
+    scale_jitter: tuple[Scale, Scale] = (0.75, 1.25)
+    """Each image is resized to a random multiple of the model's image size, between these two."""
+    colour_jitter: float = Field(0.2, ge=0, lt=1)
+    """Brightness, contrast and saturation change at random by up to this share. Hue does not."""
+    rpn_samples: int = Field(256, ge=2, le=10_000)
+    """The number of anchors in each image that the RPN trains on."""
+    anchor_iou: float = Field(0.7, gt=0.3, le=1)
+    """An anchor counts as showing an object if its IoU with the object's box is at least this."""
+    roi_samples: int = Field(128, ge=3, le=4096)
+    """The number of proposals in each image that the box head trains on."""
+    near_boxes: int = Field(0, ge=0, le=4096)
+    """This many shifted copies of the labelled boxes are added to each image's proposals."""
+    graded_scores: bool = False
+    """Whether a proposal that fits its object loosely is taught a lower score."""
+    mask_samples: int = Field(16, ge=1, le=1024)
+    """The largest number of masks in each image that the mask head trains on."""
+    model: dict[str, Any] = Field({})
+    """The `[model]` table. It takes any of the model's keys above, including structural ones."""
+
+    def trains(self, layer: Layer) -> bool:
+        """A layer is left as it is if it is frozen, or on a pyramid level that never runs."""
+        return layer.cells > 0 and (layer.part is None or layer.part >= self.frozen_stages)
 
     @property
     def keeps_features(self) -> bool:

@@ -16,23 +16,18 @@ Arrays = dict[str, np.ndarray]
 
 # Output layers start near zero, so that the first steps don't wreck a pretrained backbone.
 OUTPUT_DEVIATIONS = {"logits": 0.01, "deltas": 0.001}
-# For each layer with one part a class: columns a class, and columns before the first class.
-CLASS_LAYERS = {"box_head/logits": (1, 1), "box_head/deltas": (4, 0), "mask_head/logits": (1, 0)}
 
 
 def random_arrays(spec: ModelSpec, seed: int) -> Arrays:
-    random = np.random.default_rng(seed)
-    arrays = MaskRCNN(spec).arrays()
-    last_in_block = "conv2/gamma" if spec.block == "basic" else "conv3/gamma"
-    for name, values in arrays.items():
-        stage, *_, unit, kind = name.split("/")
-        if kind == "kernel":
-            gain = 1 if stage == "pyramid" else 2  # No ReLU follows the pyramid's layers.
-            deviation = OUTPUT_DEVIATIONS.get(unit, np.sqrt(gain / values[..., 0].size))
-            arrays[name] = random.standard_normal(values.shape, np.float32) * np.float32(deviation)
-        elif stage == "backbone" and name.endswith(last_in_block):
-            # Each block starts as the identity, which trains without batch statistics.
-            arrays[name] = np.zeros_like(values)
+    random, arrays = np.random.default_rng(seed), {}
+    for layer in spec.layer_table().layers():
+        gain = 1 if layer.role in ("lateral", "level") else 2  # No ReLU follows those two.
+        deviation = OUTPUT_DEVIATIONS.get(layer.role, np.sqrt(gain / np.prod(layer.shape[:-1])))
+        kernel = random.standard_normal(layer.shape, np.float32) * np.float32(deviation)
+        # Each residual block starts as the identity, which trains without batch statistics.
+        starts = {"kernel": kernel, "gamma": layer.role != "residual", "variance": 1}
+        for kind, shape in layer.weights.items():
+            arrays[f"{layer.name}/{kind}"] = np.full(shape, starts.get(kind, 0), np.float32)
     return arrays
 
 
@@ -43,7 +38,7 @@ def fresh_start(
     arrays = random_arrays(spec, settings.seed)
     if settings.backbone_weights:
         pretrained = read_timm_resnet(settings.backbone_weights)
-        ours = {name: a.shape for name, a in arrays.items() if name.startswith("backbone/")}
+        ours = spec.layer_table().weight_shapes("backbone")
         if ours != {name: a.shape for name, a in pretrained.items()}:
             raise InputError(
                 f"{settings.backbone_weights} is not the ResNet that the settings describe. "
@@ -66,23 +61,14 @@ def fine_tuning_start(
     spec = spec_for(settings, source.spec, class_names, masks)
     arrays, old = random_arrays(spec, settings.seed), source.arrays()
     known = [name for name in class_names if name in source.spec.class_names]
-    shared = {
-        "box_head/deltas": not spec.box_per_class,
-        "mask_head/logits": not spec.mask_per_class,
-    }
-    for name in arrays.keys() & old.keys():
-        layer = name.rpartition("/")[0]
-        if layer not in CLASS_LAYERS or shared.get(layer):
-            arrays[name] = old[name]
-            continue
-        width, first = CLASS_LAYERS[layer]
-        new_columns, old_columns = (
-            [*range(first)]
-            + [first + width * names.index(kept) + part for kept in known for part in range(width)]
-            for names in (spec.class_names, source.spec.class_names)
-        )
-        if known:
-            arrays[name][..., new_columns] = old[name][..., old_columns]
+    new_ids, old_ids = ([s.class_names.index(name) for name in known] for s in (spec, source.spec))
+    for layer in spec.layer_table().layers():
+        for name in old.keys() & {f"{layer.name}/{kind}" for kind in layer.weights}:
+            if not layer.per_class:
+                arrays[name] = old[name]
+            elif known:
+                kept = old[name][..., layer.class_columns(old_ids)]
+                arrays[name][..., layer.class_columns(new_ids)] = kept
     new = [name for name in class_names if name not in known]
     note = f"The class outputs start afresh for: {', '.join(new)}." if new else "No class is new."
     if spec.masks and not source.spec.masks:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -13,8 +12,7 @@ from rcnn_deploy.training.batching.batches import BATCH_SIGNATURE, Batch
 from rcnn_deploy.training.objective.forward import compute_losses
 from rcnn_deploy.training.optimiser import Optimiser
 from rcnn_deploy.training.repeats import FrozenFeatures
-from rcnn_deploy.training.settings import STAGES, TrainSettings
-from rcnn_deploy.training.winograd import use_winograd
+from rcnn_deploy.training.settings import TrainSettings
 
 # A replica's batch, and the backbone's maps of it if those are kept.
 Inputs = tuple[Batch, list[tf.Tensor]]
@@ -34,14 +32,7 @@ class Stepper:
         self.settings, self.strategy, self.dtype = settings, strategy, dtype
         with strategy.scope():
             self.network = MaskRCNN.from_arrays(spec, arrays)
-            trained = _trained_weights(self.network, settings.frozen_stages)
-            self.trained = list(trained.values())
-            variables = [weight.value for weight in self.trained]
-            rates = [settings.muon * muon.suits(name, w.shape) for name, w in trained.items()]
-            shares = [settings.backbone_rate if n.startswith("backbone/") else 1.0 for n in trained]
-            self.optimizer = Optimiser(variables, dtype == tf.float16, rates, shares)
-        if dtype == tf.float32 and not tf.config.list_logical_devices("GPU"):
-            use_winograd(self.network)
+            self.optimizer = _optimiser(self.network, settings, scale_loss=dtype == tf.float16)
         ids = strategy.experimental_distribute_values_from_function(
             lambda context: context.replica_id_in_sync_group
         )
@@ -87,14 +78,12 @@ class Stepper:
         return losses
 
 
-def _trained_weights(network: MaskRCNN, frozen_stages: int) -> dict[str, keras.Variable]:
-    unused = range(2, network.spec.used_levels[0])
-    fixed = tuple(
-        [f"backbone/{stage}/" for stage in STAGES[:frozen_stages]]
-        + [f"pyramid/{unit}{level}/" for unit in ("lateral", "output") for level in unused]
-    )
-    return {
-        name: weight
-        for name, weight in network.named_weights().items()
-        if weight.trainable and not name.startswith(fixed)
-    }
+def _optimiser(network: MaskRCNN, settings: TrainSettings, scale_loss: bool) -> Optimiser:
+    variables, muon_rates, adam_rates = [], [], []
+    for unit in network.all_units():
+        layer = unit.layer
+        for weight in unit.trainable_weights if settings.trains(layer) else ():
+            variables.append(weight.value)
+            muon_rates.append(settings.muon if weight is unit.kernel and muon.suits(layer) else 0)
+            adam_rates.append(settings.backbone_rate if layer.stage == "backbone" else 1.0)
+    return Optimiser(variables, scale_loss, muon_rates, adam_rates)

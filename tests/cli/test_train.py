@@ -152,7 +152,7 @@ def test_a_nan_loss_stops_at_once_and_keeps_the_last_checkpoint(
     def poisoned(self, *inputs):
         steps.append(None)
         if len(steps) == 6:
-            self.trained[0].assign(self.trained[0] * np.nan)
+            self.optimizer.weights[0].assign(self.optimizer.weights[0] * np.nan)
             self.network.rpn.units["logits"].bias.assign([np.nan] * 3)
         return real_step(self, *inputs)
 

@@ -10,9 +10,9 @@ from rcnn_deploy.core.contract import METADATA_KEY, Metadata, ModelInfo
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import ModelSpec, PredictorSpec
 from rcnn_deploy.core.spec.model import gathered_values
-from rcnn_deploy.core.spec.stages import BackboneSpec
+from rcnn_deploy.core.spec.resnet import ResNetSpec
 from tests.networks import IMPORTED, SMALL
-from tests.released.results import FILES
+from tests.released.results import FORMAT_1
 from tests.settings_page import PAGE, page
 
 
@@ -56,8 +56,9 @@ def test_sizes_that_would_exhaust_memory_are_refused():
         SMALL.replace(mask_upsamples=3, mask_width=256, max_detections=1000)
 
 
-def test_a_field_that_earlier_releases_lack_is_saved_only_when_changed():
-    assert "mask_upsamples" not in ModelInfo(spec=SMALL).to_metadata()[METADATA_KEY]
+def test_every_key_is_saved():
+    saved = json.loads(ModelInfo(spec=SMALL).to_metadata()[METADATA_KEY])["spec"]
+    assert saved.keys() == ModelSpec.model_fields.keys()
     larger = ModelInfo(spec=SMALL.replace(mask_upsamples=2))
     assert ModelInfo.from_metadata(larger.to_metadata(), "m.onnx").spec.mask_size == 56
     with pytest.raises(InputError, match="weights fix it"):
@@ -68,15 +69,16 @@ def test_the_settings_page_is_current():
     assert PAGE.read_text("utf-8") == page(), "Run: python -m tests.settings_page"
 
 
-def test_defaults_are_saved_under_the_keys_of_format_1_and_no_others():
-    with zipfile.ZipFile(FILES / "ours.keras") as archive:
+def test_the_keys_that_a_released_file_lacks_take_their_defaults():
+    with zipfile.ZipFile(FORMAT_1 / "ours.keras") as archive:
         released = json.loads(archive.read("config.json"))["config"]["spec"]
-    assert SMALL.model_dump().keys() == released.keys()
-    assert ModelSpec(**released).model_dump(mode="json") == released
+    assert "mask_upsamples" not in released
+    assert ModelSpec(**released).model_dump(mode="json", exclude_unset=True) == released
+    assert ModelSpec(**released).mask_upsamples == 1
 
 
 def test_a_stage_sees_its_own_settings_and_no_others():
-    backbone = IMPORTED.only(BackboneSpec)
+    backbone = IMPORTED.only(ResNetSpec)
     assert (backbone.block, backbone.stem_width) == ("bottleneck", 8)
     assert not hasattr(backbone, "proposals")
 

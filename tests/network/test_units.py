@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from rcnn_deploy.core.spec.stages import BackboneSpec
+from rcnn_deploy.core.spec.layers import Layer
 from rcnn_deploy.network.backbone import Backbone
 from rcnn_deploy.network.units import Unit
 from tests.networks import IMPORTED, SMALL
+
+
+def convolution(shape, stride):
+    return Unit(Layer("backbone", "conv", (), shape[-1], 1, shape, stride=stride), SMALL)
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -16,7 +20,7 @@ def test_groups_give_the_results_and_gradients_of_a_block_diagonal_kernel(stride
     blocks = np.kron(np.eye(3), np.ones((2, 2)))
 
     def run(weights):
-        unit = Unit("conv", weights.shape, stride=stride)
+        unit = convolution(weights.shape, stride)
         unit.kernel.assign(weights)
         with tf.GradientTape() as tape:
             tape.watch(x)
@@ -32,7 +36,7 @@ def test_groups_give_the_results_and_gradients_of_a_block_diagonal_kernel(stride
 
 @pytest.mark.parametrize("spec", [SMALL, IMPORTED], ids=["shortcuts", "bottlenecks"])
 def test_no_gradient_kernel_gets_a_strided_1x1_convolution(spec):
-    backbone = Backbone(spec.only(BackboneSpec))
+    backbone = Backbone("backbone", spec, spec.layer_table())
 
     @tf.function(input_signature=[tf.TensorSpec([None, None, None, 3])], autograph=False)
     def gradients(canvases):
@@ -54,7 +58,7 @@ def test_no_gradient_kernel_gets_a_strided_1x1_convolution(spec):
 def test_a_strided_1x1_convolution_has_the_gradients_of_a_matrix_product(size):
     random = np.random.default_rng(0)
     x = tf.constant(random.standard_normal((1, *size, 8), np.float32))
-    unit = Unit("conv", (1, 1, 8, 4), stride=2)
+    unit = convolution((1, 1, 8, 4), stride=2)
     unit.kernel.assign(random.standard_normal((1, 1, 8, 4), np.float32))
     with tf.GradientTape() as tape:
         tape.watch(x)

@@ -4,7 +4,6 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training import muon
 from rcnn_deploy.training.optimiser import Optimiser
 from tests.networks import SMALL
@@ -31,10 +30,10 @@ def test_no_gradient_or_one_of_rank_1_gives_a_bounded_step():
 
 def test_it_takes_hidden_kernels_after_the_backbone_that_are_not_too_wide():
     spec = SMALL.replace(stem_width=32, pyramid_width=32, rpn_width=32, mask_width=32)
-    weights = MaskRCNN(spec.replace(box_width=512, class_names=list("abcdefghij"))).named_weights()
-    taken = {name for name, weight in weights.items() if muon.suits(name, weight.shape)}
-    assert {name.split("/")[0] for name in taken} == {"pyramid", "rpn", "mask_head"}
-    assert {"rpn/hidden/kernel", "mask_head/upsample/kernel"} <= taken
+    layers = spec.replace(box_width=512, class_names=list("abcdefghij")).layer_table().layers()
+    taken = [layer for layer in layers if muon.suits(layer)]
+    assert {layer.stage for layer in taken} == {"pyramid", "rpn", "mask_head"}
+    assert {"rpn/hidden", "mask_head/upsample"} <= {layer.name for layer in taken}
 
 
 @pytest.mark.parametrize("scale_loss", [False, True])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from rcnn_deploy.core.errors import InputError, close_match_hint
 
@@ -14,37 +14,21 @@ from rcnn_deploy.core.errors import InputError, close_match_hint
 Kind = Literal["structural", "length", "trained", "deployment"]
 
 
-def setting(
-    default: Any, kind: Kind | None, description: str, *, later: bool = False, **limits: Any
-) -> Any:
-    """A field, and its row in docs/settings.md.
+def setting(default: Any, kind: Kind, **limits: Any) -> Any:
+    """A field of a model's spec. The docstring under it is its row in docs/settings.md.
 
-    later: it was added after format 1, whose release refuses keys that it doesn't know. It is
-    saved only when it differs from its default, which must therefore be format 1's behaviour.
+    Files saved before a setting existed lack its key, so the default must be how they behaved.
     """
-    marks: dict[str, Any] = {"kind": kind, "later": later}
-    return Field(default, description=description, json_schema_extra=marks, **limits)
+    return Field(default, json_schema_extra={"kind": kind}, **limits)
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
-    def keys_where(cls, **marks: Kind | bool) -> list[str]:
-        """The keys that were declared so, as in `keys_where(kind="structural")`."""
-        return [
-            key
-            for key, field in cls.model_fields.items()
-            if isinstance(own := field.json_schema_extra, dict) and marks.items() <= own.items()
-        ]
-
-    @model_serializer(mode="wrap")
-    def _without_later_defaults(self, dump: Any) -> dict[str, Any]:
-        fields: dict[str, Any] = dump(self)
-        for key in self.keys_where(later=True):
-            if getattr(self, key) == type(self).model_fields[key].default:
-                fields.pop(key, None)
-        return fields
+    def keys_where(cls, kind: Kind) -> list[str]:
+        fields = cls.model_fields.items()
+        return [key for key, field in fields if field.json_schema_extra == {"kind": kind}]
 
 
 def refuse_if_newer(error: ValidationError, source: str) -> None:
@@ -67,7 +51,7 @@ def describe_invalid(error: ValidationError, known_keys: Iterable[str]) -> str:
         return f"there is no setting called {key}.{hint}"
     message = problem["msg"].removeprefix("Value error, ")
     if not key:
-        return f"{message}."
+        return message if message.endswith((".", "?")) else f"{message}."
     if problem["type"] == "missing":
         return f"{key} is missing."
     return f"{key} is {problem['input']!r:.60}: {message[0].lower()}{message[1:]}."

@@ -5,20 +5,26 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     ConfigDict,
+    Field,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    field_validator,
     model_validator,
 )
+from pydantic_core import PydanticKnownError
 
-from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.spec import stages
-from rcnn_deploy.core.spec.fields import Settings, describe_invalid, refuse_if_newer
+from rcnn_deploy.core.spec.architecture import BACKBONES, describe_network
+from rcnn_deploy.core.spec.fields import Settings, describe_invalid, refuse_if_newer, setting
+from rcnn_deploy.core.spec.layers import LayerTable
+from rcnn_deploy.core.spec.resnet import ResNetSpec
 
 # The largest array of pooled features that a spec may ask for, in values: 8 GB of float32.
 MAX_POOLED_VALUES = 2**31
@@ -80,10 +86,29 @@ class ModelSpec(
     stages.ProposalSpec,
     stages.RpnSpec,
     stages.PyramidSpec,
-    stages.BackboneSpec,
+    ResNetSpec,
     stages.PreprocessSpec,
 ):
     """Everything but the weights that decides what a model computes. Every saved file has it."""
+
+    backbone_family: str = setting("resnet", "structural")
+    """The kind of backbone. `resnet` is the only one, and covers ResNeXts too."""
+    layer_widths: dict[str, Annotated[int, Field(ge=1, le=8192)]] = setting({}, "structural")
+    """The [layers that have a width of their own](#a-width-for-each-layer), by name."""
+
+    def __hash__(self) -> int:
+        """Specs are the keys of caches, and a dictionary can't be hashed."""
+        return hash(tuple(value for key, value in self if key != "layer_widths"))
+
+    def layer_table(self) -> LayerTable:
+        return describe_network(self, self.masks)
+
+    @field_validator("backbone_family")
+    @classmethod
+    def _check_family(cls, family: str) -> str:
+        if family not in BACKBONES:
+            raise PydanticKnownError("literal_error", {"expected": " or ".join(BACKBONES)})
+        return family
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -91,31 +116,25 @@ class ModelSpec(
             raise ValueError(
                 "ROIAlign would need over 8 GB for one image; lower proposals or max_detections"
             )
-        upsampled = (
-            self.max_detections * self.mask_size**2 * (self.mask_upsample_width or self.mask_width)
-        )
-        if self.mask_upsamples > 1 and upsampled >= MAX_POOLED_VALUES:
+        if self.mask_upsamples > 1 and self.max_detections * self.mask_values >= MAX_POOLED_VALUES:
             raise ValueError("the masks would need over 8 GB for one image; lower max_detections")
-        if self._rough_parameter_count() > MAX_PARAMETERS:
+        if self.layer_table().parameters > MAX_PARAMETERS:
             raise ValueError(f"these depths and widths make over {MAX_PARAMETERS:,} weights")
         return self
 
-    def _rough_parameter_count(self) -> int:
-        groups = self.bottleneck_groups if self.block == "bottleneck" else 1
-        block = 9 * self.inner_width * (self.stem_width + self.inner_width // groups)
-        backbone = sum(block * blocks << 2 * s for s, blocks in enumerate(self.stage_blocks))
-        pyramid = 9 * self.pyramid_width * (4 * self.pyramid_width + self.rpn_width)
-        pyramid += 9 * (self.rpn_convs - 1) * self.rpn_width**2
-        convs = (
-            9 * self.box_convs * self.box_conv_width * max(self.box_conv_width, self.pyramid_width)
-        )
-        pooled = self.box_pool**2 * (self.box_conv_width if self.box_convs else self.pyramid_width)
-        outputs = 5 * self.num_classes + self.hidden_classes
-        box = pooled * outputs
-        if self.box_dense_layers:
-            box = self.box_width * (pooled + (self.box_dense_layers - 1) * self.box_width + outputs)
-        mask = 9 * self.mask_convs * self.mask_width * max(self.mask_width, self.pyramid_width)
-        return backbone + pyramid + convs + box + mask
+    @model_validator(mode="after")
+    def _check_layer_widths(self) -> Self:
+        # A spec whose mask head was dropped keeps that head's widths.
+        names = [layer.name for layer in describe_network(self, masks=True).layers()]
+        for name in sorted(self.layer_widths.keys() - names):
+            hint = close_match_hint(name, names)
+            raise ValueError(f"layer_widths names {name!r:.60}, which is not a layer.{hint}")
+        return self
+
+    @property
+    def mask_values(self) -> int:
+        """How many numbers the mask head holds for one object, just before its last layer."""
+        return self.mask_size**2 * describe_network(self, masks=True).layers()[-1].shape[0]
 
     @property
     def used_levels(self) -> range:
@@ -124,7 +143,7 @@ class ModelSpec(
 
     def only(self, group: type[Group]) -> Group:
         """One stage's settings, without the others'."""
-        return group.model_construct(**{key: getattr(self, key) for key in group.model_fields})
+        return group.model_construct(**dict(self))
 
     @classmethod
     def parse(cls, fields: Mapping[str, Any], source: str, saved: bool = False) -> Self:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from rcnn_deploy.core.spec.fields import Settings, setting
+from rcnn_deploy.core.spec.layers import LayerTable, Norm, Step
 
 MAX_CLASSES = 5000
 MAX_SIDE = 8192
@@ -15,7 +15,6 @@ PYRAMID_LEVELS = (2, 3, 4, 5)
 
 Side = Annotated[int, Field(ge=0, le=MAX_SIDE)]
 Width = Annotated[int, Field(ge=1, le=4096)]
-Blocks = Annotated[int, Field(ge=1, le=64)]
 Pool = Annotated[int, Field(ge=2, le=64)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0, le=1e5)]
@@ -25,13 +24,11 @@ Names = Annotated[tuple[Name, ...], Field(min_length=1, max_length=MAX_CLASSES)]
 OptionalWidth = Annotated[int, Field(ge=0, le=4096)]
 Samples = Annotated[int, Field(ge=0, le=4)]
 Distance = Annotated[float, Field(ge=0, le=MAX_SIDE)]
-Norm = Literal["none", "batch", "group"]
-
-later = partial(setting, later=True)
 
 
 class _Classes(Settings):
-    class_names: Names = setting(..., "length", "The classes, without the background")
+    class_names: Names = setting(..., "length")
+    """The names of the classes, in order. The background is not among them."""
 
     @property
     def num_classes(self) -> int:
@@ -39,52 +36,50 @@ class _Classes(Settings):
 
 
 class _Objects(_Classes):
-    max_detections: int = setting(100, "deployment", "The most objects an image", ge=1, le=5000)
+    max_detections: int = setting(100, "deployment", ge=1, le=5000)
+    """The largest number of objects that the model reports for one image."""
 
 
 class _Corners(Settings):
-    corner_offset: Literal[0, 1] = setting(
-        0, "trained", "How many pixels short of its true place the network puts a box's far corner"
-    )
+    corner_offset: Literal[0, 1] = setting(0, "trained")
+    """The network puts a box's bottom right corner this many pixels short of its true place."""
 
 
 class _Deltas(_Corners):
-    max_size_delta: float = setting(
-        4.1352, "trained", "The most that the logarithm of a box's side may grow", gt=0, le=20
-    )
+    max_size_delta: float = setting(4.1352, "trained", gt=0, le=20)
+    """When a box is refined, the logarithm of each side may grow by at most this much."""
 
 
 class NormSpec(Settings):
-    norm_epsilon: float = setting(1e-5, "trained", "The ε of every norm", ge=0, le=1)
-    norm_groups: Width = later(
-        32, "structural", "The groups of a group norm, if they divide its channels"
-    )
+    norm_epsilon: float = setting(1e-5, "trained", ge=0, le=1)
+    """The small number that every batch norm and group norm adds to the variance."""
+    norm_groups: Width = setting(32, "structural")
+    """A group norm has this many groups, or else the greatest divisor that its width shares."""
 
 
-class _Head(_Classes, NormSpec):
-    head_norm: bool = setting(False, "structural", "Batch norm in the box and mask heads")
+class _Head(_Classes):
+    head_norm: bool = setting(False, "structural")
+    """Whether batch norm follows the box head's dense layers and the mask head's convolutions."""
 
 
 class CanvasSpec(Settings):
-    short_side: Side = setting(320, "deployment", "The short side is scaled to this; 0 is off")
-    long_side: Side = setting(448, "deployment", "The scale is lowered to fit this; 0 is off")
-    shrink: bool = setting(True, "deployment", "Whether `short_side` may make an image smaller")
-    min_scale: float = setting(
-        0.0, "deployment", "The least scale, but for `long_side`", ge=0, le=16
-    )
-    size_rounding: Literal["half_even", "half_up", "down"] = later(
-        "half_even", "deployment", "How the resized image's sides become whole numbers"
-    )
-    canvas: Literal["fit", "square"] = setting(
-        "fit", "deployment", "The canvas fits the resized image, or is `long_side` square"
-    )
-    canvas_multiple: Literal[32, 64] = setting(32, "deployment", "Divides a `fit` canvas's sides")
-    shared_canvases: bool = later(
-        False,
-        "deployment",
-        "Pad each side of a `fit` canvas further, in steps of a third of `short_side`, so "
-        "that photos of many sizes [share a few captures](gpu.md#photos-of-mixed-sizes) on a GPU",
-    )
+    short_side: Side = setting(320, "deployment")
+    """Resize each image so that its short side has this many pixels. 0 keeps its own size."""
+    long_side: Side = setting(448, "deployment")
+    """Shrink the image further if its long side would pass this many pixels. 0 sets no limit."""
+    shrink: bool = setting(True, "deployment")
+    """Whether `short_side` may make an image smaller. If not, it only ever enlarges."""
+    min_scale: float = setting(0.0, "deployment", ge=0, le=16)
+    """Scale every image by at least this factor, unless it would then pass `long_side`."""
+    size_rounding: Literal["half_even", "half_up", "down"] = setting("half_even", "deployment")
+    """How the sides of the resized image are rounded to whole numbers."""
+    canvas: Literal["fit", "square"] = setting("fit", "deployment")
+    """Whether the canvas just fits the resized image, or is always a square of `long_side`."""
+    canvas_multiple: Literal[32, 64] = setting(32, "deployment")
+    """The sides of a `fit` canvas are rounded up to a multiple of this."""
+    shared_canvases: bool = setting(False, "deployment")
+    """Pad each side of a `fit` canvas further, in steps of a third of `short_side`. Photos of many
+    sizes then share a few canvases, which is [faster on a GPU](gpu.md#photos-of-mixed-sizes)."""
 
     @model_validator(mode="after")
     def _check_square(self) -> Self:
@@ -96,101 +91,72 @@ class CanvasSpec(Settings):
 
 
 class PreprocessSpec(CanvasSpec, _Corners):
-    resize_filter: Literal["bilinear", "antialiased"] = later(
-        "bilinear",
-        "trained",
-        "`antialiased` is Pillow's bilinear filter, which widens as it shrinks. It has its own "
-        "border and rounding, and goes across first; Pillow 13 takes some tall images down first.",
-    )
-    resize_border: Literal["edge", "zero"] = setting(
-        "edge", "trained", "What bilinear resizing sees beyond the image"
-    )
-    resize_rounding: Literal["nearest", "down", "none"] = setting(
-        "nearest", "trained", "How resized pixels get back to whole numbers"
-    )
-    placement: Literal["top_left", "centre"] = setting(
-        "top_left", "deployment", "Where the image lies on the canvas"
-    )
-    padding: Literal["black", "mean"] = later(
-        "black", "trained", "The rest of the canvas. `mean` is zero after normalising."
-    )
-    pixel_mean: tuple[float, float, float] = setting(
-        (123.675, 116.28, 103.53), "trained", "Subtracted from red, green and blue, of 0 to 255"
-    )
-    pixel_std: tuple[Positive, Positive, Positive] = setting(
-        (58.395, 57.12, 57.375), "trained", "Divides them after that"
-    )
+    resize_filter: Literal["bilinear", "antialiased"] = setting("bilinear", "trained")
+    """How pixels are resampled. `antialiased` is Pillow's bilinear filter, which averages more
+    pixels the more it shrinks, and ignores the next two settings. It resizes across and then down,
+    while Pillow 13 takes some tall images down first."""
+    resize_border: Literal["edge", "zero"] = setting("edge", "trained")
+    """Whether bilinear resizing sees the edge pixel or zeros beyond the image's border."""
+    resize_rounding: Literal["nearest", "down", "none"] = setting("nearest", "trained")
+    """How the values of resized pixels are rounded to whole numbers."""
+    placement: Literal["top_left", "centre"] = setting("top_left", "deployment")
+    """Where the resized image lies on the canvas."""
+    padding: Literal["black", "mean"] = setting("black", "trained")
+    """The colour of the rest of the canvas. `mean` is `pixel_mean`, which normalises to zero."""
+    pixel_mean: tuple[float, float, float] = setting((123.675, 116.28, 103.53), "trained")
+    """These are subtracted from a pixel's red, green and blue, which run from 0 to 255."""
+    pixel_std: tuple[Positive, Positive, Positive] = setting((58.395, 57.12, 57.375), "trained")
+    """After that, red, green and blue are divided by these."""
 
 
 class BackboneSpec(NormSpec):
-    block: Literal["basic", "bottleneck"] = setting("basic", "structural", "The residual block")
-    stage_blocks: tuple[Blocks, Blocks, Blocks, Blocks] = setting(
-        (2, 2, 2, 2), "structural", "The blocks in each stage"
-    )
-    stem_width: int = setting(
-        64, "structural", "The stages are 1, 2, 4 and 8 times this wide", ge=1, le=256
-    )
-    stride_on: Literal["spatial", "first"] = setting(
-        "spatial", "trained", "Which convolution of a bottleneck strides: the 3×3 or the first 1×1"
-    )
-    pool_padding: Literal["symmetric", "end"] = setting(
-        "symmetric", "trained", "The stem's pool pads all sides, or the bottom and right"
-    )
-    backbone_bias: bool = setting(False, "structural", "Whether convolutions have a bias")
-    backbone_norm: Literal["batch", "group"] = later("batch", "structural", "After each of them")
-    bottleneck_width: OptionalWidth = later(
-        0, "structural", "Inside the first stage's bottlenecks; 0 is `stem_width`"
-    )
-    bottleneck_groups: Width = later(1, "structural", "The groups of their 3×3, as in ResNeXt")
+    """A family of backbones is a subclass of this, with its own settings, in its own file."""
 
-    @property
-    def inner_width(self) -> int:
-        """Inside the first stage's blocks. Each later stage doubles it."""
-        return (self.block == "bottleneck" and self.bottleneck_width) or self.stem_width
+    def add_layers(self, table: LayerTable, canvas: Step) -> list[Step]:
+        """Add the steps of the stage "backbone", and return those at strides 4, 8, 16 and 32.
 
-    @model_validator(mode="after")
-    def _check_groups(self) -> Self:
-        if self.block == "bottleneck" and self.inner_width % self.bottleneck_groups:
-            raise ValueError(f"bottleneck_groups must divide the width, {self.inner_width}")
-        return self
+        Frozen stages' results are reused in training, so a step that comes after one of these
+        outputs may read the outputs, but no other step from before it.
+        """
+        raise NotImplementedError
 
 
-class PyramidSpec(NormSpec):
-    pyramid_width: Width = setting(128, "structural", "The channels of every level")
-    pyramid_norm: Norm = later("none", "structural", "After each convolution, in place of a bias")
-    pyramid_merge: Literal["sum", "mean"] = later(
-        "sum", "trained", "How a level is joined with the one above"
-    )
+class PyramidSpec(Settings):
+    pyramid_width: Width = setting(128, "structural")
+    """The width of every level of the pyramid."""
+    pyramid_norm: Norm = setting("none", "structural")
+    """The norm that follows each of the pyramid's convolutions, in place of a bias."""
+    pyramid_merge: Literal["sum", "mean"] = setting("sum", "trained")
+    """Whether each level is added to the coarser level above it, or averaged with it."""
 
 
 class AnchorSpec(_Corners):
     rpn_levels: tuple[Literal[2, 3, 4, 5, 6], ...] = setting(
-        (2, 3, 4, 5, 6), "deployment", "The levels that give proposals, rising", min_length=1
+        (2, 3, 4, 5, 6), "deployment", min_length=1
     )
+    """The levels on which the RPN looks for objects, in rising order."""
     anchor_sizes: tuple[Positive, Positive, Positive, Positive, Positive] = setting(
-        (32, 64, 128, 256, 512), "trained", "In canvas pixels, for levels 2 to 6"
+        (32, 64, 128, 256, 512), "trained"
     )
+    """The side of a square anchor on each of levels 2 to 6, in canvas pixels."""
     anchor_ratios: tuple[Positive, ...] = setting(
-        (0.5, 1.0, 2.0), "length", "Width over height", min_length=1, max_length=16
+        (0.5, 1.0, 2.0), "length", min_length=1, max_length=16
     )
-    anchor_scales: tuple[Positive, ...] = later(
-        (1.0,), "length", "Each multiplies the size, at every ratio", min_length=1, max_length=8
-    )
-    anchor_corrections: tuple[Positive, ...] = later(
-        (),
-        "length",
-        "Further factors, by level and then scale, for sizes that are not in the same proportion "
-        "on every level",
-        max_length=40,
-    )
-    anchor_position: Literal["centre", "corner"] = setting(
-        "centre", "trained", "The point of its cell on which an anchor is centred"
-    )
-    anchor_stride: Literal[1, 2] = setting(1, "trained", "Anchors on every cell, or every second")
-    anchor_rounding: bool = later(False, "trained", "Whether half an anchor's side is rounded")
-    anchor_spacing: Literal["stride", "canvas"] = later(
-        "stride", "trained", "A level's stride, or the canvas's side // the level's"
-    )
+    """The shapes of the anchors in each cell, as width divided by height."""
+    anchor_scales: tuple[Positive, ...] = setting((1.0,), "length", min_length=1, max_length=8)
+    """Each cell has anchors of every shape at each of these multiples of its level's size."""
+    anchor_corrections: tuple[Positive, ...] = setting((), "length", max_length=40)
+    """Further factors for the anchors' sizes, listed by level and then by scale. They are needed
+    only where the scales differ from one level to the next."""
+    anchor_position: Literal["centre", "corner"] = setting("centre", "trained")
+    """Whether an anchor is centred on the centre of its cell, or on the top left corner."""
+    anchor_stride: Literal[1, 2] = setting(1, "trained")
+    """1 puts anchors on every cell, and 2 on every second cell in each direction."""
+    anchor_rounding: bool = setting(False, "trained")
+    """Whether half of an anchor's width and height are rounded to whole pixels."""
+    anchor_spacing: Literal["stride", "canvas"] = setting("stride", "trained")
+    """Anchors lie a level's `stride` apart. With `canvas`, that distance is instead the canvas's
+    side divided by the number of cells along it, rounded down."""
 
     @property
     def anchors_per_cell(self) -> int:
@@ -206,49 +172,49 @@ class AnchorSpec(_Corners):
 
 
 class RpnSpec(AnchorSpec):
-    rpn_width: Width = setting(128, "structural", "The channels of the hidden layers")
-    rpn_convs: int = later(1, "structural", "How many hidden layers", ge=1, le=4)
+    rpn_width: Width = setting(128, "structural")
+    """The width of the RPN's 3×3 convolutions."""
+    rpn_convs: int = setting(1, "structural", ge=1, le=4)
+    """The number of those convolutions."""
+
+    @property
+    def rpn_reads_patches(self) -> bool:
+        """Whether an anchor's predictions depend only on the 3×3 cells around its own."""
+        return self.rpn_convs == self.anchor_stride == 1
 
 
 class ProposalSpec(AnchorSpec, _Deltas):
-    rpn_delta_scale: Scales = setting(
-        (1.0, 1.0, 1.0, 1.0), "trained", "Multiplies the RPN's dx, dy, log dw and log dh"
-    )
-    pre_nms_proposals: int = setting(1500, "deployment", "Anchors going into NMS", ge=1, le=100_000)
-    proposal_nms: Fraction = setting(0.7, "deployment", "The IoU of that NMS")
-    proposals: int = setting(300, "deployment", "Proposals coming out of it", ge=1, le=20_000)
-    proposals_by_level: bool = later(
-        False, "deployment", "Whether each level has its own `pre_nms_proposals` and NMS"
-    )
-    proposal_clip: Literal["canvas", "image"] = later(
-        "canvas", "deployment", "What proposals are clipped to"
-    )
-    min_proposal_side: Distance = later(0.0, "deployment", "Thinner ones are dropped before NMS")
-    min_proposal_score: float = later(
-        0.0,
-        "deployment",
-        "With `proposals_by_level`, those that the RPN scores lower are dropped when predicting",
-        ge=0,
-        lt=1,
-    )
+    rpn_delta_scale: Scales = setting((1.0, 1.0, 1.0, 1.0), "trained")
+    """These multiply the RPN's four deltas before they are applied to an anchor."""
+    pre_nms_proposals: int = setting(1500, "deployment", ge=1, le=100_000)
+    """This many of the best-scoring anchors go into NMS."""
+    proposal_nms: Fraction = setting(0.7, "deployment")
+    """NMS drops a proposal whose IoU with a better one is above this."""
+    proposals: int = setting(300, "deployment", ge=1, le=20_000)
+    """This many proposals are kept after NMS, and go to the box head."""
+    proposals_by_level: bool = setting(False, "deployment")
+    """Whether each level chooses its own `pre_nms_proposals` anchors, and has its own NMS."""
+    proposal_clip: Literal["canvas", "image"] = setting("canvas", "deployment")
+    """Whether proposals are clipped to the whole canvas, or to the image on it."""
+    min_proposal_side: Distance = setting(0.0, "deployment")
+    """A proposal with a side shorter than this many canvas pixels is dropped before NMS."""
+    min_proposal_score: float = setting(0.0, "deployment", ge=0, lt=1)
+    """With `proposals_by_level`, a proposal that scores under this is dropped when predicting."""
 
 
 class RoiAlignSpec(_Corners):
-    roi_grid: Literal["centres", "corners", "unaligned"] = setting(
-        "centres",
-        "trained",
-        "Samples lie on the bins' centres, or run from corner to corner. `unaligned` puts the "
-        "centres half a cell further on, in a box of at least one cell.",
-    )
-    box_bin_samples: Samples = later(
-        1,
-        "trained",
-        "Samples along a bin's side for the box head, but 1 with `corners`. 0 is one for each "
-        "cell that the bin spans, and 2 in training.",
-    )
-    mask_bin_samples: Samples = later(1, "trained", "The same for the mask head")
-    roi_level_size: Positive = setting(224, "trained", "A box of this side pools from level 4")
-    roi_first_level: Literal[2, 3, 4, 5] = setting(2, "deployment", "The finest level to pool from")
+    roi_grid: Literal["centres", "corners", "unaligned"] = setting("centres", "trained")
+    """Whether samples lie on the `centres` of the bins, or run between the `corners` of the box.
+    `unaligned` moves the centres on by half a cell, and makes each box at least one cell wide."""
+    box_bin_samples: Samples = setting(1, "trained")
+    """The number of samples along each side of a bin, for the box head. 0 takes one for each cell
+    that the bin spans, or 2 in training. The `corners` grid always takes 1."""
+    mask_bin_samples: Samples = setting(1, "trained")
+    """The number of samples along each side of a bin for the mask head, by the same rules."""
+    roi_level_size: Positive = setting(224, "trained")
+    """A square box of this side is pooled from level 4, one of half the side from level 3, etc."""
+    roi_first_level: Literal[2, 3, 4, 5] = setting(2, "deployment")
+    """The finest level that any box is pooled from."""
 
     def samples(self, asked: int) -> int:
         """What `box_bin_samples` or `mask_bin_samples` comes to."""
@@ -256,48 +222,60 @@ class RoiAlignSpec(_Corners):
 
 
 class BoxHeadSpec(_Head):
-    box_pool: Pool = setting(7, "structural", "The side of a proposal's pooled features")
-    box_width: Width = setting(512, "structural", "The width of the dense layers")
-    box_dense_layers: int = later(2, "structural", "How many of those", ge=0, le=4)
-    box_convs: int = later(0, "structural", "How many 3×3 convolutions come first", ge=0, le=8)
-    box_conv_width: Width = later(256, "structural", "Their channels")
-    box_conv_norm: Norm = later("none", "structural", "After each, in place of a bias")
-    box_per_class: bool = later(True, "structural", "`false` has one box for all classes")
-    hidden_classes: int = later(
-        0, "structural", "Further classes in the softmax, never reported", ge=0, le=MAX_CLASSES
-    )
+    box_pool: Pool = setting(7, "structural")
+    """Each proposal is pooled to a square with this many bins along each side."""
+    box_width: Width = setting(512, "structural")
+    """The width of the box head's dense layers."""
+    box_dense_layers: int = setting(2, "structural", ge=0, le=4)
+    """The number of those dense layers."""
+    box_convs: int = setting(0, "structural", ge=0, le=8)
+    """The number of 3×3 convolutions that come before the dense layers."""
+    box_conv_width: Width = setting(256, "structural")
+    """The width of those convolutions."""
+    box_conv_norm: Norm = setting("none", "structural")
+    """The norm that follows each of those convolutions, in place of a bias."""
+    box_per_class: bool = setting(True, "structural")
+    """Whether the head predicts a box for each class, or one box that all classes share."""
+    hidden_classes: int = setting(0, "structural", ge=0, le=MAX_CLASSES)
+    """The number of further classes that are scored but never reported, as `--keep` leaves them."""
+
+    @property
+    def box_stages(self) -> tuple[str, ...]:
+        """The names of the box heads, in the order in which they run."""
+        return ("box_head",)
 
 
 class SelectionSpec(_Objects, _Deltas):
-    box_delta_scale: Scales = setting(
-        (0.1, 0.1, 0.2, 0.2), "trained", "Multiplies the box head's dx, dy, log dw and log dh"
-    )
-    class_choice: Literal["every", "best"] = setting(
-        "every",
-        "deployment",
-        "Whether a proposal may give a detection for every class, or only its likeliest. With "
-        "`every`, NMS sees the best 10 × `max_detections`.",
-    )
-    all_candidates: bool = later(
-        False, "deployment", "Whether NMS sees instead all that reach the score threshold"
-    )
-    min_box_side: Distance = later(0.0, "deployment", "Thinner boxes are dropped before NMS")
-    drop_empty_boxes: bool = later(
-        False, "deployment", "Whether boxes with no area are dropped from the final objects"
-    )
-    detection_nms: Fraction = setting(0.5, "deployment", "The IoU of the NMS within a class")
+    box_delta_scale: Scales = setting((0.1, 0.1, 0.2, 0.2), "trained")
+    """These multiply the box head's four deltas before they are applied to a proposal."""
+    class_choice: Literal["every", "best"] = setting("every", "deployment")
+    """Whether a proposal may give an object of `every` class, or only one of its `best` class.
+    With `every`, NMS sees the 10 × `max_detections` candidates that score highest."""
+    all_candidates: bool = setting(False, "deployment")
+    """Whether NMS instead sees every candidate that reaches the score threshold."""
+    min_box_side: Distance = setting(0.0, "deployment")
+    """A box with a side shorter than this many canvas pixels is dropped before NMS."""
+    drop_empty_boxes: bool = setting(False, "deployment")
+    """Whether boxes that have no area are dropped from the final objects."""
+    detection_nms: Fraction = setting(0.5, "deployment")
+    """NMS drops an object whose IoU with a better one of the same class is above this."""
 
 
 class MaskHeadSpec(_Head):
-    mask_pool: Pool = setting(14, "trained", "The side of an object's pooled features")
-    mask_width: Width = setting(128, "structural", "The channels of the convolutions")
-    mask_convs: int = setting(4, "structural", "How many 3×3 convolutions", ge=0, le=8)
-    mask_conv_norm: Norm = later("none", "structural", "After each, in place of a bias")
-    mask_per_class: bool = later(True, "structural", "`false` has one mask for all classes")
-    mask_upsample_width: OptionalWidth = later(
-        0, "structural", "Upsampling's channels; 0 is `mask_width`"
-    )
-    mask_upsamples: int = later(1, "structural", "How often a mask's side is doubled", ge=1, le=3)
+    mask_pool: Pool = setting(14, "trained")
+    """Each object is pooled to a square with this many bins along each side."""
+    mask_width: Width = setting(128, "structural")
+    """The width of the mask head's 3×3 convolutions."""
+    mask_convs: int = setting(4, "structural", ge=0, le=8)
+    """The number of those convolutions."""
+    mask_conv_norm: Norm = setting("none", "structural")
+    """The norm that follows each of those convolutions, in place of a bias."""
+    mask_per_class: bool = setting(True, "structural")
+    """Whether the head predicts a mask for each class, or one mask that all classes share."""
+    mask_upsample_width: OptionalWidth = setting(0, "structural")
+    """The width of the layers that enlarge the mask. 0 means `mask_width`."""
+    mask_upsamples: int = setting(1, "structural", ge=1, le=3)
+    """The number of those layers. Each one doubles the side of the mask."""
 
     @property
     def mask_size(self) -> int:
@@ -305,32 +283,17 @@ class MaskHeadSpec(_Head):
 
 
 class OutputSpec(_Objects):
-    score_threshold: Fraction = setting(
-        0.5, "deployment", "The least score, unless a call gives one"
-    )
-    masks: bool = setting(True, "deployment", "`false` drops the mask head")
+    score_threshold: Fraction = setting(0.5, "deployment")
+    """Objects that score under this are not reported, unless a call gives its own threshold."""
+    masks: bool = setting(True, "deployment")
+    """Whether the model predicts masks. `false` drops the mask head, and leaves only boxes."""
     mask_paste: Literal["continuous", "rounded", "sampled", "bordered"] = setting(
-        "continuous",
-        "deployment",
-        "How a mask is [pasted](onnx-contract.md#pasting-a-mask) into its box",
+        "continuous", "deployment"
     )
-    tile: int = later(
-        0,
-        "deployment",
-        "A larger picture runs in [tiles](tiles.md) of this side, in its own pixels; 0 is off",
-        ge=0,
-        le=100_000,
-    )
-    least_trained_scale: float = later(
-        0.0,
-        "deployment",
-        "The scale of the most shrunken training photo; 0 is unknown",
-        ge=0,
-        le=1e5,
-    )
-    longest_trained_object: int = later(
-        0,
-        "deployment",
-        "The longest side of a training object, in its photo's pixels; 0 is unknown",
-        ge=0,
-    )
+    """How the network's small mask is [pasted](onnx-contract.md#pasting-a-mask) into its box."""
+    tile: int = setting(0, "deployment", ge=0, le=100_000)
+    """A picture larger than this many pixels runs in [tiles](tiles.md) of this side. 0 is never."""
+    least_trained_scale: float = setting(0.0, "deployment", ge=0, le=1e5)
+    """Training records here the smallest scale at which it saw a photo. 0 means unknown."""
+    longest_trained_object: int = setting(0, "deployment", ge=0)
+    """Training records here the longest side of any object, in photo pixels. 0 means unknown."""

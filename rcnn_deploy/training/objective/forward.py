@@ -13,7 +13,7 @@ from rcnn_deploy.network.preprocess import normalise
 from rcnn_deploy.network.selection import BoxHeadOutputs
 from rcnn_deploy.training.batching.batches import Batch
 from rcnn_deploy.training.objective import losses
-from rcnn_deploy.training.objective.roi_targets import mask_targets, sample_rois
+from rcnn_deploy.training.objective.roi_targets import Rois, mask_targets, sample_rois
 from rcnn_deploy.training.objective.sampled_anchors import predictions_at
 from rcnn_deploy.training.settings import TrainSettings
 
@@ -26,6 +26,7 @@ class _Sampling:
 
     def __init__(self, settings: TrainSettings, batch: Batch) -> None:
         self.settings, self.batch = settings, batch
+        self.rois: list[Rois] = []  # For each box head.
 
     def anchor_scores(self, logits: tf.Tensor) -> tf.Tensor:
         return logits
@@ -35,16 +36,16 @@ class _Sampling:
         # A diverging RPN proposes NaN, at which ROIAlign would fail before the loss could show it.
         boxes = tf.stop_gradient(tf.where(tf.math.is_finite(proposals), proposals, 0.0))
         boxes = tf.concat([boxes, batch.near_boxes], 1)
-        self.rois = sample_rois(
-            boxes, batch.boxes, batch.class_ids, batch.crowds, count, batch.seed
-        )
-        return self.rois.boxes
+        rois = sample_rois(boxes, batch.boxes, batch.class_ids, batch.crowds, count, batch.seed)
+        self.rois.append(rois)
+        return rois.boxes
 
     def mask_rois(self, head: BoxHeadOutputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         # Each image's first ROI comes along even if it is no object, so the head always has input.
-        leading = self.rois.labels[:, : self.settings.mask_samples]
+        rois = self.rois[-1]
+        leading = rois.labels[:, : self.settings.mask_samples]
         slots = tf.cast(tf.where((leading > 0) | (tf.range(tf.shape(leading)[1]) == 0)), tf.int32)
-        self.mask_boxes, self.mask_labels, objects, _ = (tf.gather_nd(x, slots) for x in self.rois)
+        self.mask_boxes, self.mask_labels, objects, _ = (tf.gather_nd(x, slots) for x in rois)
         self.mask_owners = tf.stack([slots[:, 0], objects], 1)
         return self.mask_boxes, slots[:, 0], tf.maximum(self.mask_labels - 1, 0)
 
@@ -70,13 +71,14 @@ def compute_losses(
     rpn_class = losses.objectness_loss(logits, labels)
     rpn_box = losses.box_loss(deltas, wanted, labels)
 
-    rois, head = sampled.rois, outputs.box_head
-    wanted = deltas_between(rois.boxes, take(batch.boxes, rois.objects), spec.box_delta_scale)
-    grades = losses.grades(rois.overlaps) if settings.graded_scores else 1.0
-    classes = losses.class_loss(head.logits, rois.labels, grades)
-    deltas = tf.reshape(head.deltas, [-1, spec.num_classes, 4])
-    own = losses.own_class_deltas(deltas, tf.reshape(rois.labels, [-1]))
-    box = losses.box_loss(tf.reshape(own, tf.shape(wanted)), wanted, rois.labels)
+    classes = box = 0.0
+    for rois, head in zip(sampled.rois, outputs.box_heads, strict=True):
+        wanted = deltas_between(rois.boxes, take(batch.boxes, rois.objects), spec.box_delta_scale)
+        grades = losses.grades(rois.overlaps) if settings.graded_scores else 1.0
+        classes += losses.class_loss(head.logits, rois.labels, grades)
+        deltas = tf.reshape(head.deltas, [-1, spec.num_classes, 4])
+        own = losses.own_class_deltas(deltas, tf.reshape(rois.labels, [-1]))
+        box += losses.box_loss(tf.reshape(own, tf.shape(wanted)), wanted, rois.labels)
 
     mask = 0.0
     if outputs.mask_logits is not None:

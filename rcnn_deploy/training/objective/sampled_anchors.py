@@ -15,15 +15,14 @@ def predictions_at(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """float32 logits [batch, N] and deltas [batch, N, 4], for int32 `anchor_ids` [batch, N]."""
     spec = rpn.spec
-    if spec.rpn_convs > 1 or spec.anchor_stride > 1:  # An anchor then sees other cells.
+    if not spec.rpn_reads_patches:
         return take(outputs.rpn_logits, anchor_ids), take(outputs.rpn_deltas, anchor_ids)
     patches = _patches(rpn.levels_of(outputs.maps), anchor_ids // spec.anchors_per_cell)
-    hidden = tf.nn.relu(_dense(patches, *rpn.units["hidden"].folded()))
-    numbers = tf.cast(_dense(hidden, *rpn.predictor()), tf.float32)
-    numbers = tf.reshape(numbers, [tf.shape(anchor_ids)[0], -1, 5])
+    logits, deltas = rpn.predict([patches], tf.shape(anchor_ids)[0])
+    # Each patch gave all of its cell's anchors, of which one was sampled.
     first = tf.range(tf.shape(anchor_ids)[1]) * spec.anchors_per_cell
-    own = take(numbers, first + anchor_ids % spec.anchors_per_cell)
-    return own[..., 0], own[..., 1:]
+    own = first + anchor_ids % spec.anchors_per_cell
+    return take(logits, own), take(deltas, own)
 
 
 def _patches(maps: list[tf.Tensor], cells: tf.Tensor) -> tf.Tensor:
@@ -42,8 +41,3 @@ def _patches(maps: list[tf.Tensor], cells: tf.Tensor) -> tf.Tensor:
     table = tf.concat([tf.reshape(each, [-1, channels]) for each in maps], 0)
     pixels = tf.gather(table, tf.where(inside, rows, 0)) * tf.cast(inside, table.dtype)[..., None]
     return tf.reshape(pixels, [-1, 9 * channels])
-
-
-def _dense(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
-    kernel = tf.cast(tf.reshape(kernel, [-1, kernel.shape[-1]]), x.dtype)
-    return tf.nn.bias_add(x @ kernel, tf.cast(bias, x.dtype))

@@ -84,5 +84,5 @@ class Plan:
 
 
 def _assignment(key: str, value: Any) -> str:
-    """JSON's numbers, strings, booleans and lists are TOML's too."""
-    return f"{key} = {json.dumps(value, ensure_ascii=False)}"
+    """JSON's values are TOML's too, once a table has `=` in place of `:`."""
+    return f"{key} = {json.dumps(value, ensure_ascii=False, separators=(', ', ' = '))}"

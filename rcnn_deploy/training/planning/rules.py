@@ -141,7 +141,7 @@ def _plan_caps(plan: Plan, train: Dataset) -> None:
 def _room_for_detections(spec: ModelSpec) -> int:
     """How many keep every array under half of what a spec may ask for."""
     one = spec.model_copy(update={"max_detections": 1, "proposals": 3})
-    values = max(gathered_values(one, usually=True), spec.mask_size**2 * spec.mask_width)
+    values = max(gathered_values(one, usually=True), spec.mask_values)
     return min(MAX_POOLED_VALUES // 2 // values, MOST_DETECTIONS)
 
 

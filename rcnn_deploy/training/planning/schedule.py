@@ -7,7 +7,7 @@ from rcnn_deploy.training.planning.cost import Hardware, training_work, validati
 from rcnn_deploy.training.planning.held_out import validated_part
 from rcnn_deploy.training.planning.plan import Plan
 from rcnn_deploy.training.planning.scale import seen_size, step_pixels, tile_side
-from rcnn_deploy.training.settings import STAGES
+from rcnn_deploy.training.settings import BACKBONE_PARTS
 
 # Steps for 100 photos of one class. They grow as the root of the photos, and slower with classes.
 USUAL_STEPS = 1700
@@ -31,7 +31,7 @@ LAST_STAGE_RATE = 0.1
 def plan_schedule(plan: Plan, train: Dataset, val: Dataset, hardware: Hardware) -> None:
     if hardware.gpu:
         plan.choose("One small image would leave a GPU idle", batch_size=GPU_BATCH)
-    elif plan.settings.frozen_stages >= len(STAGES) - 1:
+    elif plan.settings.frozen_stages >= BACKBONE_PARTS - 1:
         epochs = (
             _epochs(plan, train, hardware)[0] if plan.is_open("epochs") else plan.settings.epochs
         )
@@ -41,7 +41,7 @@ def plan_schedule(plan: Plan, train: Dataset, val: Dataset, hardware: Hardware) 
             plan.choose("The frozen stages then run once for several steps", repeats=repeats)
     if "frozen_stages" in plan.reasons and _has_time_to_spare(plan, train, hardware):
         reason = "There is time for the backbone's last stage to adapt"
-        plan.choose(reason, frozen_stages=len(STAGES) - 1, backbone_rate=LAST_STAGE_RATE)
+        plan.choose(reason, frozen_stages=BACKBONE_PARTS - 1, backbone_rate=LAST_STAGE_RATE)
     epochs, reason = _epochs(plan, train, hardware)
     plan.choose(reason, epochs=epochs)
     _plan_validation(plan, train, val, hardware)
