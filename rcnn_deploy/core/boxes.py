@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+Box = tuple[float, float, float, float]
+
 
 def box_area(boxes: ArrayLike) -> NDArray[np.float64]:
     """[N]; 0 for a box whose corners are the wrong way round."""

@@ -1,20 +1,22 @@
-"""`Detections`: the objects found in one image."""
+"""`Detections`: the objects in one image, as a model found them or as they were labelled."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rcnn_deploy.core import contract
-from rcnn_deploy.core.boxes import box_area
+from rcnn_deploy.core.borders import outline
+from rcnn_deploy.core.boxes import Box, box_area
 from rcnn_deploy.core.errors import InputError, SetupError
 from rcnn_deploy.core.images import ImageSource, Pixels, load_image
-from rcnn_deploy.core.masks import EncodedMask, InstanceMask, Patch, PredictedMask, Rle, outline
+from rcnn_deploy.core.masks import InstanceMask, Patch, PredictedMask, Rle, RleMask
 from rcnn_deploy.core.measurements import Measurements, measure
 from rcnn_deploy.core.spec.stages import OutputSpec
 
@@ -33,7 +35,8 @@ class Detections:
     Everything about masks is computed on demand, and is `None` for a boxes-only model.
     """
 
-    xyxy: NDArray[np.float32]  # [N, (x1, y1, x2, y2)], not rounded
+    # [N, (x1, y1, x2, y2)], not rounded. float32, but a dataset keeps its files' float64.
+    xyxy: NDArray[np.floating[Any]]
     confidence: NDArray[np.float32]  # [N]
     class_id: NDArray[np.int32]  # [N], indices into class_names
     class_names: tuple[str, ...]  # every class that the model knows
@@ -44,10 +47,14 @@ class Detections:
     frame: int | None = None  # from 0, within a video
     truncated: bool = False  # the model reached its max_detections, so there may be more objects
     time: float | None = None  # in seconds from a video's first frame
+    # [N]: the labels that are regions to ignore in training and evaluation. By default, none.
+    crowd: NDArray[np.bool_] = field(default_factory=lambda: _no_crowds(0))
     _mask: NDArray[np.bool_] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         count = len(self.xyxy)
+        if not self.crowd.any():
+            self.crowd = _no_crowds(count)
         shapes = (self.xyxy.shape, self.confidence.shape, self.class_id.shape)
         if shapes != ((count, 4), (count,), (count,)):
             raise InputError(
@@ -104,9 +111,24 @@ class Detections:
             if tuple(mask["size"]) != size:
                 raise InputError(f"A mask's size is {mask['size']}, but the image's is {size}.")
         boxes = np.array(xyxy, np.float32).reshape(-1, 4)
-        masks = None if rle is None else tuple(EncodedMask(mask) for mask in rle)
+        masks = None if rle is None else tuple(map(RleMask.from_coco, rle))
+        return cls.ground_truth(boxes, class_id, tuple(class_names), size, masks)
+
+    @classmethod
+    def ground_truth(
+        cls,
+        xyxy: Sequence[Box] | np.ndarray,
+        class_id: ArrayLike,
+        class_names: tuple[str, ...],
+        image_size: tuple[int, int],
+        masks: tuple[InstanceMask, ...] | None = None,
+        crowd: ArrayLike = (),
+    ) -> Self:
+        """`from_labels` for a dataset, whose boxes and masks are kept as they are."""
+        boxes = np.array(xyxy) if len(xyxy) else np.zeros((0, 4), np.float32)
         ones, ids = np.ones(len(boxes), np.float32), np.array(class_id, np.int32)
-        return cls(boxes, ones, ids, tuple(class_names), size, masks, scored=False)
+        crowds = np.array(crowd, bool)
+        return cls(boxes, ones, ids, class_names, image_size, masks, scored=False, crowd=crowds)
 
     def __len__(self) -> int:
         return len(self.xyxy)
@@ -119,6 +141,7 @@ class Detections:
             xyxy=self.xyxy[chosen],
             confidence=self.confidence[chosen],
             class_id=self.class_id[chosen],
+            crowd=self.crowd[chosen],
             instance_masks=None if masks is None else tuple(masks[i] for i in chosen),
         )
 
@@ -127,7 +150,9 @@ class Detections:
         return (self[i] for i in range(len(self)))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Detections) and self.to_dict() == other.to_dict()
+        if not isinstance(other, Detections):
+            return False
+        return np.array_equal(self.crowd, other.crowd) and self.to_dict() == other.to_dict()
 
     def __repr__(self) -> str:
         height, width = self.image_size
@@ -165,7 +190,13 @@ class Detections:
     @property
     def rle(self) -> list[Rle] | None:
         """COCO's `{"size": [H, W], "counts": str}` for each mask."""
-        return None if self.instance_masks is None else [m.rle() for m in self.instance_masks]
+        masks = self.instance_masks
+        return None if masks is None else [mask.encoded().coco() for mask in masks]
+
+    def encoded(self) -> Self:
+        """The same objects, with each mask as a `RleMask`, which holds no pixels."""
+        masks = self.instance_masks
+        return replace(self, instance_masks=masks and tuple(mask.encoded() for mask in masks))
 
     @property
     def polygons(self) -> list[list[NDArray[np.int32]]] | None:
@@ -226,8 +257,8 @@ class Detections:
         columns: dict[str, Any] = {
             "class_id": self.class_id.tolist(),
             "class_name": self.class_name.tolist(),
-            "confidence": _decimals(self.confidence) if self.scored else None,
-            "xyxy": _decimals(self.xyxy),
+            "confidence": decimals(self.confidence) if self.scored else None,
+            "xyxy": decimals(self.xyxy),
             "rle": self.rle,
         }
         height, width = self.image_size
@@ -240,9 +271,9 @@ class Detections:
 
     def to_records(self) -> list[dict[str, Any]]:
         """A flat row for each object, with its measurements in pixels; `None` where it has none."""
-        scores = _decimals(self.confidence) if self.scored else [None] * len(self)
+        scores = decimals(self.confidence) if self.scored else [None] * len(self)
         shapes = list(map(measure, self.patches())) or [Measurements()] * len(self)
-        objects = zip(self.class_id.tolist(), scores, _decimals(self.xyxy), shapes, strict=True)
+        objects = zip(self.class_id.tolist(), scores, decimals(self.xyxy), shapes, strict=True)
         rows = (
             (self.source, self.frame, self.time, id_, self.class_names[id_], score, *box, *shape)
             for id_, score, box, shape in objects
@@ -263,8 +294,8 @@ class Detections:
         columns: dict[str, Any] = {
             "image_id": [image_id] * len(self),
             "category_id": categories,
-            "bbox": _decimals(np.hstack([self.xyxy[:, :2], sides])),
-            "score": _decimals(self.confidence),
+            "bbox": decimals(np.hstack([self.xyxy[:, :2], sides])),
+            "score": decimals(self.confidence),
             "segmentation": self.rle,
         }
         return _rows(columns)
@@ -284,7 +315,13 @@ class Detections:
         )
 
 
-def _decimals(values: NDArray[np.float32]) -> list[Any]:
+@lru_cache(maxsize=1024)
+def _no_crowds(count: int) -> NDArray[np.bool_]:
+    """Read-only, so that the photos of a large dataset can share it."""
+    return np.broadcast_to(False, count)
+
+
+def decimals(values: NDArray[np.floating[Any]]) -> list[Any]:
     """The shortest decimals that give the same float32: 0.9, not 0.8999999761581421."""
     return values.astype(str).astype(np.float64).tolist()
 

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from array import array
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pycocotools import mask as coco_mask
+
+from rcnn_deploy.core.boxes import Box
 
 MASK_THRESHOLD = 0.5
 # Pasting works on bands of about this many pixels, which stay in the processor's cache.
 _BAND_PIXELS = 1 << 16
 
 Rle = dict[str, Any]  # COCO's: {"size": [height, width], "counts": str}
+# x1, y1, x2, y2, ... in float64: pycocotools rounds at tenths, where float32 would move pixels.
+Polygon: TypeAlias = "array[float]"
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,11 @@ class Patch:
             for axis, start in zip(window, (self.top, self.left), strict=True)
         )
         return Patch(self.top + rows.start, self.left + columns.start, self.pixels[rows, columns])
+
+    def cropped(self, x1: int, y1: int, x2: int, y2: int) -> Patch:
+        """The patch as it lies in this crop of the image."""
+        part = self.within(np.s_[y1:y2, x1:x2])
+        return Patch(part.top - y1, part.left - x1, part.pixels)
 
 
 def paste(
@@ -100,34 +110,6 @@ def _samples(low: float, high: float, size: int, limit: int) -> tuple[int, np.nd
     return first, cells, (position - cells).astype(np.float32)
 
 
-def encode(patch: Patch, image_size: tuple[int, int]) -> Rle:
-    """The COCO run-length encoding of the whole image's mask, made from the patch alone."""
-    height, width = image_size
-    rows, columns = patch.pixels.shape
-    bordered = np.zeros((rows + 2, columns), bool)
-    bordered[1:-1] = patch.pixels
-    y, x = np.divmod(np.flatnonzero(bordered[1:] != bordered[:-1]), max(columns, 1))
-    return encode_edges((x + patch.left) * height + y + patch.top, height, width)
-
-
-def encode_edges(edges: np.ndarray, height: int, width: int) -> Rle:
-    """edges: int [N], in any order, each a column x height + row where a run starts or ends."""
-    inner = uncancelled(edges[edges < height * width])
-    counts = np.diff(inner, prepend=0, append=height * width)
-    return _as_text({"size": [height, width], "counts": counts.tolist()})
-
-
-def decode(rle: Any) -> Patch:
-    """The mask of an RLE with text counts, cut to its extent without making the whole plane."""
-    left, top, columns, rows = (int(value) for value in coco_mask.toBbox(rle))
-    if not columns * rows:
-        return Patch(0, 0, np.zeros((0, 0), bool))
-    x, y = np.divmod(np.cumsum(run_lengths(rle["counts"])), rle["size"][0])
-    ends = ((x - left) * rows + (y - top).clip(0, rows)).clip(0, columns * rows)
-    pixels = np.repeat(np.arange(len(ends)) % 2 == 1, np.diff(ends, prepend=0))
-    return Patch(top, left, pixels.reshape(columns, rows).T.copy())
-
-
 def run_lengths(counts: str) -> np.ndarray:
     """Unpack COCO's string into int64 lengths, which pycocotools does not expose.
 
@@ -157,55 +139,6 @@ def uncancelled(edges: np.ndarray) -> np.ndarray:
     return values[repeats % 2 == 1]
 
 
-def _as_text(rle: Mapping[str, Any]) -> Rle:
-    height, width = (int(side) for side in rle["size"])
-    counts = rle["counts"]
-    if not isinstance(counts, str | bytes):
-        counts = coco_mask.frPyObjects(dict(rle), height, width)["counts"]
-    text = counts if isinstance(counts, str) else counts.decode("ascii")
-    return {"size": [height, width], "counts": text}
-
-
-def outline(patch: Patch) -> list[NDArray[np.int32]]:
-    """One polygon, int32 [K, (x, y)], along the pixels' edges for each part of the mask.
-
-    Filled by COCO's rule, they give the mask. That format has no holes, so an outline reaches
-    each of its holes through a slit of no width.
-    """
-    import cv2
-
-    if patch.pixels.size == 0:
-        return []
-    # OpenCV traces pixels' centres. In an enlarged mask those round to the original's corners,
-    # and with 4 columns a pixel, both sides of a slit in the second round to the left edge.
-    scale = np.array([4, 2], np.int32)
-    large = patch.pixels.astype(np.uint8).repeat(scale[0], axis=1).repeat(scale[1], axis=0)
-    for column, top, bottom in _slits(patch.pixels):
-        large[top * scale[1] : bottom * scale[1], column * scale[0] + 1] = 0
-    contours, _ = cv2.findContours(large, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    origin = np.array([patch.left, patch.top], np.int32)
-    return [_corners((contour.reshape(-1, 2) + 1) // scale) + origin for contour in contours]
-
-
-def _slits(pixels: NDArray[np.bool_]) -> Iterator[tuple[int, int, int]]:
-    """For each hole, (column, top, bottom) of the run of pixels that stands on its highest one."""
-    import cv2
-
-    gaps = np.pad(~pixels, 1, constant_values=True)
-    count, labels, stats, _ = cv2.connectedComponentsWithStats(gaps.view(np.uint8), connectivity=4)
-    for hole in set(range(1, count)) - {labels[0, 0]}:
-        row = int(stats[hole, cv2.CC_STAT_TOP])
-        column = int(np.argmax(labels[row] == hole))
-        yield column - 1, int(np.flatnonzero(gaps[:row, column])[-1]), row - 1
-
-
-def _corners(points: np.ndarray) -> NDArray[np.int32]:
-    """A closed path without the points at which it stands still or goes straight on."""
-    points = points[(points != np.roll(points, 1, axis=0)).any(axis=1)]
-    arriving = np.sign(points - np.roll(points, 1, axis=0))
-    return points[(arriving != np.roll(arriving, -1, axis=0)).any(axis=1)]
-
-
 class PackedMask:
     """A patch, kept at one bit a pixel."""
 
@@ -217,8 +150,8 @@ class PackedMask:
         pixels = np.unpackbits(self._bits, count=math.prod(self._shape))
         return Patch(self._top, self._left, pixels.view(bool).reshape(self._shape))
 
-    def rle(self) -> Rle:
-        return encode(self.patch(), self._image_size)
+    def encoded(self) -> RleMask:
+        return RleMask.from_patch(self.patch(), self._image_size)
 
 
 class PredictedMask:
@@ -248,21 +181,98 @@ class PredictedMask:
         self._pasted = PackedMask(patch, self._image_size)
         return patch
 
-    def rle(self) -> Rle:
-        return encode(self.patch(), self._image_size)
+    def encoded(self) -> RleMask:
+        return RleMask.from_patch(self.patch(), self._image_size)
 
 
-class EncodedMask:
-    """A mask given as COCO RLE, whose counts may be text, bytes or a list."""
+@dataclass(frozen=True, slots=True)
+class RleMask:
+    """A mask in COCO's run-length encoding (RLE), whose runs go down each column in turn."""
 
-    def __init__(self, rle: Mapping[str, Any]) -> None:
-        self._rle = _as_text(rle)
+    counts: str
+    height: int
+    width: int
+
+    @classmethod
+    def from_coco(cls, rle: Mapping[str, Any]) -> Self:
+        """Its counts may be text, bytes or a list."""
+        height, width = map(int, rle["size"])
+        counts = rle["counts"]
+        if not isinstance(counts, str | bytes):
+            counts = coco_mask.frPyObjects(dict(rle), height, width)["counts"]
+        return cls(counts if isinstance(counts, str) else counts.decode("ascii"), height, width)
+
+    @classmethod
+    def from_mask(cls, mask: np.ndarray) -> Self:
+        return cls.from_coco(coco_mask.encode(np.asfortranarray(mask, np.uint8)))
+
+    @classmethod
+    def from_patch(cls, patch: Patch, image_size: tuple[int, int]) -> Self:
+        height, width = image_size
+        rows, columns = patch.pixels.shape
+        bordered = np.zeros((rows + 2, columns), bool)
+        bordered[1:-1] = patch.pixels
+        y, x = np.divmod(np.flatnonzero(bordered[1:] != bordered[:-1]), max(columns, 1))
+        return cls.from_edges((x + patch.left) * height + y + patch.top, height, width)
+
+    @classmethod
+    def from_edges(cls, edges: np.ndarray, height: int, width: int) -> Self:
+        """edges: int [N], in any order, each a column x height + row where a run starts or ends."""
+        inner = uncancelled(edges[edges < height * width])
+        counts = np.diff(inner, prepend=0, append=height * width)
+        return cls.from_coco({"size": [height, width], "counts": counts.tolist()})
+
+    def encoded(self) -> Self:
+        return self
+
+    def coco(self) -> Any:
+        return {"size": [self.height, self.width], "counts": self.counts}
+
+    def box(self) -> Box:
+        """The extent of the mask; all zeros if it is empty."""
+        x, y, width, height = coco_mask.toBbox(self.coco()).tolist()
+        return x, y, x + width, y + height
 
     def patch(self) -> Patch:
-        return decode(self._rle)
+        """The mask cut to its extent, without making the whole plane."""
+        left, top, columns, rows = (int(value) for value in coco_mask.toBbox(self.coco()))
+        if not columns * rows:
+            return Patch(0, 0, np.zeros((0, 0), bool))
+        x, y = np.divmod(np.cumsum(run_lengths(self.counts)), self.height)
+        ends = ((x - left) * rows + (y - top).clip(0, rows)).clip(0, columns * rows)
+        pixels = np.repeat(np.arange(len(ends)) % 2 == 1, np.diff(ends, prepend=0))
+        return Patch(top, left, pixels.reshape(columns, rows).T.copy())
 
-    def rle(self) -> Rle:
-        return dict(self._rle)
+    def mask(self) -> np.ndarray:
+        """bool [height, width]."""
+        lengths = run_lengths(self.counts)
+        return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(-1, self.height).T
 
 
-InstanceMask = PredictedMask | PackedMask | EncodedMask
+@dataclass(frozen=True, slots=True)
+class PolygonMask:
+    """A label's polygons as they were drawn. pycocotools fills them whenever pixels are needed."""
+
+    parts: tuple[Polygon, ...]
+    image_size: tuple[int, int]
+
+    def encoded(self) -> RleMask:
+        filled = coco_mask.frPyObjects([part.tolist() for part in self.parts], *self.image_size)
+        return RleMask.from_coco(coco_mask.merge(filled))
+
+    def patch(self) -> Patch:
+        return self.encoded().patch()
+
+
+InstanceMask = PredictedMask | PackedMask | RleMask | PolygonMask
+
+
+def mask_iou(a: InstanceMask, b: InstanceMask) -> float:
+    return coco_mask.iou([a.encoded().coco()], [b.encoded().coco()], [False]).item()
+
+
+EncodedMask = RleMask.from_coco  # TRANSITION
+
+
+def encode(patch: Patch, image_size: tuple[int, int]) -> Rle:  # TRANSITION
+    return RleMask.from_patch(patch, image_size).coco()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rcnn_deploy.core.borders import borders
 from rcnn_deploy.core.masks import Patch
 
 # The middles of a straight edge's steps lie within a pixel of one line, at any angle.
@@ -31,19 +32,9 @@ def measure(patch: Patch) -> Measurements:
         return Measurements(0)
     x = patch.left + 0.5 + np.arange(pixels.shape[1]) @ pixels.sum(axis=0) / area
     y = patch.top + 0.5 + np.arange(pixels.shape[0]) @ pixels.sum(axis=1) / area
-    values = (x, y, sum(map(_border_length, _borders(pixels))), *_sides(pixels))
+    perimeter = sum(_border_length(ring) for part in borders(pixels) for ring in part)
+    values = (x, y, perimeter, *_sides(pixels))
     return Measurements(area, *(round(float(value), 2) for value in values))
-
-
-def _borders(pixels: NDArray[np.bool_]) -> list[NDArray[np.int32]]:
-    """Around each part and each hole, the pixel corners that it passes: int32 [K, (x, y)]."""
-    import cv2
-
-    # OpenCV traces pixels' centres. In a doubled mask those round to the original's corners.
-    doubled = pixels.view(np.uint8).repeat(2, axis=1).repeat(2, axis=0)
-    contours, _ = cv2.findContours(doubled, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
-    paths = ((contour.reshape(-1, 2) + 1) // 2 for contour in contours)
-    return [path[(path != np.roll(path, 1, axis=0)).any(axis=1)] for path in paths]
 
 
 def _border_length(corners: NDArray[np.int32]) -> float:

@@ -10,17 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from rcnn_deploy.core.detections import Detections, decimals
 from rcnn_deploy.core.errors import InputError, close_match_hint, listing
+from rcnn_deploy.core.masks import PolygonMask
 from rcnn_deploy.data.copies import Groups, likenesses
 from rcnn_deploy.data.digests import fingerprints
 from rcnn_deploy.data.labels.entries import clean_name
-from rcnn_deploy.data.labels.geometry import Box, Segmentation, rasterise, rectangle
+from rcnn_deploy.data.labels.geometry import Box, Segmentation, as_mask, rasterise, rectangle
 from rcnn_deploy.data.problems import Problems
 
 
 @dataclass(frozen=True, slots=True)
 class Instance:
-    """One object.
+    """One row of a sample's `objects`, in plain Python types, for going through them in turn.
 
     box: (x1, y1, x2, y2), continuous pixels of the upright image, inside it and never empty.
     crowd: a region to ignore in training and evaluation.
@@ -40,12 +42,16 @@ class Instance:
 
     def mask_crop(self, height: int, width: int) -> tuple[np.ndarray, tuple[int, int]]:
         """bool [rows, columns] cut to the mask's extent, and its (top, left). A box is filled."""
-        return rasterise(self.segmentation or (rectangle(self.box),), height, width).crop()
+        patch = rasterise(self.segmentation or (rectangle(self.box),), height, width).patch()
+        return patch.pixels if patch.pixels.size else np.zeros((1, 1), bool), (
+            patch.top,
+            patch.left,
+        )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, init=False)
 class Sample:
-    """An image file, its upright size and its objects.
+    """An image file, and its objects in the pixels of the upright image.
 
     digest: of its pixels, once `Dataset.with_digests` has filled it.
     likeness: shared with its resized and recompressed copies, after `Dataset.with_likeness`.
@@ -53,16 +59,51 @@ class Sample:
     """
 
     path: Path
-    height: int
-    width: int
-    instances: tuple[Instance, ...] = ()
+    objects: Detections = field(hash=False)
     digest: str = field(default="", compare=False)
     likeness: str = field(default="", compare=False)
     source: int = field(default=0, compare=False)
 
+    def __init__(self, path: Path, *old: Any, **named: Any) -> None:  # TRANSITION
+        if old and not isinstance(old[0], Detections):
+            named["instances"], size, old = old[2] if old[2:] else (), old[:2], (None, *old[3:])
+        elif "instances" in named:
+            size = named["objects"].image_size
+        named |= dict(zip(("objects", "digest"), old, strict=False))
+        if (rows := named.pop("instances", None)) is not None:
+            masks = tuple(as_mask(i.segmentation, size) for i in rows if i.segmentation) or None
+            ids, crowd = [i.class_id for i in rows], [i.crowd for i in rows]
+            boxes, names = np.array([i.box for i in rows], float), tuple(map(str, range(999)))
+            named["objects"] = Detections.ground_truth(boxes, ids, names, size, masks, crowd)
+        for key, value in (
+            {"path": path, "digest": "", "likeness": "", "source": 0} | named
+        ).items():
+            object.__setattr__(self, key, value)
+
+    @property
+    def height(self) -> int:
+        return self.objects.image_size[0]
+
+    @property
+    def width(self) -> int:
+        return self.objects.image_size[1]
+
+    @property
+    def instances(self) -> tuple[Instance, ...]:
+        """They are made anew each time, so code that visits every photo reads `objects`."""
+        objects, nothing = self.objects, [None] * len(self.objects)
+        masks = objects.instance_masks or nothing
+        shapes = (m.parts if isinstance(m, PolygonMask) else m and m.encoded() for m in masks)
+        scores = decimals(objects.confidence) if objects.scored else nothing
+        ids, boxes = objects.class_id.tolist(), map(tuple, objects.xyxy.tolist())
+        return tuple(map(Instance, ids, boxes, objects.crowd.tolist(), shapes, scores))
+
     @property
     def has_objects(self) -> bool:
-        return any(not instance.crowd for instance in self.instances)
+        return not all(self.objects.crowd)
+
+    def with_objects(self, **changes: Any) -> Sample:
+        return replace(self, objects=replace(self.objects, **changes))
 
     @property
     def photo(self) -> str | Path:
@@ -72,7 +113,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Dataset:
-    """If `has_masks`, every instance has a segmentation that covers a pixel; if not, none."""
+    """If `has_masks`, every object has a mask that covers a pixel; if not, none has."""
 
     samples: tuple[Sample, ...]
     class_names: tuple[str, ...]
@@ -83,7 +124,7 @@ class Dataset:
         return len(self.samples)
 
     def __repr__(self) -> str:
-        objects = sum(len(sample.instances) for sample in self.samples)
+        objects = sum(len(sample.objects) for sample in self.samples)
         kind, names = "masks" if self.has_masks else "boxes only", listing(self.class_names, 10)
         return f"<Dataset: {len(self):,} images, {objects:,} objects, {kind}; {names}>"
 
@@ -95,7 +136,8 @@ class Dataset:
     @property
     def used_classes(self) -> set[str]:
         """The names of the classes that have an object that is not a crowd."""
-        ids = {i.class_id for sample in self.samples for i in sample.instances if not i.crowd}
+        objects = (sample.objects for sample in self.samples)
+        ids = {i for each in objects for i in each.class_id[~each.crowd].tolist()}
         return {self.class_names[class_id] for class_id in ids}
 
     def with_digests(self) -> Dataset:
@@ -155,27 +197,28 @@ class Dataset:
 
     def with_classes(self, names: Sequence[str]) -> Dataset:
         """Number the classes as in `names`. Raises if an object's class is not among them."""
-        if tuple(names) == self.class_names:
-            return self
+        names = tuple(names)
         places = {clean_name(name): index for index, name in enumerate(names)}
-        new_ids = [places.get(clean_name(name)) for name in self.class_names]
+        new_ids = np.array(
+            [places.get(clean_name(name), -1) for name in self.class_names], np.int32
+        )
         samples = []
         for sample in self.samples:
-            instances = []
-            for old in sample.instances:
-                if (class_id := new_ids[old.class_id]) is None:
-                    name = self.class_names[old.class_id]
-                    raise InputError(
-                        f"{sample.path} has an object of the unknown class {name!r}."
-                        f"{close_match_hint(name, names)} The known classes are "
-                        f"{listing(names, 20)}. Rename or remove it in the labels."
-                    )
-                instances.append(Instance(class_id, old.box, old.crowd, old.segmentation))
-            samples.append(replace(sample, instances=tuple(instances)))
-        return replace(self, samples=tuple(samples), class_names=tuple(names))
+            ids = new_ids[sample.objects.class_id]
+            if -1 in ids:
+                name = self.class_names[sample.objects.class_id[ids.argmin()]]
+                raise InputError(
+                    f"{sample.path} has an object of the unknown class {name!r}."
+                    f"{close_match_hint(name, names)} The known classes are "
+                    f"{listing(names, 20)}. Rename or remove it in the labels."
+                )
+            samples.append(sample.with_objects(class_id=ids, class_names=names))
+        return replace(self, samples=tuple(samples), class_names=names)
 
     def renamed(self, new_names: Mapping[str, str]) -> Dataset:
         """Rename some classes. Those that then share a name become one."""
+        if not new_names:
+            return self
         names = tuple(new_names.get(name, name) for name in self.class_names)
         return replace(self, class_names=names).with_classes(list(dict.fromkeys(names)))
 

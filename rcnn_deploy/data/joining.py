@@ -57,10 +57,10 @@ def join(
             first, first_split = kept.setdefault(file, (sample, split))
             if first is sample:
                 continue
-            if first.instances and sample.instances and first.instances != sample.instances:
+            if first.objects and sample.objects and first.instances != sample.instances:
                 raise labelled_twice(sample.path, sources[first.source].path, source.path)
             problems.add(REPEATED, sample.path)
-            kept[file] = first if first.instances else sample, held_out_first(first_split, split)
+            kept[file] = first if first.objects else sample, held_out_first(first_split, split)
     joined = Dataset(tuple(sample for sample, _ in kept.values()), names, has_masks, problems)
     return joined, [split for _, split in kept.values()]
 
@@ -89,7 +89,7 @@ def _settle_masks(
 def _without_objects(source: Source, problems: Problems) -> Source:
     samples, splits = [], []
     for sample, split in zip(source.dataset.samples, source.splits, strict=True):
-        if sample.instances:
+        if sample.objects:
             problems.add(SKIPPED_BOXES, sample.path)
         else:
             samples.append(sample)
@@ -98,11 +98,8 @@ def _without_objects(source: Source, problems: Problems) -> Source:
 
 
 def _as_boxes(dataset: Dataset) -> Dataset:
-    samples = (
-        replace(s, instances=tuple(replace(i, segmentation=None) for i in s.instances))
-        for s in dataset.samples
-    )
-    return replace(dataset, samples=tuple(samples), has_masks=False)
+    samples = tuple(sample.with_objects(instance_masks=None) for sample in dataset.samples)
+    return replace(dataset, samples=samples, has_masks=False)
 
 
 def _name_classes(sources: Sequence[Source], problems: Problems) -> list[Source]:

@@ -5,13 +5,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from rcnn_deploy.core.detections import Detections
+import numpy as np
+
+from rcnn_deploy.core.boxes import box_area
+from rcnn_deploy.core.detections import Detections, decimals
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.locks import is_unused
-from rcnn_deploy.data.dataset import Instance, Sample
+from rcnn_deploy.core.masks import PolygonMask
+from rcnn_deploy.data.dataset import Sample
 from rcnn_deploy.data.formats.target import Target
 from rcnn_deploy.data.labels.assemble import filled_box
-from rcnn_deploy.data.labels.geometry import Runs, extent
+from rcnn_deploy.data.labels.geometry import extent
 from rcnn_deploy.data.labels.outlines import as_polygons, simplified
 from rcnn_deploy.data.writing import WrittenFormat, open_split
 
@@ -21,13 +25,11 @@ def predicted_sample(photo: Path, found: Detections) -> Sample:
 
     Class ids are those of `found.class_names`. An object with a mask has its extent as its box.
     """
-    instances = []
-    for instance, mask in _objects(found):
-        if mask is None:
-            instances.append(instance)
-        elif (box := mask.box())[2]:
-            instances.append(replace(instance, box=box, segmentation=mask))
-    return Sample(photo, *found.image_size, tuple(instances))
+    objects = _clipped(found)
+    if masks := [mask.encoded() for mask in objects.instance_masks or ()]:
+        boxes = np.array([mask.box() for mask in masks])
+        objects = replace(objects, xyxy=boxes, instance_masks=tuple(masks))[boxes[:, 2] > 0]
+    return Sample(photo, objects)
 
 
 @contextmanager
@@ -68,23 +70,18 @@ def open_prelabels(
 
 def _editable_sample(photo: Path, found: Detections) -> Sample:
     """With simplified polygons. An empty mask becomes its box, so that a person sees the object."""
-    instances = []
-    for instance, mask in _objects(found):
-        if mask is not None and mask.box()[2]:
-            parts = as_polygons(simplified(mask))
-            instance = replace(instance, box=extent(parts), segmentation=parts)
-        elif mask is not None:
-            instance = replace(instance, segmentation=filled_box(instance.box, found.image_size))
-        instances.append(instance)
-    return Sample(photo, *found.image_size, tuple(instances))
+    objects, size, masks = _clipped(found), found.image_size, []
+    for box, mask in zip(objects.xyxy, objects.instance_masks or (), strict=False):
+        if (runs := mask.encoded()).box()[2]:
+            parts = as_polygons(simplified(runs))
+            box[:] = extent(parts)
+        else:
+            parts = filled_box(tuple(box.tolist()), size)
+        masks.append(PolygonMask(parts, size))
+    return Sample(photo, replace(objects, instance_masks=tuple(masks) or None))
 
 
-def _objects(found: Detections) -> Iterator[tuple[Instance, Runs | None]]:
-    """Each object whose box has an area in the image, as that box, and its mask."""
-    height, width = found.image_size
-    for row in found.to_dict()["detections"]:
-        x1, y1, x2, y2 = row["xyxy"]
-        box = (max(x1, 0.0), max(y1, 0.0), min(x2, width), min(y2, height))
-        if box[0] < box[2] and box[1] < box[3]:
-            mask = Runs(row["rle"]["counts"], height, width) if "rle" in row else None
-            yield Instance(row["class_id"], box, score=row.get("confidence")), mask
+def _clipped(found: Detections) -> Detections:
+    """The objects whose box has an area in the image, cut to that."""
+    boxes = np.reshape(decimals(found.xyxy), (-1, 4)).clip(0, found.image_size[::-1] * 2)
+    return replace(found, xyxy=boxes)[box_area(boxes) > 0]

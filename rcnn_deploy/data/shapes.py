@@ -9,7 +9,8 @@ import numpy as np
 
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.images import save_image
-from rcnn_deploy.data.labels.geometry import Runs, ellipse, polygon, rasterise, rectangle
+from rcnn_deploy.core.masks import RleMask
+from rcnn_deploy.data.labels.geometry import ellipse, polygon, rasterise, rectangle
 
 CLASS_NAMES = ("circle", "rectangle", "triangle")
 # The largest share of either of two shapes that they may have in common.
@@ -28,7 +29,7 @@ def write_shapes(folder: Path, count: int, seed: int, size: int = 128) -> None:
         save_image(folder / name, image)
         images.append({"id": image_id, "file_name": name, "height": size, "width": size})
         for class_id, mask in objects:
-            runs = Runs.from_mask(mask)
+            runs = RleMask.from_mask(mask)
             x1, y1, x2, y2 = runs.box()
             annotations.append(
                 {

@@ -15,23 +15,23 @@ PERCENTILES = {"min": 0, "p5": 5, "median": 50, "p95": 95, "max": 100}
 
 def summarise(dataset: Dataset, splits: Sequence[str | None]) -> dict[str, Any]:
     """A JSON-ready report. `instances` includes crowds; an object's side is √(box area)."""
-    objects = [instance for sample in dataset.samples for instance in sample.instances]
-    boxes = np.array([instance.box for instance in objects]).reshape(-1, 4)
+    objects = [sample.objects for sample in dataset.samples]
+    boxes = np.concatenate([np.zeros((0, 4)), *(each.xyxy for each in objects)])
     sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
     by_size = np.zeros((len(dataset.class_names), 3), int)
-    class_ids = np.array([instance.class_id for instance in objects], int)
+    class_ids = np.array([i for each in objects for i in each.class_id.tolist()], int)
     np.add.at(by_size, (class_ids, np.digitize(sides, SIZE_BOUNDS)), 1)
-    images = Counter(c for s in dataset.samples for c in {i.class_id for i in s.instances})
+    images = Counter(i for each in objects for i in set(each.class_id.tolist()))
     sizes = {
         "object_side": sides,
-        "objects_per_image": [len(sample.instances) for sample in dataset.samples],
+        "objects_per_image": list(map(len, objects)),
         "image_width": [sample.width for sample in dataset.samples],
         "image_height": [sample.height for sample in dataset.samples],
     }
     return {
         "images": len(dataset),
-        "instances": len(objects),
-        "crowds": sum(instance.crowd for instance in objects),
+        "instances": len(boxes),
+        "crowds": sum(int(each.crowd.sum()) for each in objects),
         "classes": list(dataset.class_names),
         "has_masks": dataset.has_masks,
         "splits": dict(Counter(split for split in splits if split)),

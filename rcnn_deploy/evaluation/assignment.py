@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from rcnn_deploy.core.boxes import box_area
-from rcnn_deploy.core.masks import Rle
+from rcnn_deploy.core.detections import Detections
 
 OVERLAPS = np.linspace(0.5, 0.95, 10)
 AREAS = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
@@ -21,6 +21,9 @@ AREAS = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large
 LEAST_IOU = 0.1
 FALSE, TRUE, IGNORED = range(3)
 _IOUS_AT_ONCE = 4_000_000
+
+# For each of `AREAS`, which of a photo's labels count: those of that size that are no crowd.
+BySize = dict[str, NDArray[np.bool_]]
 
 
 @dataclass(frozen=True)
@@ -31,26 +34,14 @@ class Shapes:
     area: NDArray[np.float64]
 
     @classmethod
-    def of_boxes(cls, xyxy: Any) -> Self:
-        corners = np.asarray(xyxy, np.float64).reshape(-1, 4)
+    def of_boxes(cls, objects: Detections) -> Self:
+        corners = objects.xyxy.astype(np.float64)
         return cls(np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]), box_area(corners))
 
     @classmethod
-    def of_masks(cls, masks: list[Rle]) -> Self:
-        encoded: Any = masks
+    def of_masks(cls, objects: Detections) -> Self:
+        encoded: Any = objects.rle or []
         return cls(encoded, np.array([coco_mask.area(mask) for mask in encoded], np.float64))
-
-
-@dataclass(frozen=True)
-class Labels:
-    """Parallel arrays over a photo's labels."""
-
-    class_id: NDArray[np.intp]
-    crowd: NDArray[np.bool_]
-    area: NDArray[np.float64]  # the mask's where there is one, even when boxes are judged
-
-    def counted(self, size: str = "all") -> NDArray[np.bool_]:
-        return ~self.crowd & _within(self.area, size)
 
 
 @dataclass(frozen=True)
@@ -70,7 +61,9 @@ class Assignment:
     outcome: NDArray[np.int8]  # [size, overlap, prediction]: FALSE, TRUE or IGNORED
 
 
-def assign(predicted: Shapes, class_id: np.ndarray, labelled: Shapes, labels: Labels) -> Assignment:
+def assign(
+    predicted: Shapes, class_id: np.ndarray, labelled: Shapes, labels: Detections, to_find: BySize
+) -> Assignment:
     """Predictions come best first, and each takes the free label that it overlaps most.
 
     It takes a crowd, or a label of another size than the one being scored, only as a last resort,
@@ -80,8 +73,7 @@ def assign(predicted: Shapes, class_id: np.ndarray, labelled: Shapes, labels: La
     same_class = class_id[pairs.prediction] == labels.class_id[pairs.label]
     partner = np.full((len(AREAS), len(OVERLAPS), len(class_id)), -1, np.int32)
     outcome = np.empty(partner.shape, np.int8)
-    for index, size in enumerate(AREAS):
-        counted = labels.counted(size)
+    for index, (size, counted) in enumerate(to_find.items()):
         order = np.lexsort((-pairs.label, -pairs.iou, ~counted[pairs.label], pairs.prediction))
         order = order[same_class[order]]
         for chosen, least in zip(partner[index], OVERLAPS, strict=True):
@@ -93,12 +85,12 @@ def assign(predicted: Shapes, class_id: np.ndarray, labelled: Shapes, labels: La
                 if free[label] and chosen[prediction] < 0:
                     chosen[prediction], free[label] = label, labels.crowd[label]
         taken = partner[index] >= 0
-        outcome[index] = np.where(_within(predicted.area, size), FALSE, IGNORED)
+        outcome[index] = np.where(is_of_size(predicted.area, size), FALSE, IGNORED)
         outcome[index][taken] = np.where(counted[partner[index][taken]], TRUE, IGNORED)
     return Assignment(pairs, partner[0].copy(), outcome)
 
 
-def _within(area: np.ndarray, size: str) -> NDArray[np.bool_]:
+def is_of_size(area: np.ndarray, size: str) -> NDArray[np.bool_]:
     low, high = AREAS[size]
     return (low <= area) & (area <= high)
 

@@ -70,7 +70,7 @@ def _class_ap(outcomes: np.ndarray, times: np.ndarray, objects: np.ndarray) -> n
 
 def _objects_by_photo(marking: Marking) -> NDArray[np.intp]:
     """[photo, scored class]."""
-    ids = (photo.labels.class_id[photo.labels.counted()] for photo in marking.photos)
+    ids = (photo.labels.class_id[photo.to_find["all"]] for photo in marking.photos)
     return np.array([np.bincount(i, minlength=len(marking.names))[marking.scored] for i in ids])
 
 

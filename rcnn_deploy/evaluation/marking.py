@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError, listing
-from rcnn_deploy.core.masks import EncodedMask
 from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.data.labels.entries import clean_name
-from rcnn_deploy.evaluation.assignment import Assignment, Labels, Shapes, assign
+from rcnn_deploy.evaluation.assignment import AREAS, Assignment, BySize, Shapes, assign, is_of_size
 from rcnn_deploy.evaluation.spelling import resembles
 from rcnn_deploy.evaluation.wording import as_text
 
@@ -27,13 +26,17 @@ class Photo:
     """`found` is best first, and holds its masks as run lengths. No pixels are kept."""
 
     sample: Sample
-    labels: Labels
+    to_find: BySize
     found: Detections
-    class_id: NDArray[np.intp]  # of `found`, as indices into `Marking.names`
+    class_id: NDArray[np.int32]  # of `found`, as indices into `Marking.names`
     within_limit: NDArray[np.bool_]  # of `found`: whether AP counts it
     assignments: dict[Kind, Assignment]
     # By label: the name that it was given, where it counts as the class that this misspells.
     misspelt: Mapping[int, str] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> Detections:
+        return self.sample.objects
 
     @property
     def path(self) -> str:
@@ -51,7 +54,7 @@ class Marking:
 
     def objects(self, size: str = "all") -> NDArray[np.intp]:
         """How many labels of each class in `scored` are there to find."""
-        ids = [photo.labels.class_id[photo.labels.counted(size)] for photo in self.photos]
+        ids = [photo.labels.class_id[photo.to_find[size]] for photo in self.photos]
         return np.bincount(np.concatenate(ids), minlength=len(self.names))[self.scored]
 
     def predictions(self, kind: Kind) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -65,15 +68,11 @@ class Marking:
 
 def mark(dataset: Dataset, detections: Iterable[Detections]) -> Marking:
     """Take one `Detections` for each sample, in order."""
-    crowding: Counter[tuple[int, int]] = Counter(
-        (image, instance.class_id)
-        for image, sample in enumerate(dataset.samples)
-        for instance in sample.instances
-        if not instance.crowd
-    )
     labelled = labelled_classes(dataset)
     # COCO counts 100 detections of a class in an image. Denser labels could never all be found.
-    limit = COCO_DETECTION_LIMIT if max(crowding.values()) <= COCO_DETECTION_LIMIT else None
+    objects = (sample.objects for sample in dataset.samples)
+    most = max(np.bincount(each.class_id[~each.crowd]).max(initial=0) for each in objects)
+    limit = COCO_DETECTION_LIMIT if most <= COCO_DETECTION_LIMIT else None
 
     photos: list[Photo] = []
     for sample, found in zip(dataset.samples, detections, strict=True):
@@ -103,37 +102,30 @@ def _mark_photo(
     sample: Sample, found: Detections, class_ids: Mapping[str, int], limit: int | None, masks: bool
 ) -> Photo:
     found = found[np.argsort(-found.confidence, kind="stable")]
-    rles = found.rle if masks else None
-    found = replace(found, instance_masks=None if rles is None else tuple(map(EncodedMask, rles)))
-    class_id = np.array([class_ids[found.class_names[i]] for i in found.class_id], np.intp)
+    found = found.encoded() if masks else replace(found, instance_masks=None)
+    class_id = np.array([class_ids[found.class_names[i]] for i in found.class_id], np.int32)
     within_limit = np.zeros(len(found), bool)
     for index in np.unique(class_id):
         within_limit[np.flatnonzero(class_id == index)[:limit]] = True
 
-    instances = sample.instances
-    boxes = Shapes.of_boxes([each.box for each in instances])
-    outlines = Shapes.of_masks([r for i in instances if (r := i.rle(sample.height, sample.width))])
-    labels = Labels(
-        np.array([each.class_id for each in instances], np.intp),
-        np.array([each.crowd for each in instances], bool),
-        outlines.area if masks else boxes.area,
-    )
+    labels = sample.objects
+    boxes = Shapes.of_boxes(labels)
+    # A label's size is its mask's where there is one, even when boxes are judged.
+    finest = Shapes.of_masks(labels) if masks else boxes
+    to_find = {size: ~labels.crowd & is_of_size(finest.area, size) for size in AREAS}
     assignments: dict[Kind, Assignment] = {
-        "box": assign(Shapes.of_boxes(found.xyxy), class_id, boxes, labels)
+        "box": assign(Shapes.of_boxes(found), class_id, boxes, labels, to_find)
     }
-    if rles is not None:
-        assignments["mask"] = assign(Shapes.of_masks(rles), class_id, outlines, labels)
-    return Photo(sample, labels, found, class_id, within_limit, assignments)
+    if found.instance_masks is not None:
+        assignments["mask"] = assign(Shapes.of_masks(found), class_id, finest, labels, to_find)
+    return Photo(sample, to_find, found, class_id, within_limit, assignments)
 
 
 def labelled_classes(dataset: Dataset) -> dict[int, str]:
     """The names of the classes that have an object to find, by id."""
-    ids = {
-        each.class_id for sample in dataset.samples for each in sample.instances if not each.crowd
-    }
-    if not ids:
+    if not (used := dataset.used_classes):
         raise InputError("The data has no labelled object to find, so it has no AP.")
-    return {index: dataset.class_names[index] for index in sorted(ids)}
+    return {index: name for index, name in enumerate(dataset.class_names) if name in used}
 
 
 def match_classes(model: Sequence[str], labelled: Mapping[int, str]) -> dict[str, int | None]:

@@ -82,7 +82,7 @@ def _checked(class_map: Mapping[str, str], data: Dataset, model: Sequence[str]) 
 
 def _unasked(data: Dataset, model: Sequence[str]) -> dict[str, str]:
     """One class is the other, if either lacks a name. Two real names may mean two things."""
-    used = {data.class_names[i.class_id] for sample in data.samples for i in sample.instances}
+    used = {data.class_names[i] for sample in data.samples for i in sample.objects.class_id}
     if len(used) != 1 or len(model) != 1 or model[0] in used:
         return {}
     (labelled,) = used

@@ -105,7 +105,7 @@ def _all_or_nothing(out: Path) -> Iterator[Path]:
 def _result(
     out: Path, to: WrittenFormat, dataset: Dataset, splits: dict[str, list[Sample]]
 ) -> ConvertResult:
-    kept = (not (i.crowd and to == "yolo") for s in dataset.samples for i in s.instances)
+    kept = (not (crowd and to == "yolo") for s in dataset.samples for crowd in s.objects.crowd)
     cautions = list(problem_lines(dataset))
     if to == "yolo" and not {"train", "val"} <= splits.keys():
         cautions.append(

@@ -17,7 +17,7 @@ from rcnn_deploy.core.progress import Progress, note, track
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, score
 from rcnn_deploy.evaluation.errors.analysis import analyse
 from rcnn_deploy.evaluation.errors.class_names import respelt
-from rcnn_deploy.evaluation.errors.comparison import Entrant, compare
+from rcnn_deploy.evaluation.errors.comparison import MarkedModel, compare
 from rcnn_deploy.evaluation.errors.verdict import objections
 from rcnn_deploy.evaluation.marking import labelled_classes, mark, match_classes
 from rcnn_deploy.evaluation.report.page import check_page, write_page
@@ -87,20 +87,20 @@ def evaluate(
         paths = [sample.path for sample in judged.samples]
         markings.append(mark(judged, track("Predicting", predict(paths), len(paths))))
     thresholds = [max(info.spec.score_threshold, LOW_SCORE_THRESHOLD) for info, _ in opened]
-    entrants = list(map(Entrant, _titles(models), thresholds, respelt(datasets, markings)))
+    marked = list(map(MarkedModel, _titles(models), thresholds, respelt(datasets, markings)))
     result = EvaluateResult(
-        **vars(score(entrants[0].marking)),
+        **vars(score(marked[0].marking)),
         left_out=selections[0].left_out,
         max_detections=spec.max_detections,
         model_has_masks=spec.masks,
-        errors=analyse(entrants[0].marking, entrants[0].threshold),
-        comparison=None if against is None else compare(entrants[0], entrants[1], lost_masks),
+        errors=analyse(marked[0].marking, marked[0].threshold),
+        comparison=None if against is None else compare(marked[0], marked[1], lost_masks),
         max_ap_loss=max_ap_loss,
     )
     if result.comparison and max_ap_loss is not None:
         result = replace(result, failures=tuple(objections(result.comparison, max_ap_loss)))
     if report:
-        write_page(report, result, entrants, as_text(Path(data).resolve().name), notes)
+        write_page(report, result, marked, as_text(Path(data).resolve().name), notes)
         result = replace(result, report=as_text(report))
     if json:
         write_json(json, result.to_json())

@@ -23,7 +23,7 @@ from rcnn_deploy.training.state import (
     data_digest,
     refuse_existing_run,
 )
-from rcnn_deploy.training.teacher import Lessons, Teacher, unlabelled_photos
+from rcnn_deploy.training.teacher import Teacher, TeacherLabels, unlabelled_photos
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,11 @@ class TrainingInputs:
     train: Dataset
     val: Dataset
     resume: bool
-    lessons: Lessons | None = None  # Where a teacher made the labels.
+    teacher_labels: TeacherLabels | None = None
+
+    @property
+    def lessons(self) -> TeacherLabels | None:  # TRANSITION
+        return self.teacher_labels
 
 
 def read_inputs(
@@ -60,20 +64,20 @@ def read_inputs(
         settings = record.settings
         if teacher and teacher.name != record.teacher:
             raise other_run_error(run, f"with --teacher {record.teacher or 'left out'}")
-    lessons = Lessons.load(run) if record and record.teacher else None
+    teacher_labels = TeacherLabels.load(run) if record and record.teacher else None
     by_likeness = record is None or record.split_by_likeness
-    if teacher or lessons:
+    if teacher or teacher_labels:
         find = find_photos if by_likeness else find_images
         photos, others = unlabelled_photos(data, find), unlabelled_photos(val, find)
-        if lessons is None:
+        if teacher_labels is None:
             assert teacher
-            lessons = Lessons.ask(teacher, photos + others, options.boxes_only)
-        parts = lessons.splits(photos, others, settings.seed, by_likeness)
+            teacher_labels = TeacherLabels.ask(teacher, photos + others, options.boxes_only)
+        parts = teacher_labels.splits(photos, others, settings.seed, by_likeness)
     else:
         by_content = record is None or record.split_by_content
         parts = load_splits(data, val, options, settings.seed, by_content, by_likeness)
     train, held_out = (part.with_digests() for part in parts)
-    inputs = TrainingInputs(run, settings, requested, train, held_out, resume, lessons)
+    inputs = TrainingInputs(run, settings, requested, train, held_out, resume, teacher_labels)
     if record is not None:
         _check_data(inputs, record)
     return inputs

@@ -6,6 +6,7 @@ import hashlib
 import struct
 import zipfile
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,10 @@ from pydantic import BaseModel, ValidationError
 from rcnn_deploy.core.contract import read_digests, read_versioned_json, write_digests
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import atomic_path
+from rcnn_deploy.core.masks import PolygonMask, RleMask
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.fields import refuse_if_newer
 from rcnn_deploy.data.dataset import Dataset
-from rcnn_deploy.data.labels.geometry import Runs
 from rcnn_deploy.training.settings import TrainSettings
 
 BEST, LAST, STATE = "best.keras", "last.keras", "state.npz"
@@ -114,7 +115,8 @@ def data_digest(*datasets: Dataset) -> str:
     for dataset in datasets:
         digest.update(repr(dataset.class_names).encode())
         for sample in dataset.samples:
-            labels = [(i.class_id, *(round(side) for side in i.box)) for i in sample.instances]
+            rows = zip(sample.objects.class_id.tolist(), sample.objects.xyxy.tolist(), strict=True)
+            labels = [(class_id, *map(round, box)) for class_id, box in rows]
             digest.update(repr((sample.path.name, labels)).encode())
     return digest.hexdigest()
 
@@ -124,10 +126,14 @@ def content_digest(*datasets: Dataset, masks: bool) -> str:
     digest = hashlib.sha256()
     for sample in (sample for data in datasets for sample in data.with_digests().samples):
         digest.update(sample.digest.encode())
-        for instance in sample.instances:
-            digest.update(struct.pack("<4d?", *instance.box, instance.crowd))
-            if masks and isinstance(instance.segmentation, Runs):
-                digest.update(instance.segmentation.counts.encode())
-            elif masks and isinstance(instance.segmentation, tuple):
-                digest.update(b"|".join(instance.segmentation))
+        objects = sample.objects
+        shapes = objects.instance_masks if masks else None
+        for box, crowd, mask in zip_longest(
+            objects.xyxy.tolist(), objects.crowd.tolist(), shapes or ()
+        ):
+            digest.update(struct.pack("<4d?", *box, crowd))
+            if isinstance(mask, RleMask):
+                digest.update(mask.counts.encode())
+            elif isinstance(mask, PolygonMask):
+                digest.update(b"|".join(mask.parts))
     return digest.hexdigest()

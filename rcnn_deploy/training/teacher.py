@@ -14,9 +14,10 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import write_bytes
 from rcnn_deploy.core.files.outputs import claim_files
 from rcnn_deploy.core.images import image_size
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.core.progress import track
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
-from rcnn_deploy.data.labels.geometry import Box, Runs
+from rcnn_deploy.data.dataset import Dataset, Sample
+from rcnn_deploy.data.labels.geometry import Box
 from rcnn_deploy.data.loading import split_photos
 from rcnn_deploy.data.photo_search import find_photos
 from rcnn_deploy.data.predictions import predicted_sample
@@ -35,7 +36,7 @@ class Teacher:
     open: Callable[[], tuple[Metadata[Any], Predict]]
 
 
-class Lessons(BaseModel):
+class TeacherLabels(BaseModel):
     """What a teacher found. A run keeps it, since another machine's results differ slightly."""
 
     teacher: str
@@ -102,12 +103,11 @@ class Lessons(BaseModel):
         return parts
 
     def _labelled(self, photo: Sample) -> Sample:
-        size, masks = (photo.height, photo.width), self.has_masks
-        instances = (
-            Instance(class_id, box, crowd, Runs(counts, *size) if counts and masks else None)
-            for class_id, box, crowd, counts in self.objects.get(photo.digest, ())
-        )
-        return replace(photo, instances=tuple(instances))
+        size, rows = photo.objects.image_size, self.objects.get(photo.digest)
+        ids, boxes, crowd, counts = zip(*rows, strict=True) if rows else [()] * 4
+        masks = tuple(RleMask(each, *size) for each in counts) if self.has_masks else None
+        objects = Detections.ground_truth(boxes, ids, self.class_names, size, masks, crowd)
+        return replace(photo, objects=objects)
 
 
 def unlabelled_photos(
@@ -115,5 +115,7 @@ def unlabelled_photos(
 ) -> tuple[Sample, ...]:
     """Every photo under `folders`, with its digest."""
     paths = dict.fromkeys(path for folder in folders for path in find(folder))
-    samples = tuple(Sample(path, *image_size(path)) for path in paths)
+    samples = tuple(
+        Sample(path, Detections.from_labels([], [], (), image_size(path))) for path in paths
+    )
     return Dataset(samples, (), has_masks=False).with_digests().samples

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from pycocotools import mask as coco_mask
 
-from rcnn_deploy.core.masks import EncodedMask, Patch, PredictedMask, encode, outline, paste
+from rcnn_deploy.core.borders import outline
+from rcnn_deploy.core.masks import Patch, PredictedMask, RleMask, paste
 
 
 def whole(patch, size):
@@ -43,7 +44,7 @@ def test_a_solid_mask_fills_its_box_and_an_empty_box_holds_nothing():
     solid = np.full((28, 28), 0.6, np.float32)
     assert paste(solid, np.float32([5, 5, 305, 205]), (400, 400)).pixels.sum() == 300 * 200
     empty = paste(solid, np.float32([5, 5, 5, 9]), (10, 10))
-    assert coco_mask.area(encode(empty, (10, 10))) == 0
+    assert coco_mask.area(RleMask.from_patch(empty, (10, 10)).coco()) == 0
     assert outline(empty) == []
 
 
@@ -51,9 +52,9 @@ def test_a_solid_mask_fills_its_box_and_an_empty_box_holds_nothing():
 def test_rle_from_a_patch_equals_pycocotools_on_the_whole_image(pixels, margins):
     top, left, bottom, right = margins
     plane = np.pad(pixels, ((top, bottom), (left, right)))
-    rle = encode(Patch(top, left, pixels), plane.shape)
+    rle = RleMask.from_patch(Patch(top, left, pixels), plane.shape).coco()
     assert rle["counts"] == coco_mask.encode(np.asfortranarray(plane))["counts"].decode()
-    np.testing.assert_array_equal(whole(EncodedMask(rle).patch(), plane.shape), plane)
+    np.testing.assert_array_equal(whole(RleMask.from_coco(rle).patch(), plane.shape), plane)
 
 
 def test_outline_gives_each_part_in_image_pixels():
@@ -118,15 +119,15 @@ def test_a_solid_mask_fills_its_box_only_where_the_paste_says_so():
 @given(st.integers(0, 999), st.integers(1, 9), st.integers(1, 9), st.floats(0, 1))
 def test_decoding_gives_the_mask_cut_to_its_extent(seed, height, width, share):
     mask = np.random.default_rng(seed).random((height, width)) < share
-    patch = EncodedMask(encode(Patch(0, 0, mask), mask.shape)).patch()
+    patch = RleMask.from_coco(RleMask.from_patch(Patch(0, 0, mask), mask.shape).coco()).patch()
     np.testing.assert_array_equal(whole(patch, mask.shape), mask)
 
 
 def test_decoding_makes_no_plane():
     size = (40_000, 50_000)
-    rle = encode(Patch(30_000, 45_000, np.eye(3, dtype=bool)), size)
+    rle = RleMask.from_patch(Patch(30_000, 45_000, np.eye(3, dtype=bool)), size).coco()
     tracemalloc.start()
-    patch = EncodedMask(rle).patch()
+    patch = RleMask.from_coco(rle).patch()
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert (patch.top, patch.left, patch.pixels.shape) == (30_000, 45_000, (3, 3))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis.extra.numpy import arrays
 
 from rcnn_deploy import Detections
-from rcnn_deploy.core.masks import Patch, encode
+from rcnn_deploy.core.masks import Patch, RleMask
 from rcnn_deploy.core.measurements import measure
 
 
@@ -82,7 +82,7 @@ def test_any_speck_has_a_possible_shape(pixels):
 
 def test_records_hold_plain_values_and_invent_none():
     blocks = (np.ones((20, 40), bool), np.zeros((1, 1), bool))
-    rle = [encode(Patch(5, 7, pixels), (50, 60)) for pixels in blocks]
+    rle = [RleMask.from_patch(Patch(5, 7, pixels), (50, 60)).coco() for pixels in blocks]
     labels = ([[7, 5, 47, 25], [1, 2, 3, 4]], [1, 0], ["a", "b"], (50, 60))
     found = Detections.from_labels(*labels, rle)
     found.source, found.frame, found.time = "clip.mp4", 3, 0.3

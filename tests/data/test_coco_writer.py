@@ -4,16 +4,17 @@ from pathlib import Path
 import psutil
 
 from rcnn_deploy.core.files.growing import GrowingFile
-from rcnn_deploy.data.dataset import Instance, Sample
+from rcnn_deploy.data.dataset import Instance
 from rcnn_deploy.data.formats import coco_writer
 from rcnn_deploy.data.formats.target import Target
+from tests.data.samples import sample_of
 
 
 def write(folder, photos):
     with coco_writer.write(Target(folder, ("cell",), False), "") as add:
         for number in range(photos):
             objects = (Instance(0, (1, 2, 3, 4)),) * (number % 3)
-            add(Sample(Path("a.png"), 9, 9, objects), f"{number}.png")
+            add(sample_of(Path("a.png"), 9, 9, objects), f"{number}.png")
     return folder / "annotations.json"
 
 

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from rcnn_deploy.data import copies
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
+from rcnn_deploy.data.dataset import Dataset, Instance
 from rcnn_deploy.data.digests import photo_digest
 from rcnn_deploy.data.loading import ReadOptions, load_dataset, load_splits, split_photos
 from rcnn_deploy.data.shapes import write_shapes
+from tests.data.samples import sample_of
 from tests.data.writers import noted, put
 
 
@@ -41,7 +42,7 @@ def test_a_digest_follows_the_pixels_and_not_the_file(tmp_path):
 def test_neither_a_name_nor_a_digest_is_on_both_sides(photos, seed):
     objects = (Instance(0, (0, 0, 1, 1)),)
     samples = tuple(
-        Sample(Path(f"{name}.rf.{index}.jpg"), 9, 9, objects, str(digest))
+        sample_of(Path(f"{name}.rf.{index}.jpg"), 9, 9, objects, str(digest))
         for index, (name, digest) in enumerate([*photos, (20, 20), (21, 21)])
     )
     rest, held_out = (
@@ -174,7 +175,7 @@ def test_copies_are_suggested_among_many_photos():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_group_of_most_of_the_photos_is_trained_on(seed):
-    sample = Sample(Path("a.jpg"), 9, 9, (Instance(0, (0, 0, 1, 1)),))
+    sample = sample_of(Path("a.jpg"), 9, 9, (Instance(0, (0, 0, 1, 1)),))
     samples = tuple(
         replace(sample, path=Path(f"{n}.jpg"), digest=str(n), likeness=str(min(n, 2)))
         for n in range(20)

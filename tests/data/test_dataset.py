@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
+from rcnn_deploy.data.dataset import Dataset, Instance
+from tests.data.samples import sample_of
 
 BOX = (1.0, 2.0, 5.0, 9.0)
 
@@ -13,7 +14,7 @@ BOX = (1.0, 2.0, 5.0, 9.0)
 def dataset_of(class_ids, names=None):
     """An image for each list of class ids."""
     samples = tuple(
-        Sample(
+        sample_of(
             Path(names[n] if names else f"{n}.jpg"), 10, 10, tuple(Instance(i, BOX) for i in ids)
         )
         for n, ids in enumerate(class_ids)
@@ -69,6 +70,6 @@ def test_a_box_crops_to_a_filled_mask():
 
 
 def test_a_dataset_prints_its_counts_and_not_its_labels():
-    sample = Sample(Path("a.jpg"), 9, 9, (Instance(0, (0, 0, 5, 5)),) * 3)
+    sample = sample_of(Path("a.jpg"), 9, 9, (Instance(0, (0, 0, 5, 5)),) * 3)
     dataset = Dataset((sample, sample), ("cat", "dog"), has_masks=False)
     assert repr(dataset) == "<Dataset: 2 images, 6 objects, boxes only; cat, dog>"

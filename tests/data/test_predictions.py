@@ -6,7 +6,7 @@ import pytest
 
 from rcnn_deploy import Detections, InputError, Predictor
 from rcnn_deploy.core.files.folders import FOLDER_MARKER
-from rcnn_deploy.data.labels.geometry import Runs
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.data.predictions import open_prelabels, predicted_sample
 from rcnn_deploy.data.shapes import write_shapes
@@ -23,7 +23,7 @@ def detections(*, masks=True):
     planes = np.zeros((3, 32, 48), bool)
     planes[0, 4:18, 3:19] = True
     planes[0, 8:12, 8:12] = False
-    rle = [Runs.from_mask(plane).coco() for plane in planes] if masks else None
+    rle = [RleMask.from_mask(plane).coco() for plane in planes] if masks else None
     found = Detections.from_labels(BOXES, [2, 0, 0], NAMES, (32, 48), rle)
     return replace(found, confidence=np.float32([0.9, 0.8, 0.7]), scored=True)
 

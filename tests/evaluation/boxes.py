@@ -7,8 +7,9 @@ import numpy as np
 from hypothesis import strategies as st
 
 from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
+from rcnn_deploy.data.dataset import Dataset, Instance
 from rcnn_deploy.data.labels.geometry import rectangle
+from tests.data.samples import sample_of
 
 SIZE = (100, 100)
 NAMES = ("cat", "dog")
@@ -36,7 +37,7 @@ def labelled(*images, names=NAMES, masks=True):
         return Instance(class_id, box, crowd, (rectangle(box),) if masks else None)
 
     samples = (
-        Sample(Path(f"{index}.png"), *SIZE, tuple(instance(*row) for row in rows))
+        sample_of(Path(f"{index}.png"), *SIZE, tuple(instance(*row) for row in rows))
         for index, rows in enumerate(images)
     )
     return Dataset(tuple(samples), names, masks)

@@ -3,17 +3,18 @@ from pathlib import Path
 import pytest
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
+from rcnn_deploy.data.dataset import Dataset, Instance
 from rcnn_deploy.evaluation.selection import select
+from tests.data.samples import sample_of
 
 
 def data(*names):
     """A photo of each class, whose digest is the class's name, and an empty one."""
     samples = [
-        Sample(Path(name), 9, 9, (Instance(index, (0, 0, 5, 5)),), name)
+        sample_of(Path(name), 9, 9, (Instance(index, (0, 0, 5, 5)),), name)
         for index, name in enumerate(names)
     ]
-    return Dataset((*samples, Sample(Path("empty"), 9, 9, (), "empty")), names, False)
+    return Dataset((*samples, sample_of(Path("empty"), 9, 9, (), "empty")), names, False)
 
 
 def labels(selection):

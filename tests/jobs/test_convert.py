@@ -15,7 +15,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from rcnn_deploy import InputError, convert, load_image
-from rcnn_deploy.data.labels.geometry import Runs
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.loading import ReadOptions, load_dataset, load_every_split
 from tests.data import native_writers, writers
 from tests.data.writers import PHOTOS, TRIANGLE, Photo, flat, mask_of, objects, put, put_image
@@ -81,7 +81,7 @@ def test_every_format_that_is_read_converts(tmp_path, write):
 # Tenths are where pycocotools' rounding ties. The polygons cross themselves and the image's edges.
 points = st.tuples(st.integers(-30, 520), st.integers(-30, 160)).map(lambda p: np.divide(p, 10))
 polygons = st.lists(st.lists(points, min_size=3, max_size=6).map(flat), min_size=1, max_size=3)
-masks = arrays(bool, (4, 7)).map(lambda m: Runs.from_mask(np.pad(m, ((9, 0), (0, 42)))).coco())
+masks = arrays(bool, (4, 7)).map(lambda m: RleMask.from_mask(np.pad(m, ((9, 0), (0, 42)))).coco())
 sides = st.floats(0.01, 12)
 boxes = st.fixed_dictionaries({"bbox": st.tuples(sides, sides, sides, sides)})
 outlined = st.fixed_dictionaries({"segmentation": polygons | masks})
@@ -138,7 +138,7 @@ def test_what_a_format_cannot_hold_is_counted(tmp_path):
     ring[2:9, 2:9] = True
     ring[4:6, 4:6] = False
     records = [
-        {"segmentation": Runs.from_mask(ring).coco()},
+        {"segmentation": RleMask.from_mask(ring).coco()},
         {"segmentation": [[12, 2, 18, 2, 18, 8], [22, 2, 28, 2, 28, 8]]},
         {"segmentation": [[32, 2, 38, 2, 38, 8]], "iscrowd": 1},
     ]
@@ -220,7 +220,7 @@ def test_masks_are_not_dropped_for_the_sake_of_plain_boxes(tmp_path):
 
 def test_a_mask_past_the_limits_of_polygons_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("rcnn_deploy.data.labels.objects.MAX_POINTS", 100)
-    chequers = Runs.from_mask(np.indices(SIZE).sum(axis=0) % 2).coco()
+    chequers = RleMask.from_mask(np.indices(SIZE).sum(axis=0) % 2).coco()
     data = put_coco(tmp_path / "data", [{"segmentation": chequers}])
     with pytest.raises(InputError, match=r"a\.png has a mask too intricate"):
         convert(data, tmp_path / "out", to="labelme")

@@ -11,7 +11,7 @@ from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.evaluation.average_precision import average_precision
-from rcnn_deploy.training.teacher import Lessons, Teacher, unlabelled_photos
+from rcnn_deploy.training.teacher import Teacher, TeacherLabels, unlabelled_photos
 from tests.conftest import ROOT
 from tests.networks import SMALL
 
@@ -37,9 +37,11 @@ def giving(boxes, scores):
 
 def test_the_labels_are_the_teachers_objects_and_survive_saving(photos, tmp_path):
     model = Predictor(ROOT / "models/shapes.onnx")
-    lessons = Lessons.ask(Teacher("m", lambda: (model.session.info, model.stream)), photos, False)
-    lessons.save(tmp_path)
-    train, val = Lessons.load(tmp_path).splits(photos, (), seed=0)
+    teacher_labels = TeacherLabels.ask(
+        Teacher("m", lambda: (model.session.info, model.stream)), photos, False
+    )
+    teacher_labels.save(tmp_path)
+    train, val = TeacherLabels.load(tmp_path).splits(photos, (), seed=0)
     assert (len(train), len(val)) == (5, 1) and not train.digests & val.digests
     assert average_precision(train, model.stream([s.path for s in train.samples])).mask_ap > 0.999
     true = {s.path: len(s.instances) for s in load_dataset(tmp_path / "photos").samples}
@@ -48,19 +50,19 @@ def test_the_labels_are_the_teachers_objects_and_survive_saving(photos, tmp_path
 
 def test_a_doubtful_object_is_ignored_unless_it_is_a_duplicate(photos):
     boxes = [[0, 0, 20, 20], [2, 2, 22, 22], [50, 50, 70, 70], [90, 90, 99, 99]]
-    lessons = Lessons.ask(giving(boxes, [0.9, 0.5, 0.4, 0.2]), photos, False)
-    objects = lessons.splits(photos, (), seed=0)[0].samples[0].instances
+    teacher_labels = TeacherLabels.ask(giving(boxes, [0.9, 0.5, 0.4, 0.2]), photos, False)
+    objects = teacher_labels.splits(photos, (), seed=0)[0].samples[0].instances
     assert [(each.box[0], each.crowd) for each in objects] == [(0, False), (50, True)]
 
 
 def test_a_copy_of_a_held_out_photo_is_not_trained_on(photos, tmp_path):
     copy = replace(photos[0], path=shutil.copy(photos[0].path, tmp_path / "copy.png"))
-    lessons = Lessons.ask(giving([[0, 0, 9, 9]], [1]), photos, False)
-    assert [len(part) for part in lessons.splits(photos, [copy], seed=0)] == [5, 1]
+    teacher_labels = TeacherLabels.ask(giving([[0, 0, 9, 9]], [1]), photos, False)
+    assert [len(part) for part in teacher_labels.splits(photos, [copy], seed=0)] == [5, 1]
 
 
 def test_no_photos_or_no_objects_are_refused(photos, tmp_path):
     with pytest.raises(InputError, match="Give a folder of photos"):
         unlabelled_photos([tmp_path / "absent"])
     with pytest.raises(InputError, match="too few of these photos"):
-        Lessons.ask(giving([[0, 0, 9, 9]], [0.1]), photos, False).splits(photos, (), seed=0)
+        TeacherLabels.ask(giving([[0, 0, 9, 9]], [0.1]), photos, False).splits(photos, (), seed=0)

@@ -11,8 +11,8 @@ from PIL import Image
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import open_image
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.cache import read_each
-from rcnn_deploy.data.labels.geometry import Runs
 from rcnn_deploy.data.limits import MAX_OBJECTS
 
 WHITE = 255
@@ -25,7 +25,7 @@ class MaskFile(NamedTuple):
     """smoothed: most of its values lie on stray pixels, as resizing or compressing leaves them."""
 
     size: tuple[int, int]
-    objects: dict[int, Runs]
+    objects: dict[int, RleMask]
     smoothed: bool
 
 
@@ -42,7 +42,9 @@ def read_segment_files(paths: Sequence[Path]) -> dict[Path, MaskFile]:
 def _read_files(paths: Sequence[Path], decode: Callable[[Path], Any]) -> dict[Path, MaskFile]:
     found = read_each("Reading masks", decode, paths)
     return {
-        path: MaskFile((height, width), {v: Runs(c, height, width) for v, c in objects}, smoothed)
+        path: MaskFile(
+            (height, width), {v: RleMask(c, height, width) for v, c in objects}, smoothed
+        )
         for path, (height, width, objects, smoothed) in zip(paths, found, strict=True)
     }
 
@@ -72,7 +74,7 @@ def _decode_segments(path: Path) -> tuple[Any, ...]:
     return *ids.shape, _counts(split_objects(ids, path, 0, ids.shape[1])), False
 
 
-def _counts(objects: dict[int, Runs]) -> list[tuple[int, str]]:
+def _counts(objects: dict[int, RleMask]) -> list[tuple[int, str]]:
     return [(value, runs.counts) for value, runs in objects.items()]
 
 
@@ -119,7 +121,7 @@ def _values(image: Image.Image) -> np.ndarray:
     return values
 
 
-def split_objects(values: np.ndarray, name: object, left: int, width: int) -> dict[int, Runs]:
+def split_objects(values: np.ndarray, name: object, left: int, width: int) -> dict[int, RleMask]:
     """The mask of each value but 0, in rising order, in one pass over the pixels.
 
     values: [height, columns], the columns from `left` on of an image that is `width` wide.
@@ -137,19 +139,19 @@ def split_objects(values: np.ndarray, name: object, left: int, width: int) -> di
         )
     edges = np.stack([bounds[runs], bounds[runs + 1]], axis=1) + left * height
     return {
-        int(value): Runs.from_edges(own.ravel(), height, width)
+        int(value): RleMask.from_edges(own.ravel(), height, width)
         for value, own in zip(distinct, np.split(edges, firsts)[1:], strict=True)
     }
 
 
-def split_patches(runs: Runs, name: object) -> list[Runs]:
+def split_patches(runs: RleMask, name: object) -> list[RleMask]:
     """The parts of a mask that don't touch, not even at a corner."""
     _, patches = cv2.connectedComponents(np.ascontiguousarray(runs.mask(), np.uint8))
     return list(split_objects(patches, name, 0, runs.width).values())
 
 
-def is_scattered(runs: Runs) -> bool:
+def is_scattered(runs: RleMask) -> bool:
     """Whether a mask has a second patch that is more than a speck beside its largest."""
-    pixels = np.ascontiguousarray(runs.crop()[0], np.uint8)
+    pixels = np.ascontiguousarray(runs.patch().pixels, np.uint8)
     areas = np.sort(cv2.connectedComponentsWithStats(pixels)[2][1:, cv2.CC_STAT_AREA])
     return len(areas) > 1 and bool(areas[-2] >= max(areas[-1] / 10, 4))

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.mask_images import COLOUR, WHITE, is_scattered
 from rcnn_deploy.data.files.parsing import read_lines
 from rcnn_deploy.data.formats.class_lists import BACKGROUND, read_class_list
-from rcnn_deploy.data.labels.geometry import Runs
 
 NAME_FILES = ("labelmap.txt", "class_names.txt", "classes.txt", "labels.txt")
 # CVAT's form is name:red,green,blue:parts:actions.
@@ -45,7 +45,7 @@ def is_no_class(value: int, names: Mapping[int, str]) -> bool:
     return fold(name) in BACKGROUND if name else value == WHITE and len(names) > 1
 
 
-def hold_classes(masks: Mapping[Path, Mapping[int, Runs]], names: Mapping[int, str]) -> bool:
+def hold_classes(masks: Mapping[Path, Mapping[int, RleMask]], names: Mapping[int, str]) -> bool:
     """Whether the values are classes. Raises if they look so, and nothing settles it."""
     sets = [set(objects) for objects in masks.values() if objects]
     values = set[int]().union(*sets)

@@ -12,11 +12,11 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
-from rcnn_deploy.core.masks import run_lengths
+from rcnn_deploy.core.masks import RleMask, run_lengths
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.schemas import Coordinate, Record, RunLength, Side, check
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
-from rcnn_deploy.data.labels.geometry import Box, Runs, Segmentation, extent, rectangle
+from rcnn_deploy.data.labels.geometry import Box, Segmentation, extent, rectangle
 from rcnn_deploy.data.slow_steps import track_if_slow
 
 ENDLESS_BOX = "Objects whose box is infinite or not a number were skipped"
@@ -103,7 +103,7 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
             labels.append(label)
 
     # CVAT sets iscrowd to say "stored as a mask".
-    masks = [label for label in labels if isinstance(label.segmentation, Runs)]
+    masks = [label for label in labels if isinstance(label.segmentation, RleMask)]
     if from_cvat and masks and all(label.crowd for label in masks):
         for label in masks:
             label.crowd = False
@@ -190,7 +190,7 @@ def _read_segmentation(value: Any, entry: Entry, index: int) -> Segmentation | N
     return value if any(value) else None
 
 
-def _read_runs(rle: Rle, entry: Entry, index: int) -> Runs:
+def _read_runs(rle: Rle, entry: Entry, index: int) -> RleMask:
     place = f"{entry.source}: the mask of annotations.{index}"
     height, width = rle.size
     if not 0 < height * width <= MAX_IMAGE_PIXELS:
@@ -213,4 +213,4 @@ def _read_runs(rle: Rle, entry: Entry, index: int) -> Runs:
         lengths = np.array(counts, np.int64)
     if lengths.sum() != height * width or lengths.min() < 0:
         raise InputError(f"{place} has runs that don't add up to {width}x{height}. Export again.")
-    return Runs.from_edges(np.cumsum(lengths), height, width)
+    return RleMask.from_edges(np.cumsum(lengths), height, width)

@@ -12,9 +12,9 @@ from pycocotools import mask as coco_mask
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import atomic_path
 from rcnn_deploy.core.files.growing import GrowingFile
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.dataset import Instance, Sample
 from rcnn_deploy.data.formats.target import AddLabels, Target
-from rcnn_deploy.data.labels.geometry import Runs
 
 _BETWEEN_LISTS, _TAIL = b'\n],\n"annotations": [', b"\n]}\n"
 _FIRST_ROOM = 4096  # bytes
@@ -56,7 +56,7 @@ class _Document:
         self._file.append(annotations)
         self._file.overwrite(len(self._head) + len(self._images), line)
         self._images += line
-        self._image_count, self._object_count = image_id, self._object_count + len(sample.instances)
+        self._image_count, self._object_count = image_id, self._object_count + len(sample.objects)
 
     def close(self) -> None:
         with suppress(InputError):  # On a full disk the blank room stays, which JSON allows.
@@ -91,5 +91,5 @@ def _annotation(instance: Instance, sample: Sample) -> dict[str, Any]:
         **({} if instance.score is None else {"score": instance.score}),
         "bbox": [round(value, 6) for value in (x1, y1, x2 - x1, y2 - y1)],
         "area": int(coco_mask.area(rle)) if rle else round((x2 - x1) * (y2 - y1), 6),
-        "segmentation": rle if isinstance(parts, Runs) else [part.tolist() for part in parts],
+        "segmentation": rle if isinstance(parts, RleMask) else [part.tolist() for part in parts],
     }

@@ -11,12 +11,13 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.files.folder import Folder, split_named
 from rcnn_deploy.data.files.parsing import read_start, read_xml
 from rcnn_deploy.data.files.schemas import Coordinate, Offset, Point, Record, RunLength, Side, check
 from rcnn_deploy.data.formats import cvat_video
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
-from rcnn_deploy.data.labels.geometry import Runs, ellipse, polygon, rectangle
+from rcnn_deploy.data.labels.geometry import ellipse, polygon, rectangle
 from rcnn_deploy.data.labels.parts import join_groups, mask_from_rows
 
 ROOT = re.compile(r"<annotations[\s>].*<(version|meta|image|track)[\s>]", re.DOTALL)
@@ -115,7 +116,7 @@ def _read_shape(shape: Element, entry: Entry, place: tuple[Any, ...]) -> Label:
     return Label(name, _read_mask(check(Mask, fields, *place), entry))
 
 
-def _read_mask(mask: Mask, entry: Entry) -> Runs:
+def _read_mask(mask: Mask, entry: Entry) -> RleMask:
     """The runs go along the rows of the mask's window, and the first is of background."""
     edges = np.cumsum(mask.rle)
     # Some versions leave the window's last row and column out of its size.

@@ -9,10 +9,11 @@ import numpy as np
 from pydantic import Field
 
 from rcnn_deploy.core.errors import InputError, listing
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.schemas import Coordinate, Point, Record, check
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label
-from rcnn_deploy.data.labels.geometry import Runs, bounds, ellipse, polygon, turn
+from rcnn_deploy.data.labels.geometry import bounds, ellipse, polygon, turn
 from rcnn_deploy.data.labels.parts import is_painted, mask_from_picture, mask_from_rows
 from rcnn_deploy.data.problems import Problems
 
@@ -99,7 +100,7 @@ def _read_region(name: str, value: dict[str, Any], entry: Entry, place: tuple[An
     return Label(name, (polygon(corners),), fillable=True)
 
 
-def _read_brush(packed: bytes, entry: Entry) -> Runs:
+def _read_brush(packed: bytes, entry: Entry) -> RleMask:
     """The runs are of the RGBA bytes of the whole image, and the mask is the alpha."""
     height, width = entry.mask_size()
     try:

@@ -12,6 +12,7 @@ from typing import Any
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import write_bytes
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.dataset import Instance, Sample
 from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.folder import Folder
@@ -19,15 +20,7 @@ from rcnn_deploy.data.files.mask_images import read_values
 from rcnn_deploy.data.files.schemas import Point, Record, Side, check
 from rcnn_deploy.data.formats.target import AddLabels, Target
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading, clean_name
-from rcnn_deploy.data.labels.geometry import (
-    Polygon,
-    Runs,
-    bounds,
-    ellipse,
-    extent,
-    polygon,
-    rectangle,
-)
+from rcnn_deploy.data.labels.geometry import Polygon, bounds, ellipse, extent, polygon, rectangle
 from rcnn_deploy.data.labels.parts import join_segmentations, mask_from_patch
 
 WITHOUT_AREA = ("point", "points", "line", "linestrip")
@@ -110,7 +103,7 @@ def _outline(part: Part, path: Path) -> Polygon:
     )
 
 
-def _mask(part: Part, entry: Entry) -> Runs:
+def _mask(part: Part, entry: Entry) -> RleMask:
     """Place the shape's small picture, whose top left corner is its first point, rounded."""
     if not (part.mask and part.points and entry.size):
         raise InputError(

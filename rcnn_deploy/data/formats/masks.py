@@ -7,6 +7,7 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.layout import CLASS_FOLDER, MASK_ENDING, MASK_FOLDER
 from rcnn_deploy.data.files.mask_images import (
@@ -17,12 +18,12 @@ from rcnn_deploy.data.files.mask_images import (
 )
 from rcnn_deploy.data.formats.class_masks import class_names, hold_classes, is_no_class, name_of
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading
-from rcnn_deploy.data.labels.geometry import Runs, shares_inside
+from rcnn_deploy.data.labels.geometry import shares_inside
 
 SAYS_INSTANCES = re.compile(r"instance|object|ped", re.IGNORECASE)
 
 # For each mask file, its image's entry and the pixels of each value.
-Masks = dict[Path, tuple[Entry, dict[int, Runs]]]
+Masks = dict[Path, tuple[Entry, dict[int, RleMask]]]
 
 
 def read(folder: Folder, reading: Reading) -> None:

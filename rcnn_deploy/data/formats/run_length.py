@@ -10,12 +10,12 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import image_orientation, image_size
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.parsing import read_start, read_text
 from rcnn_deploy.data.files.schemas import Record, Side, check
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading
-from rcnn_deploy.data.labels.geometry import Runs
 from rcnn_deploy.data.labels.parts import mask_from_rows
 from rcnn_deploy.data.limits import MAX_JSON_BYTES
 from rcnn_deploy.data.options import LabelFrame
@@ -94,7 +94,7 @@ def read(path: Path, folder: Folder, reading: Reading, frame: LabelFrame | None)
         if along_rows:
             entry.labels.append(Label(name, mask_from_rows(edges, width, entry)))
         else:
-            entry.labels.append(Label(name, Runs.from_edges(edges, height, width)))
+            entry.labels.append(Label(name, RleMask.from_edges(edges, height, width)))
     reading.entries += entries.values()
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.dataset import Sample
-from rcnn_deploy.data.labels.geometry import Runs, Segmentation, extent
+from rcnn_deploy.data.labels.geometry import Segmentation, extent
 from rcnn_deploy.data.labels.objects import check_polygons
 from rcnn_deploy.data.labels.outlines import Ring, as_polygons, has_holes, traced
 from rcnn_deploy.data.problems import Problems
@@ -41,7 +42,7 @@ class Target:
 
     def rings(self, segmentation: Segmentation, photo: Path) -> list[Ring]:
         """An object's own polygons, or those that fill to exactly its mask."""
-        if not isinstance(segmentation, Runs):
+        if not isinstance(segmentation, RleMask):
             return [np.reshape(part, (-1, 2)) for part in segmentation]
         self.changes.add(TRACED, photo)
         if has_holes(segmentation):

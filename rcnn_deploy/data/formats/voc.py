@@ -10,6 +10,7 @@ import numpy as np
 
 from rcnn_deploy.core.boxes import box_iou
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.folder import Folder, Key, path_parts
 from rcnn_deploy.data.files.mask_images import (
@@ -21,7 +22,7 @@ from rcnn_deploy.data.files.mask_images import (
 from rcnn_deploy.data.files.parsing import read_text, read_xml
 from rcnn_deploy.data.files.schemas import Coordinate, Record, check
 from rcnn_deploy.data.labels.entries import Entry, Label, Reading
-from rcnn_deploy.data.labels.geometry import Box, Runs, polygon
+from rcnn_deploy.data.labels.geometry import Box, polygon
 from rcnn_deploy.data.limits import MAX_OBJECTS
 from rcnn_deploy.data.slow_steps import track_if_slow
 
@@ -167,7 +168,7 @@ def _attach_masks(entry: Entry, path: Path, file: MaskFile, reading: Reading) ->
         reading.problems.add("Masks that match no object in the XML were skipped", path, len(masks))
 
 
-def _split_classes(masks: dict[int, Runs], boxes: list[Box], path: Path) -> None:
+def _split_classes(masks: dict[int, RleMask], boxes: list[Box], path: Path) -> None:
     """A value whose patches fill different boxes is a class. Put its patches in its place."""
     corners = np.array(boxes)
     unused = count(max(0, len(boxes), *masks) + 1)
@@ -179,7 +180,7 @@ def _split_classes(masks: dict[int, Runs], boxes: list[Box], path: Path) -> None
             masks.update(zip(unused, patches, strict=False))
 
 
-def _match_by_overlap(labels: list[tuple[Label, Box]], masks: dict[int, Runs]) -> None:
+def _match_by_overlap(labels: list[tuple[Label, Box]], masks: dict[int, RleMask]) -> None:
     """Give labels their masks, the surest pair first, and remove those from `masks`."""
     if not masks:
         return

@@ -12,8 +12,9 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import image_orientation
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.labels.entries import Entry, Label
-from rcnn_deploy.data.labels.geometry import Box, Polygon, Runs, extent
+from rcnn_deploy.data.labels.geometry import Box, Polygon, extent
 from rcnn_deploy.data.options import LabelFrame
 from rcnn_deploy.data.problems import Problems
 
@@ -60,18 +61,18 @@ class Alignment:
             return box
         return extent((self.move(array("d", box)),))
 
-    def move_runs(self, runs: Runs) -> Runs:
+    def move_runs(self, runs: RleMask) -> RleMask:
         transpose, flip_x, flip_y = TURNS[self.orientation]
         mask = runs.mask().T if transpose else runs.mask()
         mask = np.ascontiguousarray(mask[:: -1 if flip_y else 1, :: -1 if flip_x else 1], np.uint8)
         resized = cv2.resize(mask, self.upright[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-        return Runs.from_mask(resized)
+        return RleMask.from_mask(resized)
 
     def apply(self, labels: Iterable[Label]) -> None:
         for label in labels:
             if label.box is not None:
                 label.box = self.move_box(label.box)
-            if isinstance(label.segmentation, Runs):
+            if isinstance(label.segmentation, RleMask):
                 label.segmentation = self.move_runs(label.segmentation)
             elif label.segmentation is not None:
                 label.segmentation = tuple(self.move(part) for part in label.segmentation)
@@ -135,7 +136,7 @@ def _drawn_on_stored(entry: Entry, path: Path, upright: Size) -> bool | None:
 def _fits(entry: Entry, size: Size) -> bool:
     height, width = size
     for label in entry.labels:
-        if isinstance(label.segmentation, Runs):
+        if isinstance(label.segmentation, RleMask):
             return (label.segmentation.height, label.segmentation.width) == size
         *_, right, bottom = label.extent
         if right > 1.02 * width + 1 or bottom > 1.02 * height + 1:

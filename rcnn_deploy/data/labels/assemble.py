@@ -8,13 +8,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+
+from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.images import image_size
+from rcnn_deploy.core.masks import Polygon
 from rcnn_deploy.core.spec import MAX_CLASSES
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
+from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.data.labels.alignment import Size, make_upright
 from rcnn_deploy.data.labels.entries import Entry, Label, Reading, clean_name
-from rcnn_deploy.data.labels.geometry import Box, Segmentation, rasterise, rectangle
+from rcnn_deploy.data.labels.geometry import Box, as_mask, rasterise, rectangle
 from rcnn_deploy.data.labels.objects import fit_label
 from rcnn_deploy.data.limits import MAX_NAME_LENGTH, MAX_OBJECTS
 from rcnn_deploy.data.options import ReadOptions
@@ -97,11 +101,10 @@ def assemble(
     names = class_list(_class_names(reading.class_names, labels), path, problems)
     ids = {name: index for index, name in enumerate(names)}
     samples = []
-    for entry, image, (height, width) in found:
+    for entry, image, size in found:
         if not entry.labels:
             problems.add("Images have no objects, and count as background", image)
-        instances = tuple(_instance(label, ids[label.name], has_masks) for label in entry.labels)
-        samples.append(Sample(image, height, width, instances))
+        samples.append(Sample(image, _objects(entry.labels, ids, names, size, has_masks)))
     dataset = Dataset(tuple(samples), names, has_masks, problems)
     return dataset, [entry.split for entry, _, _ in found]
 
@@ -128,8 +131,18 @@ def _box(label: Label) -> Box:
     return label.box
 
 
-def _instance(label: Label, class_id: int, has_masks: bool) -> Instance:
-    return Instance(class_id, _box(label), label.crowd, label.segmentation if has_masks else None)
+def _objects(
+    labels: list[Label], ids: dict[str, int], names: tuple[str, ...], size: Size, has_masks: bool
+) -> Detections:
+    masks = (as_mask(label.segmentation, size) for label in labels if label.segmentation)
+    return Detections.ground_truth(
+        np.array([label.box for label in labels], np.float64),
+        [ids[label.name] for label in labels],
+        names,
+        size,
+        tuple(masks) if has_masks else None,
+        [label.crowd for label in labels],
+    )
 
 
 def _find_images(
@@ -209,7 +222,7 @@ def _settle_plain_boxes(
     return found, True
 
 
-def filled_box(box: Box, size: Size) -> Segmentation:
+def filled_box(box: Box, size: Size) -> tuple[Polygon, ...]:
     """The box as a polygon that covers at least one pixel."""
     whole = (rectangle(box),)
     if min(box[2] - box[0], box[3] - box[1]) > 2 or rasterise(whole, *size).box()[2]:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import check_image_size
-from rcnn_deploy.data.labels.geometry import Box, Runs, Segmentation, extent
+from rcnn_deploy.core.masks import RleMask
+from rcnn_deploy.data.labels.geometry import Box, Segmentation, extent
 from rcnn_deploy.data.problems import Problems
 
 # The class of objects in files that name none.
@@ -68,7 +69,7 @@ class Entry:
 
     @property
     def has_runs(self) -> bool:
-        return any(isinstance(label.segmentation, Runs) for label in self.labels)
+        return any(isinstance(label.segmentation, RleMask) for label in self.labels)
 
     def mask_size(self) -> tuple[int, int]:
         if self.size is None:

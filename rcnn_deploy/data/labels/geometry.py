@@ -5,84 +5,44 @@ from __future__ import annotations
 import math
 from array import array
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from rcnn_deploy.core.masks import decode, encode_edges, run_lengths
+from rcnn_deploy.core.boxes import Box
+from rcnn_deploy.core.masks import Polygon, PolygonMask, RleMask, run_lengths
 
-Box: TypeAlias = tuple[float, float, float, float]
-# x1, y1, x2, y2, ... in float64: pycocotools rounds at tenths, where float32 would move pixels.
-Polygon: TypeAlias = "array[float]"
 Points: TypeAlias = list[tuple[float, float]]
+Segmentation: TypeAlias = "tuple[Polygon, ...] | RleMask"
 
 
-@dataclass(frozen=True, slots=True)
-class Runs:
-    """A mask as COCO's compressed run lengths, which go down each column in turn."""
-
-    counts: str
-    height: int
-    width: int
-
-    @classmethod
-    def from_coco(cls, rle: Any) -> Runs:
-        return cls(rle["counts"].decode("ascii"), *rle["size"])
-
-    @classmethod
-    def from_mask(cls, mask: np.ndarray) -> Runs:
-        return cls.from_coco(coco_mask.encode(np.asfortranarray(mask, np.uint8)))
-
-    @classmethod
-    def from_edges(cls, edges: np.ndarray, height: int, width: int) -> Runs:
-        return cls(encode_edges(edges, height, width)["counts"], height, width)
-
-    def coco(self) -> dict[str, Any]:
-        return {"size": [self.height, self.width], "counts": self.counts}
-
-    def box(self) -> Box:
-        """The extent of the mask; all zeros if it is empty."""
-        x, y, width, height = coco_mask.toBbox(self.coco()).tolist()
-        return x, y, x + width, y + height
-
-    def crop(self) -> tuple[np.ndarray, tuple[int, int]]:
-        """bool [rows, columns] of the mask's extent, and its (top, left). 1x1 if empty."""
-        patch = decode(self.coco())
-        pixels = patch.pixels if patch.pixels.size else np.zeros((1, 1), bool)
-        return pixels, (patch.top, patch.left)
-
-    def mask(self) -> np.ndarray:
-        """bool [height, width]."""
-        lengths = run_lengths(self.counts)
-        return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(-1, self.height).T
+Runs = RleMask  # TRANSITION
 
 
-Segmentation: TypeAlias = "tuple[Polygon, ...] | Runs"
+def as_mask(segmentation: Segmentation, size: tuple[int, int]) -> RleMask | PolygonMask:
+    if not isinstance(segmentation, RleMask):
+        return PolygonMask(segmentation, size)
+    if (own := (segmentation.height, segmentation.width)) != size:
+        raise ValueError(f"the mask's size is {own}, not {size}")
+    return segmentation
 
 
-def rasterise(segmentation: Segmentation, height: int, width: int) -> Runs:
-    if isinstance(segmentation, Runs):
-        runs = segmentation
-        if (runs.height, runs.width) != (height, width):
-            raise ValueError(f"the mask is {runs.width}x{runs.height}, not {width}x{height}")
-        return runs
-    parts = coco_mask.frPyObjects([part.tolist() for part in segmentation], height, width)
-    return Runs.from_coco(coco_mask.merge(parts))
+def rasterise(segmentation: Segmentation, height: int, width: int) -> RleMask:
+    return as_mask(segmentation, (height, width)).encoded()
 
 
-def union(masks: Iterable[Runs]) -> Runs:
-    return Runs.from_coco(coco_mask.merge([runs.coco() for runs in masks]))
+def union(masks: Iterable[RleMask]) -> RleMask:
+    return RleMask.from_coco(coco_mask.merge([runs.coco() for runs in masks]))
 
 
-def without(mask: Runs, holes: Runs) -> Runs:
-    shared = Runs.from_coco(coco_mask.merge([mask.coco(), holes.coco()], intersect=True))
+def without(mask: RleMask, holes: RleMask) -> RleMask:
+    shared = RleMask.from_coco(coco_mask.merge([mask.coco(), holes.coco()], intersect=True))
     edges = [np.cumsum(run_lengths(runs.counts)) for runs in (mask, shared)]
-    return Runs.from_edges(np.concatenate(edges), mask.height, mask.width)
+    return RleMask.from_edges(np.concatenate(edges), mask.height, mask.width)
 
 
-def shares_inside(mask: Runs, regions: Sequence[Runs]) -> list[float]:
+def shares_inside(mask: RleMask, regions: Sequence[RleMask]) -> list[float]:
     """The share of the mask's pixels that lies in each region."""
     as_crowds = [True] * len(regions)  # For a crowd, COCO's IoU is over the mask's own area.
     shares = coco_mask.iou([mask.coco()], [region.coco() for region in regions], as_crowds)
@@ -90,7 +50,7 @@ def shares_inside(mask: Runs, regions: Sequence[Runs]) -> list[float]:
 
 
 def extent(segmentation: Segmentation) -> Box:
-    if isinstance(segmentation, Runs):
+    if isinstance(segmentation, RleMask):
         return segmentation.box()
     values = array("d", b"".join(segmentation)).tolist()
     xs, ys = values[0::2], values[1::2]

@@ -8,10 +8,10 @@ from itertools import pairwise
 
 import cv2
 import numpy as np
-from pycocotools import mask as coco_mask
 
-from rcnn_deploy.core.masks import decode, outline
-from rcnn_deploy.data.labels.geometry import Polygon, Runs, rasterise
+from rcnn_deploy.core.borders import borders, outline
+from rcnn_deploy.core.masks import RleMask, mask_iou
+from rcnn_deploy.data.labels.geometry import Polygon, rasterise
 
 # A simplified outline strays by at most this share of the mask's longer side, or by a pixel.
 MOST_DEVIATION = 0.01
@@ -24,31 +24,31 @@ def as_polygons(rings: Iterable[Ring]) -> tuple[Polygon, ...]:
     return tuple(array("d", ring.astype(np.float64).tobytes()) for ring in rings)
 
 
-def overlap(rings: Iterable[Ring], mask: Runs) -> float:
+def overlap(rings: Iterable[Ring], mask: RleMask) -> float:
     """The IoU of the filled rings with the mask."""
-    filled = rasterise(as_polygons(rings), mask.height, mask.width)
-    return coco_mask.iou([filled.coco()], [mask.coco()], [False]).item()
+    return mask_iou(rasterise(as_polygons(rings), mask.height, mask.width), mask)
 
 
-def traced(mask: Runs) -> list[Ring]:
+def traced(mask: RleMask) -> list[Ring]:
     """A ring for each part, along the pixels' edges. Filled, they are exactly the mask."""
-    return outline(decode(mask.coco()))
+    return outline(mask.patch())
 
 
-def has_holes(mask: Runs) -> bool:
-    gaps = np.pad(~mask.crop()[0], 1, constant_values=True)
+def has_holes(mask: RleMask) -> bool:
+    gaps = np.pad(~mask.patch().pixels, 1, constant_values=True)
     return cv2.connectedComponents(gaps.view(np.uint8), connectivity=4)[0] > 2
 
 
-def simplified(mask: Runs) -> list[Ring]:
+def simplified(mask: RleMask) -> list[Ring]:
     """A ring for each part, with few enough points to edit. Specks and pinholes may go."""
-    pixels, (top, left) = mask.crop()
+    patch = mask.patch()
+    origin = np.array([patch.left, patch.top], np.float32)
     cornered = [
-        [ring + np.array([left, top], np.float32) for ring in part] for part in _borders(pixels)
+        [ring.astype(np.float32) + origin for ring in part] for part in borders(patch.pixels)
     ]
     # Pixels' corners suit straight sides. The middles of their edges lie closer to a curve.
     smooth = [[(ring + np.roll(ring, 1, axis=0)) / 2 for ring in part] for part in cornered]
-    deviation = max(MOST_DEVIATION * max(pixels.shape), 1)
+    deviation = max(MOST_DEVIATION * max(patch.pixels.shape), 1)
     while deviation > 0.1:
         tries = (list(_approximated(parts, deviation)) for parts in (cornered, smooth))
         good = [rings for rings in tries if rings and overlap(rings, mask) >= LEAST_SIMPLIFIED_IOU]
@@ -56,20 +56,6 @@ def simplified(mask: Runs) -> list[Ring]:
             return min(good, key=lambda rings: sum(map(len, rings)))
         deviation *= 0.8
     return traced(mask)
-
-
-def _borders(pixels: np.ndarray) -> list[list[Ring]]:
-    """For each part, every pixel corner on its outer border, and then on each hole's."""
-    # OpenCV traces pixels' centres. In a doubled mask those round to the original's corners.
-    doubled = pixels.view(np.uint8).repeat(2, axis=0).repeat(2, axis=1)
-    contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)
-    parts: dict[int, list[Ring]] = {}
-    for index, (contour, parent) in enumerate(zip(contours, hierarchy[0, :, 3], strict=True)):
-        ring = ((contour.reshape(-1, 2) + 1) // 2).astype(np.float32)
-        ring = ring[(ring != np.roll(ring, 1, axis=0)).any(axis=1)]
-        part = parts.setdefault(index if parent < 0 else parent, [])
-        part.insert(0 if parent < 0 else len(part), ring)
-    return list(parts.values())
 
 
 def _approximated(parts: Iterable[Sequence[Ring]], deviation: float) -> Iterator[Ring]:

@@ -9,11 +9,10 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import open_image
-from rcnn_deploy.core.masks import uncancelled
+from rcnn_deploy.core.masks import RleMask, uncancelled
 from rcnn_deploy.data.labels.entries import Entry, Label, clean_name
 from rcnn_deploy.data.labels.geometry import (
     Polygon,
-    Runs,
     Segmentation,
     extent,
     rasterise,
@@ -42,7 +41,7 @@ def _joined(labels: list[Label], entry: Entry) -> Label:
 
 
 def join_segmentations(pieces: Sequence[Segmentation], entry: Entry) -> Segmentation:
-    masks = [piece for piece in pieces if isinstance(piece, Runs)]
+    masks = [piece for piece in pieces if isinstance(piece, RleMask)]
     outlines = tuple(part for piece in pieces if isinstance(piece, tuple) for part in piece)
     return union([*masks, _filled(outlines, entry)]) if masks else outlines
 
@@ -51,17 +50,17 @@ def with_holes(outline: Polygon, holes: Sequence[Polygon], entry: Entry) -> Segm
     return without(_filled([outline], entry), _filled(holes, entry)) if holes else (outline,)
 
 
-def _filled(outlines: Sequence[Polygon], entry: Entry) -> Runs:
+def _filled(outlines: Sequence[Polygon], entry: Entry) -> RleMask:
     parts = tuple(part for part in outlines if len(part) >= 6)
     if not parts:
-        return Runs.from_edges(np.zeros(0, np.int64), *entry.mask_size())
+        return RleMask.from_edges(np.zeros(0, np.int64), *entry.mask_size())
     check_polygons(parts, extent(parts), entry.title)
     return rasterise(parts, *entry.mask_size())
 
 
 def mask_from_rows(
     edges: np.ndarray, columns: int, entry: Entry, top: int = 0, left: int = 0
-) -> Runs:
+) -> RleMask:
     """Place a window `columns` wide on the image, at the cost of its outline and not its area.
 
     edges: int [2N], where each run starts and ends, counting from 0 along the window's rows.
@@ -77,10 +76,10 @@ def mask_from_rows(
         )
     ys, xs = np.divmod(np.repeat(ends - lengths.cumsum(), lengths) + np.arange(total), columns)
     ys, xs = (ys + top).clip(0, height), xs + left
-    return Runs.from_edges((xs * height + ys)[(xs >= 0) & (xs < width)], height, width)
+    return RleMask.from_edges((xs * height + ys)[(xs >= 0) & (xs < width)], height, width)
 
 
-def mask_from_picture(content: bytes, entry: Entry, top: int = 0, left: int = 0) -> Runs:
+def mask_from_picture(content: bytes, entry: Entry, top: int = 0, left: int = 0) -> RleMask:
     """Place a picture whose opaque pixels, or if it has no transparency bright ones, are a mask."""
     with open_image(io.BytesIO(content), f"A mask of {entry.title}") as image:
         band = "A" if image.has_transparency_data else "L"
@@ -88,7 +87,7 @@ def mask_from_picture(content: bytes, entry: Entry, top: int = 0, left: int = 0)
     return mask_from_patch(is_painted(values), entry, top, left)
 
 
-def mask_from_patch(pixels: np.ndarray, entry: Entry, top: int, left: int) -> Runs:
+def mask_from_patch(pixels: np.ndarray, entry: Entry, top: int, left: int) -> RleMask:
     changes = np.diff(pixels.ravel(), prepend=False, append=False)
     return mask_from_rows(np.flatnonzero(changes), pixels.shape[1], entry, top, left)
 

@@ -22,7 +22,7 @@ SAME_OUTLINE_IOU = 0.75
 
 
 @dataclass(frozen=True)
-class Entrant:
+class MarkedModel:
     """A model's name, its own score threshold, and its marked predictions."""
 
     name: str
@@ -72,7 +72,7 @@ class Comparison:
     photos: list[PhotoDifference]  # all that differ, the most first
 
 
-def on_equal_terms(first: Entrant, second: Entrant) -> tuple[Entrant, Entrant]:
+def on_equal_terms(first: MarkedModel, second: MarkedModel) -> tuple[MarkedModel, MarkedModel]:
     """Keep to the classes that both know, and to boxes unless both have masks."""
     a, b = first.marking, second.marking
     ids = (np.concatenate([p.labels.class_id for p in each.photos]).tolist() for each in (a, b))
@@ -90,11 +90,11 @@ def on_equal_terms(first: Entrant, second: Entrant) -> tuple[Entrant, Entrant]:
     )
 
 
-def compare(first: Entrant, second: Entrant, lost_masks: bool = False) -> Comparison:
+def compare(first: MarkedModel, second: MarkedModel, lost_masks: bool = False) -> Comparison:
     """`first` is the new model, and `second` the old."""
-    entrants = on_equal_terms(first, second)
-    verdicts = [[judge(e.marking, p, e.threshold) for p in e.marking.photos] for e in entrants]
-    kind = entrants[0].marking.kind
+    models = on_equal_terms(first, second)
+    verdicts = [[judge(e.marking, p, e.threshold) for p in e.marking.photos] for e in models]
+    kind = models[0].marking.kind
     photos, likeness = [], []
     for index, pair in enumerate(zip(*verdicts, strict=True)):
         a, b = (judged.labels == CORRECT for judged in pair)
@@ -107,18 +107,18 @@ def compare(first: Entrant, second: Entrant, lost_masks: bool = False) -> Compar
         photos.append(PhotoDifference(pair[0].photo.path, index, alone, _false_alone(pair), labels))
     model, other = (
         Side(
-            entrant.name,
-            score(entrant.marking),
-            count_at(entrant.marking, [entrant.threshold])[0],
-            costs(lost_ap(entrant.marking), verdicts[side]),
+            marked.name,
+            score(marked.marking),
+            count_at(marked.marking, [marked.threshold])[0],
+            costs(lost_ap(marked.marking), verdicts[side]),
             found_alone=sum(photo.found_alone[side] for photo in photos),
-            threshold_cost=threshold_cost(entrant.marking, entrant.threshold),
+            threshold_cost=threshold_cost(marked.marking, marked.threshold),
         )
-        for side, entrant in enumerate(entrants)
+        for side, marked in enumerate(models)
     )
     differing = sorted((photo for photo in photos if photo.size), key=lambda photo: -photo.size)
     iou, gap = np.mean(likeness, axis=0).tolist() if likeness else (None, None)
-    new, old = (entrant.marking for entrant in entrants)
+    new, old = (marked.marking for marked in models)
     change = Change.of(model.scores.ap(kind) - other.scores.ap(kind), new, old)
     lost = [old.names[index] for index in second.marking.scored if index not in old.scored]
     return Comparison(kind, model, other, change, lost, lost_masks, iou, gap, differing)

@@ -8,9 +8,9 @@ from itertools import chain
 from typing import Literal
 
 import numpy as np
-from pycocotools import mask as coco_mask
 
 from rcnn_deploy.core.errors import listing
+from rcnn_deploy.core.masks import mask_iou
 from rcnn_deploy.evaluation.assignment import OVERLAPS, Shapes, overlapping
 from rcnn_deploy.evaluation.errors.causes import (
     BACKGROUND,
@@ -87,10 +87,10 @@ def find_suspects(
             _unlabelled_class_doubts(marking, judged, sure),
         )
         for doubt, label, prediction in doubts:
-            instance = None if label is None else photo.sample.instances[label]
+            labelled = None if label is None else photo.labels[label]
             found = None if prediction is None else photo.found[prediction]
-            box = instance.box if instance else photo.found.xyxy[prediction].tolist()
-            labelled_as = marking.names[instance.class_id] if instance else None
+            box = labelled.xyxy[0] if labelled else photo.found.xyxy[prediction]
+            labelled_as = marking.names[labelled.class_id[0]] if labelled else None
             predicted_as = marking.names[photo.class_id[prediction]] if found else None
             if doubt == "misspelt_class" and label is not None:
                 labelled_as, predicted_as = photo.misspelt[label], labelled_as
@@ -100,7 +100,7 @@ def find_suspects(
                 Suspect(
                     doubt,
                     photo.path,
-                    tuple(round(edge, 1) for edge in box),
+                    tuple(round(edge, 1) for edge in box.tolist()),
                     labelled_as,
                     predicted_as,
                     score=round(float(found.confidence[0]), 4) if found else None,
@@ -194,15 +194,14 @@ def _doubts(
 
 def _twins(judged: Verdicts) -> dict[int, bool]:
     """The labels that cover the same pixels as another, and whether each is the later one."""
-    sample, crowd = judged.photo.sample, judged.photo.labels.crowd
-    boxes = Shapes.of_boxes([instance.box for instance in sample.instances])
+    labels = judged.photo.labels
+    boxes, masks, crowd = Shapes.of_boxes(labels), labels.instance_masks, labels.crowd
     pairs = overlapping(boxes, boxes, np.zeros_like(crowd))
     alike = (pairs.iou >= TWIN_IOU) & (pairs.prediction < pairs.label)
     alike &= ~crowd[pairs.prediction] & ~crowd[pairs.label]
     twins: dict[int, bool] = {}
-    for pair in zip(pairs.prediction[alike].tolist(), pairs.label[alike].tolist(), strict=True):
-        first, second = (sample.instances[i].rle(sample.height, sample.width) for i in pair)
-        if not (first and second) or coco_mask.iou([first], [second], [0])[0][0] >= TWIN_IOU:
-            twins.setdefault(pair[0], False)
-            twins[pair[1]] = True
+    for a, b in zip(pairs.prediction[alike].tolist(), pairs.label[alike].tolist(), strict=True):
+        if not masks or mask_iou(masks[a], masks[b]) >= TWIN_IOU:
+            twins.setdefault(a, False)
+            twins[b] = True
     return twins

@@ -7,13 +7,14 @@ from itertools import groupby, zip_longest
 
 import numpy as np
 
-from rcnn_deploy.data.dataset import Instance
-from rcnn_deploy.data.labels.geometry import Runs
+from rcnn_deploy.core.boxes import Box
+from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.masks import InstanceMask
 from rcnn_deploy.evaluation.errors.analysis import Errors
 from rcnn_deploy.evaluation.errors.causes import CAUSES, CORRECT, Verdicts, judge
-from rcnn_deploy.evaluation.errors.comparison import Comparison, Entrant
+from rcnn_deploy.evaluation.errors.comparison import Comparison, MarkedModel
 from rcnn_deploy.evaluation.errors.suspects import Doubt, Suspect
-from rcnn_deploy.evaluation.marking import Marking, Photo
+from rcnn_deploy.evaluation.marking import Marking
 from rcnn_deploy.evaluation.report.markup import Content, Html, chip, section, short, tag
 from rcnn_deploy.evaluation.report.pictures import (
     MOST_SHAPES,
@@ -53,20 +54,20 @@ _DOUBTS: dict[Doubt, tuple[str, str]] = {
 
 
 class Examples:
-    def __init__(self, entrant: Entrant) -> None:
-        self.gallery, self._entrant = Gallery(), entrant
-        paths = [os.path.abspath(photo.path) for photo in entrant.marking.photos]  # noqa: PTH100
+    def __init__(self, marked: MarkedModel) -> None:
+        self.gallery, self._model = Gallery(), marked
+        paths = [os.path.abspath(photo.path) for photo in marked.marking.photos]  # noqa: PTH100
         # The page gets passed around, so it doesn't tell where the photos lie.
         folder = os.path.commonpath([os.path.dirname(path) for path in paths])  # noqa: PTH120
         self._names = [path.removeprefix(folder).lstrip(os.sep) for path in paths]
 
     def worst(self, errors: Errors) -> Html:
-        marking, names = self._entrant.marking, {cause.key: cause.name for cause in CAUSES}
+        marking, names = self._model.marking, {cause.key: cause.name for cause in CAUSES}
         figures = []
         for each in errors.worst_photos[:MOST_WORST]:
-            judged = judge(marking, marking.photos[each.photo_index], self._entrant.threshold)
+            judged = judge(marking, marking.photos[each.photo_index], self._model.threshold)
             panels = {
-                "Labels": _labels(marking, judged),
+                "Labels": _shapes(marking, judged.photo.labels, judged.labels),
                 "Predictions": _predictions(marking, judged),
             }
             chips = [chip(f"{n:,} {names[key]}", key) for key, n in each.mistakes.items()]
@@ -82,23 +83,23 @@ class Examples:
             figures,
         )
 
-    def differing(self, comparison: Comparison, entrants: Sequence[Entrant]) -> Iterator[Html]:
+    def differing(self, comparison: Comparison, models: Sequence[MarkedModel]) -> Iterator[Html]:
         for each in comparison.photos[:MOST_DIFFERING]:
             a, b = (
-                judge(e.marking, e.marking.photos[each.photo_index], e.threshold) for e in entrants
+                judge(e.marking, e.marking.photos[each.photo_index], e.threshold) for e in models
             )
             # What both models miss is no difference, so it is drawn as plainly as what both find.
-            labels = _labels(entrants[0].marking, replace(a, labels=np.maximum(a.labels, CORRECT)))
+            labels = _shapes(models[0].marking, a.photo.labels, np.maximum(a.labels, CORRECT))
             labels = [replace(shape, remark="") for shape in labels]
             for index in each.labels:
                 labels[index] = replace(labels[index], style="missed", stands_out=True)
             panels = [("Labels", labels)]
-            for side, (entrant, judged) in enumerate(zip(entrants, (a, b), strict=True)):
+            for side, (marked, judged) in enumerate(zip(models, (a, b), strict=True)):
                 title = f"{each.found_alone[side]:,} found, {each.false_alone[side]:,} false"
                 panels.append(
                     (
-                        f"{short(entrant.name, 30)} alone: {title}",
-                        _predictions(entrant.marking, judged),
+                        f"{short(marked.name, 30)} alone: {title}",
+                        _predictions(marked.marking, judged),
                     )
                 )
             yield self._side_by_side(each.photo_index, None, panels)
@@ -123,14 +124,18 @@ class Examples:
         )
 
     def _suspect(self, suspect: Suspect) -> Html:
-        marking = self._entrant.marking
+        marking = self._model.marking
         photo = marking.photos[suspect.photo_index]
         shapes = []
         if suspect.label_index is not None:
-            shapes.append(Shape(_label(marking, photo, suspect.label_index), "line0", ""))
+            shapes.append(
+                Shape(*_geometry(marking, photo.labels, suspect.label_index), "line0", "")
+            )
         if suspect.prediction_index is not None:
-            shapes.append(Shape(_prediction(marking, photo, suspect.prediction_index), "line2", ""))
-        window = window_around(photo.sample, np.array([shape.instance.box for shape in shapes]))
+            shapes.append(
+                Shape(*_geometry(marking, photo.found, suspect.prediction_index), "line2", "")
+            )
+        window = window_around(photo.sample, np.array([shape.box for shape in shapes]))
         title, sentence = _DOUBTS[suspect.doubt]
         fields: Mapping[str, object] = {
             key: short(value) if isinstance(value, str) else value
@@ -155,8 +160,8 @@ class Examples:
     def _side_by_side(
         self, index: int, summary: Content, panels: Sequence[tuple[str, Sequence[Shape]]]
     ) -> Html:
-        sample = self._entrant.marking.photos[index].sample
-        boxes = [shape.instance.box for _, shapes in panels for shape in shapes if shape.stands_out]
+        sample = self._model.marking.photos[index].sample
+        boxes = [shape.box for _, shapes in panels for shape in shapes if shape.stands_out]
         view = View(sample, busiest_window(sample, np.array(boxes)), _ROW_WIDTH // len(panels))
         x1, y1, x2, y2 = view.window
         remarks = []
@@ -179,37 +184,24 @@ class Examples:
         )
 
 
-def _label(marking: Marking, photo: Photo, index: int) -> Instance:
-    instance = photo.sample.instances[index]
-    return instance if marking.kind == "mask" else replace(instance, segmentation=None)
+def _geometry(marking: Marking, objects: Detections, index: int) -> tuple[Box, InstanceMask | None]:
+    masks = objects.instance_masks if marking.kind == "mask" else None
+    return tuple(objects.xyxy[index].tolist()), masks[index] if masks else None
 
 
-def _prediction(marking: Marking, photo: Photo, index: int) -> Instance:
-    found, runs = photo.found, None
-    if marking.kind == "mask" and found.instance_masks:
-        runs = Runs(found.instance_masks[index].rle()["counts"], *found.image_size)
-    return Instance(int(photo.class_id[index]), tuple(found.xyxy[index].tolist()), False, runs)
-
-
-def _shape(marking: Marking, instance: Instance, verdict: int, detail: str) -> Shape:
-    caption = short(marking.names[instance.class_id], 40) + detail
-    return Shape(instance, _STYLES[verdict], caption, _REMARKS[verdict], verdict < CORRECT)
-
-
-def _labels(marking: Marking, judged: Verdicts) -> list[Shape]:
-    return [
-        _shape(marking, _label(marking, judged.photo, index), verdict, " (crowd)" * crowd)
-        for index, (verdict, crowd) in enumerate(
-            zip(judged.labels.tolist(), judged.photo.labels.crowd.tolist(), strict=True)
+def _shapes(marking: Marking, objects: Detections, verdicts: np.ndarray) -> list[Shape]:
+    """The first of `objects`, as many as have a verdict. Their classes index `marking.names`."""
+    shapes = []
+    for i, verdict in enumerate(verdicts.tolist()):
+        caption = short(marking.names[objects.class_id[i]], 40) + " (crowd)" * int(objects.crowd[i])
+        caption += f" {objects.confidence[i]:.2f}" if objects.scored else ""
+        style, remark = _STYLES[verdict], _REMARKS[verdict]
+        shapes.append(
+            Shape(*_geometry(marking, objects, i), style, caption, remark, verdict < CORRECT)
         )
-    ]
+    return shapes
 
 
 def _predictions(marking: Marking, judged: Verdicts) -> list[Shape]:
-    photo = judged.photo
-    return [
-        _shape(
-            marking, _prediction(marking, photo, i), verdict, f" {photo.found.confidence[i]:.2f}"
-        )
-        for i, verdict in enumerate(judged.predictions.tolist())
-    ]
+    found = replace(judged.photo.found, class_id=judged.photo.class_id, class_names=marking.names)
+    return _shapes(marking, found, judged.predictions)

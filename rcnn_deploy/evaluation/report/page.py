@@ -10,7 +10,7 @@ from rcnn_deploy.core.files.outputs import check_file
 from rcnn_deploy.core.reports import Caution
 from rcnn_deploy.evaluation.errors.analysis import Errors
 from rcnn_deploy.evaluation.errors.causes import CAUSES
-from rcnn_deploy.evaluation.errors.comparison import Comparison, Entrant, on_equal_terms
+from rcnn_deploy.evaluation.errors.comparison import Comparison, MarkedModel, on_equal_terms
 from rcnn_deploy.evaluation.errors.verdict import comparison_summary, comparison_table
 from rcnn_deploy.evaluation.report import charts
 from rcnn_deploy.evaluation.report.examples import Examples
@@ -52,11 +52,15 @@ def check_page(path: Path, inputs: Iterable[Path | str]) -> None:
 
 
 def write_page(
-    path: Path, result: EvaluateResult, entrants: Sequence[Entrant], data: str, notes: Iterable[str]
+    path: Path,
+    result: EvaluateResult,
+    models: Sequence[MarkedModel],
+    data: str,
+    notes: Iterable[str],
 ) -> None:
-    """`entrants` are the model and, if `result` has a comparison, the other one."""
-    errors, examples = result.errors, Examples(entrants[0])
-    title = f"{short(entrants[0].name)} on {short(data)}"
+    """`models` are the model and, if `result` has a comparison, the other one."""
+    errors, examples = result.errors, Examples(models[0])
+    title = f"{short(models[0].name)} on {short(data)}"
     sections = {
         "causes": ("Causes", _causes(result)),
         "threshold": ("Precision and recall", _curves(result)),
@@ -66,7 +70,7 @@ def write_page(
         "labels": ("Labels to check", examples.suspects(errors.suspect_labels)),
     }
     if result.comparison:
-        compared = _comparison(result.comparison, entrants, examples)
+        compared = _comparison(result.comparison, models, examples)
         sections = {"comparison": ("Two models", compared), **sections}
     sizes = (result.images, "photo"), (result.objects, "object"), (len(result.by_class), "class")
     remarks = (
@@ -229,7 +233,7 @@ def _confusion(errors: Errors) -> Html:
     )
 
 
-def _comparison(comparison: Comparison, entrants: Sequence[Entrant], examples: Examples) -> Html:
+def _comparison(comparison: Comparison, models: Sequence[MarkedModel], examples: Examples) -> Html:
     overall, sides = comparison_table(comparison), (comparison.model, comparison.other)
     columns = [short(column, 30) for column in overall.columns[1:]]
     first, second = ([f.ap(comparison.kind) for f in s.scores.by_class.values()] for s in sides)
@@ -258,5 +262,5 @@ def _comparison(comparison: Comparison, entrants: Sequence[Entrant], examples: E
         )
         if comparison.photos
         else None,
-        examples.differing(comparison, on_equal_terms(*entrants)),
+        examples.differing(comparison, on_equal_terms(*models)),
     )

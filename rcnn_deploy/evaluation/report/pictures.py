@@ -11,8 +11,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from rcnn_deploy.core.boxes import Box
 from rcnn_deploy.core.images import load_image
-from rcnn_deploy.data.dataset import Instance, Sample
+from rcnn_deploy.core.masks import InstanceMask, Patch
+from rcnn_deploy.data.dataset import Sample
 from rcnn_deploy.evaluation.report.markup import Html, short, tag
 
 MOST_SHAPES = 400
@@ -26,7 +28,8 @@ Window = tuple[int, int, int, int]  # (x1, y1, x2, y2) in the photo's pixels
 
 @dataclass(frozen=True)
 class Shape:
-    instance: Instance
+    box: Box
+    mask: InstanceMask | None
     style: str  # classes of the style sheet
     caption: str
     remark: str = ""
@@ -53,7 +56,7 @@ class View:
         return max(round((x2 - x1) * self.scale), 1), max(round((y2 - y1) * self.scale), 1)
 
     def shows(self, shape: Shape) -> bool:
-        (x1, y1, x2, y2), (left, top, right, bottom) = shape.instance.box, self.window
+        (x1, y1, x2, y2), (left, top, right, bottom) = shape.box, self.window
         return x1 <= right and x2 >= left and y1 <= bottom and y2 >= top
 
 
@@ -95,7 +98,7 @@ class Gallery:
         visible = [shape for shape in shapes if view.shows(shape)]
         drawn = sorted(visible, key=lambda shape: not shape.stands_out)[:MOST_SHAPES]
         budget = max(_POINTS_A_PICTURE // max(len(drawn), 20), _LEAST_POINTS)
-        outlined = [(shape, _outline(view, shape.instance, budget)) for shape in drawn]
+        outlined = [(shape, _outline(view, shape, budget)) for shape in drawn]
         # The large go under the small, so that each can be pointed at.
         paths = (
             tag(
@@ -138,11 +141,11 @@ class Gallery:
         return tag("svg", tag("defs", images), width=0, height=0, aria_hidden="true")
 
 
-def _outline(view: View, instance: Instance, most_points: int) -> list[np.ndarray]:
+def _outline(view: View, shape: Shape, most_points: int) -> list[np.ndarray]:
     """Polygons around the mask, the largest first, or the box if no mask shows at this scale."""
-    contours = _contours(view, instance) if instance.segmentation else []
+    contours = _contours(view, shape.mask.patch().cropped(*view.window)) if shape.mask else []
     if not contours:
-        corners = np.array(instance.box)[[[0, 1], [2, 1], [2, 3], [0, 3]]]
+        corners = np.array(shape.box)[[[0, 1], [2, 1], [2, 3], [0, 3]]]
         return [((corners - view.window[:2]) * view.scale).round().astype(np.int32)]
     tolerance = 1.0
     while True:
@@ -152,17 +155,14 @@ def _outline(view: View, instance: Instance, most_points: int) -> list[np.ndarra
         tolerance *= 1.5
 
 
-def _contours(view: View, instance: Instance) -> list[np.ndarray]:
+def _contours(view: View, patch: Patch) -> list[np.ndarray]:
     """The mask's largest parts and holes, in the view's units."""
-    mask, (top, left) = instance.mask_crop(view.sample.height, view.sample.width)
-    x1, y1, x2, y2 = view.window
-    mask = mask[max(y1 - top, 0) : max(y2 - top, 0), max(x1 - left, 0) : max(x2 - left, 0)]
-    if not mask.any():
+    if not (mask := patch.pixels).any():
         return []
     height, width = (max(round(side * view.scale), 1) for side in mask.shape)
     smoothing = cv2.INTER_AREA if view.scale < 1 else cv2.INTER_LINEAR
     scaled = cv2.resize(mask * np.uint8(255), (width, height), interpolation=smoothing)
-    offset = round(max(left - x1, 0) * view.scale), round(max(top - y1, 0) * view.scale)
+    offset = round(patch.left * view.scale), round(patch.top * view.scale)
     contours, _ = cv2.findContours(
         (scaled > 127).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=offset
     )

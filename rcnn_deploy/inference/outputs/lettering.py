@@ -2,7 +2,6 @@
 
 import functools
 import io
-import logging
 import os
 import unicodedata
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, features
 
 from rcnn_deploy.core.errors import install_hint
+from rcnn_deploy.core.progress import warn
 
 _PILLOW_FONT = "Aileron"  # It is inside Pillow, and has little beyond ASCII.
 # From the `fonts` extra: Latin, Greek, Cyrillic, Arabic, Hebrew, Devanagari, Thai and Georgian.
@@ -33,8 +33,6 @@ _SYSTEM_FOLDERS = (
 )
 _NEVER_A_LETTER = "\U0010ffff"
 SHAPING_FIX = "Install FriBiDi, which Pillow needs for that: libfribidi0 on Debian and Ubuntu."
-
-_log = logging.getLogger("rcnn_deploy")
 
 
 @functools.lru_cache(maxsize=256)
@@ -56,7 +54,7 @@ def split_by_font(text: str) -> tuple[tuple[str, str], ...]:
     text = unicodedata.normalize("NFC", " ".join(text.split()))
     directions = [unicodedata.bidirectional(letter) for letter in text]
     if {"R", "AL", "NSM"} & set(directions) and not features.check_feature("raqm"):
-        _log.warning("The letters of %r can't be joined and ordered. %s", text, SHAPING_FIX)
+        warn(f"The letters of {text!r} can't be joined and ordered. {SHAPING_FIX}")
     if all(map(_font_for, text)):
         for name in _candidates():
             if all(_has(name, letter) for letter in text):
@@ -74,7 +72,7 @@ def split_by_font(text: str) -> tuple[tuple[str, str], ...]:
         fix = "Install its script's Noto font."
         if not _extra_fonts():
             fix = f"The 'fonts' extra has the common scripts. {install_hint('fonts')}"
-        _log.warning("No font has every letter of %r. %s", text, fix)
+        warn(f"No font has every letter of {text!r}. {fix}")
     runs = [
         (font, "".join(letter for _, letter in run))
         for font, run in groupby(letters, key=lambda pair: pair[0])

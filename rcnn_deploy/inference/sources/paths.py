@@ -1,6 +1,5 @@
 """Which files or camera a name stands for: a file, a folder, a glob or a number."""
 
-import logging
 import os
 import re
 from collections import Counter
@@ -52,7 +51,9 @@ def _describe_others(paths: Sequence[Path]) -> str:
 
 def _warn_of_left_out(paths: list[Path]) -> None:
     if any(path.suffix.lower() not in _SIDECAR_SUFFIXES for path in paths):
-        logging.getLogger("rcnn_deploy").warning("%s", describe_left_out(paths))
+        from rcnn_deploy.core.progress import warn  # It loads rich.
+
+        warn(describe_left_out(paths))
 
 
 def expand(

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
+from rcnn_deploy.core.boxes import box_area
+from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.images import Pixels, load_image
+from rcnn_deploy.core.masks import InstanceMask
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.data.dataset import Instance, Sample
+from rcnn_deploy.data.dataset import Sample
 from rcnn_deploy.training.batching.compact_masks import COMPACT_MASK, learnable_mask
 from rcnn_deploy.training.batching.crops import choose_crop
 from rcnn_deploy.training.batching.resizing import resize
@@ -41,16 +46,12 @@ def decode(sample: Sample) -> Pixels:
     return load_image(sample.path)
 
 
-def learnable(spec: ModelSpec, sample: Sample) -> list[Instance]:
+def learnable(spec: ModelSpec, sample: Sample) -> Detections:
     """The objects that are no crowd and don't vanish at the model's image size."""
-    height, width = seen_size(spec, sample)
-    return [
-        instance
-        for instance in sample.instances
-        if not instance.crowd
-        and (instance.box[2] - instance.box[0]) * width / sample.width >= LEAST_SIDE
-        and (instance.box[3] - instance.box[1]) * height / sample.height >= LEAST_SIDE
-    ]
+    objects = sample.objects
+    sides = (objects.xyxy[:, 2:] - objects.xyxy[:, :2]) * seen_size(spec, sample)[::-1]
+    is_visible = (sides / objects.image_size[::-1] >= LEAST_SIDE).all(axis=1)
+    return objects[is_visible & ~objects.crowd]
 
 
 def make_example(
@@ -77,24 +78,25 @@ def make_example(
     image = resize(spec, pixels, size, coarseness)
     scale = size / (window[2:] - window[:2])
 
-    def placed(boxes: Sequence[np.ndarray]) -> np.ndarray:
+    def placed(boxes: ArrayLike) -> np.ndarray:
         moved = np.array(boxes, np.float32).reshape(-1, 4) - np.float32(np.tile(window[:2], 2))
         return moved * np.float32(np.tile(scale, 2))
 
+    own_masks = objects.instance_masks if spec.masks else None
     seen = [
-        (instance.class_id, *part)
-        for instance in objects
-        if (part := _part_within(window, instance, sample, spec, LEAST_PART / scale))
+        (class_id, *part)
+        for class_id, box, mask in zip_longest(objects.class_id, objects.xyxy, own_masks or ())
+        if (part := _part_within(window, box, mask, spec, LEAST_PART / scale))
     ]
     class_ids, boxes, masks, extents = zip(*seen, strict=True) if seen else [()] * 4
-    crowds = (_clipped(each.box, window) for each in sample.instances if each.crowd)
+    crowds = _clipped(sample.objects.xyxy[sample.objects.crowd], window)
     example = Example(
         _recolour(image, settings.colour_jitter, random),
         placed(boxes),
         np.array(class_ids, np.int32),
         np.array(masks, np.uint8).reshape(-1, COMPACT_MASK, COMPACT_MASK),
         placed(extents),
-        placed([box for box in crowds if (box[2:] > box[:2]).all()]),
+        placed(crowds[box_area(crowds) > 0]),
     )
     flip = (None, *settings.flips)[random.integers(1 + len(settings.flips))]
     if flip in ("horizontal", "both"):
@@ -105,28 +107,31 @@ def make_example(
 
 
 def _part_within(
-    window: np.ndarray, instance: Instance, sample: Sample, spec: ModelSpec, least: np.ndarray
+    window: np.ndarray,
+    whole: np.ndarray,
+    mask: InstanceMask | None,
+    spec: ModelSpec,
+    least: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """The box, compact mask and mask extent of what `window` shows, unless that is a sliver."""
-    box = _clipped(instance.box, window)
-    is_cut = (box != instance.box).any()
+    box = _clipped(whole, window)
+    is_cut = (box != whole).any()
     if is_cut and (box[2:] - box[:2] < least).any():
         return None
     empty = np.zeros((COMPACT_MASK, COMPACT_MASK), np.uint8)
-    if not spec.masks:
+    if mask is None:
         return box, empty, box
-    pixels, (top, left) = instance.mask_crop(sample.height, sample.width)
-    x1, y1, x2, y2 = np.maximum(window - [left, top, left, top], 0)
-    solid = pixels[y1:y2, x1:x2].astype(np.uint8) * 255
+    patch = mask.patch().within(np.s_[window[1] : window[3], window[0] : window[2]])
+    solid = patch.pixels.astype(np.uint8) * 255
     if not solid.any():
         return None if is_cut else (box, empty, box)
     x, y, width, height = cv2.boundingRect(solid)
     solid = solid[y : y + height, x : x + width]
-    extent = np.array([0, 0, width, height]) + [left + x1 + x, top + y1 + y] * 2
+    extent = np.array([0, 0, width, height]) + [patch.left + x, patch.top + y] * 2
     return extent if is_cut else box, *learnable_mask(solid, extent, spec.mask_size)
 
 
-def _clipped(box: Sequence[float], window: np.ndarray) -> np.ndarray:
+def _clipped(box: np.ndarray, window: np.ndarray) -> np.ndarray:
     return np.clip(box, np.tile(window[:2], 2), np.tile(window[2:], 2))
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rcnn_deploy.core.masks import Patch, encode
+from rcnn_deploy.core.boxes import box_area
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
-from rcnn_deploy.data.labels.geometry import Runs
+from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.training.batching.crops import crop_around
 from rcnn_deploy.training.planning.scale import tile_side
 from rcnn_deploy.training.settings import TrainSettings
@@ -41,18 +41,17 @@ def held_out_parts(val: Dataset, spec: ModelSpec, settings: TrainSettings) -> li
             parts += _tiles(sample, side, settings.validation_tiles, random)
         else:
             parts.append(Part(sample, (0, 0, sample.width, sample.height)))
-    first = next((i for i, part in enumerate(parts) if _objects(part.sample)), 0)
+    first = next((i for i, part in enumerate(parts) if part.sample.has_objects), 0)
     return parts[first:] + parts[:first] if settings.time_limit else parts
-
-
-def _objects(sample: Sample) -> list[Instance]:
-    return [each for each in sample.instances if not each.crowd]
 
 
 def _tiles(sample: Sample, side: int, count: int, random: np.random.Generator) -> list[Part]:
     """The first is around an object. The others lie anywhere, so that false finds count too."""
-    size, objects = np.array([sample.width, sample.height]), _objects(sample)
-    chosen = [objects[random.integers(len(objects))].box] if objects else []
+    size, whole = (
+        np.array([sample.width, sample.height]),
+        sample.objects.xyxy[~sample.objects.crowd],
+    )
+    chosen = [whole[random.integers(len(whole))]] if len(whole) else []
     boxes = [*chosen, *[None] * count][:count]
     return [_part(sample, crop_around(size, side, box, random)) for box in boxes]
 
@@ -60,22 +59,13 @@ def _tiles(sample: Sample, side: int, count: int, random: np.random.Generator) -
 def _part(sample: Sample, window: np.ndarray) -> Part:
     """An object that the window cuts becomes a crowd: finding it is neither right nor wrong."""
     left, top, right, bottom = window.tolist()
-    size, instances = (bottom - top, right - left), []
-    for each in sample.instances:
-        moved = np.subtract(each.box, [left, top] * 2)
-        x1, y1, x2, y2 = box = moved.clip(0, size[::-1] * 2)
-        if x1 >= x2 or y1 >= y2:
-            continue
-        runs = None
-        if each.segmentation:
-            pixels, (row, column) = each.mask_crop(sample.height, sample.width)
-            shown = pixels[max(top - row, 0) : max(bottom - row, 0)]
-            shown = shown[:, max(left - column, 0) : max(right - column, 0)]
-            if not shown.any():
-                continue
-            patch = Patch(max(row - top, 0), max(column - left, 0), shown)
-            runs = Runs(encode(patch, size)["counts"], *size)
-        is_cut = bool((box != moved).any())
-        instances.append(Instance(each.class_id, (x1, y1, x2, y2), each.crowd or is_cut, runs))
-    part = replace(sample, height=size[0], width=size[1], instances=tuple(instances))
-    return Part(part, (left, top, right, bottom))
+    size = (bottom - top, right - left)
+    moved = sample.objects.xyxy - [left, top] * 2
+    boxes = moved.clip(0, size[::-1] * 2)
+    crowd = sample.objects.crowd | (boxes != moved).any(axis=1)
+    objects = replace(sample.objects, xyxy=boxes, crowd=crowd, image_size=size)[box_area(boxes) > 0]
+    if objects.instance_masks:
+        patches = [patch.cropped(left, top, right, bottom) for patch in objects.patches()]
+        masks = tuple(RleMask.from_patch(patch, size) for patch in patches)
+        objects = replace(objects, instance_masks=masks)[[patch.pixels.any() for patch in patches]]
+    return Part(replace(sample, objects=objects), (left, top, right, bottom))

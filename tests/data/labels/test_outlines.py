@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from rcnn_deploy.data.labels.geometry import Runs, ellipse, rasterise, rectangle
+from rcnn_deploy.core.masks import RleMask
+from rcnn_deploy.data.labels.geometry import ellipse, rasterise, rectangle
 from rcnn_deploy.data.labels.outlines import as_polygons, bridged, has_holes, simplified, traced
 
 masks = arrays(bool, st.tuples(st.integers(1, 12), st.integers(1, 12))).filter(np.any)
@@ -21,14 +22,14 @@ def iou(one, other):
 
 @given(masks)
 def test_one_bridged_ring_fills_to_exactly_any_mask(mask):
-    assert np.array_equal(filled([bridged(traced(Runs.from_mask(mask)))], mask.shape), mask)
+    assert np.array_equal(filled([bridged(traced(RleMask.from_mask(mask)))], mask.shape), mask)
 
 
 @given(masks, st.sampled_from([1, 2, 5, 23]), st.booleans())
 def test_a_simplified_outline_keeps_any_shape(mask, scale, smooth):
     how = cv2.INTER_LINEAR if smooth else cv2.INTER_NEAREST
     mask = cv2.resize(mask.astype(np.float32), None, fx=scale, fy=scale, interpolation=how) >= 0.5
-    rings = simplified(Runs.from_mask(mask))
+    rings = simplified(RleMask.from_mask(mask))
     assert iou(filled(rings, mask.shape), mask) >= 0.96
     assert all(len(ring) >= 3 for ring in rings)
 
@@ -50,7 +51,7 @@ def test_specks_and_pinholes_go_but_parts_holes_and_thin_arms_stay():
     mask[50:80, 50:80] = False
     noisy = mask.copy()
     noisy[150, 150], noisy[280, 300] = False, True
-    rings = simplified(Runs.from_mask(noisy))
+    rings = simplified(RleMask.from_mask(noisy))
     assert len(rings) == 2
     assert np.array_equal(filled(rings, mask.shape), mask)
 
@@ -58,6 +59,6 @@ def test_specks_and_pinholes_go_but_parts_holes_and_thin_arms_stay():
 def test_a_notch_is_no_hole():
     mask = np.ones((3, 3), bool)
     mask[1, 1] = False
-    assert has_holes(Runs.from_mask(mask))
+    assert has_holes(RleMask.from_mask(mask))
     mask[0, 1] = False
-    assert not has_holes(Runs.from_mask(mask))
+    assert not has_holes(RleMask.from_mask(mask))

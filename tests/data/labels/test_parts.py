@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.labels.entries import Entry
-from rcnn_deploy.data.labels.geometry import Runs, without
+from rcnn_deploy.data.labels.geometry import without
 from rcnn_deploy.data.labels.parts import mask_from_rows
 
 SIDES = st.tuples(st.integers(1, 7), st.integers(1, 7))
@@ -24,12 +25,12 @@ def test_runs_along_rows_equal_the_pasted_patch(patch, size, top, left):
     padded[8 + top :, 8 + left :][: patch.shape[0], : patch.shape[1]] = patch
     edges = np.flatnonzero(np.diff(patch.ravel(), prepend=False, append=False))
     placed = mask_from_rows(edges, patch.shape[1], entry(size), top, left)
-    assert placed == Runs.from_mask(padded[8 : 8 + size[0], 8 : 8 + size[1]])
+    assert placed == RleMask.from_mask(padded[8 : 8 + size[0], 8 : 8 + size[1]])
 
 
 @given(arrays(bool, (2, 4, 5)))
 def test_holes_are_taken_out_only_where_the_mask_is(masks):
-    assert without(*map(Runs.from_mask, masks)) == Runs.from_mask(masks[0] & ~masks[1])
+    assert without(*map(RleMask.from_mask, masks)) == RleMask.from_mask(masks[0] & ~masks[1])
 
 
 def test_a_vast_mask_needs_no_pixels_and_a_vast_outline_is_refused():

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from rcnn_deploy.core.reports import Caution
-from rcnn_deploy.evaluation.errors.comparison import Entrant, compare
+from rcnn_deploy.evaluation.errors.comparison import MarkedModel, compare
 from rcnn_deploy.evaluation.errors.verdict import allowance, comparison_table, objections, verdict
 from rcnn_deploy.evaluation.marking import mark
 from tests.evaluation.boxes import RIGHT, found, labelled
@@ -24,7 +24,9 @@ WRONG_RESULTS = {
 
 
 def compared(new, old):
-    return compare(Entrant("new", 0.5, mark(DATA, new)), Entrant("old", 0.5, mark(DATA, old)))
+    return compare(
+        MarkedModel("new", 0.5, mark(DATA, new)), MarkedModel("old", 0.5, mark(DATA, old))
+    )
 
 
 @pytest.mark.parametrize("fault", WRONG_RESULTS)

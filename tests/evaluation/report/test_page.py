@@ -12,16 +12,17 @@ import pytest
 from hypothesis import given, settings
 from PIL import Image
 
-from rcnn_deploy.data.dataset import Instance, Sample
-from rcnn_deploy.data.labels.geometry import Runs, rectangle
+from rcnn_deploy.core.masks import PolygonMask, RleMask
+from rcnn_deploy.data.labels.geometry import rectangle
 from rcnn_deploy.evaluation.average_precision import score
 from rcnn_deploy.evaluation.errors.analysis import analyse
-from rcnn_deploy.evaluation.errors.comparison import Entrant, compare
+from rcnn_deploy.evaluation.errors.comparison import MarkedModel, compare
 from rcnn_deploy.evaluation.marking import mark
 from rcnn_deploy.evaluation.report import pictures
 from rcnn_deploy.evaluation.report.page import write_page
 from rcnn_deploy.evaluation.report.pictures import Gallery, Shape, View, busiest_window
 from rcnn_deploy.evaluation.result import EvaluateResult
+from tests.data.samples import sample_of
 from tests.evaluation.boxes import LEFT, RIGHT, found, labelled, scenes
 
 
@@ -47,18 +48,18 @@ def page_of(tmp_path_factory):
     path = tmp_path_factory.mktemp("report") / "page.html"
 
     def write(dataset, *models, name="m.onnx"):
-        entrants = [Entrant(name, 0.5, mark(dataset, detections)) for detections in models]
+        marked = [MarkedModel(name, 0.5, mark(dataset, detections)) for detections in models]
         result = EvaluateResult(
-            **vars(score(entrants[0].marking)),
+            **vars(score(marked[0].marking)),
             left_out=0,
             max_detections=100,
             model_has_masks=True,
-            errors=analyse(entrants[0].marking, 0.5),
-            comparison=compare(*entrants) if len(models) > 1 else None,
+            errors=analyse(marked[0].marking, 0.5),
+            comparison=compare(*marked) if len(models) > 1 else None,
         )
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(pictures, "load_image", lambda _: np.zeros((100, 100, 3), np.uint8))
-            write_page(path, result, entrants, name, [name])
+            write_page(path, result, marked, name, [name])
         return Page(path.read_text("utf-8"))
 
     return write
@@ -117,8 +118,8 @@ def test_the_page_stops_growing_with_photos_and_classes(page_of):
     assert size(130) < 1.01 * size(105)
 
 
-def drawn(view, *instances):
-    page = Page(Gallery().picture(view, [Shape(each, "missed", "cat") for each in instances], ""))
+def drawn(view, *rows):
+    page = Page(Gallery().picture(view, [Shape(*row, "missed", "cat") for row in rows], ""))
     return [np.array(re.findall(r"-?\d+", p["d"]), int).reshape(-1, 2) for p in page.all("path")]
 
 
@@ -126,23 +127,23 @@ def drawn(view, *instances):
 @pytest.mark.parametrize("masks", [True, False])
 def test_an_outline_lies_on_its_object(side, masks):
     box = (140, 60, 200, 120)
-    instance = Instance(0, box, False, (rectangle(box),) if masks else None)
-    view = View(Sample(Path("a"), 300, 400), (100, 40, 300, 140), side)
-    [points] = drawn(view, instance, Instance(0, (0, 0, 9, 9)))
+    instance = box, PolygonMask((rectangle(box),), (300, 400)) if masks else None
+    view = View(sample_of(Path("a"), 300, 400), (100, 40, 300, 140), side)
+    [points] = drawn(view, instance, ((0, 0, 9, 9), None))
     expected = np.array([40, 20, 100, 80]) * side / 200
     assert np.abs(np.r_[points.min(axis=0), points.max(axis=0)] - expected).max() <= 1
 
 
 def test_a_picture_is_bounded_however_many_and_ragged_its_objects():
-    view = View(Sample(Path("a"), 200, 200), (0, 0, 200, 200), 720)
-    noise = Runs.from_mask(np.random.default_rng(0).random((200, 200)) < 0.7)
-    boxes = [Instance(0, (0, 0, 9, 9))] * 500
-    paths = drawn(view, Instance(0, (0, 0, 200, 200), False, noise), *boxes)
+    view = View(sample_of(Path("a"), 200, 200), (0, 0, 200, 200), 720)
+    noise = RleMask.from_mask(np.random.default_rng(0).random((200, 200)) < 0.7)
+    boxes = [((0, 0, 9, 9), None)] * 500
+    paths = drawn(view, ((0, 0, 200, 200), noise), *boxes)
     assert len(paths) == pictures.MOST_SHAPES and max(map(len, paths)) <= 16
 
 
 def test_small_mistakes_in_a_large_photo_are_shown_where_they_are_thickest():
-    sample = Sample(Path("a"), 6000, 8000)
+    sample = sample_of(Path("a"), 6000, 8000)
     corners = np.array([[100, 100], [7000, 5900], [7100, 5800], [7200, 5850]])
     x1, y1, x2, y2 = busiest_window(sample, np.hstack([corners, corners + 20]))
     assert x2 - x1 == 600 and x1 <= 7000 and x2 >= 7220 and y1 <= 5800 and y2 == 6000
@@ -162,7 +163,9 @@ def test_photos_are_cut_shrunk_and_decoded_one_at_a_time(monkeypatch):
     monkeypatch.setattr(pictures, "load_image", load)
     gallery = Gallery()
     for name, left in [("a", 0), ("b", 200), ("a", 200), ("a", 0)]:
-        gallery.picture(View(Sample(Path(name), 400, 400), (left, 0, left + 200, 100), 50), [], "")
+        gallery.picture(
+            View(sample_of(Path(name), 400, 400), (left, 0, left + 200, 100), 50), [], ""
+        )
     addresses = (image["href"].partition(",")[2] for image in Page(gallery.pixels()).all("image"))
     images = [Image.open(io.BytesIO(base64.b64decode(address))) for address in addresses]
     assert decoded == ["a", "b"] and {image.size for image in images} == {(50, 25)}

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -9,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rcnn_deploy.core.images import save_image
-from rcnn_deploy.core.masks import paste
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
-from rcnn_deploy.data.labels.geometry import Runs, rectangle
+from rcnn_deploy.core.masks import RleMask, paste
+from rcnn_deploy.data.dataset import Dataset, Instance
+from rcnn_deploy.data.labels.geometry import rectangle
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.batching.anchor_targets import NEUTRAL
@@ -22,6 +21,7 @@ from rcnn_deploy.training.objective.forward import compute_losses
 from rcnn_deploy.training.opening import _check_object_sizes
 from rcnn_deploy.training.settings import TrainSettings, resolve_settings
 from rcnn_deploy.training.starting_point import fine_tuning_start, fresh_start
+from tests.data.samples import sample_of, with_instances
 from tests.networks import SMALL, VARYING, random_network
 
 EVERYTHING = TrainSettings(flips=("horizontal", "vertical", "both"), scale_jitter=(0.7, 1.5))
@@ -35,7 +35,9 @@ def corner(tmp_path_factory):
     mask[10:70, 20:80] = np.tri(60, dtype=bool)
     path = tmp_path_factory.mktemp("corner") / "corner.png"
     save_image(path, np.uint8(mask[..., None] * [255, 255, 255]))
-    return Sample(path, 120, 200, (Instance(1, (20, 10, 80, 70), False, Runs.from_mask(mask)),))
+    return sample_of(
+        path, 120, 200, (Instance(1, (20, 10, 80, 70), False, RleMask.from_mask(mask)),)
+    )
 
 
 @given(st.integers(0, 1000))
@@ -59,7 +61,7 @@ def test_a_crop_labels_just_what_it_shows(corner, seed, how):
     settings = EVERYTHING.model_copy(update={"crop": how.get("crop", 0), "colour_jitter": 0})
     # Most crops are around the speck, whose class is rare, and some of those cut the triangle.
     speck = Instance(0, (85, 60, 89, 64), False, (rectangle((85, 60, 89, 64)),))
-    sample = replace(corner, instances=(*corner.instances, speck))
+    sample = with_instances(corner, (*corner.instances, speck))
     example = make_example(spec, settings, sample, np.random.default_rng(seed), np.array([5, 1]))
     white = example.image[..., 0] > 127
     assert max(white.shape) <= 96 and (example.boxes > -1e-3).all()
@@ -75,8 +77,8 @@ def test_a_crop_labels_just_what_it_shows(corner, seed, how):
 
 def test_crops_hold_their_object_whole_and_favour_rare_classes():
     large, small = Instance(0, (10, 10, 400, 90)), Instance(1, (900, 900, 920, 920))
-    data = Dataset((Sample(Path(), 1000, 1000, (small, *[large] * 9)),), ("a", "b"), False)
-    random, objects, size = np.random.default_rng(0), data.samples[0].instances, np.full(2, 1000)
+    data = Dataset((sample_of(Path(), 1000, 1000, (small, *[large] * 9)),), ("a", "b"), False)
+    random, objects, size = np.random.default_rng(0), data.samples[0].objects, np.full(2, 1000)
     crops = np.array(
         [choose_crop(size, 100, objects, class_weights(data), random) for _ in range(500)]
     )
@@ -100,7 +102,7 @@ def test_each_flip_is_a_setting(corner, flips, quarters):
 
 def test_sizes_share_a_batch_and_anchors_on_padding_are_neutral(corner, tmp_path):
     save_image(tmp_path / "tall.png", np.full((200, 50, 3), 200, np.uint8))
-    data = Dataset((corner, Sample(tmp_path / "tall.png", 200, 50)), SMALL.class_names, True)
+    data = Dataset((corner, sample_of(tmp_path / "tall.png", 200, 50)), SMALL.class_names, True)
     settings = TrainSettings(batch_size=2, scale_jitter=(1, 1), rpn_samples=5000)
     batch = Batches(data, SMALL, settings).batch(0)
     tall = int(batch.class_ids[:, 0].argmin())
@@ -132,7 +134,7 @@ def losses_of(data, masks=True):
 
 def test_empty_images_and_vanishing_objects_keep_a_finite_loss_and_are_counted(corner, caplog):
     specks = (Instance(0, (5, 5, 5, 5)), Instance(0, (5, 5, 5.5, 60)))
-    samples = (corner, replace(corner, instances=()), replace(corner, instances=specks))
+    samples = (corner, with_instances(corner, ()), with_instances(corner, specks))
     data = Dataset(samples, SMALL.class_names, True)
     losses = losses_of(data)
     assert np.isfinite(losses).all() and (losses[:, 4] > 0).sum() == 1

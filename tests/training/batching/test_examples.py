@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from rcnn_deploy.core import images
 from rcnn_deploy.core.images import save_image
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
-from rcnn_deploy.data.labels.geometry import Runs
+from rcnn_deploy.core.masks import RleMask
+from rcnn_deploy.data.dataset import Dataset, Instance
 from rcnn_deploy.inference.tiles.windows import Layout
 from rcnn_deploy.network.preprocess import lay_out, to_canvas
 from rcnn_deploy.training.batching import decoded
@@ -21,6 +21,7 @@ from rcnn_deploy.training.batching.augment import make_example
 from rcnn_deploy.training.batching.batches import Batches
 from rcnn_deploy.training.objective.roi_targets import mask_targets
 from rcnn_deploy.training.settings import TrainSettings, spec_for
+from tests.data.samples import sample_of
 from tests.networks import IMPORTED, SAMPLED, SMALL, VARYING
 
 PLAIN = TrainSettings(flips=(), scale_jitter=(1, 1), colour_jitter=0)
@@ -29,7 +30,7 @@ PLAIN = TrainSettings(flips=(), scale_jitter=(1, 1), colour_jitter=0)
 def noise(folder, height, width, instances=(), name="noise.bmp"):
     pixels = np.random.default_rng(height).integers(0, 256, (height, width, 3), np.uint8)
     save_image(folder / name, pixels)
-    return Sample(folder / name, height, width, instances), pixels
+    return sample_of(folder / name, height, width, instances), pixels
 
 
 def example_of(spec, sample, settings=PLAIN, **options):
@@ -68,8 +69,11 @@ def test_a_crack_has_a_target_all_along_its_length(seed, pool, width):
     across = np.linspace(20, random.integers(600, 1180), 5)
     bends = np.c_[across, random.permutation(np.linspace(20, random.integers(500, 880), 5))]
     cv2.polylines(drawn, [bends.astype(np.int32)], False, 1, (width + 1) // 2)
-    runs, spec = Runs.from_mask(drawn), SMALL.replace(mask_pool=pool, short_side=900, long_side=0)
-    sample = Sample("crack.png", 900, 1200, (Instance(0, runs.box(), False, runs),))
+    runs, spec = (
+        RleMask.from_mask(drawn),
+        SMALL.replace(mask_pool=pool, short_side=900, long_side=0),
+    )
+    sample = sample_of("crack.png", 900, 1200, (Instance(0, runs.box(), False, runs),))
     example = example_of(spec, sample, load=lambda _: np.zeros((900, 1200, 3), np.uint8))
     roi = np.float32(example.boxes + random.uniform(0, 20, 4) * [-1, -1, 1, 1])
     (target,) = mask_targets(example.masks, example.mask_extents, roi, spec.mask_size).numpy()
@@ -89,8 +93,8 @@ def test_no_width_of_a_straight_stroke_slips_between_the_samples(pool, shape):
     shifts = np.float32([[dx, dy, dx, dy] for dx in range(-2, 3) for dy in range(-2, 3)])
     for width in range(1, 16):
         across = abs(rows - columns) * 2 if shape == "diagonal" else abs(np.minimum(rows, columns))
-        runs = Runs.from_mask(across < width)
-        sample = Sample("line.png", 300, 300, (Instance(0, runs.box(), False, runs),))
+        runs = RleMask.from_mask(across < width)
+        sample = sample_of("line.png", 300, 300, (Instance(0, runs.box(), False, runs),))
         example = example_of(spec, sample, load=lambda _: np.zeros((300, 300, 3), np.uint8))
         masks, extents = (np.repeat(x, 25, 0) for x in (example.masks, example.mask_extents))
         rois = example.boxes + shifts + np.float32([-2, -2, 2, 2])
