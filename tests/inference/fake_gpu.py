@@ -4,7 +4,8 @@ import threading
 import weakref
 from types import SimpleNamespace
 
-from rcnn_deploy.inference.runtime import cuda, devices
+from rcnn_deploy.core.progress import warn_once
+from rcnn_deploy.inference.runtime import cuda
 from rcnn_deploy.inference.runtime.devices import CPU, CUDA, TENSORRT
 from rcnn_deploy.inference.runtime.library import load_runtime
 
@@ -96,5 +97,5 @@ def install(monkeypatch):
     )
     # Without the caches, so that nothing learnt here outlives the test.
     monkeypatch.setattr(cuda, "cuda_fault", cuda.cuda_fault.__wrapped__)
-    devices.say_once.cache_clear()
+    warn_once.cache_clear()
     return machine

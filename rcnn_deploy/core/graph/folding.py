@@ -76,7 +76,3 @@ def _infer_types(node: ir.Node) -> None:
     for output in node.outputs:
         output.type = ir.serde.deserialize_type_proto_for_type(types[str(output.name)])
         output.shape = ir.serde.deserialize_type_proto_for_shape(types[str(output.name)])
-
-
-class FoldShapes:
-    __call__ = staticmethod(fold_shapes)

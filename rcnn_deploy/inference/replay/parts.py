@@ -27,7 +27,7 @@ from rcnn_deploy.core.graph.editing import (
     rewire,
     serialise,
 )
-from rcnn_deploy.core.graph.folding import FoldShapes
+from rcnn_deploy.core.graph.folding import fold_shapes
 from rcnn_deploy.core.replay_map import CountKind, ReplayMap, Suppression
 from rcnn_deploy.inference.replay.suppression import suppress
 
@@ -119,7 +119,7 @@ class Parts:
         graph.outputs.extend(value for _, value in shortfalls)  # Or they would go as unused.
         graph.sort()
         drop_unused(model)
-        FoldShapes()(model)
+        fold_shapes(model)
         for _ in shortfalls:
             graph.outputs.pop()
         changes = [
@@ -135,7 +135,7 @@ class Parts:
         graph.outputs[-1].name = UNSETTLED
         graph.sort()
         drop_unused(model)
-        FoldShapes()(model)
+        fold_shapes(model)
         _number_in_order(graph)
         return model
 

@@ -15,6 +15,7 @@ import numpy as np
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.contract import BatchShape
 from rcnn_deploy.core.errors import RcnnDeployError, SetupError
+from rcnn_deploy.core.progress import warn_once
 from rcnn_deploy.core.replay_map import ReplayMap
 from rcnn_deploy.core.spec import PredictorSpec
 from rcnn_deploy.inference.replay.capture import Arrays, Capture, Upload
@@ -22,7 +23,6 @@ from rcnn_deploy.inference.replay.capturing import MOST_PASSES, Capturer
 from rcnn_deploy.inference.replay.demand import Demand, within_bounds
 from rcnn_deploy.inference.replay.parts import UNSETTLED, Capacity, Parts
 from rcnn_deploy.inference.replay.proof import blocks
-from rcnn_deploy.inference.runtime.devices import say_once
 from rcnn_deploy.inference.runtime.engine import GPU_WORK, Engine
 from rcnn_deploy.inference.runtime.library import brief
 
@@ -83,7 +83,7 @@ class Replayer:
         for canvas, _ in Counter(map(self._capturer.canvas, shapes)).most_common():
             wanted += [canvas] * within_bounds([*wanted, canvas])
         if len(wanted) < len(by_canvas):
-            say_once(
+            warn_once(
                 f"These sizes need {len(by_canvas)} captures, and there is space for "
                 f"{len(wanted)}. The other sizes run as the plain graph, which is slower. An fp16 "
                 "file needs fewer."
@@ -118,7 +118,7 @@ class Replayer:
             except Exception as error:
                 self._thread.submit(self._give_up, error).result()
         elif not (self._any_time or self.failed):
-            say_once(
+            warn_once(
                 "A picture ran as the plain graph, which is slower, as its size has no capture. "
                 "Call predictor.warm_up([(height, width)]) first, with your pictures' sizes."
             )
@@ -159,7 +159,7 @@ class Replayer:
         self.failed = True
         with GPU_WORK.shared():
             self._kept.clear()
-        say_once(f"Running the plain graph, which is slower, as replay failed: {brief(error)}.")
+        warn_once(f"Running the plain graph, which is slower, as replay failed: {brief(error)}.")
 
     def _capture(self, images: np.ndarray, leaving: Sequence[BatchShape]) -> None:
         canvas = self._capturer.canvas(images.shape)
@@ -195,7 +195,7 @@ class Replayer:
         if self._any_time and not self._on_tensorrt:
             del self._kept[canvas]
         else:
-            say_once(
+            warn_once(
                 "Many pictures are too busy for their capture, and run as the plain graph, which "
                 "is slower. Calling predictor.warm_up again makes a larger one."
             )

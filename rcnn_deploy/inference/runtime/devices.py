@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
-import logging
 import os
 import re
 from collections.abc import Mapping
@@ -14,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError, SetupError, close_match_hint
+from rcnn_deploy.core.progress import warn_once
 from rcnn_deploy.inference.runtime import cuda
 from rcnn_deploy.inference.runtime.library import installed_versions, load_runtime
 
@@ -57,18 +56,13 @@ def choose_device(name: str) -> Device:
     if device is None:
         fault = cuda.cuda_fault(0)
         if fault and (CUDA in load_runtime().get_available_providers() or cuda.runtime_clash()):
-            say_once(f"Running on the CPU. {fault}")
+            warn_once(f"Running on the CPU. {fault}")
         return Device(CPU) if fault else Device(CUDA, replays=True)
     if device.provider != CPU and (fault := cuda.cuda_fault(device.index)):
         raise SetupError(f"The device {name} can't be used. {fault}")
     if device.provider == TENSORRT and TENSORRT not in load_runtime().get_available_providers():
         raise provider_error(device)
     return device
-
-
-@functools.cache
-def say_once(message: str) -> None:
-    logging.getLogger("rcnn_deploy").warning(message)
 
 
 def provider_error(device: Device) -> SetupError:

@@ -19,6 +19,7 @@ from rcnn_deploy.core import contract
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.errors import InputError, RcnnDeployError, SetupError
 from rcnn_deploy.core.home import expand_home
+from rcnn_deploy.core.progress import warn_once
 from rcnn_deploy.core.replay_map import ReplayMap
 from rcnn_deploy.core.spec.model import MAX_POOLED_VALUES, PredictorSpec, gathered_values
 from rcnn_deploy.inference.runtime.devices import (
@@ -27,7 +28,6 @@ from rcnn_deploy.inference.runtime.devices import (
     choose_device,
     parse_device,
     provider_error,
-    say_once,
 )
 from rcnn_deploy.inference.runtime.engine import GPU_WORK, ON_CPU, Engine
 from rcnn_deploy.inference.runtime.library import brief
@@ -89,7 +89,7 @@ class Session:
         self._open(Engine(chosen, threads, profile_prefix, frugal=frugal and chosen == ON_CPU))
         if self.on_gpu and self.info.target == "cpu":
             cost = "many times" if self.info.precision == "int8" else "twice"
-            say_once(
+            warn_once(
                 f"{self.name} was exported for a CPU, so it runs as a plain graph on CUDA and "
                 f"takes {cost} as long as it need. Export with --target cuda --precision fp16."
             )
@@ -137,7 +137,7 @@ class Session:
         except Exception as error:
             reason = f"{self.name} has a graph that replay can't cut up ({brief(error)})"
         where = " on CUDA" * engine.has_tensorrt
-        say_once(f"Running the plain graph{where}, which is slower, as {reason}.")
+        warn_once(f"Running the plain graph{where}, which is slower, as {reason}.")
         return None
 
     def content(self) -> bytes:
