@@ -16,12 +16,8 @@ class LastingConsole(Console):
     """Once nobody can read its stream, what it prints is dropped."""
 
     @property
-    def file(self) -> IO[str]:
+    def file(self) -> IO[str]:  # type: ignore[override]
         return cast(IO[str], _LastingStream(super().file))
-
-    @file.setter
-    def file(self, new_file: IO[str]) -> None:
-        self._file = new_file
 
 
 class _LastingStream:

@@ -56,8 +56,8 @@ class Export:
     def _on_shared_canvases(self, float32: bytes) -> bytes | None:
         """An fp16 file whose photos share a few canvases, and so a GPU's captures, if it passes."""
         spec = self.info.spec.replace(shared_canvases=True)
-        is_moot = self.fixed_shape or spec == self.info.spec or not shared_sides(spec)
-        if self.info.precision != "fp16" or is_moot:
+        is_pointless = self.fixed_shape or spec == self.info.spec or not shared_sides(spec)
+        if self.info.precision != "fp16" or is_pointless:
             return None
         step("Converting with shared canvases")
         plain = convert(self.network.with_spec(spec))

@@ -55,7 +55,10 @@ def _as_seen(spec: ModelSpec, path: Path) -> np.ndarray:
 def parity_batches(
     spec: ModelSpec, photos: Sequence[Path], fixed_shape: BatchShape | None
 ) -> Iterator[np.ndarray]:
-    """The photos, or a landscape and a portrait scene. The first shares its batch if it may."""
+    """The photos, or without any, a generated landscape and portrait scene.
+
+    Unless the shape is fixed, the first comes in a batch of two, with its mirror image.
+    """
     side = spec.long_side or spec.short_side or 256
     random = np.random.default_rng(0)
     sizes = [(side * 5 // 8 + 1, side * 7 // 8), (side * 9 // 8, side * 6 // 8 + 3)]

@@ -111,7 +111,6 @@ def _read_shape(given: str | tuple[int, int, int]) -> tuple[int, int, int]:
 
 
 def _choose_target(target: Target | None, precision: Precision, device: str) -> Target:
-
     needed: dict[str, Target] = {"int8": "cpu", "fp16": "cuda"}
     if target and needed.get(precision, target) != target:
         raise InputError(

@@ -7,7 +7,7 @@ from typing import Any
 from rcnn_deploy.checkpoints.opening import is_checkpoint
 from rcnn_deploy.core.contract import Metadata, ModelInfo
 from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.core.errors import InputError, SetupError
+from rcnn_deploy.core.errors import InputError, SetupError, install_hint
 from rcnn_deploy.core.files.training_photos import read_record
 from rcnn_deploy.core.images import load_image
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
@@ -64,8 +64,8 @@ def _in_keras(model: Name, options: tuple[Any, ...], device: str, tile: str | in
     if chosen and chosen.provider == CUDA:
         if chosen.index >= len(tf.config.list_logical_devices("GPU")):
             raise SetupError(
-                f"TensorFlow can't use {device}. Install tensorflow[and-cuda] and an NVIDIA "
-                "driver, or use --device cpu."
+                f"TensorFlow can't use {device}. Use --device cpu, or install an NVIDIA driver "
+                f"and, in a new environment, the 'train-gpu' extra. {install_hint('train-gpu')}"
             )
         place = f"/GPU:{chosen.index}"
     detector, tiler = KerasDetector(network, LOW_SCORE_THRESHOLD), Tiler(network.spec, tile)

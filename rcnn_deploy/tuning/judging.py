@@ -12,8 +12,8 @@ from rcnn_deploy.evaluation.marking import mark
 from rcnn_deploy.exporting.proof.limits import shifts
 
 # A model has learnt its training photos by heart, so their AP hides damage that agreement shows.
-# For each point of AP allowed, recall and precision against the original may fall this far from 1,
-# but never need to be higher than the floor that any change at all would miss.
+# For each point of AP allowed, recall and precision against the original may fall this far from 1.
+# Even a budget of 0 allows the second figure, since any change at all disagrees a little.
 DISAGREEMENT_PER_POINT = 0.05
 LEAST_DISAGREEMENT = 0.02
 

@@ -34,7 +34,7 @@ class Move:
 
 
 def ladders(original: ModelInfo, data: Dataset) -> list[list[Move]]:
-    """Each list goes ever further along one setting. Those that usually cost least come first."""
+    """A ladder is a list of ever bolder changes to one setting. Those that cost least AP lead."""
     spec = original.spec
     precision = "int8" if original.target == "cpu" else "fp16"
     fitted = Move("fitted canvas", {"canvas": "fit", "canvas_multiple": 32})

@@ -35,7 +35,7 @@ def is_stray(name: str) -> bool:
 def find_files(folder: str | os.PathLike[str]) -> list[Path]:
     """Every file under `folder` that is not stray or ours, sorted. A link is entered once.
 
-    Our own files are found only where `folder` itself holds them, and no picture of the user's.
+    If the user has no picture there, our own files directly in `folder` are returned as well.
     """
 
     def refuse(error: OSError) -> None:

@@ -1,7 +1,8 @@
 """A file that is written in place and is valid after every addition, so a kill costs nothing."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -18,10 +19,8 @@ class GrowingFile:
     def __init__(self, path: Path, tail: bytes = b"") -> None:
         """Open a file that ends in `tail`."""
         self.path, self._tail = path, tail
-        try:
+        with self._naming_failures():
             self._file = path.open("rb+", buffering=0)  # A kill would lose a buffer.
-        except OSError as error:
-            raise self._failure(error) from error
         self.size = self._file.seek(0, os.SEEK_END) - len(tail)
 
     @classmethod
@@ -48,13 +47,11 @@ class GrowingFile:
             self._end_at(size)
 
     def overwrite(self, offset: int, content: bytes) -> None:
-        try:
+        with self._naming_failures():
             self._file.seek(offset)
             rest = memoryview(content)
             while rest:
                 rest = rest[self._file.write(rest) :]
-        except OSError as error:
-            raise self._failure(error) from error
 
     def check_unchanged(self) -> None:
         """Raise if a program has saved over the file, since adding to that would garble it."""
@@ -67,22 +64,20 @@ class GrowingFile:
         )
 
     def close(self) -> None:
-        if self._file.closed:
-            return
-        try:
-            with self._file:
+        if not self._file.closed:
+            with self._naming_failures(), self._file:
                 os.fsync(self._file.fileno())
-        except OSError as error:
-            raise self._failure(error) from error
 
     def _end_at(self, size: int) -> None:
         """This takes no new space, so it works on a full disk."""
-        try:
+        with self._naming_failures():
             self._file.truncate(size + len(self._tail))
-        except OSError as error:
-            raise self._failure(error) from error
         self.overwrite(size, self._tail)
         self.size = size
 
-    def _failure(self, error: OSError) -> InputError:
-        return InputError(f"Can't write {self.path}: {error.strerror}.")
+    @contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"Can't write {self.path}: {error.strerror}.") from error

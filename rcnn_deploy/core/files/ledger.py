@@ -37,7 +37,7 @@ class Ledger:
                     self._digests[name, kind].add(digest)
 
     def digests(self, name: str, kind: str) -> set[str]:
-        """Of every output of this kind that was written under `name`."""
+        """The digest of every output of this kind that was written under `name`."""
         return self._digests[name, kind]
 
     def add(self, name: str, kind: str, digest: str) -> None:

@@ -42,7 +42,7 @@ def check_outputs(
 ) -> None:
     """Raise unless each file can be written and is new, or is an earlier output of its kind.
 
-    Call it before the work starts. None may be one of `inputs`, even if it is of the right kind.
+    Call it before the work starts. An output that is also among `inputs` is always refused.
     """
     sources = [source for source in inputs if source]
     taken: dict[str, str] = {}

@@ -42,7 +42,7 @@ def use_winograd(
 
     They decide what pays; any size gives right results.
     """
-    # On so small a map, what the tiles overhang counts.
+    # The box head's maps are so small that the tile size which overhangs them least is fastest.
     box_tile = min((5, 4), key=lambda tile: math.ceil(pool / tile) * (tile + 2))
     kernels: dict[tuple[ir.Value, int], ir.Value] = {}
     for conv, stride in input_strides(model.graph).items():

@@ -45,7 +45,7 @@ def _suppression(node: ir.Node) -> Suppression:
 
 
 def _results(spec: ModelSpec) -> list[Result]:
-    """The network's taps, but for the feature maps, which are too large to compare."""
+    """Each stage's named results. The feature maps are left out, being too large to compare."""
     scores = "rpn/logits" if spec.proposals_by_level else "rpn/objectness"
     return [
         Result(name=scores, kind="features", title="the RPN's scores"),

@@ -1,4 +1,4 @@
-"""The same winner of a tie on every device."""
+"""Ranking equal scores in the same order on every device."""
 
 from __future__ import annotations
 

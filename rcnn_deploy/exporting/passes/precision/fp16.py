@@ -77,6 +77,6 @@ def _lower(build: Builder, value: ir.Value, float16: dict[ir.Value, ir.Value]) -
 
 
 def _was_computed_in_half(value: ir.Value) -> bool:
-    """As against a float32 result that one layer happened to need as float16."""
+    """False for a float32 result that has a float16 form only because some layer read it so."""
     producer = value.producer()
     return producer is not None and producer.op_type == "Cast"
