@@ -100,7 +100,7 @@ class Sample:
 
     @property
     def has_objects(self) -> bool:
-        return not all(self.objects.crowd)
+        return not all(self.objects.crowd.tolist())
 
     def with_objects(self, **changes: Any) -> Sample:
         return replace(self, objects=replace(self.objects, **changes))
@@ -136,9 +136,9 @@ class Dataset:
     @property
     def used_classes(self) -> set[str]:
         """The names of the classes that have an object that is not a crowd."""
-        objects = (sample.objects for sample in self.samples)
-        ids = {i for each in objects for i in each.class_id[~each.crowd].tolist()}
-        return {self.class_names[class_id] for class_id in ids}
+        ids = np.concatenate([np.zeros(0, int), *(s.objects.class_id for s in self.samples)])
+        crowd = np.concatenate([np.zeros(0, bool), *(s.objects.crowd for s in self.samples)])
+        return {self.class_names[class_id] for class_id in np.unique(ids[~crowd])}
 
     def with_digests(self) -> Dataset:
         """Decode each photo once, so that copies can be told whatever their names."""

@@ -46,12 +46,16 @@ def decode(sample: Sample) -> Pixels:
     return load_image(sample.path)
 
 
-def learnable(spec: ModelSpec, sample: Sample) -> Detections:
-    """The objects that are no crowd and don't vanish at the model's image size."""
+def learnable(spec: ModelSpec, sample: Sample) -> Detections:  # TRANSITION
+    return sample.objects[is_learnable(spec, sample)]
+
+
+def is_learnable(spec: ModelSpec, sample: Sample) -> np.ndarray:
+    """bool [N]: which objects are no crowd and don't vanish at the model's image size."""
     objects = sample.objects
     sides = (objects.xyxy[:, 2:] - objects.xyxy[:, :2]) * seen_size(spec, sample)[::-1]
     is_visible = (sides / objects.image_size[::-1] >= LEAST_SIDE).all(axis=1)
-    return objects[is_visible & ~objects.crowd]
+    return is_visible & ~objects.crowd
 
 
 def make_example(
@@ -65,7 +69,7 @@ def make_example(
     jitter = random.uniform(min(settings.scale_jitter), max(settings.scale_jitter))
     photo = np.array([sample.width, sample.height])
     size = np.maximum(np.rint(np.array(seen_size(spec, sample)[::-1]) * jitter), 1)
-    objects, window = learnable(spec, sample), np.array([0, 0, *photo])
+    objects, window = sample.objects[is_learnable(spec, sample)], np.array([0, 0, *photo])
     tile = tile_side(spec, sample) * size.max() / photo.max() / jitter
     coarseness = 1.0
     if side := settings.crop or tile:
