@@ -26,9 +26,9 @@ from rcnn_deploy import Predictor, convert
 from rcnn_deploy.core.boxes import box_iou
 from rcnn_deploy.core.errors import CheckFailedError, InputError
 from rcnn_deploy.core.files.folders import find_images
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.core.reports import Table, print_blocks
 from rcnn_deploy.data.dataset import Dataset, Instance, Sample
-from rcnn_deploy.data.labels.geometry import Runs
 from rcnn_deploy.data.labels.outlines import traced
 from rcnn_deploy.data.loading import ReadOptions, load_dataset, load_every_split
 from rcnn_deploy.data.predictions import open_prelabels, predicted_sample
@@ -118,7 +118,7 @@ def expected(dataset: Dataset, reader: str) -> list[str]:
         name = "__ignore__" if is_ignored else dataset.class_names[instance.class_id]
         if reader.startswith("supervision") or instance.segmentation is None:
             names.append(name)
-        elif isinstance(instance.segmentation, Runs):
+        elif isinstance(instance.segmentation, RleMask):
             names += [name] * (reader != "label_studio")
         else:
             names += [name] * len(instance.segmentation)

@@ -50,7 +50,7 @@ def ladders(original: ModelInfo, data: Dataset) -> list[list[Move]]:
 
 
 def _fewer_proposals(spec: ModelSpec, data: Dataset) -> Iterator[Move]:
-    least = PROPOSALS_PER_OBJECT * max(len(sample.instances) for sample in data.samples)
+    least = PROPOSALS_PER_OBJECT * max(len(sample.objects) for sample in data.samples)
     for count in PROPOSAL_COUNTS:
         if least <= count < spec.proposals:
             enough = max(300, 2 * count) if spec.proposals_by_level else max(1000, 6 * count)
@@ -112,8 +112,8 @@ def _smallest_objects(spec: ModelSpec, data: Dataset) -> str:
     limits, smaller, total = [], 0, 0
     for sample in data.samples:
         limits.append(on_canvas * sample.height / seen_size(spec, sample)[0])
-        for x1, y1, x2, y2 in (instance.box for instance in sample.instances):
-            smaller, total = smaller + ((x2 - x1) * (y2 - y1) < limits[-1] ** 2), total + 1
+        smaller += int((sample.objects.box_area < limits[-1] ** 2).sum())
+        total += len(sample.objects)
     return (
         f"It is likely to miss objects under about {sorted(limits)[len(limits) // 2]:.0f} pixels "
         f"across in photos of this size; {smaller} of the {total} labelled objects are that small."

@@ -111,7 +111,7 @@ def test_a_model_that_fails_on_unseen_images_gives_way_to_a_slower_one(data):
 def test_agreement_objects_where_ap_cannot(data):
     # The labels lack each image's last object, so losing it costs no AP.
     samples = tuple(s for s in data.samples if len(s.instances) > 1)
-    labelled = replace(data, samples=tuple(replace(s, instances=s.instances[:-1]) for s in samples))
+    labelled = replace(data, samples=tuple(replace(s, objects=s.objects[:-1]) for s in samples))
     original = [perfect(sample) for sample in samples]
     verdict = Judge(labelled, original, 0.5, 1.0).verdict([each[:-1] for each in original])
     assert verdict.ap_loss <= 0 and verdict.objection.startswith("misses")
@@ -125,7 +125,7 @@ def test_a_loss_in_few_images_is_uncertain(data):
 
 
 def test_crowded_data_keeps_its_proposals(data):
-    crowded = replace(data.samples[0], instances=data.samples[0].instances[:1] * 30)
+    crowded = replace(data.samples[0], objects=data.samples[0].objects[[0] * 30])
     moves = [
         move for ladder in ladders(ORIGINAL, replace(data, samples=(crowded,))) for move in ladder
     ]
