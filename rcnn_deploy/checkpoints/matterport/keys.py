@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher, get_close_matches
 from typing import Any
 
 from rcnn_deploy.core.errors import close_match_hint
@@ -116,41 +118,19 @@ def mistyped_key(name: str) -> str | None:
     if name in ALL_KEYS or name.startswith("_") or len(name) > 40:
         return None
     words = "_".join(_ABBREVIATIONS.get(word, word) for word in name.upper().split("_")).split("_")
+    if same := [key for key in ALL_KEYS if sorted(key.split("_")) == sorted(words)]:
+        return same[0]
     # MIN against MAX is two letters, but another meaning: IMAGE_MAX_SCALE is not a slip.
-    opposite = {"MIN": "MAX", "MAX": "MIN"}
-    mirrored = "_".join(opposite.get(word, word) for word in words)
-    distances = {
-        key: 0
-        if sorted(words) == sorted(key.split("_"))
-        else _edit_distance("".join(words), key.replace("_", ""))
-        for key in ALL_KEYS
-        if abs(len(key) - len("_".join(words))) <= 4
-    }
-    key = min(distances, key=distances.__getitem__, default=None)
-    if key is None or distances[key] > (2 if len(key) > 12 else 1 if len(key) > 4 else 0):
-        return None
-    is_variant = name.startswith(f"{key}_") or name.removeprefix(key).isdigit()
-    return None if is_variant or (distances[key] and mirrored == key) else key
+    mirrored = "_".join({"MIN": "MAX", "MAX": "MIN"}.get(word, word) for word in words)
+    for key in get_close_matches("_".join(words), ALL_KEYS, n=1, cutoff=0.8):
+        edits = SequenceMatcher(None, "".join(words), key.replace("_", "")).get_opcodes()
+        wrong = sum(max(b - a, d - c) for tag, a, b, c, d in edits if tag != "equal")
+        is_variant = key == mirrored or re.fullmatch(rf"{key}(_.*|\d+)", name)
+        if wrong <= (2 if len(key) > 12 else 1 if len(key) > 4 else 0) and not is_variant:
+            return key
+    return None
 
 
 def hint(name: str) -> str:
     key = mistyped_key(name)
     return f" Did you mean {key}?" if key else close_match_hint(name[:60], ALL_KEYS)
-
-
-def _edit_distance(typed: str, key: str) -> int:
-    """Letters added, dropped, changed or swapped with a neighbour; 3 stands for more."""
-    if abs(len(typed) - len(key)) > 2 or len(set(typed) ^ set(key)) > 4:
-        return 3
-    rows = [list(range(len(key) + 1))]
-    for i, letter in enumerate(typed):
-        row = [i + 1]
-        for j, wanted in enumerate(key):
-            best = min(rows[i][j + 1] + 1, row[j] + 1, rows[i][j] + (letter != wanted))
-            if i and j and (typed[i - 1], letter) == (wanted, key[j - 1]):
-                best = min(best, rows[i - 1][j - 1] + 1)
-            row.append(best)
-        if min(row) > 2:
-            return 3
-        rows.append(row)
-    return rows[-1][-1]

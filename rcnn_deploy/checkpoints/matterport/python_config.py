@@ -76,19 +76,19 @@ class _Chooser:
             self._notes.append(
                 f"Read {chosen.kind.name}, as the settings of {listing(skipped)} are for training."
             )
-        others = (kind.path for kind in chosen.kind.layers() if kind.path not in (None, self._path))
+        others = (kind.path for kind in chosen.kind.layers if kind.path not in (None, self._path))
         self._notes += [f"Inherited settings were read from {p}." for p in dict.fromkeys(others)]
         # Whatever is still unknown doesn't matter, or the checkpoint gives it.
         values = {key: value for key, value in chosen.values.items() if value is not UNKNOWN}
-        is_coco = any(kind.name == "CocoConfig" for kind in chosen.kind.layers())
+        is_coco = any(kind.name == "CocoConfig" for kind in chosen.kind.layers)
         source = f"{self._path}:{chosen.kind.name}"
         return UserConfig(source, values, is_coco, list(dict.fromkeys(self._notes)))
 
     def _read(self, kind: Class) -> _Candidate:
         candidate = _Candidate(kind, list(kind.instances))
         # A class that is passed around may be called with anything, if it takes arguments.
-        if not kind.instances or (kind.escapes and kind.holder("__init__")):
-            arguments: list[Any] | None = None if kind.escapes else []
+        if not kind.instances or (kind.is_passed_around and kind.holder("__init__")):
+            arguments: list[Any] | None = None if kind.is_passed_around else []
             candidate.instances.append(self._script.instantiate(kind, arguments, {}))
         for key in keys.INFERENCE_KEYS:
             self._script.spend(len(candidate.instances) * (1 + len(kind.ancestors)))
@@ -103,10 +103,9 @@ class _Chooser:
         return candidate
 
     def _plain(self, key: str, value: Any) -> Any:
-        value = self._script.resolve(value)
+        value = self._script.use(value)
         if isinstance(value, Function) and key in ("BACKBONE", "COMPUTE_BACKBONE_SHAPE"):
             return f"the function {value.node.name}"
-        self._script.spend(len(value) if hasattr(value, "__len__") else 0)
         return normalise(key, value) if is_plain(value) else UNKNOWN
 
     def _option(self, kind: Class) -> str:
@@ -135,16 +134,17 @@ class _Chooser:
                 )
 
     def _check_spelling(self, candidate: _Candidate) -> None:
-        layers = [*candidate.instances, *candidate.kind.layers()]
+        layers = [*candidate.instances, *candidate.kind.layers]
         # A fork's own Config declares the keys that the fork has added.
         forks = [k for k in candidate.kind.ancestors if k.name == "Config" and not k.ancestors]
         declared = {name for fork in forks for name in fork.attributes}
         ignored: dict[str, None] = {}
         for layer in layers:
+            self._script.spend(len(layer.attributes))
             for name, value in layer.attributes.items():
-                self._script.spend(100)
                 if name in keys.ALL_KEYS or isinstance(value, Function | Class):
                     continue
+                self._script.spend(300)
                 key = keys.mistyped_key(name)
                 is_own = name in declared or name in self._script.names_read
                 is_own = is_own or (key in keys.FROM_CHECKPOINT and name.islower())
@@ -174,7 +174,7 @@ class _Chooser:
         matter = keys.keys_that_matter(candidate.values)
         for doubt in list(self._script.doubts):
             key = doubt.name
-            if doubt.target not in (None, *candidate.kind.layers()) or (
+            if doubt.target not in (None, *candidate.kind.layers) or (
                 key and (key not in matter or self._plain(key, doubt.value) == candidate.get(key))
             ):
                 continue
@@ -201,7 +201,7 @@ class _Chooser:
 
 
 def _is_config(kind: Class) -> bool:
-    layers = list(kind.layers())
+    layers = kind.layers
     if any(layer.presumed is not None for layer in layers):
         return True
     if any(layer.name.endswith("Dataset") for layer in kind.ancestors):

@@ -7,14 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-from rcnn_deploy.checkpoints.script.operations import (
-    DTYPES,
-    FUNCTIONS,
-    METHODS,
-    OPERATORS,
-    apply,
-    items_of,
-)
+from rcnn_deploy.checkpoints.script.operations import FUNCTIONS, METHODS, OPERATORS, apply, items_of
 from rcnn_deploy.checkpoints.script.values import UNKNOWN, Class, Imported, Scope, attribute_of
 
 MAX_STEPS = 2_000_000
@@ -55,10 +48,13 @@ class Evaluator(ABC):
         return names
 
     def data(self, node: ast.expr, scope: Scope) -> Any:
-        """The value of an operand, an argument or an item, which are not followed further."""
-        value = self.resolve(self.evaluate(node, scope))
-        if isinstance(value, Class):
-            value.escapes = True
+        """The value of an operand, an argument or an item."""
+        return self.use(self.evaluate(node, scope))
+
+    def use(self, value: Any) -> Any:
+        """Resolve a value that goes where it is not followed."""
+        if isinstance(value := self.resolve(value), Class):
+            value.is_passed_around = True
         self.spend(len(value) if hasattr(value, "__len__") else 0)
         return value
 
@@ -139,10 +135,4 @@ class Evaluator(ABC):
         if any(word.arg != "dtype" for word in node.keywords):
             return UNKNOWN
         operands = [*operands, *(word.value for word in node.keywords)]
-        return apply(function, *(self._argument(operand, scope) for operand in operands))
-
-    def _argument(self, node: ast.expr, scope: Scope) -> Any:
-        value = self.evaluate(node, scope)
-        self.spend(len(value) if hasattr(value, "__len__") else 0)
-        is_dtype = isinstance(value, Imported) and value.parts[-1] in DTYPES
-        return value.parts[-1] if is_dtype else self.resolve(value)
+        return apply(function, *(self.data(operand, scope) for operand in operands))

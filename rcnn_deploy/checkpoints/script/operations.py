@@ -41,6 +41,8 @@ def apply(operation: Operation | None, *arguments: Any) -> Any:
         return UNKNOWN
     if isinstance(result, np.ndarray | np.generic) and not result.ndim:
         result = result.item()
+    elif isinstance(result, np.ndarray):
+        result.flags.writeable = False  # NumPy takes a surplus argument as the array to write into.
     return result if is_plain(result) else UNKNOWN
 
 
@@ -71,11 +73,6 @@ def _array(values: Any, dtype: str | None = None) -> np.ndarray:
     return np.array(values, None if dtype is None else DTYPES[dtype])
 
 
-def _taking(count: int, function: Operation) -> Operation:
-    # A ufunc would take one more argument as the array to write into.
-    return lambda *values: function(*values) if len(values) == count else UNKNOWN
-
-
 DTYPES = {f"{kind.__name__}{bits}": kind for kind in (int, float) for bits in ("", 32, 64)}
 OPERATORS: dict[type[ast.AST], Operation] = {
     ast.Add: operator.add,
@@ -101,17 +98,17 @@ OPERATORS: dict[type[ast.AST], Operation] = {
     ast.In: lambda item, group: item in group,
     ast.NotIn: lambda item, group: item not in group,
 }
-_ONE_ARGUMENT = ("ceil", "floor", "log2", "sqrt")
+_MATH = ("ceil", "floor", "log2", "sqrt")
 FUNCTIONS: dict[str, Operation] = {
     **{function.__name__: function for function in (abs, bool, float, int, len, max, min, sum)},
-    **{f"math.{name}": getattr(math, name) for name in (*_ONE_ARGUMENT, "log", "pow")},
-    **{f"numpy.{n}": _taking(1, getattr(np, n)) for n in (*_ONE_ARGUMENT, "mean", "round")},
-    **{f"numpy.{name}": _taking(2, getattr(np, name)) for name in ("divide", "multiply")},
+    **{f"math.{name}": getattr(math, name) for name in (*_MATH, "log", "pow")},
+    **{f"numpy.{name}": getattr(np, name) for name in (*_MATH, "mean", "divide", "multiply")},
     "list": items_of,
     "tuple": items_of,
     "sorted": lambda values: tuple(sorted(items_of(values))),
     "range": _range,
     "round": lambda number, digits=None: round(number, digits and _small(digits, 20)),
+    "numpy.round": np.rint,
     "numpy.array": _array,
     "numpy.asarray": _array,
     "numpy.float32": lambda values: _array(values, "float"),

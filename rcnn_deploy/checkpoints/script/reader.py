@@ -10,13 +10,14 @@ import builtins
 import re
 import sys
 from collections import ChainMap, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rcnn_deploy.checkpoints.script.expressions import TooComplexError
 from rcnn_deploy.checkpoints.script.modules import find_module
+from rcnn_deploy.checkpoints.script.operations import DTYPES
 from rcnn_deploy.checkpoints.script.statements import Walker
 from rcnn_deploy.checkpoints.script.values import (
     UNKNOWN,
@@ -63,16 +64,15 @@ class Script(Walker):
             owner, node = function.scope.owner, function.node
             receiver = None
             if owner and "staticmethod" not in map(ast.unparse, node.decorator_list):
-                # What a constructor does to its own instance is seen where it is called.
-                kind = Class() if node.name == "__init__" else owner
-                receiver = Instance(kind=kind, is_self=True)
+                # It stands for any instance, so nothing is known of it. What a constructor does to
+                # its own instance is seen where it is called.
+                receiver = Instance(kind=Class() if node.name == "__init__" else owner)
             self._enter(function, receiver, None, {})
 
     def instantiate(self, kind: Class, arguments: Any, keywords: dict[str, Any]) -> Instance:
         """`arguments` is a list, or None if they are not known."""
-        instance = Instance(kind=kind, block=self.block)
-        self._initialise(instance, list(kind.layers()), arguments, keywords)
-        instance.is_built = True
+        instance = Instance(kind=kind, ancestors=kind.layers, block=self.block)
+        self._initialise(instance, kind.layers, arguments, keywords)
         return instance
 
     def resolve(self, value: Any) -> Any:
@@ -86,7 +86,8 @@ class Script(Walker):
             elif known and self._library.search(".".join(parts[: known[0] + 1])):
                 value, rest = self._presumed[parts[known[0]]], parts[known[0] + 1 :]
             else:
-                break
+                name = ".".join(parts).removeprefix("numpy.")
+                return name if name in DTYPES else UNKNOWN
             for name in rest:
                 value = attribute_of(value, name)
         return UNKNOWN
@@ -117,7 +118,7 @@ class Script(Walker):
                 scope.names[node.name] = self._define_class(node, scope)
 
     def call(self, node: ast.Call, callee: Any, scope: Scope) -> Any:
-        layers = list(scope.receiver.kind.layers()) if scope.receiver else []
+        layers = scope.receiver.ancestors if scope.receiver else ()
         match node.func, node.args:
             case ast.Name("super" | "isinstance" | "issubclass" | "print" | "dir" | "hasattr"), _:
                 pass
@@ -132,12 +133,12 @@ class Script(Walker):
             case ast.Name("exec") | ast.Attribute(_, "__setattr__"), _:
                 self.doubts.append(Doubt(scope.place(node)))
             case ast.Attribute(ast.Call(ast.Name("super")), "__init__"), given if scope.receiver:
-                later = layers[layers.index(scope.owner) + 1 :] if scope.owner in layers else []
+                later = layers[layers.index(scope.owner) + 1 :] if scope.owner in layers else ()
                 self._initialise(scope.receiver, later, *self._arguments(node, given, scope))
             case ast.Attribute(base, "__init__"), [_, *given] if scope.receiver:
                 if kind := class_of(self.resolve(self.evaluate(base, scope))):
                     arguments = self._arguments(node, given, scope)
-                    self._initialise(scope.receiver, list(kind.layers()), *arguments)
+                    self._initialise(scope.receiver, kind.layers, *arguments)
             case ast.Attribute(owner, method), _ if _MUTATORS.fullmatch(method):
                 self.scan(node, scope)
                 self.mutate(owner, scope)
@@ -269,7 +270,7 @@ class Script(Walker):
         return tuple(vars(ancestor)["kind"] for ancestor in stand_in.__mro__[1:-1])
 
     def _initialise(
-        self, instance: Instance, layers: list[Class], arguments: Any, keywords: dict[str, Any]
+        self, instance: Instance, layers: Sequence[Class], arguments: Any, keywords: dict[str, Any]
     ) -> None:
         found = (layer.attributes["__init__"] for layer in layers if "__init__" in layer.attributes)
         function, keywords = next(found, None), dict(keywords)

@@ -1,6 +1,6 @@
 """What statements do to names and attributes.
 
-Where a condition is not known, both sides are read, and a name on which they differ is unknown.
+Where a condition is not known, both sides are read, and a name that they bind anew is unknown.
 """
 
 from __future__ import annotations
@@ -17,10 +17,8 @@ from rcnn_deploy.checkpoints.script.expressions import Evaluator
 from rcnn_deploy.checkpoints.script.operations import OPERATORS, apply, items_of
 from rcnn_deploy.checkpoints.script.values import (
     UNKNOWN,
-    Class,
     Doubt,
     Imported,
-    Instance,
     Namespace,
     Scope,
     class_of,
@@ -75,7 +73,7 @@ class Walker(Evaluator):
                 self.scan(node, scope)
                 parts = node.cases if isinstance(node, ast.Match) else [node]
                 bodies = [part.body for part in parts]
-                self._run_one_of([*bodies, getattr(node, "orelse", []), []], scope)
+                self._run_one_of([*bodies, getattr(node, "orelse", [])], scope)
             case ast.With(items, body) | ast.AsyncWith(items, body):
                 for item in items:
                     scope.names.update(self.unknown_names(item))
@@ -88,7 +86,7 @@ class Walker(Evaluator):
                     [line for line in each.body if type(line) not in (ast.Import, ast.ImportFrom)]
                     for each in node.handlers
                 ]
-                self._run_one_of([*fallbacks, []], scope)
+                self._run_one_of(fallbacks, scope)
                 self.run(node.finalbody, scope)
             case _:
                 self.declare(node, scope)
@@ -101,18 +99,16 @@ class Walker(Evaluator):
             # A `return` makes the number negative: what follows the branch may not run either.
             block = self.block if self.block < 0 else block
         self.block = block
-        for name in {name: None for branch in branches for name in branch.names.maps[0]}:
-            self.spend(len(branches))
-            first, *others = [each.names[name] for each in branches if name in each.names]
-            # In a class body, a branch that doesn't set the name leaves the inherited value.
-            is_partial = scope.enclosing is not None and len(others) + 1 < len(branches)
-            if not is_partial and all(_is_same(first, other) for other in others):
-                scope.names[name] = first
-                continue
-            scope.names[name] = UNKNOWN
-            for option in map(self.resolve, (first, *others)):
-                if isinstance(option, Class):
-                    option.escapes = True
+        for branch in branches:
+            for name, value in branch.names.maps[0].items():
+                # In a class body, a branch that doesn't run leaves the inherited value.
+                before = scope.names.get(name, value if scope.enclosing is None else UNKNOWN)
+                are_imports = type(before) is type(value) is Imported
+                if before is not value and not (are_imports and before == value):
+                    self.use(before)
+                    self.use(value)
+                    value = UNKNOWN
+                scope.names[name] = value
 
     def bind(self, name: str, value: Any, scope: Scope, node: ast.stmt | ast.expr) -> None:
         if name in scope.volatile:
@@ -157,19 +153,12 @@ class Walker(Evaluator):
 
     def set_attribute(self, node: ast.expr, name: str | None, value: Any, scope: Scope) -> None:
         """Set an attribute of the object that `node` names; None is one of unknown name."""
-        owner, value = self.resolve(self.evaluate(node, scope)), self.resolve(value)
-        if isinstance(value, Class):
-            value.escapes = True
+        owner, value = self.resolve(self.evaluate(node, scope)), self.use(value)
         # What a finished object is given at run time, such as an option's value, is an override.
-        is_known = value is not UNKNOWN or (isinstance(owner, Instance) and not owner.is_built)
+        is_known = value is not UNKNOWN or owner is scope.receiver
         if name and is_known and class_of(owner) and owner.block == self.block:
             owner.attributes[name], owner.places[name] = value, scope.place(node)
             return
         if name and type(owner) is Namespace:
             owner.attributes[name] = UNKNOWN
         self.doubts.append(Doubt(scope.place(node), class_of(owner), name, value))
-
-
-def _is_same(first: Any, second: Any) -> bool:
-    is_simple = type(first) is type(second) and isinstance(first, int | float | str | Imported)
-    return first is second or (is_simple and first == second)

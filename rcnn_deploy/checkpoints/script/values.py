@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ast
 from collections import ChainMap
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 # Only running the script would tell.
 UNKNOWN: Any = object()
@@ -29,13 +28,15 @@ class Namespace:
     places: dict[str, str] = field(default_factory=dict)
     # The basic block that made it. Only assignments in that same block are sure to happen.
     block: int = 0
+    ancestors: tuple[Class, ...] = ()  # in Python's order of resolution
 
-    def layers(self) -> Iterator[Namespace]:
+    @property
+    def layers(self) -> tuple[Self | Class, ...]:
         """Where an attribute is sought, nearest first."""
-        yield self
+        return (self, *self.ancestors)
 
     def holder(self, name: str) -> Namespace | None:
-        return next((layer for layer in self.layers() if name in layer.attributes), None)
+        return next((layer for layer in self.layers if name in layer.attributes), None)
 
 
 @dataclass(eq=False)
@@ -43,28 +44,16 @@ class Class(Namespace):
     name: str = ""
     place: str = ""
     path: Path | None = None  # None where the source is not at hand
-    ancestors: tuple[Class, ...] = ()  # in Python's order of resolution
     # For a class without source: what it is taken to hold, or None if that is not known.
     presumed: dict[str, Any] | None = None
     instances: list[Instance] = field(default_factory=list)
-    # Whether it is passed around, and so may be called with any arguments.
-    escapes: bool = False
-
-    def layers(self) -> Iterator[Class]:
-        yield self
-        yield from self.ancestors
+    # If so, it may be called out of sight, with any arguments.
+    is_passed_around: bool = False
 
 
 @dataclass(eq=False)
 class Instance(Namespace):
     kind: Class = field(default_factory=Class)
-    is_built: bool = False
-    # Whether it is a method's `self`, which stands for any instance.
-    is_self: bool = False
-
-    def layers(self) -> Iterator[Namespace]:
-        yield self
-        yield from self.kind.layers()
 
 
 @dataclass(eq=False)
@@ -84,13 +73,9 @@ class Scope:
         return replace(self, names=self.names.new_child(names))
 
     def place(self, node: ast.stmt | ast.expr) -> str:
-        is_notebook = self.path.suffix.lower() == ".ipynb"
-        line = (
-            f"at `{ast.unparse(node).splitlines()[0][:60]}`"
-            if is_notebook
-            else f"line {node.lineno}"
-        )
-        return f"{self.path.name}, {line}"
+        if self.path.suffix.lower() == ".ipynb":
+            return f"{self.path.name}, at `{ast.unparse(node).splitlines()[0][:60]}`"
+        return f"{self.path.name}, line {node.lineno}"
 
 
 @dataclass(eq=False)
@@ -113,9 +98,9 @@ class Doubt:
 def attribute_of(value: Any, name: str) -> Any:
     if isinstance(value, Imported):
         return replace(value, parts=(*value.parts, name)) if len(value.parts) < 16 else UNKNOWN
-    if isinstance(value, Instance) and (name == "__class__" or value.is_self):
-        return value.kind if name == "__class__" else UNKNOWN
-    for layer in value.layers() if isinstance(value, Namespace) else ():
+    if isinstance(value, Instance) and name == "__class__":
+        return value.kind
+    for layer in value.layers if isinstance(value, Namespace) else ():
         if name in layer.attributes:
             return layer.attributes[name]
         if isinstance(layer, Class) and layer.path is None:
