@@ -13,9 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from rcnn_deploy.checkpoints import coco_classes
-from rcnn_deploy.checkpoints.source import SYNTAX_ERRORS, parse_quietly, read_text
+from rcnn_deploy.checkpoints.source import MAX_TEXT_BYTES, SYNTAX_ERRORS, parse_quietly
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.home import expand_home
+from rcnn_deploy.core.text_files import read_text
 
 # A name may have a dot, as E.coli has, so a file is known by its folder, suffix or usual stem.
 _FILE_NAME = re.compile(
@@ -35,7 +36,7 @@ def read_class_names(argument: str, count: int, coco_ids: bool = False) -> tuple
     """
     path = expand_home(argument)
     if os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a list too long to be a name)
-        text = read_text(Path(path))
+        text = read_text(Path(path), MAX_TEXT_BYTES, "Give a file with only the class names.")
         if "add_class(" in text:
             raise InputError(
                 f"{argument} adds its classes when it runs, and it is never run. Give their "

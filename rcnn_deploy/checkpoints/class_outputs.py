@@ -35,15 +35,11 @@ def keep_classes(
     spec: ModelSpec, weights: Mapping[str, np.ndarray], kept: Sequence[int]
 ) -> tuple[ModelSpec, dict[str, np.ndarray]]:
     """The same network, with boxes, masks and detections for the class ids `kept` alone."""
-    ids = np.array(kept)
-    hidden = np.setdiff1d(np.arange(spec.num_classes + spec.hidden_classes), ids)
-    columns = {"box_head/logits": np.concatenate([[0], 1 + ids, 1 + hidden])}
-    if spec.box_per_class:
-        columns["box_head/deltas"] = (4 * ids[:, None] + np.arange(4)).ravel()
-    if spec.mask_per_class:
-        columns["mask_head/logits"] = ids
+    hidden = np.setdiff1d(np.arange(spec.num_classes + spec.hidden_classes), kept).tolist()
+    narrowed = dict(weights)
+    for layer in spec.layer_table().layers():
+        columns = layer.class_columns([*kept, *hidden] if layer.background else kept)
+        for name in (f"{layer.name}/{kind}" for kind in layer.weights if layer.per_class):
+            narrowed[name] = weights[name][..., columns]
     names = [spec.class_names[index] for index in kept]
-    return spec.replace(class_names=names, hidden_classes=len(hidden)), {
-        name: values[..., columns.get(name.rpartition("/")[0], slice(None))]
-        for name, values in weights.items()
-    }
+    return spec.replace(class_names=names, hidden_classes=len(hidden)), narrowed

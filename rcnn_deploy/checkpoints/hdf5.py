@@ -11,6 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from rcnn_deploy.checkpoints.tensor_files import wrong_download
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import MAX_PARAMETERS
 
@@ -142,19 +143,13 @@ def open_arrays(path: Path) -> Iterator[ArrayFile]:
 
 
 def _check_is_hdf5(path: Path) -> None:
-    if not path.is_file():
-        raise InputError(f"There is no file at {path}. Give the path of a .h5 checkpoint.")
     try:
         with path.open("rb") as file:
-            start = file.read(64).lstrip().lower()
+            start = file.read(512)
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from None
-    if h5py.is_hdf5(path):
-        return
-    if start.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer, not the weights. Run `git lfs pull`.")
-    what = "a web page" if start.startswith(b"<") else "not an HDF5 file" if start else "empty"
-    raise InputError(f"{path} is {what}. Copy or download the .h5 checkpoint again.")
+    if not h5py.is_hdf5(path):
+        raise InputError(f"{path} {wrong_download(start, 'an HDF5 file')}")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Where a checkpoint's name leads. A new framework or ready model is a branch here."""
+"""Where a checkpoint's name leads. A new kind of file is a row in `_READERS`."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rcnn_deploy.checkpoints import zoo
-from rcnn_deploy.checkpoints.imported import ImportedCheckpoint, Setting
+from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
+from rcnn_deploy.checkpoints.settings import Setting
 from rcnn_deploy.checkpoints.tensor_files import is_tensor_file, read_tensors
 from rcnn_deploy.core.errors import InputError, listing, require_extra
 from rcnn_deploy.core.progress import count, note, warn
 
 # The frameworks' own 0.05 is for measuring AP, and would fill a picture with false objects.
 READY_SCORE_THRESHOLD = 0.5
-_SCORE_THRESHOLDS = ("box_score_thresh", "ROI_HEADS.SCORE_THRESH_TEST")
 _MATTERPORT = (".h5", ".hdf5")
 _ADVICE = (
     "Give a .keras, a Matterport .h5, a torchvision or Detectron2 .pth, .pkl or .safetensors, or "
@@ -31,6 +31,65 @@ class Foreign(NamedTuple):
     read: Callable[[], ImportedCheckpoint]
     describe: Callable[[], dict[str, object]]  # what the file alone tells, as JSON values
     needs_config: bool = True
+
+
+def _open_keras(path: Path, config: str | None, classes: str | None) -> Path:
+    if config or classes:
+        raise InputError(
+            f"--config and --classes are for another framework's checkpoint; {path} holds its own. "
+            "To change a setting or rename the classes, use --set, as in --set class_names=cat,dog."
+        )
+    return path
+
+
+def _open_h5(path: Path, config: str | None, classes: str | None) -> Foreign:
+    require_extra("h5", "Reading an .h5", "h5py")
+    from rcnn_deploy.checkpoints.matterport import describe_h5, read_matterport
+
+    return Foreign(partial(read_matterport, path, config, classes), partial(describe_h5, path))
+
+
+def _open_state_dict(
+    path: Path, config: str | None, classes: str | None, ready: zoo.ReadyModel | None = None
+) -> Foreign:
+    # The jobs that only refuse a checkpoint shouldn't wait for the importers to load.
+    from rcnn_deploy.checkpoints.frameworks import reader_for
+
+    file = read_tensors(path)
+    model = reader_for(file, ready)
+    if file.passed_over:
+        others = listing(place or "no key" for place in file.passed_over)
+        warn(f"Using the weights under {file.place or 'no key'}, and not those under {others}.")
+    if model.beside:
+        warn(
+            f"Left out what is beside the model: {listing(model.beside)}. If your own code uses "
+            "that before or after the model when it predicts, do the same around the exported file."
+        )
+
+    def read() -> ImportedCheckpoint:
+        imported = model.read(config, classes)
+        return _with_ready_threshold(imported, model.score_threshold) if ready else imported
+
+    unused = sum(key.endswith(".num_batches_tracked") for key in file.tensors)
+    facts = {"format": model.name, **model.layers.describe(), "training_only_tensors": unused}
+    return Foreign(read, facts.copy, model.needs_config)
+
+
+def _with_ready_threshold(imported: ImportedCheckpoint, name: str) -> ImportedCheckpoint:
+    if any(each.name == name and each.origin == "config" for each in imported.settings):
+        return imported
+    ours = Setting(name, READY_SCORE_THRESHOLD, "rcnn-deploy")
+    settings = [ours if each.name == name else each for each in imported.settings]
+    spec = imported.spec.replace(score_threshold=ours.value)
+    return replace(imported, spec=spec, settings=settings)
+
+
+# How each kind of file is known, and how it is opened. The first that knows a file takes it.
+_READERS = (
+    (lambda path: path.suffix == ".keras", _open_keras),
+    (lambda path: path.suffix.lower() in _MATTERPORT, _open_h5),
+    (is_tensor_file, _open_state_dict),
+)
 
 
 def is_checkpoint(name: str | Path) -> bool:
@@ -55,24 +114,13 @@ def open_checkpoint(
     """The path of one of ours, which only Keras can read, or the way to read any other."""
     path, options = Path(name), (None if config is None else str(config), _as_text(classes))
     if ready := zoo.ready_model(str(name)):
-        return _open_state_dict(_fetch(ready), ready, *options)
+        return _open_state_dict(_fetch(ready), *options, ready)
     if not os.path.isfile(path):  # noqa: PTH113
         raise InputError(f"There is no checkpoint file at {path}. {_ADVICE}")
-    if path.suffix.lower() in _MATTERPORT:
-        require_extra("h5", "Reading an .h5", "h5py")
-        from rcnn_deploy.checkpoints.matterport import describe_h5, read_matterport
-
-        return Foreign(partial(read_matterport, path, *options), partial(describe_h5, path))
-    if path.suffix != ".keras":
-        if is_tensor_file(path):
-            return _open_state_dict(path, None, *options)
-        raise InputError(f"{path} is not a checkpoint. {_ADVICE}")
-    if config or classes:
-        raise InputError(
-            f"--config and --classes are for another framework's checkpoint; {path} holds its own. "
-            "To change a setting or rename the classes, use --set, as in --set class_names=cat,dog."
-        )
-    return path
+    for knows, open_file in _READERS:
+        if knows(path):
+            return open_file(path, *options)
+    raise InputError(f"{path} is not a checkpoint. {_ADVICE}")
 
 
 def _fetch(model: zoo.ReadyModel) -> Path:
@@ -81,48 +129,6 @@ def _fetch(model: zoo.ReadyModel) -> Path:
         note(f"Downloading {model.url} to {model.path.parent}")
     return zoo.fetch(
         model, lambda done, total: count("Downloading, kB", done // 1000, total and total // 1000)
-    )
-
-
-def _open_state_dict(
-    path: Path, ready: zoo.ReadyModel | None, config: str | None, classes: str | None
-) -> Foreign:
-    from rcnn_deploy.checkpoints.detectron2 import Detectron2
-    from rcnn_deploy.checkpoints.pytorch.kinds import framework_of
-    from rcnn_deploy.checkpoints.torchvision import Torchvision
-
-    file = read_tensors(path)
-    framework = framework_of(file.tensors, path)
-    model = (Torchvision if framework == "torchvision" else Detectron2)(file, ready)
-    if file.passed_over:
-        others = listing(place or "no key" for place in file.passed_over)
-        warn(f"Using the weights under {file.place or 'no key'}, and not those under {others}.")
-    if model.beside:
-        warn(
-            f"Left out what is beside the model: {listing(model.beside)}. If your own code uses "
-            "that before or after the model when it predicts, do the same around the exported file."
-        )
-
-    def read() -> ImportedCheckpoint:
-        imported = model.read(config, classes)
-        return _for_looking_at(imported) if ready else imported
-
-    def describe() -> dict[str, object]:
-        facts = model.layers.describe()
-        unused = sum(key.endswith(".num_batches_tracked") for key in file.tensors)
-        return {"format": framework, **facts, "training_only_tensors": unused}
-
-    return Foreign(read, describe, model.needs_config)
-
-
-def _for_looking_at(imported: ImportedCheckpoint) -> ImportedCheckpoint:
-    (threshold,) = (s for s in imported.settings if s.name in _SCORE_THRESHOLDS)
-    if threshold.origin == "config":
-        return imported
-    ours = Setting(threshold.name, READY_SCORE_THRESHOLD, "rcnn-deploy")
-    settings = [ours if setting is threshold else setting for setting in imported.settings]
-    return replace(
-        imported, spec=imported.spec.replace(score_threshold=ours.value), settings=settings
     )
 
 

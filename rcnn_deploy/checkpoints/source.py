@@ -1,18 +1,21 @@
-"""Config and class files as text, and Python scripts and notebooks as syntax trees."""
+"""TOML files as dicts, and Python scripts and notebooks as syntax trees."""
 
 from __future__ import annotations
 
 import ast
 import json
 import re
+import tomllib
 import warnings
 from pathlib import Path
 from typing import Any
 
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.text_files import read_bytes, read_text
 
 MAX_TEXT_BYTES = 1_000_000
 MAX_LOG_BYTES = 200_000_000  # a notebook's too: pictures in its outputs count
+TOO_LARGE = "Give a file with only the Config class, or only the output of config.display()."
 # Python's parser gives up on deep nesting with the last two.
 SYNTAX_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
 # After `%` and a space, any other word may be the rest of a sum from the line above.
@@ -26,20 +29,21 @@ _PRINT_STATEMENT = re.compile(
 )
 
 
-def read_text(path: Path) -> str:
+def read_toml(path: Path, advice: str) -> dict[str, Any]:
+    text = read_text(path, MAX_TEXT_BYTES, advice)
+    # tomllib takes quadratic time over a dotted key, and no setting needs a long line.
+    if any(line.count(".") > 200 for line in text.split("\n")):
+        raise InputError(f"{path} has a line far longer than any setting. {advice}")
     try:
-        text = read_bytes(path, MAX_TEXT_BYTES).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.")
-    return text
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
 
 
 def parse_python(path: Path) -> ast.Module:
     """Parse a script, or a notebook's code cells. Nothing in it runs."""
     is_notebook = path.suffix.lower() == ".ipynb"
-    code = _notebook_code(path) if is_notebook else read_bytes(path, MAX_TEXT_BYTES)
+    code = _notebook_code(path) if is_notebook else read_bytes(path, MAX_TEXT_BYTES, TOO_LARGE)
     if b"\0" in code:
         raise InputError(f"{path} is not UTF-8 text. Give a script or a log, saved as UTF-8.")
     try:
@@ -72,13 +76,14 @@ def _as_python_3(code: bytes) -> bytes:
 
 
 def _notebook_code(path: Path) -> bytes:
-    content = read_bytes(path, MAX_LOG_BYTES)
+    content = read_bytes(path, MAX_LOG_BYTES, TOO_LARGE)
     try:
         cells = [cell for cell in json.loads(content)["cells"] if cell["cell_type"] == "code"]
         sources = ["".join(cell["source"]).encode() for cell in cells]
     except (ValueError, KeyError, TypeError, RecursionError):
         raise InputError(f"{path} is not a Jupyter notebook. Save it again.") from None
-    _check_size(path, sum(map(len, sources)), MAX_TEXT_BYTES)
+    if sum(map(len, sources)) > MAX_TEXT_BYTES:
+        raise InputError(f"{path} has over {MAX_TEXT_BYTES:,} bytes of code. {TOO_LARGE}")
     # Jupyter takes bare `cd x` and `%%bash` cells too. Keep any cell that may hold a setting.
     return b"\n".join(
         code for code in sources if re.search(rb"[Cc]onfig|[A-Z]_[A-Z]", code) or _is_python(code)
@@ -91,19 +96,3 @@ def _is_python(code: bytes) -> bool:
     except SYNTAX_ERRORS:
         return False
     return True
-
-
-def read_bytes(path: Path, limit: int) -> bytes:
-    try:
-        _check_size(path, path.stat().st_size, limit)
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from None
-
-
-def _check_size(path: Path, size: int, limit: int) -> None:
-    if size > limit:
-        raise InputError(
-            f"{path} is over the limit of {limit:,} bytes. Give a file with only the Config "
-            "class, only the output of config.display(), or only the class names."
-        )

@@ -63,7 +63,7 @@ def test_foreign_files(tmp_path, content, message):
 
 
 def test_absent_and_truncated_files(tmp_path, h5):
-    with pytest.raises(InputError, match="no file at"):
+    with pytest.raises(InputError, match="No such file"):
         read_all(tmp_path / "m.h5")
     (tmp_path / "m.h5").write_bytes(h5.read_bytes()[:-100])
     with pytest.raises(InputError, match="is truncated"):

@@ -82,7 +82,7 @@ def test_a_failed_download_says_how_to_use_a_folder(monkeypatch):
     [
         ("layer1.0.se.fc1.weight", np.ones(2), "Left over: layer1.0.se.fc1.weight"),
         ("layer2.0.bn1.bias", None, "Missing: layer2.0.bn1.bias"),
-        ("conv1.weight", None, "no conv1.weight"),
+        ("conv1.weight", None, "conv1.weight is missing"),
         ("layer1.0.conv2.weight", np.ones((4, 1, 3, 3)), "Wrong shape: layer1.0.conv2.weight"),
         ("bn1.bias", np.full(4, np.nan), "bn1.bias holds NaN"),
         ("bn1.bias", np.ones(4, np.int8), "bn1.bias is I8"),

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.frameworks.seeds import load_variant, seeded_tensor
 from rcnn_deploy.checkpoints.opening import open_checkpoint
-from rcnn_deploy.checkpoints.torchvision.config import Arguments
+from rcnn_deploy.checkpoints.torchvision.config import ARGUMENTS
 from tests.checkpoints.torch_writer import save, state_dict
 
 
@@ -17,7 +17,7 @@ def save_variant(name, folder):
     path = save({"model": state_dict(variant.state)}, folder / "model.pth")
     if variant.config:
         return path, variant.config
-    stated = {k: v for k, v in variant.settings.items() if k in Arguments.model_fields}
+    stated = {k: v for k, v in variant.settings.items() if k in ARGUMENTS}
     config = folder / "arguments.toml"
     config.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in stated.items()))
     return path, config

@@ -7,7 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from rcnn_deploy.checkpoints import coco_classes, zoo
-from rcnn_deploy.checkpoints.detectron2.config import ADVICE, NORMS, read_config, stored_configs
+from rcnn_deploy.checkpoints.detectron2.config import (
+    ADVICE,
+    KEYS,
+    NORMS,
+    read_config,
+    stored_configs,
+)
 from rcnn_deploy.checkpoints.detectron2.keys import FROM_CONFIG, places
 from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
 from rcnn_deploy.checkpoints.pytorch.settings import (
@@ -17,7 +23,8 @@ from rcnn_deploy.checkpoints.pytorch.settings import (
     numbered_names,
     within_limits,
 )
-from rcnn_deploy.checkpoints.pytorch.weights import Layers
+from rcnn_deploy.checkpoints.pytorch.weights import RcnnLayers
+from rcnn_deploy.checkpoints.settings import copied_fields
 from rcnn_deploy.checkpoints.tensor_files import TensorFile
 from rcnn_deploy.core.errors import InputError
 
@@ -28,28 +35,18 @@ _BEHAVIOUR = BEHAVIOUR | {
     "drop_empty_boxes": True,
     "mask_paste": "sampled",
 }
-_AS_THEY_ARE = {
-    "short_side": "INPUT.MIN_SIZE_TEST",
-    "pre_nms_proposals": "MODEL.RPN.PRE_NMS_TOPK_TEST",
-    "proposals": "MODEL.RPN.POST_NMS_TOPK_TEST",
-    "proposal_nms": "MODEL.RPN.NMS_THRESH",
-    "box_bin_samples": "MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO",
-    "score_threshold": "MODEL.ROI_HEADS.SCORE_THRESH_TEST",
-    "detection_nms": "MODEL.ROI_HEADS.NMS_THRESH_TEST",
-    "mask_bin_samples": "MODEL.ROI_MASK_HEAD.POOLER_SAMPLING_RATIO",
-    "mask_pool": "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION",
-    "max_detections": "TEST.DETECTIONS_PER_IMAGE",
-}
 
 
 class Detectron2:
+    name, score_threshold = "detectron2", "ROI_HEADS.SCORE_THRESH_TEST"
+
     def __init__(self, file: TensorFile, ready: zoo.ReadyModel | None) -> None:
         path = file.path
         self._file, self._path = file, path
         tensors = {k: values for k, values in file.tensors.items() if not FROM_CONFIG.fullmatch(k)}
         self.beside = [key for key in file.beside if not FROM_CONFIG.fullmatch(key.split(".")[-1])]
         self._stored = stored_configs(file.stored)
-        self.layers = Layers(path, tensors, places(tensors), background_first=False)
+        self.layers = RcnnLayers(path, tensors, places(tensors), background_first=False)
         self._has_80 = self.layers.num_classes == len(coco_classes.NAMES)
         published = ready or (zoo.identify(path) if self._has_80 else None)
         self._published_config = published.config if published else None
@@ -77,10 +74,11 @@ class Detectron2:
             coco_classes.NAMES if is_coco else numbered_names(range(layers.num_classes), notes)
         )
         fields = _spec_fields(values, source) | layers.fields | {"class_names": names}
-        spec, weights = within_limits(fields, source, notes), layers.convert()
+        spec = within_limits(fields, source, notes)
+        weights = layers.convert(self._file.tensors.__getitem__)
         if values["INPUT.FORMAT"] == "BGR":
             weights["backbone/stem/kernel"] = weights["backbone/stem/kernel"][:, :, ::-1]
-        shown = [*settings.values()]
+        shown = [replace(each, name=key.removeprefix("MODEL.")) for key, each in settings.items()]
         if named and not config:
             shown = [replace(setting, origin="publisher") for setting in shown]
         return ImportedCheckpoint(spec, weights, shown, notes)
@@ -116,7 +114,7 @@ def _spec_fields(values: Mapping[str, Any], source: str) -> dict[str, Any]:
     return {
         **_BEHAVIOUR,
         **anchor_fields(sizes, ratios, source),
-        **{field: values[key] for field, key in _AS_THEY_ARE.items() if key in values},
+        **copied_fields(KEYS, values),
         "long_side": values["INPUT.MAX_SIZE_TEST"] if values["INPUT.MIN_SIZE_TEST"] else 0,
         "pixel_mean": model["PIXEL_MEAN"][to_rgb],
         "pixel_std": model["PIXEL_STD"][to_rgb],

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from pydantic import NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import NonNegativeInt
 
 from rcnn_deploy.checkpoints.detectron2.zoo_configs import FPN_BASE, zoo_config, zoo_names_like
-from rcnn_deploy.checkpoints.imported import Setting
 from rcnn_deploy.checkpoints.pytorch.kinds import SUPPORTED
 from rcnn_deploy.checkpoints.pytorch.settings import ByLevel
 from rcnn_deploy.checkpoints.pytorch.stored import MAX_CONFIG_BYTES, entries, from_text
-from rcnn_deploy.checkpoints.source import read_text
+from rcnn_deploy.checkpoints.settings import Key, Setting, settle, stated
 from rcnn_deploy.checkpoints.tensor_files import read_object, starts_as_tensor_file
-from rcnn_deploy.core.errors import InputError, listing
+from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.home import expand_home
 from rcnn_deploy.core.spec.stages import Distance, Fraction, Positive, Samples, Scales
+from rcnn_deploy.core.text_files import read_text
 
 MAX_CONFIG_FILES = 20
 ADVICE = (
@@ -35,37 +35,37 @@ _Norm = Literal[*NORMS]  # type: ignore[valid-type]
 _Pooler = Literal["ROIAlignV2", "ROIAlign"]
 
 # What we read, with Detectron2's defaults.
-_READ: dict[str, tuple[Any, Any]] = {
-    "INPUT.FORMAT": (Literal["BGR", "RGB"], "BGR"),
-    "INPUT.MIN_SIZE_TEST": (NonNegativeInt, 800),
-    "INPUT.MAX_SIZE_TEST": (int, 1333),
-    "MODEL.PIXEL_MEAN": (tuple[float, float, float], (103.53, 116.28, 123.675)),
-    "MODEL.PIXEL_STD": (tuple[Positive, Positive, Positive], (1, 1, 1)),
-    "MODEL.RESNETS.DEPTH": (int, 50),
-    "MODEL.RESNETS.NUM_GROUPS": (int, 1),
-    "MODEL.RESNETS.NORM": (_Norm, "FrozenBN"),
-    "MODEL.RESNETS.STRIDE_IN_1X1": (bool, True),
-    "MODEL.FPN.NORM": (_Norm, ""),
-    "MODEL.FPN.FUSE_TYPE": (Literal["sum", "avg"], "sum"),
-    "MODEL.ANCHOR_GENERATOR.SIZES": (ByLevel, [32, 64, 128, 256, 512]),
-    "MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS": (ByLevel, [0.5, 1, 2]),
-    "MODEL.ANCHOR_GENERATOR.OFFSET": (float, 0),
-    "MODEL.PROPOSAL_GENERATOR.MIN_SIZE": (Distance, 0),
-    "MODEL.RPN.BBOX_REG_WEIGHTS": (Scales, (1, 1, 1, 1)),
-    "MODEL.RPN.PRE_NMS_TOPK_TEST": (int, 6000),
-    "MODEL.RPN.POST_NMS_TOPK_TEST": (int, 1000),
-    "MODEL.RPN.NMS_THRESH": (Fraction, 0.7),
-    "MODEL.ROI_BOX_HEAD.POOLER_TYPE": (_Pooler, "ROIAlignV2"),
-    "MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO": (Samples, 0),
-    "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS": (Scales, (10, 10, 5, 5)),
-    "MODEL.ROI_HEADS.SCORE_THRESH_TEST": (Fraction, 0.05),
-    "MODEL.ROI_HEADS.NMS_THRESH_TEST": (Fraction, 0.5),
-    "MODEL.ROI_MASK_HEAD.POOLER_TYPE": (_Pooler, "ROIAlignV2"),
-    "MODEL.ROI_MASK_HEAD.POOLER_SAMPLING_RATIO": (Samples, 0),
-    "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": (int, 14),
-    "TEST.DETECTIONS_PER_IMAGE": (int, 100),
-    "TEST.AUG.ENABLED": (bool, False),
-    "DATASETS.TRAIN": (tuple[str, ...] | str, ()),
+KEYS = {
+    "INPUT.FORMAT": Key(Literal["BGR", "RGB"], "BGR"),
+    "INPUT.MIN_SIZE_TEST": Key(NonNegativeInt, 800, "short_side"),
+    "INPUT.MAX_SIZE_TEST": Key(int, 1333),
+    "MODEL.PIXEL_MEAN": Key(tuple[float, float, float], (103.53, 116.28, 123.675)),
+    "MODEL.PIXEL_STD": Key(tuple[Positive, Positive, Positive], (1, 1, 1)),
+    "MODEL.RESNETS.DEPTH": Key(int, 50),
+    "MODEL.RESNETS.NUM_GROUPS": Key(int, 1),
+    "MODEL.RESNETS.NORM": Key(_Norm, "FrozenBN"),
+    "MODEL.RESNETS.STRIDE_IN_1X1": Key(bool, True),
+    "MODEL.FPN.NORM": Key(_Norm, ""),
+    "MODEL.FPN.FUSE_TYPE": Key(Literal["sum", "avg"], "sum"),
+    "MODEL.ANCHOR_GENERATOR.SIZES": Key(ByLevel, ((32, 64, 128, 256, 512),) * 5),
+    "MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS": Key(ByLevel, ((0.5, 1, 2),) * 5),
+    "MODEL.ANCHOR_GENERATOR.OFFSET": Key(float, 0),
+    "MODEL.PROPOSAL_GENERATOR.MIN_SIZE": Key(Distance, 0),
+    "MODEL.RPN.BBOX_REG_WEIGHTS": Key(Scales, (1, 1, 1, 1)),
+    "MODEL.RPN.PRE_NMS_TOPK_TEST": Key(int, 6000, "pre_nms_proposals"),
+    "MODEL.RPN.POST_NMS_TOPK_TEST": Key(int, 1000, "proposals"),
+    "MODEL.RPN.NMS_THRESH": Key(Fraction, 0.7, "proposal_nms"),
+    "MODEL.ROI_BOX_HEAD.POOLER_TYPE": Key(_Pooler, "ROIAlignV2"),
+    "MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO": Key(Samples, 0, "box_bin_samples"),
+    "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS": Key(Scales, (10, 10, 5, 5)),
+    "MODEL.ROI_HEADS.SCORE_THRESH_TEST": Key(Fraction, 0.05, "score_threshold"),
+    "MODEL.ROI_HEADS.NMS_THRESH_TEST": Key(Fraction, 0.5, "detection_nms"),
+    "MODEL.ROI_MASK_HEAD.POOLER_TYPE": Key(_Pooler, "ROIAlignV2"),
+    "MODEL.ROI_MASK_HEAD.POOLER_SAMPLING_RATIO": Key(Samples, 0, "mask_bin_samples"),
+    "MODEL.ROI_MASK_HEAD.POOLER_RESOLUTION": Key(int, 14, "mask_pool"),
+    "TEST.DETECTIONS_PER_IMAGE": Key(int, 100, "max_detections"),
+    "TEST.AUG.ENABLED": Key(bool, False),
+    "DATASETS.TRAIN": Key(tuple[str, ...] | str, ()),
 }
 # What may have no other value: its type, that value, and what another would mean.
 _FIXED: dict[str, tuple[Any, Any, str]] = {
@@ -112,52 +112,23 @@ def read_config(
     # A fragment that names no backbone was merged over a base in code, and the tensors have an FPN.
     is_whole = any("MODEL.BACKBONE.NAME" in values for values in (given, *stored.values()))
     base = {} if is_whole else FPN_BASE | {"DATASETS.TRAIN": ()}
-    overruled: list[str] = []
 
-    def settle(key: str, kind: Any, default: Any) -> Setting:
-        name = key.removeprefix("MODEL.")
-        held = [
-            Setting(name, _typed(checkpoint, key, values[key], kind), "checkpoint", place)
-            for place, values in stored.items()
-            if key in values
-        ]
-        if key in given:
-            value = _typed(config, key, given[key], kind)
-            overruled.extend(f"{name} = {reprlib.repr(s.value)}" for s in held if s.value != value)
-            return Setting(name, value, "config")
-        if rival := next((each for each in held if each.value != held[0].value), None):
+    def settled(keys: Mapping[str, Key]) -> dict[str, Setting]:
+        keys = {name: key for name, key in keys.items() if masks or "MASK_HEAD" not in name}
+        found = stated(keys, given, config, "config")
+        for place, values in stored.items():
+            found += stated(keys, values, checkpoint, "checkpoint", place)
+        return settle(keys, found + stated(keys, base, "", "assumed"), checkpoint, notes)
+
+    fixed = settled({name: Key(kind, only) for name, (kind, only, _) in _FIXED.items()})
+    for name, setting in fixed.items():
+        _, only, other = _FIXED[name]
+        if setting.value != only:
             raise InputError(
-                f"{checkpoint} holds two configs that differ in {key}, under {held[0].place} and "
-                f"{rival.place}. Give the right one as --config."
+                f"{config if name in given else checkpoint} has {name} = "
+                f"{reprlib.repr(setting.value)}, which means {other}. Only {SUPPORTED}"
             )
-        return held[0] if held else Setting(name, _typed("", key, default, kind), "assumed")
-
-    for key, (kind, only, other) in _FIXED.items():
-        if (masks or "MASK_HEAD" not in key) and (value := settle(key, kind, only).value) != only:
-            raise InputError(
-                f"{config if key in given else checkpoint} has {key} = {reprlib.repr(value)}, "
-                f"which means {other}. Only {SUPPORTED}"
-            )
-    settings = {
-        key: settle(key, kind, base.get(key, default))
-        for key, (kind, default) in _READ.items()
-        if masks or "MASK_HEAD" not in key
-    }
-    if overruled:
-        notes.append(f"--config overrules the checkpoint's {listing(overruled)}.")
-    return settings
-
-
-def _typed(config: object, key: str, value: Any, kind: Any) -> Any:
-    if isinstance(value, str) and value.startswith(("(", "[")):  # yacs takes tuples as text.
-        value = from_text(value)
-    try:
-        return TypeAdapter(kind).validate_python(value)
-    except ValidationError as error:
-        reason = error.errors(include_input=False)[0]["msg"].replace("Input", "It", 1)
-        raise InputError(
-            f"{config} has {key} = {reprlib.repr(value):.80}, which can't be imported. {reason}."
-        ) from None
+    return settled(KEYS)
 
 
 def _follow(name: str, folder: Path, opened: list[Path], notes: list[str]) -> dict[str, Any]:
@@ -199,11 +170,13 @@ def _not_found(name: str, opened: list[Path]) -> InputError:
 
 def _values(tree: dict[str, Any], source: object) -> dict[str, Any]:
     values = {}
-    for key in (*_READ, *_FIXED):
+    for key in (*KEYS, *_FIXED):
         node: Any = tree
         for part in key.split("."):
             node = _section(node, source).get(part)
-        if node is not None:
+        if isinstance(node, str) and node.startswith(("(", "[")):  # yacs takes tuples as text.
+            values[key] = from_text(node)
+        elif node is not None:
             values[key] = node
     return values
 
@@ -214,13 +187,15 @@ def _parse(path: Path) -> dict[str, Any]:
     if path.suffix.lower() in (".py", ".ipynb"):
         raise InputError(f"{path} is Python, such as a LazyConfig, which is never run. {ADVICE}")
     try:
-        is_pickled = starts_as_tensor_file(path)
-        content = read_object(path) if is_pickled else yaml.load(read_text(path), yaml.BaseLoader)
-        tree = _section(content, path)
+        if starts_as_tensor_file(path):
+            content = read_object(path)
+        else:
+            content = yaml.load(read_text(path, MAX_CONFIG_BYTES, ADVICE), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f", at line {mark.line + 1}" if mark else ""
         raise InputError(f"{path} is not valid YAML{where}. {ADVICE}") from None
+    tree = _section(content, path)
     if not tree.keys() & {"_BASE_", "MODEL", "INPUT", "TEST", "SOLVER", "DATASETS"}:
         kind = "is a LazyConfig, which can't be read" if "model" in tree else "has no MODEL section"
         raise InputError(f"{path} {kind}. {ADVICE}")

@@ -1,4 +1,4 @@
-"""Where Detectron2 keeps each of our units."""
+"""Where Detectron2 keeps each of our layers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rcnn_deploy.checkpoints.pytorch.weights import MAX_BLOCKS, MAX_HEAD_LAYERS, Place, numbered
+from rcnn_deploy.checkpoints.accounting import MAX_BLOCKS, MAX_HEAD_LAYERS, Place
+from rcnn_deploy.core.spec.architecture import numbered
 
 # Older versions saved these. Detectron2 takes them from the config, whatever the file holds.
 FROM_CONFIG = re.compile(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 
 from rcnn_deploy.checkpoints import coco_classes
@@ -11,16 +10,15 @@ from rcnn_deploy.checkpoints.hdf5 import ArrayFile, open_arrays
 from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
 from rcnn_deploy.checkpoints.matterport.anchors import TrainingAnchors, read_training_anchors
 from rcnn_deploy.checkpoints.matterport.config import read_config
-from rcnn_deploy.checkpoints.matterport.settings import anchor_values, build_spec, settle
-from rcnn_deploy.checkpoints.matterport.weights import MatterportWeights
+from rcnn_deploy.checkpoints.matterport.settings import anchor_values, build_spec, settle_config
+from rcnn_deploy.checkpoints.matterport.weights import MatterportLayers
 from rcnn_deploy.core.errors import InputError
 
 
 def read_matterport(path: Path, config: str | None, classes: str | None) -> ImportedCheckpoint:
     """Read an .h5 file; `config` and `classes` are the `--config` and `--classes` options."""
     with open_arrays(path) as file:
-        layers = MatterportWeights(file)
-        net = layers.architecture
+        net = MatterportLayers(file)
         if config is None:
             raise InputError(
                 f"{path} needs --config: an .h5 does not say what image size, anchors and "
@@ -31,7 +29,7 @@ def read_matterport(path: Path, config: str | None, classes: str | None) -> Impo
                 "changed none of Matterport's settings."
             )
         user = read_config(config, net.num_classes)
-        settings, notes = settle(user, net, _training_anchors(file, layers))
+        settings, notes = settle_config(user, net, _training_anchors(file, net))
         if classes is not None:
             names = read_class_names(classes, net.num_classes)
         elif user.is_coco and net.num_classes == len(coco_classes.NAMES):
@@ -43,7 +41,7 @@ def read_matterport(path: Path, config: str | None, classes: str | None) -> Impo
                 "Matterport's class ids. Name them with --classes, in the order of your "
                 "add_class() calls."
             )
-        if not net.mask_convs:
+        if not net.fields["masks"]:
             notes.append("The checkpoint has no mask head, so the model gives boxes only.")
         if net.channels == 1:
             notes.append(
@@ -52,32 +50,22 @@ def read_matterport(path: Path, config: str | None, classes: str | None) -> Impo
                 "pixel_std=255,255,255 and multiply MEAN_PIXEL by 255."
             )
         spec = build_spec(settings, net, names, user.source)
-        return ImportedCheckpoint(spec, layers.convert(), settings, user.notes + notes)
+        return ImportedCheckpoint(spec, net.convert(net.read), settings, user.notes + notes)
 
 
 def describe_h5(path: Path) -> dict[str, object]:
     """What the file alone tells, as JSON values. No weight is loaded."""
     with open_arrays(path) as file:
-        layers = MatterportWeights(file)
-        anchors = _training_anchors(file, layers)
-    net = layers.architecture
+        net = MatterportLayers(file)
+        anchors = _training_anchors(file, net)
     description: dict[str, object] = {
         "format": "Matterport Mask R-CNN",
         "backbone": net.backbone,
         "channels": net.channels,
-        "stage_blocks": list(net.stage_blocks),
-        "num_classes": net.num_classes,
-        "masks": net.mask_convs > 0,
-        "pyramid_width": net.pyramid_width,
-        "rpn_width": net.rpn_width,
-        "anchors_per_cell": net.anchors_per_cell,
-        "box_pool": net.box_pool,
-        "box_width": net.box_width,
-        "mask_width": net.mask_width,
-        "mask_upsamples": len(net.mask_deconvs) if net.mask_convs else 0,
-        "parameters": sum(map(math.prod, layers.shapes.values())),
-        "tensors": len(layers.shapes),
-        "training_only_tensors": len(layers.anchor_paths) + len(layers.optimizer_paths),
+        "mask_width": 0,  # unless it has a mask head
+        "mask_upsamples": 0,
+        **net.describe(),
+        "training_only_tensors": len(net.anchor_paths) + len(net.optimizer_paths),
     }
     if anchors:
         description["training_canvas"] = anchors.canvas
@@ -87,7 +75,7 @@ def describe_h5(path: Path) -> dict[str, object]:
     return description
 
 
-def _training_anchors(file: ArrayFile, layers: MatterportWeights) -> TrainingAnchors | None:
-    if not layers.anchor_paths:
+def _training_anchors(file: ArrayFile, net: MatterportLayers) -> TrainingAnchors | None:
+    if not net.anchor_paths:
         return None
-    return read_training_anchors(file, layers.anchor_paths[0], layers.architecture.anchors_per_cell)
+    return read_training_anchors(file, net.anchor_paths[0], net.anchors_per_cell)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,12 @@ from rcnn_deploy.checkpoints.matterport.display import read_display
 from rcnn_deploy.checkpoints.matterport.keys import ALL_KEYS, hint
 from rcnn_deploy.checkpoints.matterport.python_config import read_python_config
 from rcnn_deploy.checkpoints.matterport.settings import UserConfig, normalise
-from rcnn_deploy.checkpoints.source import read_text
+from rcnn_deploy.checkpoints.source import read_toml
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.home import expand_home
 
 _PRESETS = ("coco", "default", "pixellib")
+_TOML = 'Write lines such as BACKBONE = "resnet50", TRAIN_BN = false and MASK_SHAPE = [28, 28].'
 
 
 def read_config(argument: str, num_classes: int = 1) -> UserConfig:
@@ -64,18 +64,7 @@ def _split(argument: str) -> tuple[Path, str | None]:
 
 
 def _read_toml(path: Path) -> UserConfig:
-    text = read_text(path)
-    # tomllib takes quadratic time over a dotted key, and no setting needs a long line.
-    if any(line.count(".") > 200 for line in text.split("\n")):
-        raise InputError(f"{path} has a line far longer than any setting. Write KEY = value lines.")
-    try:
-        table = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f'{path} is not valid TOML: {error}. Write lines such as BACKBONE = "resnet50", '
-            "TRAIN_BN = false and RPN_ANCHOR_RATIOS = [0.5, 1, 2]."
-        ) from None
-    if not table:
+    if not (table := read_toml(path, _TOML)):
         raise InputError(f"{path} is empty. For Matterport's own settings, give --config default.")
     values: dict[str, Any] = {}
     for name, value in table.items():

@@ -10,8 +10,9 @@ from typing import Any
 
 from rcnn_deploy.checkpoints.matterport import keys
 from rcnn_deploy.checkpoints.matterport.settings import UserConfig, normalise
-from rcnn_deploy.checkpoints.source import MAX_LOG_BYTES, read_bytes
+from rcnn_deploy.checkpoints.source import MAX_LOG_BYTES, TOO_LARGE
 from rcnn_deploy.core.errors import InputError, listing
+from rcnn_deploy.core.text_files import read_bytes
 
 MAX_TABLES = 1000
 # A logger may have put a time or a name before each row, and a browser no-break spaces in it.
@@ -24,7 +25,7 @@ _WORDS = {"None": None, "True": True, "False": False}
 
 def read_display(path: Path) -> UserConfig | None:
     """None if the file holds no such table."""
-    content = read_bytes(path, MAX_LOG_BYTES)
+    content = read_bytes(path, MAX_LOG_BYTES, TOO_LARGE)
     tables: list[UserConfig] = []
     line, counted = 1, 0
     for start, rows in _runs(content):

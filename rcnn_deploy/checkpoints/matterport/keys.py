@@ -5,32 +5,43 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher, get_close_matches
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr
+
+from rcnn_deploy.checkpoints.settings import Key
 from rcnn_deploy.core.errors import close_match_hint
 
+_Number = StrictFloat | StrictInt
+
+
+def _numbers(least: int, most: int) -> Any:
+    return Annotated[tuple[_Number, ...], Field(min_length=least, max_length=most)]
+
+
 # These change what `detect()` returns and leave no trace in the weights. Matterport's values.
-DEFAULTS: dict[str, Any] = {
-    "IMAGE_RESIZE_MODE": "square",
-    "IMAGE_MIN_DIM": 800,
-    "IMAGE_MAX_DIM": 1024,
-    "IMAGE_MIN_SCALE": 0,
-    "MEAN_PIXEL": (123.7, 116.8, 103.9),
-    "BACKBONE_STRIDES": (4, 8, 16, 32, 64),
-    "RPN_ANCHOR_SCALES": (32, 64, 128, 256, 512),
-    "RPN_ANCHOR_RATIOS": (0.5, 1, 2),
-    "RPN_ANCHOR_STRIDE": 1,
-    "RPN_BBOX_STD_DEV": (0.1, 0.1, 0.2, 0.2),
-    "PRE_NMS_LIMIT": 6000,
-    "RPN_NMS_THRESHOLD": 0.7,
-    "POST_NMS_ROIS_INFERENCE": 1000,
-    "BBOX_STD_DEV": (0.1, 0.1, 0.2, 0.2),
-    "DETECTION_MIN_CONFIDENCE": 0.7,
-    "DETECTION_NMS_THRESHOLD": 0.3,
-    "DETECTION_MAX_INSTANCES": 100,
-    "MASK_POOL_SIZE": 14,
-    "TRAIN_BN": False,
+KEYS = {
+    "IMAGE_RESIZE_MODE": Key(StrictStr, "square"),
+    "IMAGE_MIN_DIM": Key(StrictInt, 800, "short_side"),
+    "IMAGE_MAX_DIM": Key(StrictInt, 1024, "long_side"),
+    "IMAGE_MIN_SCALE": Key(_Number, 0, "min_scale"),
+    "MEAN_PIXEL": Key(_numbers(3, 3), (123.7, 116.8, 103.9), "pixel_mean"),
+    "BACKBONE_STRIDES": Key(_numbers(1, 5), (4, 8, 16, 32, 64)),
+    "RPN_ANCHOR_SCALES": Key(_numbers(1, 5), (32, 64, 128, 256, 512), "anchor_sizes"),
+    "RPN_ANCHOR_RATIOS": Key(_numbers(1, 16), (0.5, 1, 2), "anchor_ratios"),
+    "RPN_ANCHOR_STRIDE": Key(StrictInt, 1, "anchor_stride"),
+    "RPN_BBOX_STD_DEV": Key(_numbers(4, 4), (0.1, 0.1, 0.2, 0.2), "rpn_delta_scale"),
+    "PRE_NMS_LIMIT": Key(StrictInt, 6000, "pre_nms_proposals"),
+    "RPN_NMS_THRESHOLD": Key(_Number, 0.7, "proposal_nms"),
+    "POST_NMS_ROIS_INFERENCE": Key(StrictInt, 1000, "proposals"),
+    "BBOX_STD_DEV": Key(_numbers(4, 4), (0.1, 0.1, 0.2, 0.2), "box_delta_scale"),
+    "DETECTION_MIN_CONFIDENCE": Key(_Number, 0.7, "score_threshold"),
+    "DETECTION_NMS_THRESHOLD": Key(_Number, 0.3, "detection_nms"),
+    "DETECTION_MAX_INSTANCES": Key(StrictInt, 100, "max_detections"),
+    "MASK_POOL_SIZE": Key(StrictInt, 14, "mask_pool"),
+    "TRAIN_BN": Key(StrictBool, False),
 }
+DEFAULTS = {name: key.default for name, key in KEYS.items()}
 # These matter only as signs of a changed network, which is refused.
 # IMAGE_PADDING is release 2.1's resize mode.
 GUARDS: dict[str, Any] = {"COMPUTE_BACKBONE_SHAPE": None, "IMAGE_PADDING": True, "MASK_SHAPE": None}
@@ -86,10 +97,10 @@ _ABBREVIATIONS = {
 }
 
 
-def keys_in_use(mode: object) -> list[str]:
-    """The keys of `DEFAULTS` that matter under this IMAGE_RESIZE_MODE."""
+def keys_in_use(mode: object) -> dict[str, Key]:
+    """Those of `KEYS` that matter under this IMAGE_RESIZE_MODE."""
     unused = _UNUSED_BY_MODE.get(mode, ()) if isinstance(mode, str) else ()
-    return [key for key in DEFAULTS if key not in unused]
+    return {name: key for name, key in KEYS.items() if name not in unused}
 
 
 def keys_that_matter(values: Mapping[str, Any]) -> list[str]:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from rcnn_deploy.checkpoints.accounting import Shape, check_tensors, check_values
+from rcnn_deploy.checkpoints.accounting import MAX_BLOCKS, MAX_HEAD_LAYERS, ForeignLayers, Place
 from rcnn_deploy.checkpoints.hdf5 import ArrayFile
 from rcnn_deploy.core.errors import InputError, listing
-from rcnn_deploy.core.spec import MAX_CLASSES
+from rcnn_deploy.core.spec.architecture import numbered
+from rcnn_deploy.core.spec.layers import Layer, Shape
 
 # TensorFlow appends _1, _2... to a name that it has seen before, and :0 to a variable's.
 _LAYER = re.compile(
@@ -23,55 +23,23 @@ _LAYER = re.compile(
 _DECONV = re.compile(r"mrcnn_mask\w*deconv\w*")
 _PART = re.compile(r"(kernel|bias|gamma|beta|moving_mean|moving_variance)(?:_\d+)?(?::0)?")
 _ANCHORS = re.compile(r"(.*/)?(anchors(_\d+)?/.*|(anchors|Variable)(_\d+)?(:0)?)")
-_NORM = {"gamma": "gamma", "beta": "beta", "moving_mean": "mean", "moving_variance": "variance"}
-_BACKBONES: dict[Shape, str] = {(3, 4, 6, 3): "resnet50", (3, 4, 23, 3): "resnet101"}
+_BRANCHES = {"conv1": "2a", "conv2": "2b", "conv3": "2c", "shortcut": "1"}
+_ADVICE = "Matterport's own network can be imported, but not that of a fork which changed it."
 # The shares of red, green and blue in grey, by ITU-R BT.601, as in JPEG, OpenCV and Pillow.
 LUMA = (0.299, 0.587, 0.114)
 
-Convert = Callable[[np.ndarray], np.ndarray]
 
-
-@dataclass(frozen=True)
-class Architecture:
-    """What the shapes tell. The class count leaves out the background."""
-
-    stage_blocks: tuple[int, ...]
-    stem_width: int
-    pyramid_width: int
-    rpn_width: int
-    anchors_per_cell: int
-    box_pool: int
-    box_width: int
-    num_classes: int
-    mask_convs: int  # 0 in forks that took the mask head out
-    mask_width: int
-    mask_deconvs: tuple[str, ...] = ("mrcnn_mask_deconv",)  # in the order in which they run
-    channels: int = 3
-
-    @property
-    def backbone(self) -> str:
-        return _BACKBONES.get(self.stage_blocks, f"resnet{3 * sum(self.stage_blocks) + 2}")
-
-
-def _unchanged(values: np.ndarray) -> np.ndarray:
-    return values
-
-
-@dataclass(frozen=True)
-class _Unit:
-    """One of our units, and the layer and batch norm of theirs that fill it."""
-
-    name: str
-    layer: str
-    kernel: Shape
-    norm: str | None = None
-    # Applied to the kernel alone, then to the last axis of both kernel and bias.
-    reshape: Convert = _unchanged
-    outputs: Convert = _unchanged
-
-
-class MatterportWeights:
+class MatterportLayers(ForeignLayers):
     """Sorts a file's arrays by layer, and fails unless they make one whole network."""
+
+    SUFFIXES: ClassVar = {
+        "kernel": "/kernel",
+        "bias": "/bias",
+        "gamma": "/gamma",
+        "beta": "/beta",
+        "mean": "/moving_mean",
+        "variance": "/moving_variance",
+    }
 
     def __init__(self, file: ArrayFile) -> None:
         self._file = file
@@ -86,35 +54,55 @@ class MatterportWeights:
             else:
                 name = _plain_name(path)
                 self._paths[f"/{path}" if name is None or name in self._paths else name] = path
-        self.shapes = {name: file.shapes[path] for name, path in self._paths.items()}
+        shapes = {name: file.shapes[path] for name, path in self._paths.items()}
         self._check_is_mask_rcnn()
-        self.architecture = self._measure()
-        check_tensors(
-            self.shapes,
-            dict(_expected_shapes(self.architecture)),
-            f"{file.path} does not hold exactly the layers of Matterport's Mask R-CNN. A "
-            "checkpoint from a fork that changed the network can't be imported.",
-        )
+        self.deconvs = self._find_deconvs()
+        super().__init__(file.path, shapes, _places(self.deconvs), _ADVICE)
+        self._measure()
+        self.account()
 
-    def convert(self) -> dict[str, np.ndarray]:
-        """Every weight, as float32 under our names."""
-        weights = {}
-        for unit in _units(self.architecture):
-            kernel = unit.reshape(self._read(f"{unit.layer}/kernel"))
-            weights[f"{unit.name}/kernel"] = np.ascontiguousarray(unit.outputs(kernel))
-            bias = self._read(f"{unit.layer}/bias")
-            weights[f"{unit.name}/bias"] = np.ascontiguousarray(unit.outputs(bias))
-            for theirs, ours in _NORM.items() if unit.norm else ():
-                weights[f"{unit.name}/{ours}"] = self._read(f"{unit.norm}/{theirs}")
-        return weights
+    @property
+    def backbone(self) -> str:
+        return f"resnet{3 * sum(self.fields['stage_blocks']) + 2}"
 
-    def _read(self, name: str) -> np.ndarray:
-        values = self._file.read(self._paths[name])
-        check_values(values, name, self._file.path, is_variance=name.endswith("variance"))
-        return values
+    def read(self, key: str) -> np.ndarray:
+        return self._file.read(self._paths[key])
+
+    def their_outputs(self, layer: Layer) -> int:
+        return super().their_outputs(layer) * (2 if layer.name == "rpn/logits" else 1)
+
+    def their_kernel(self, layer: Layer) -> Shape:
+        *sides, inputs, _ = layer.shape
+        if layer.role == "upsample":
+            return 2, 2, layer.width, inputs
+        if layer.name == "backbone/stem":
+            inputs = self.channels
+        elif layer.name == "box_head/fc1":
+            sides, inputs = [self.fields["box_pool"]] * 2, self.fields["pyramid_width"]
+        elif layer.name in ("box_head/fc2", "mask_head/logits"):
+            sides = [1, 1]
+        return *sides, inputs, self.their_outputs(layer)
+
+    def our_kernel(self, layer: Layer, kernel: np.ndarray) -> np.ndarray:
+        if layer.role == "upsample":  # [row, column, out, in] becomes [in, (row, column, out)].
+            return kernel.reshape(-1, kernel.shape[-1]).T
+        if layer.name == "backbone/stem" and self.channels == 1:
+            # A convolution of a photo's grey is one of its colours, each weighted by its share.
+            return kernel * np.array(LUMA, np.float32)[:, None]
+        # A convolution as large as its input is a dense layer over (row, column, channel).
+        return kernel.reshape(*layer.shape[:-1], -1)
+
+    def our_outputs(self, layer: Layer, values: np.ndarray) -> np.ndarray:
+        values = super().our_outputs(layer, values)
+        if layer.name == "rpn/logits":
+            # A softmax over (background, object) is the sigmoid of their difference.
+            values = values[..., 1::2] - values[..., 0::2]
+        elif layer.role == "deltas":  # Each (dy, dx, dh, dw) becomes (dx, dy, dw, dh).
+            values = values.reshape(*values.shape[:-1], -1, 2)[..., ::-1].reshape(values.shape)
+        return np.ascontiguousarray(values)
 
     def _check_is_mask_rcnn(self) -> None:
-        if any(name.startswith(("fpn_", "rpn_", "mrcnn_")) for name in self.shapes):
+        if any(name.startswith(("fpn_", "rpn_", "mrcnn_")) for name in self._paths):
             return
         paths = list(self._file.shapes)
         if any("res2a_branch2a" in path for path in paths):
@@ -127,56 +115,37 @@ class MatterportWeights:
             f"{self._file.path} {cause}. Give a mask_rcnn_*.h5 file that training saved."
         )
 
-    def _kernel(self, layer: str, rank: int = 4) -> Shape:
-        shape = self.shapes.get(f"{layer}/kernel")
-        if shape is None or len(shape) != rank or 0 in shape:
-            state = "is missing" if shape is None else f"has the shape {list(shape)}"
-            strays = [name for name in self.shapes if name.startswith("/")]
+    def _measure(self) -> None:
+        _, _, self.channels, stem_width = self.kernel("backbone/stem")
+        if self.channels not in (1, 3):
             raise InputError(
-                f"{self._file.path}: {layer}/kernel {state}, so the file is incomplete or comes "
-                "from a fork with another network. Matterport's ResNet models can be imported."
-                + (f"\n  Left over: {listing(strays)}" if strays else "")
-            )
-        return shape
-
-    def _last_number(self, pattern: str, first: str) -> int:
-        """How far a run of layers goes, whose names count up from the character `first`."""
-        found = (re.match(pattern, name) for name in self.shapes)
-        return max((min(ord(match[1]) - ord(first) + 1, 64) for match in found if match), default=0)
-
-    def _measure(self) -> Architecture:
-        _, _, channels, stem_width = self._kernel("conv1")
-        if channels not in (1, 3):
-            raise InputError(
-                f"{self._file.path} was trained with IMAGE_CHANNEL_COUNT = {channels}. Only "
+                f"{self.source} was trained with IMAGE_CHANNEL_COUNT = {self.channels}. Only "
                 "models that take RGB or grey images can be imported."
             )
-        box_width, scores = self._kernel("mrcnn_class_logits", rank=2)
-        if not 1 <= scores - 1 <= MAX_CLASSES:
-            raise InputError(
-                f"{self._file.path} has NUM_CLASSES = {scores}. It must count the background and "
-                f"from 1 to {MAX_CLASSES:,} classes."
-            )
-        has_masks = any(name.startswith("mrcnn_mask") for name in self.shapes)
-        return Architecture(
-            stage_blocks=tuple(
-                max(self._last_number(rf"(?:res|bn){stage}(.)_", "a"), 1) for stage in range(2, 6)
-            ),
-            stem_width=stem_width,
-            pyramid_width=self._kernel("fpn_c5p5")[3],
-            rpn_width=self._kernel("rpn_conv_shared")[3],
-            anchors_per_cell=max(self._kernel("rpn_class_raw")[3] // 2, 1),
-            box_pool=self._kernel("mrcnn_class_conv1")[0],
-            box_width=box_width,
-            num_classes=scores - 1,
-            mask_convs=self._last_number(r"mrcnn_mask_(?:conv|bn)(\d)", "1"),
-            mask_width=self._kernel("mrcnn_mask_conv1")[3] if has_masks else 0,
-            mask_deconvs=self._deconvs(),
-            channels=channels,
-        )
+        box_width, scores = self.kernel("box_head/logits", rank=2)
+        self.num_classes = scores - 1
+        self.anchors_per_cell = max(self.kernel("rpn/logits")[3] // 2, 1)
+        self.fields = {
+            "block": "bottleneck",
+            "backbone_bias": True,
+            "head_norm": True,
+            "stage_blocks": self.stage_blocks(),
+            "stem_width": stem_width,
+            "pyramid_width": self.kernel("pyramid/lateral5")[3],
+            "rpn_width": self.kernel("rpn/hidden")[3],
+            "box_pool": self.kernel("box_head/fc1")[0],
+            "box_width": box_width,
+            # Some forks took the mask head out.
+            "masks": any(name.startswith("mrcnn_mask") for name in self.shapes),
+        }
+        if self.fields["masks"]:
+            self.fields["mask_convs"] = self.count("mask_head/conv{}")
+            self.fields["mask_width"] = self.kernel("mask_head/conv1")[3]
+            self.fields["mask_upsamples"] = len(self.deconvs)
 
-    def _deconvs(self) -> tuple[str, ...]:
-        found = {name.partition("/")[0] for name in self.shapes if _DECONV.match(name)}
+    def _find_deconvs(self) -> tuple[str, ...]:
+        """The mask head's transposed convolutions, in the order in which they run."""
+        found = {name.partition("/")[0] for name in self._paths if _DECONV.match(name)}
         if len(found) < 2:
             return tuple(found) or ("mrcnn_mask_deconv",)
         # Neither names nor shapes tell which comes first, or whether a convolution lies between.
@@ -200,87 +169,27 @@ def _plain_name(path: str) -> str | None:
     return f"{layer}/{part[1]}" if layer and part else None
 
 
-def _expected_shapes(net: Architecture) -> Iterator[tuple[str, Shape]]:
-    for unit in _units(net):
-        yield f"{unit.layer}/kernel", unit.kernel
-        yield f"{unit.layer}/bias", unit.kernel[-1:]
-        for part in _NORM if unit.norm else ():
-            yield f"{unit.norm}/{part}", unit.kernel[-1:]
-
-
-def _units(net: Architecture) -> Iterator[_Unit]:
-    yield from _backbone_units(net)
-    width, hidden, anchors = net.pyramid_width, net.rpn_width, net.anchors_per_cell
+def _places(deconvs: tuple[str, ...]) -> dict[str, Place]:
+    found = {
+        "backbone/stem": Place("conv1", "bn_conv1"),
+        "rpn/hidden": Place("rpn_conv_shared"),
+        "rpn/logits": Place("rpn_class_raw"),
+        "rpn/deltas": Place("rpn_bbox_pred"),
+        "box_head/fc1": Place("mrcnn_class_conv1", "mrcnn_class_bn1"),
+        "box_head/fc2": Place("mrcnn_class_conv2", "mrcnn_class_bn2"),
+        "box_head/logits": Place("mrcnn_class_logits"),
+        "box_head/deltas": Place("mrcnn_bbox_fc"),
+        "mask_head/logits": Place("mrcnn_mask"),
+    }
     for level in range(2, 6):
-        channels = net.stem_width << level
-        yield _Unit(f"pyramid/lateral{level}", f"fpn_c{level}p{level}", (1, 1, channels, width))
-        yield _Unit(f"pyramid/output{level}", f"fpn_p{level}", (3, 3, width, width))
-    yield _Unit("rpn/hidden", "rpn_conv_shared", (3, 3, width, hidden))
-    yield _Unit("rpn/logits", "rpn_class_raw", (1, 1, hidden, 2 * anchors), outputs=_one_logit)
-    yield _Unit("rpn/deltas", "rpn_bbox_pred", (1, 1, hidden, 4 * anchors), outputs=_x_first)
-
-    fc, scores = net.box_width, net.num_classes + 1
-    for n, kernel in enumerate([(net.box_pool, net.box_pool, width, fc), (1, 1, fc, fc)], 1):
-        yield _Unit(
-            f"box_head/fc{n}", f"mrcnn_class_conv{n}", kernel, f"mrcnn_class_bn{n}", _as_dense
-        )
-    yield _Unit("box_head/logits", "mrcnn_class_logits", (fc, scores))
-    yield _Unit(
-        "box_head/deltas", "mrcnn_bbox_fc", (fc, 4 * scores), outputs=lambda v: _x_first(v[..., 4:])
-    )
-
-    for n in range(1, net.mask_convs + 1):
-        kernel = (3, 3, width, net.mask_width)
-        yield _Unit(f"mask_head/conv{n}", f"mrcnn_mask_conv{n}", kernel, f"mrcnn_mask_bn{n}")
-        width = net.mask_width
-    if net.mask_convs:
-        for n, layer in enumerate(net.mask_deconvs, 1):
-            name = f"mask_head/upsample{n if n > 1 else ''}"
-            yield _Unit(name, layer, (2, 2, width, width), None, _spread)
-        kernel = (1, 1, width, scores)
-        yield _Unit("mask_head/logits", "mrcnn_mask", kernel, None, _as_dense, lambda v: v[..., 1:])
-
-
-def _backbone_units(net: Architecture) -> Iterator[_Unit]:
-    channels = net.stem_width
-    yield _Unit("backbone/stem", "conv1", (7, 7, net.channels, channels), "bn_conv1", _for_rgb)
-    for stage, blocks in enumerate(net.stage_blocks, 2):
-        width = net.stem_width << (stage - 2)
-        for block in range(blocks):
-            convs = [
-                ("conv1", "2a", (1, 1, channels, width)),
-                ("conv2", "2b", (3, 3, width, width)),
-                ("conv3", "2c", (1, 1, width, 4 * width)),
-            ]
-            if block == 0:
-                convs.append(("shortcut", "1", (1, 1, channels, 4 * width)))
-            for ours, branch, kernel in convs:
-                layer = f"{stage}{chr(ord('a') + block)}_branch{branch}"
-                name = f"backbone/stage{stage}/block{block}/{ours}"
-                yield _Unit(name, f"res{layer}", kernel, f"bn{layer}")
-            channels = 4 * width
-
-
-def _for_rgb(kernel: np.ndarray) -> np.ndarray:
-    """A convolution of a photo's grey is one of its colours, each weighted by its share."""
-    return kernel if kernel.shape[2] == 3 else kernel * np.array(LUMA, np.float32)[:, None]
-
-
-def _one_logit(values: np.ndarray) -> np.ndarray:
-    """A softmax over (background, object) is the sigmoid of their difference."""
-    return values[..., 1::2] - values[..., 0::2]
-
-
-def _x_first(values: np.ndarray) -> np.ndarray:
-    """Each (dy, dx, dh, dw) becomes (dx, dy, dw, dh)."""
-    return values.reshape(*values.shape[:-1], -1, 2)[..., ::-1].reshape(values.shape)
-
-
-def _as_dense(kernel: np.ndarray) -> np.ndarray:
-    """A convolution as large as its input is a dense layer over (row, column, channel)."""
-    return kernel.reshape(-1, kernel.shape[-1])
-
-
-def _spread(kernel: np.ndarray) -> np.ndarray:
-    """Keras's transposed kernel [row, column, out, in] as [in, (row, column, out)]."""
-    return kernel.reshape(-1, kernel.shape[-1]).T
+        found[f"pyramid/lateral{level}"] = Place(f"fpn_c{level}p{level}")
+        found[f"pyramid/output{level}"] = Place(f"fpn_p{level}")
+        for block in range(MAX_BLOCKS):
+            for ours, branch in _BRANCHES.items():
+                name = f"{level}{chr(ord('a') + block)}_branch{branch}"
+                found[f"backbone/stage{level}/block{block}/{ours}"] = Place(
+                    f"res{name}", f"bn{name}"
+                )
+    for n in range(1, MAX_HEAD_LAYERS + 1):
+        found[f"mask_head/conv{n}"] = Place(f"mrcnn_mask_conv{n}", f"mrcnn_mask_bn{n}")
+    return found | {numbered("mask_head/upsample", n): Place(d) for n, d in enumerate(deconvs, 1)}

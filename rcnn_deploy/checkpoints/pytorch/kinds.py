@@ -1,10 +1,9 @@
-"""Whose model a state dict is, or else what it is that we don't compute."""
+"""What a state dict is, if it is a model that we don't compute."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from typing import Literal
 
 from rcnn_deploy.core.errors import InputError, listing
 
@@ -35,18 +34,18 @@ _UNSUPPORTED = {
 _BACKBONE = r"(.*\.)?(layer1\.0\.conv1\.weight|res2\.0\.conv1\.weight|res2_0_branch2a_w)"
 
 
-def framework_of(keys: Collection[str], source: object) -> Literal["torchvision", "detectron2"]:
+def refuse_unsupported(keys: Collection[str], source: object) -> None:
     for pattern, kind in _UNSUPPORTED.items():
         if key := next(filter(re.compile(pattern).match, keys), None):
             raise InputError(f"{source} is {kind}: it has {key}. Only {SUPPORTED}")
-    if any(key.startswith("proposal_generator.") for key in keys):
-        return "detectron2"
-    if any(key.startswith("rpn.head.") for key in keys):
-        return "torchvision"
+
+
+def unknown_model(keys: Collection[str], source: object) -> InputError:
+    """For a state dict with no RPN that we know."""
     if any(key.startswith("roi_heads.") for key in keys):
         kind = "has no RPN, as in a Fast R-CNN"
     elif any(re.fullmatch(_BACKBONE, key) for key in keys) and not any("rpn" in k for k in keys):
         kind = "is a bare backbone, such as the ImageNet weights that training starts from"
     else:
         kind = f"is not a model that we know: it holds {listing(keys, 3)}"
-    raise InputError(f"{source} {kind}. Only {SUPPORTED}")
+    return InputError(f"{source} {kind}. Only {SUPPORTED}")

@@ -117,7 +117,7 @@ def _unpickled(
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             yield open_pickles(data, budget)
     else:
-        raise UnreadableError(_what_else(start))
+        raise UnreadableError(wrong_download(start, "a file of torch.save, pickle or safetensors"))
 
 
 def _read_model(
@@ -159,7 +159,8 @@ def _read_safetensors(path: Path, budget: arrays.Budget) -> TensorFile:
     return replace(_read_model(path, {"": StateDict(entries)}, view, budget), stored=metadata)
 
 
-def _what_else(start: bytes) -> str:
+def wrong_download(start: bytes, expected: str) -> str:
+    """What a file that begins with `start` is, in place of the `expected` weights."""
     if not start:
         return "is empty. Download or copy it again."
     if start.startswith(b"version https://git-lfs"):
@@ -170,6 +171,4 @@ def _what_else(start: bytes) -> str:
         start[257:262] == b"ustar"
     ):
         return "is an archive. Unpack it, and give the weights file in it."
-    return (
-        "is not a file of torch.save, pickle or safetensors. Give the checkpoint as it was saved."
-    )
+    return f"is not {expected}. Give the checkpoint as it was saved."

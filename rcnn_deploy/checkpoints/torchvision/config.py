@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, PositiveInt, ValidationError
+from pydantic import BeforeValidator, PositiveInt
 
 from rcnn_deploy.checkpoints.pytorch.settings import BEHAVIOUR, ByLevel, anchor_fields
-from rcnn_deploy.checkpoints.source import read_text
-from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.spec.fields import Settings, describe_invalid
+from rcnn_deploy.checkpoints.settings import Key, Setting, copied_fields, stated
+from rcnn_deploy.checkpoints.source import read_toml
+from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.spec.stages import Fraction, Positive, Samples, Scales
 
 _BEHAVIOUR = BEHAVIOUR | {
@@ -48,69 +48,58 @@ def _adaptive_as_zero(samples: Any) -> Any:
 
 _Channels = BeforeValidator(_each_channel)
 
-
-class Arguments(Settings):
-    """Those of MaskRCNN, then of its anchors, poolers and norms, with torchvision's defaults."""
-
-    min_size: Annotated[PositiveInt, BeforeValidator(_last)] = 800
-    max_size: PositiveInt = 1333
-    image_mean: Annotated[tuple[float, float, float], _Channels] = (0.485, 0.456, 0.406)
-    image_std: Annotated[tuple[Positive, Positive, Positive], _Channels] = (0.229, 0.224, 0.225)
-    size_divisible: Literal[32, 64] = 32
-    rpn_pre_nms_top_n_test: int = 1000
-    rpn_post_nms_top_n_test: int = 1000
-    rpn_nms_thresh: Fraction = 0.7
-    rpn_score_thresh: Fraction = 0.0
-    box_score_thresh: Fraction = 0.05
-    box_nms_thresh: Fraction = 0.5
-    box_detections_per_img: PositiveInt = 100
-    bbox_reg_weights: Scales = (10, 10, 5, 5)
-    sizes: ByLevel = ((32,), (64,), (128,), (256,), (512,))
-    aspect_ratios: ByLevel = ((0.5, 1.0, 2.0),) * 5
-    sampling_ratio: Annotated[Samples, BeforeValidator(_adaptive_as_zero)] = 2
-    mask_output_size: Annotated[int, BeforeValidator(_one_side)] = 14
-    eps: float = 1e-5
-    num_groups: int = 32
-
-    def spec_fields(self, source: object) -> dict[str, Any]:
-        # With a mean such as 123.7, the model was given pixels from 0 to 255, and not to 1.
-        scale = 1 if max(self.image_mean) > 1 else 255
-        return {
-            **_BEHAVIOUR,
-            **anchor_fields(self.sizes, self.aspect_ratios, source),
-            "short_side": self.min_size,
-            "long_side": self.max_size,
-            "pixel_mean": [round(scale * value, 9) for value in self.image_mean],
-            "pixel_std": [round(scale * value, 9) for value in self.image_std],
-            "canvas_multiple": self.size_divisible,
-            "pre_nms_proposals": self.rpn_pre_nms_top_n_test,
-            "proposals": self.rpn_post_nms_top_n_test,
-            "proposal_nms": self.rpn_nms_thresh,
-            "min_proposal_score": self.rpn_score_thresh,
-            "score_threshold": self.box_score_thresh,
-            "detection_nms": self.box_nms_thresh,
-            "max_detections": self.box_detections_per_img,
-            "box_delta_scale": [1 / weight for weight in self.bbox_reg_weights],
-            "box_bin_samples": self.sampling_ratio,
-            "mask_bin_samples": self.sampling_ratio,
-            "mask_pool": self.mask_output_size,
-            "norm_epsilon": self.eps,
-            "norm_groups": self.num_groups,
-        }
+# Those of MaskRCNN, then of its anchors, poolers and norms, with torchvision's defaults.
+ARGUMENTS = {
+    "min_size": Key(Annotated[PositiveInt, BeforeValidator(_last)], 800, "short_side"),
+    "max_size": Key(PositiveInt, 1333, "long_side"),
+    "image_mean": Key(Annotated[tuple[float, float, float], _Channels], (0.485, 0.456, 0.406)),
+    "image_std": Key(
+        Annotated[tuple[Positive, Positive, Positive], _Channels], (0.229, 0.224, 0.225)
+    ),
+    "size_divisible": Key(Literal[32, 64], 32, "canvas_multiple"),
+    "rpn_pre_nms_top_n_test": Key(int, 1000, "pre_nms_proposals"),
+    "rpn_post_nms_top_n_test": Key(int, 1000, "proposals"),
+    "rpn_nms_thresh": Key(Fraction, 0.7, "proposal_nms"),
+    "rpn_score_thresh": Key(Fraction, 0.0, "min_proposal_score"),
+    "box_score_thresh": Key(Fraction, 0.05, "score_threshold"),
+    "box_nms_thresh": Key(Fraction, 0.5, "detection_nms"),
+    "box_detections_per_img": Key(PositiveInt, 100, "max_detections"),
+    "bbox_reg_weights": Key(Scales, (10, 10, 5, 5)),
+    "sizes": Key(ByLevel, ((32,), (64,), (128,), (256,), (512,))),
+    "aspect_ratios": Key(ByLevel, ((0.5, 1.0, 2.0),) * 5),
+    "sampling_ratio": Key(
+        Annotated[Samples, BeforeValidator(_adaptive_as_zero)], 2, "box_bin_samples"
+    ),
+    "mask_output_size": Key(Annotated[int, BeforeValidator(_one_side)], 14, "mask_pool"),
+    "eps": Key(float, 1e-5, "norm_epsilon"),
+    "num_groups": Key(int, 32, "norm_groups"),
+}
 
 
-def read_arguments(config: str | None) -> Arguments:
-    if config is None:
-        return Arguments()
+def spec_fields(values: Mapping[str, Any], source: object) -> dict[str, Any]:
+    # With a mean such as 123.7, the model was given pixels from 0 to 255, and not to 1.
+    scale = 1 if max(values["image_mean"]) > 1 else 255
+    return {
+        **_BEHAVIOUR,
+        **anchor_fields(values["sizes"], values["aspect_ratios"], source),
+        **copied_fields(ARGUMENTS, values),
+        "pixel_mean": [round(scale * value, 9) for value in values["image_mean"]],
+        "pixel_std": [round(scale * value, 9) for value in values["image_std"]],
+        "box_delta_scale": [1 / weight for weight in values["bbox_reg_weights"]],
+        "mask_bin_samples": values["sampling_ratio"],
+    }
+
+
+def read_arguments(config: str) -> list[Setting]:
     advice = (
         "A torchvision checkpoint needs no --config, unless its model was built with arguments of "
         "your own. Then give a TOML file with lines such as min_size = 600."
     )
     if not Path(config).is_file():
         raise InputError(f"--config: there is no file at {config}. {advice}")
-    try:
-        return Arguments.model_validate(tomllib.loads(read_text(Path(config))))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{config} is not TOML: {error}. {advice}") from None
-    except ValidationError as error:
-        raise InputError(f"{config}: {describe_invalid(error, Arguments.model_fields)}") from None
+    table = read_toml(Path(config), advice)
+    for name in table:
+        if name not in ARGUMENTS:
+            hint = close_match_hint(name[:60], ARGUMENTS)
+            raise InputError(f"{config}: there is no setting called {name:.60}.{hint}")
+    return stated(ARGUMENTS, table, config, "config")

@@ -1,4 +1,4 @@
-"""Where torchvision keeps each of our units."""
+"""Where torchvision keeps each of our layers."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rcnn_deploy.checkpoints.pytorch.weights import MAX_BLOCKS, MAX_HEAD_LAYERS, Place, numbered
+from rcnn_deploy.checkpoints.accounting import MAX_HEAD_LAYERS, Place
+from rcnn_deploy.checkpoints.pytorch.weights import resnet_places
+from rcnn_deploy.core.spec.architecture import numbered
 
 
 def places(tensors: Mapping[str, np.ndarray]) -> dict[str, Place]:
@@ -16,7 +18,7 @@ def places(tensors: Mapping[str, np.ndarray]) -> dict[str, Place]:
         return Place(before_0_13) if is_old else Place(f"{path}.0", f"{path}.1")
 
     found = {
-        "backbone/stem": Place("backbone.body.conv1", "backbone.body.bn1"),
+        **resnet_places("backbone.body."),
         "rpn/logits": Place("rpn.head.cls_logits"),
         "rpn/deltas": Place("rpn.head.bbox_pred"),
         "box_head/logits": Place("roi_heads.box_predictor.cls_score"),
@@ -25,12 +27,6 @@ def places(tensors: Mapping[str, np.ndarray]) -> dict[str, Place]:
         "mask_head/logits": Place("roi_heads.mask_predictor.mask_fcn_logits"),
     }
     for stage in range(4):
-        for block in range(MAX_BLOCKS):
-            ours = f"backbone/stage{stage + 2}/block{block}"
-            theirs = f"backbone.body.layer{stage + 1}.{block}"
-            found[f"{ours}/shortcut"] = wrapped(f"{theirs}.downsample")
-            for n in (1, 2, 3):
-                found[f"{ours}/conv{n}"] = Place(f"{theirs}.conv{n}", f"{theirs}.bn{n}")
         for ours, kind in (("lateral", "inner"), ("output", "layer")):
             theirs = f"backbone.fpn.{kind}_blocks.{stage}"
             found[f"pyramid/{ours}{stage + 2}"] = wrapped(theirs, theirs)

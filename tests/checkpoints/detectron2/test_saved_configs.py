@@ -103,7 +103,7 @@ def test_a_checkpoint_that_holds_its_config_needs_no_other(config):
     changed = imported_file(content, Path(), "c.yaml")
     assert changed.spec == found.spec.replace(short_side=512)
     assert "MIN_SIZE_TEST = 470" in changed.notes[0]
-    with pytest.raises(InputError, match=r"two configs that differ in INPUT\.MIN_SIZE_TEST"):
+    with pytest.raises(InputError, match=r"two values for INPUT\.MIN_SIZE_TEST: .*old_cfg"):
         imported_file(content | {"old_cfg": DUMP.replace("470", "512")}, Path())
 
 

@@ -55,7 +55,7 @@ def test_a_notebook_and_a_script_saved_from_one(write):
         (PYTHON.encode("utf-16"), "c.py", "UTF-8"),
         ("x = 1\nclass = 2", "c.py", "not valid Python 3: line 2"),
         ("x = " + "-" * 100_000 + "1", "c.py", "not valid Python 3"),
-        ("#" * 1_000_001, "c.py", "limit of 1,000,000 bytes"),
+        ("#" * 1_000_001, "c.py", "limit of 1,000,000"),
         (TOML, "c.py", r"no subclass.*\.toml"),
         ("[]", "c.ipynb", "not a Jupyter notebook"),
     ],

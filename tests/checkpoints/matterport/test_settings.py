@@ -83,13 +83,13 @@ REFUSED = [
     ("IMAGE_RESIZE_MODE = 'sqare'", "Did you mean square"),
     ("IMAGE_MAX_DIM = 800", "multiple of 64"),
     ("IMAGE_MAX_DIM = 64000", "8192"),
-    ("IMAGE_MIN_DIM = '512'", "a number"),
+    ("IMAGE_MIN_DIM = '512'", "valid integer"),
     ("IMAGE_MIN_DIM = 300.5", "integer"),
-    ("MEAN_PIXEL = [1, 2, 3, 4]", "3 numbers"),
+    ("MEAN_PIXEL = [1, 2, 3, 4]", "at most 3 items"),
     ("BACKBONE_STRIDES = [2, 4, 8, 16, 32]", "own ResNet"),
     ("BACKBONE = 'mobilenet'", "own ResNet"),
     ("COMPUTE_BACKBONE_SHAPE = 1", "own ResNet"),
-    ("RPN_ANCHOR_SCALES = (4, 8, 16, 32, 64, 128)", "1 to 5 numbers"),
+    ("RPN_ANCHOR_SCALES = (4, 8, 16, 32, 64, 128)", "at most 5 items"),
     ("RPN_ANCHOR_RATIOS = [1]", "trained with 3 ratios"),
     ("RPN_ANCHOR_STRIDE = 3", "1 or 2"),
     ("DETECTION_MIN_CONFIDENCE = 90", "less than or equal to 1"),
@@ -154,7 +154,7 @@ def test_a_config_that_departs_from_training_is_honoured_and_noted(tmp_path, rea
     path = write_h5(tmp_path / "m.h5", layout="tf2")
     imported = read("RPN_ANCHOR_SCALES = 8, 16, 32, 64, 128", path=path)
     assert imported.spec.anchor_sizes == (8, 16, 32, 64, 128)
-    assert "trained with RPN_ANCHOR_SCALES = (32" in imported.notes[0]
+    assert "the checkpoint's RPN_ANCHOR_SCALES = (32" in imported.notes[0]
     assert "128×128 canvas" in imported.notes[1]
 
 

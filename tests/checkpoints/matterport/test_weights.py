@@ -143,7 +143,7 @@ def without(*prefixes):
         (changed("fpn_p2", bias=np.ones(6, int)), "not floating-point"),
         (changed("bn_conv1", moving_variance=-np.ones(2)), "negative variance"),
         (random_layers(channels=4), "IMAGE_CHANNEL_COUNT = 4"),
-        (random_layers(classes=0), "NUM_CLASSES = 1"),
+        (random_layers(classes=0), "has 0 classes besides the background"),
         (random_layers(classes=5001), "from 1 to 5,000 classes"),
         (random_layers(pool=65), "past a limit: box_pool"),
         ({"dense": {"kernel": np.ones((2, 2))}}, "not a Matterport checkpoint: it holds dense/"),

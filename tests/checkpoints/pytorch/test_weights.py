@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks.frameworks.seeds import load_variant, published_shapes
 from rcnn_deploy.checkpoints import coco_classes, zoo
-from rcnn_deploy.checkpoints.detectron2 import Detectron2
-from rcnn_deploy.checkpoints.pytorch.kinds import framework_of
+from rcnn_deploy.checkpoints.frameworks import reader_for
 from rcnn_deploy.checkpoints.tensor_files import TensorFile
 from rcnn_deploy.checkpoints.torchvision import Torchvision
 from rcnn_deploy.core.errors import InputError
@@ -22,8 +21,7 @@ KEYS = sorted(key for key in STATE if not key.endswith("num_batches_tracked"))
 def test_every_ready_model_imports(ready):
     shapes = published_shapes(ready.name)
     state = {key: np.broadcast_to(np.float32(1), shape) for key, shape in shapes.items()}
-    reader = {"torchvision": Torchvision, "detectron2": Detectron2}[framework_of(state, "")]
-    found = reader(TensorFile(Path("unread"), state), ready).read(None, None)
+    found = reader_for(TensorFile(Path("unread"), state), ready).read(None, None)
     assert (found.spec.class_names, found.notes) == (coco_classes.NAMES, [])
     assert found.spec.masks == ("mask" in ready.name)
     assert (found.spec.norm_epsilon == 0) == ready.name.endswith("resnet50_fpn")

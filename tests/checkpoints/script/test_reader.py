@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rcnn_deploy.checkpoints.hdf5 import open_arrays
 from rcnn_deploy.checkpoints.matterport.config import read_config
-from rcnn_deploy.checkpoints.matterport.settings import build_spec, settle
-from rcnn_deploy.checkpoints.matterport.weights import Architecture
+from rcnn_deploy.checkpoints.matterport.settings import build_spec, settle_config
+from rcnn_deploy.checkpoints.matterport.weights import MatterportLayers
 from rcnn_deploy.checkpoints.script.reader import Script
 from rcnn_deploy.checkpoints.script.values import UNKNOWN, attribute_of
 from rcnn_deploy.core.errors import InputError
@@ -213,18 +214,19 @@ def mutated(rng):
     return "\n".join(lines)
 
 
-def spec_from(argument):
-    net = Architecture((3, 4, 6, 3), 64, 256, 512, 3, 7, 1024, 1, 4, 256)
-    settings, _ = settle(read_config(argument), net, None)
+def spec_from(argument, net):
+    settings, _ = settle_config(read_config(argument), net, None)
     return build_spec(settings, net, ("a",), argument)
 
 
-def test_damaged_scripts_give_a_spec_or_a_clean_error(path):
+def test_damaged_scripts_give_a_spec_or_a_clean_error(path, h5):
+    with open_arrays(h5) as file:
+        net = MatterportLayers(file)
     rng, outcomes = random.Random(0), set()
     for _ in range(400):
         path.write_text(mutated(rng))
         try:
-            spec_from(str(path) + rng.choice(["", ":A", ":KiteConfig"]))
+            spec_from(str(path) + rng.choice(["", ":A", ":KiteConfig"]), net)
             outcomes.add("read")
         except InputError:
             outcomes.add("refused")

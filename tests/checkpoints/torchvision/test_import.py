@@ -6,7 +6,8 @@ import pytest
 
 from benchmarks.frameworks.seeds import load_variant
 from rcnn_deploy.checkpoints.coco_classes import IDS, NAMES
-from rcnn_deploy.checkpoints.torchvision.config import Arguments
+from rcnn_deploy.checkpoints.settings import checked
+from rcnn_deploy.checkpoints.torchvision.config import ARGUMENTS
 from rcnn_deploy.core.errors import InputError
 from tests.checkpoints.variants import (
     assert_same,
@@ -41,15 +42,15 @@ def test_what_the_file_cannot_tell_is_assumed_until_it_is_stated(tmp_path):
 
 def test_the_manual_lists_the_defaults():
     (listed,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/pytorch.md").read_text(), re.DOTALL)
-    assert dict(Arguments(**tomllib.loads(listed))) == dict(Arguments())
-    assert tomllib.loads(listed).keys() == Arguments.model_fields.keys()
+    values = {k: checked(k, v, ARGUMENTS[k], "") for k, v in tomllib.loads(listed).items()}
+    assert values == {name: key.default for name, key in ARGUMENTS.items()}
 
 
 @pytest.mark.parametrize(
     ("text", "words"),
     [
         ("min_sise = 3", "Did you mean min_size"),
-        ("MODEL:\n  MASK_ON: true", "is not TOML"),
+        ("MODEL:\n  MASK_ON: true", "is not valid TOML"),
         ("sizes = [[32], [64]]", "sizes"),
         ("sizes = [32, 64]", "3 anchors a cell, not 6"),
         ("aspect_ratios = [[1,2,3], [1,2,3], [1,2,3], [1,2,3], [1,2,4]]", "same aspect ratios"),

@@ -126,7 +126,7 @@ def test_two_values_are_named_and_a_config_settles_it(tmp_path):
     found = with_stored(tmp_path, toml(tmp_path, {"min_size": 512}), **stored)
     assert (found.spec.short_side, found.spec.long_side) == (512, 600)
     assert [each.origin for each in found.settings[:3]] == ["config", "checkpoint", "assumed"]
-    assert "args/min_size = 470" in found.notes[0]
+    assert "overrules the checkpoint's min_size = 470" in found.notes[0]
 
 
 def test_a_stored_size_that_we_cannot_compute_is_refused(tmp_path):
