@@ -19,6 +19,7 @@ from typing import Any
 
 import PIL
 
+from rcnn_deploy.core.files.ledger import file_digest
 from rcnn_deploy.data.slow_steps import track_if_slow
 
 MAX_CACHE_BYTES = 512 * 1024**2
@@ -128,11 +129,8 @@ class Cache:
 
 def _content_hash(path: Path) -> str | None:
     """None for a file that can't be read, whose reader then says why."""
-    with suppress(OSError), path.open("rb") as file:
-        digest = hashlib.sha256()
-        while block := file.read(1024**2):
-            digest.update(block)
-        return digest.hexdigest()
+    with suppress(OSError):
+        return file_digest(path)
     return None
 
 

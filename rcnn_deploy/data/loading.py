@@ -14,18 +14,6 @@ from rcnn_deploy.data.labels.entries import Entry, Reading
 from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.problems import Problems
 
-__all__ = [
-    "DataPaths",
-    "ReadOptions",
-    "describe_paths",
-    "load_dataset",
-    "load_every_split",
-    "load_splits",
-    "split_photos",
-    "survey_dataset",
-    "surveyed_splits",
-]
-
 DataPaths = Path | Sequence[Path]
 
 VALIDATION_FRACTION = 0.15

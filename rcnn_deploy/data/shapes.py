@@ -2,14 +2,16 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 
-from rcnn_deploy.core.files.atomic import write_json
+from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.images import save_image
 from rcnn_deploy.core.masks import RleMask
+from rcnn_deploy.data.dataset import Sample
+from rcnn_deploy.data.formats import coco_writer
+from rcnn_deploy.data.formats.target import Target
 from rcnn_deploy.data.labels.geometry import ellipse, polygon, rasterise, rectangle
 
 CLASS_NAMES = ("circle", "rectangle", "triangle")
@@ -21,30 +23,15 @@ MIN_CONTRAST = 70
 def write_shapes(folder: Path, count: int, seed: int, size: int = 128) -> None:
     """Write `count` square PNGs of 1 to 4 shapes, and COCO `annotations.json`, into `folder`."""
     rng = np.random.default_rng(seed)
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    for image_id in range(1, count + 1):
-        name = f"shapes_{image_id:05d}.png"
-        image, objects = _scene(rng, size)
-        save_image(folder / name, image)
-        images.append({"id": image_id, "file_name": name, "height": size, "width": size})
-        for class_id, mask in objects:
-            runs = RleMask.from_mask(mask)
-            x1, y1, x2, y2 = runs.box()
-            annotations.append(
-                {
-                    "id": len(annotations) + 1,
-                    "image_id": image_id,
-                    "category_id": class_id + 1,
-                    "bbox": [x1, y1, x2 - x1, y2 - y1],
-                    "area": int(mask.sum()),
-                    "segmentation": runs.coco(),
-                    "iscrowd": 0,
-                }
-            )
-    categories = [{"id": index + 1, "name": name} for index, name in enumerate(CLASS_NAMES)]
-    document = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
-    write_json(folder / "annotations.json", document)
+    with coco_writer.write(Target(folder, CLASS_NAMES, has_masks=True), "") as add:
+        for number in range(1, count + 1):
+            path = folder / f"shapes_{number:05d}.png"
+            image, shapes = _scene(rng, size)
+            save_image(path, image)
+            masks = tuple(RleMask.from_mask(mask) for _, mask in shapes)
+            boxes, ids = [mask.box() for mask in masks], [class_id for class_id, _ in shapes]
+            objects = Detections.ground_truth(boxes, ids, CLASS_NAMES, (size, size), masks)
+            add(Sample(path, objects), path.name)
 
 
 def _scene(rng: np.random.Generator, size: int) -> tuple[np.ndarray, list[tuple[int, np.ndarray]]]:

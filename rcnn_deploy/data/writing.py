@@ -1,26 +1,52 @@
 """Write a dataset in another tool's format, with its photos, one sample at a time."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import together
 from rcnn_deploy.core.images import is_image_file
-from rcnn_deploy.core.names import common_depth, fold
+from rcnn_deploy.core.names import UniqueNames, common_depth, fold
 from rcnn_deploy.data.dataset import Sample
 from rcnn_deploy.data.files.folder import absolute
-from rcnn_deploy.data.files.photos import RENAMED, Photos
+from rcnn_deploy.data.files.photos import copy_photo
 from rcnn_deploy.data.formats import coco_writer, labelme
-from rcnn_deploy.data.formats.target import Target
+from rcnn_deploy.data.formats.target import AddLabels, Target
 from rcnn_deploy.data.formats.yolo import writer as yolo
 from rcnn_deploy.data.formats.yolo.names import NAME_FILES
 from rcnn_deploy.data.problems import Problems
 
 WrittenFormat = Literal["coco", "yolo", "labelme"]
-_WRITERS = {"coco": coco_writer.write, "yolo": yolo.write, "labelme": labelme.write}
+RENAMED = "Photos were renamed, since a name was taken or is not valid everywhere"
+# Separators, what Windows forbids, bytes that aren't text, and starts that hide or get trimmed.
+_UNSAFE = re.compile(r'[\\/:*?"<>|\x00-\x1f\ud800-\udfff]|^[.\s]')
+_MOST_STEM_BYTES = 240
+
+
+class Writer(NamedTuple):
+    """photos: their subfolder. reserved: stems whose label file would pass for something else.
+
+    modes: the only Pillow modes that the format's tool opens, if it has such a limit.
+    one_file: whether the labels of all photos go in one file.
+    """
+
+    open: Callable[[Target, str], AbstractContextManager[AddLabels]]
+    photos: str = ""
+    reserved: Collection[str] = ()
+    modes: Collection[str] = ()
+    one_file: bool = False
+
+
+_CLASS_LISTS = [name.removesuffix(".txt") for name in NAME_FILES if name.endswith(".txt")]
+_WRITERS = {
+    "coco": Writer(coco_writer.write, one_file=True),
+    "yolo": Writer(yolo.write, "images", _CLASS_LISTS),
+    "labelme": Writer(labelme.write, modes=labelme.IMAGE_MODES),
+}
 
 
 @contextmanager
@@ -28,18 +54,20 @@ def open_split(
     target: Target, to: WrittenFormat, split: str = ""
 ) -> Iterator[Callable[[Sample, str], None]]:
     """Yield a function that writes a sample, given the stem that its files should have."""
-    folder = target.folder / ("images" if to == "yolo" else "") / split
-    class_lists = [name.removesuffix(".txt") for name in NAME_FILES if name.endswith(".txt")]
-    modes = labelme.IMAGE_MODES if to == "labelme" else ()
-    photos = Photos(folder, target.changes, class_lists if to == "yolo" else (), modes)
+    writer = _WRITERS[to]
+    folder = target.folder / writer.photos / split
+    stems = UniqueNames(writer.reserved, _MOST_STEM_BYTES)
 
-    def write(sample: Sample, stem: str) -> None:
+    def write(sample: Sample, wanted: str) -> None:
+        # No two photos share a stem, since label files are named by it.
+        if (stem := stems.take(_UNSAFE.sub("_", wanted))) != wanted:
+            target.changes.add(RENAMED, sample.path)
         # A photo with no label file passes for background, so the two appear together. COCO's one
         # file must not list a photo before it is there.
         name = None
         try:
-            with nullcontext() if to == "coco" else together():
-                name = photos.add(sample.path, stem)
+            with nullcontext() if writer.one_file else together():
+                name = copy_photo(sample.path, folder, stem, writer.modes, target.changes)
                 add_labels(sample, name)
         except InputError:
             if name:
@@ -47,7 +75,7 @@ def open_split(
                     (folder / name).unlink()
             raise
 
-    with _WRITERS[to](target, split) as add_labels:
+    with writer.open(target, split) as add_labels:
         yield write
 
 

@@ -16,7 +16,8 @@ from rcnn_deploy.core.reports import Block, Caution, Report
 from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.data.files.discovery import find_folder
 from rcnn_deploy.data.formats.target import Target
-from rcnn_deploy.data.loading import ReadOptions, load_every_split
+from rcnn_deploy.data.loading import load_every_split
+from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.writing import WrittenFormat, distinct_stems, open_split
 from rcnn_deploy.jobs.calling import AnyPath, Paths, Reading, job
 from rcnn_deploy.jobs.datasets import data_paths, problem_lines

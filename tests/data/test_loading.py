@@ -1,12 +1,15 @@
 import json
 import os
+from typing import get_args
 
 import pytest
 from PIL import Image
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.files import discovery
+from rcnn_deploy.data.formats.table import FORMATS
 from rcnn_deploy.data.loading import ReadOptions, load_dataset, load_splits
+from rcnn_deploy.data.options import FormatName
 from tests.data import writers
 from tests.data.writers import (
     PHOTOS,
@@ -191,4 +194,18 @@ def test_a_pipe_is_refused_and_a_link_loop_ends(tmp_path):
     assert stems(load_dataset(tmp_path)) == "ab"
     os.mkfifo(tmp_path / "pipe.json")
     with pytest.raises(InputError, match="not a file"):
+        load_dataset(tmp_path)
+
+
+def test_every_format_that_can_be_asked_for_is_a_row():
+    assert set(FORMATS) == set(get_args(FormatName))
+
+
+def test_a_broken_file_matters_only_where_its_format_is_wanted(tmp_path):
+    put_image(tmp_path / "a.jpg")
+    box = '<box label="cat" xtl="1" ytl="1" xbr="9" ybr="9"/>'
+    (tmp_path / "a.xml").write_text(f'<annotations><image name="a.jpg">{box}</image></annotations>')
+    (tmp_path / "b.xml").write_text("<annotation>")
+    assert load_dataset(tmp_path, ReadOptions(data_format="cvat")).class_names == ("cat",)
+    with pytest.raises(InputError, match=r"b\.xml is not valid XML"):
         load_dataset(tmp_path)

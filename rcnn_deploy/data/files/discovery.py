@@ -3,26 +3,17 @@
 import os
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.files.folders import FOLDER_MARKER
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.folder import Folder
-from rcnn_deploy.data.files.parsing import read_json
-from rcnn_deploy.data.formats import (
-    coco,
-    coco_panoptic,
-    cvat,
-    label_studio,
-    labelme,
-    masks,
-    run_length,
-    supervisely,
-    via,
-    voc,
-    yolo,
-)
+from rcnn_deploy.data.files.parsing import LabelFile
+from rcnn_deploy.data.formats import labelme, supervisely, yolo
+from rcnn_deploy.data.formats.table import EXPORT, FORMATS, RANKS
 from rcnn_deploy.data.labels.entries import Reading
 from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.slow_steps import track_if_slow
@@ -52,34 +43,16 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
     folder = find_folder(path)
     config = path if _is_config(path) else None
     chosen = "yolo" if config else options.data_format
-    readings: dict[str, Reading] = defaultdict(Reading)
-    unknown: list[Path] = []
-    # A tool's own files often lie beside an export of them. They are read if there is none.
-    native: dict[str, list[Path]] = defaultdict(list)
+    readings = {
+        name: Reading(folder, options, config) for name in FORMATS if chosen in (None, name)
+    }
+    suffixes = {suffix for name in readings for suffix in FORMATS[name].suffixes}
     json_files, complete = _json_files(folder, splits)
-    if chosen in (None, "coco", "via", "labelme", "label-studio", "supervisely"):
-        unknown += _read_json(json_files, folder, chosen, options, readings, native)
-    if chosen in (None, "voc"):
-        unknown += voc.read(folder, readings["voc"], boxes_only=options.boxes_only)
-    if chosen in (None, "yolo"):
-        yolo.read(folder, readings["yolo"], config)
-    if chosen in (None, "cvat"):
-        native["cvat"] = list(filter(cvat.recognises, folder.given_files(".xml")))
-        unknown = sorted(set(unknown) - set(native["cvat"]))
-    if chosen in (None, "run-length"):
-        tables = folder.given_files(".csv", ".tsv")
-        native["run-length"] = [file for file in tables if run_length.recognises(file, folder)]
-    if not _with_labels(readings):
-        for name, tool in (("label-studio", label_studio), ("supervisely", supervisely)):
-            if name in native and chosen in (None, name):
-                tool.read(native[name], folder, readings[name])
-        for file in native["cvat"]:
-            cvat.read(file, folder, readings["cvat"])
-        for file in native["run-length"]:
-            run_length.read(file, folder, readings["run-length"], options.label_frame)
-    # Masks often lie beside the labels they were made from, which say more.
-    if chosen in (None, "masks") and not _with_labels(readings):
-        masks.read(folder, readings["masks"])
+    files = [*json_files, *folder.given_files(".xml"), *folder.given_files(".csv", ".tsv")]
+    by_format = _read_files(
+        [f for f in files if f.suffix.lower() in suffixes], readings, not path.is_dir()
+    )
+    unknown = [file for file in by_format.pop(None, ()) if _is_unexpected(file, by_format)]
 
     # Where every image is left out, the reading goes on so that the reason is told.
     found = _with_labels(readings) or {name: r for name, r in readings.items() if r.entries}
@@ -98,8 +71,8 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
     if not found:
         raise InputError(_nothing_found(path, chosen, unknown + folder.given_files(".csv")))
     (reading,) = found.values()
-    for name, files in native.items():
-        for file in () if chosen or name in found else files:
+    for name, files in by_format.items():
+        for file in () if chosen or name in found or FORMATS[str(name)].rank == EXPORT else files:
             reading.problems.add(f"Files were passed over; --data-format {name} reads them", file)
     for file in unknown:
         reading.problems.add("Files in no known label format were passed over", file)
@@ -144,46 +117,43 @@ def _json_files(folder: Folder, splits: Collection[str]) -> tuple[list[Path], bo
     return needed, len(needed) == len(files)
 
 
-def _read_json(
-    files: list[Path],
-    folder: Folder,
-    chosen: str | None,
-    options: ReadOptions,
-    readings: dict[str, Reading],
-    native: dict[str, list[Path]],
-) -> list[Path]:
-    """Read the formats that share .json, or list them in `native`. Return the other files."""
-    unknown = []
-    regions: list[via.Unnamed] = []
-    for file in track_if_slow("Reading labels", files, len(files)):
-        parsed = read_json(file, coco.compact)
-        content = parsed if isinstance(parsed, dict) else {}
-        if labelme.recognises(content):
-            if chosen in (None, "labelme"):
-                labelme.read(content, file, folder, readings["labelme"])
-        elif coco.recognises(content):
-            if chosen in (None, "coco"):
-                if coco_panoptic.recognises(content):
-                    content = coco_panoptic.as_instances(
-                        content, file, folder, readings["coco"], boxes_only=options.boxes_only
-                    )
-                coco.read(content, file, folder, readings["coco"])
-        elif via.recognises(content):
-            if chosen in (None, "via"):
-                regions += via.read(content, file, folder, readings["via"])
-        elif label_studio.recognises(parsed):
-            native["label-studio"].append(file)
-        elif supervisely.recognises(content):
-            native["supervisely"].append(file)
-        elif fold(file.name) != "notes.json":
-            unknown.append(file)
-    if "supervisely" in native:
-        unknown = [file for file in unknown if not supervisely.is_companion(file)]
-    if chosen in (None, "via"):
-        for file in filter(via.recognises_csv, folder.given_files(".csv")):
-            regions += via.read(via.parse_csv(file), file, folder, readings["via"])
-        via.name_classes(regions, options.class_attribute, readings["via"])
-    return unknown
+def _read_files(
+    files: list[Path], readings: dict[str, Reading], was_given: bool
+) -> dict[str | None, list[Path]]:
+    """Fill the readings of the best rank that has labels. Return the files of each format."""
+    by_format: dict[str | None, list[Path]] = defaultdict(list)
+    results: dict[str, list[Any]] = defaultdict(list)
+    for path in track_if_slow("Reading labels", files, len(files)):
+        file = LabelFile(path, was_given)
+        by_format[name := _format_of(file, readings)].append(path)
+        if name in readings and FORMATS[name].rank == EXPORT:
+            results[name].append(FORMATS[name].read(file, readings[name]))
+    for rank in RANKS:
+        for name in (name for name in readings if FORMATS[name].rank == rank):
+            row = FORMATS[name]
+            for path in by_format.get(name, ()) if rank != EXPORT else ():
+                results[name].append(row.read(LabelFile(path, was_given), readings[name]))
+            if results[name] or not row.suffixes:
+                row.finish(results[name], readings[name])
+        if _with_labels(readings):
+            break
+    return by_format
+
+
+def _format_of(file: LabelFile, wanted: Collection[str]) -> str | None:
+    for name, row in FORMATS.items():
+        # A file that can't be parsed is a fault only where its format is wanted.
+        with nullcontext() if name in wanted else suppress(InputError):
+            if file.path.suffix.lower() in row.suffixes and row.recognises(file):
+                return name
+    return None
+
+
+def _is_unexpected(file: Path, formats: Collection[str | None]) -> bool:
+    """Tables are common beside labels, and YOLO and Supervisely keep other JSON files there."""
+    if file.suffix.lower() in (".csv", ".tsv") or fold(file.name) == "notes.json":
+        return False
+    return not ("supervisely" in formats and supervisely.is_companion(file))
 
 
 def _nothing_found(path: Path, chosen: str | None, unknown: list[Path]) -> str:

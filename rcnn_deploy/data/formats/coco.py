@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from array import array
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,9 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
 from rcnn_deploy.core.masks import RleMask, run_lengths
 from rcnn_deploy.data.files.folder import Folder
+from rcnn_deploy.data.files.parsing import LabelFile
 from rcnn_deploy.data.files.schemas import Coordinate, Record, RunLength, Side, check
+from rcnn_deploy.data.formats import coco_panoptic
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, Segmentation, extent, rectangle
 from rcnn_deploy.data.slow_steps import track_if_slow
@@ -56,20 +57,14 @@ class Rle(Record):
     counts: Any
 
 
-def recognises(document: dict[str, Any]) -> bool:
-    return "annotations" in document and ("categories" in document or "images" in document)
+def recognises(file: LabelFile) -> bool:
+    return "annotations" in file.record and ("categories" in file.record or "images" in file.record)
 
 
-def compact(record: dict[str, Any]) -> dict[str, Any]:
-    """JSON hook: pack polygons while the file is parsed, at a quarter of the memory of lists."""
-    parts = record.get("segmentation")
-    if type(parts) is list:
-        with suppress(TypeError, OverflowError):
-            record["segmentation"] = tuple([array("d", part) for part in parts])
-    return record
-
-
-def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) -> None:
+def read(file: LabelFile, reading: Reading) -> None:
+    content, path = file.record, file.path
+    if coco_panoptic.recognises(content):
+        content = coco_panoptic.as_instances(content, path, reading)
     document = check(Document, content, path)
     names: dict[int, str] = {}
     for category in sorted(document.categories, key=lambda category: category.id):
@@ -78,7 +73,7 @@ def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) 
                 f"{path}: category id {category.id} is both {names[category.id]!r} and "
                 f"{category.name!r}. Give each class its own id."
             )
-    entries = _read_images(document, path, folder)
+    entries = _read_images(document, path, reading.folder)
     labels, from_cvat = [], False
     records = track_if_slow("Reading objects", document.annotations, len(document.annotations))
     for index, record in enumerate(records):

@@ -41,15 +41,13 @@ def recognises(content: dict[str, Any]) -> bool:
     return isinstance(first, dict) and "segments_info" in first
 
 
-def as_instances(
-    content: dict[str, Any], path: Path, folder: Folder, reading: Reading, *, boxes_only: bool
-) -> dict[str, Any]:
+def as_instances(content: dict[str, Any], path: Path, reading: Reading) -> dict[str, Any]:
     """The same file as COCO instances. Only things are objects; stuff, such as sky, is not."""
-    document = check(Document, content, path)
+    document, boxes_only = check(Document, content, path), reading.options.boxes_only
     # CVAT calls every class stuff.
     things = [c for c in document.categories if c.isthing] or document.categories
     stuff = {c.id for c in document.categories} - {c.id for c in things}
-    files = [] if boxes_only else _mask_files(document.annotations, path, folder)
+    files = [] if boxes_only else _mask_files(document.annotations, path, reading.folder)
     masks = read_segment_files(files)
     records = []
     for index, picture in enumerate(document.annotations):

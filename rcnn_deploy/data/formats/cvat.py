@@ -13,7 +13,7 @@ import numpy as np
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.files.folder import Folder, split_named
-from rcnn_deploy.data.files.parsing import read_start, read_xml
+from rcnn_deploy.data.files.parsing import LabelFile, read_start
 from rcnn_deploy.data.files.schemas import Coordinate, Offset, Point, Record, RunLength, Side, check
 from rcnn_deploy.data.formats import cvat_video
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
@@ -55,12 +55,12 @@ class Mask(Record):
     height: Side
 
 
-def recognises(path: Path) -> bool:
-    return ROOT.search(read_start(path)) is not None
+def recognises(file: LabelFile) -> bool:
+    return ROOT.search(read_start(file.path)) is not None
 
 
-def read(path: Path, folder: Folder, reading: Reading) -> None:
-    root = read_xml(path)
+def read(file: LabelFile, reading: Reading) -> None:
+    root, path, folder = file.xml, file.path, reading.folder
     reading.class_names += [
         declared.findtext("name", "")
         for declared in root.iterfind("meta/*/labels/label")

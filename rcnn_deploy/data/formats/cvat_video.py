@@ -3,13 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import image_size
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.folder import Folder, split_named
 from rcnn_deploy.data.files.layout import LABEL_FOLDER
@@ -50,11 +48,9 @@ def frames(
         reach = 0  # Frames before this one lack the shape of an object that is in them.
         split = split_named((subset or task.subset,)) or folder.split_of(path, by_name=True)
         for number in sorted(shapes.keys() | images.keys()):
-            image, size = images.get(number), (task.height, task.width)
-            if image and not all(size):  # Only a video's export states it, and masks need it.
-                with suppress(InputError):
-                    size = image_size(image)
-            entry = Entry(path, f"frame_{number:06}", image, [], size, split)
+            size = (task.height, task.width)  # Only a video's export states it, and masks need it.
+            entry = Entry(path, f"frame_{number:06}", images.get(number), [], size, split)
+            entry.size = entry.size or entry.measure()
             entry.left_out = BETWEEN_KEYFRAMES if number < reach else None
             reach = max(reach, next_shapes.get(number, 0))
             yield entry, shapes.get(number, [])

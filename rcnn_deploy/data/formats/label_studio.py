@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -10,11 +9,11 @@ from urllib.parse import unquote
 from pydantic import AliasChoices, Field
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import image_size, is_image_file
+from rcnn_deploy.core.images import is_image_file
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.folder import Folder
-from rcnn_deploy.data.files.parsing import read_json
+from rcnn_deploy.data.files.parsing import LabelFile, read_json
 from rcnn_deploy.data.files.schemas import Record, check
 from rcnn_deploy.data.formats.label_studio_regions import ResultItem, read_regions
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Reading
@@ -38,18 +37,19 @@ class Task(Record):
     )
 
 
-def recognises(content: Any) -> bool:
+def recognises(file: LabelFile) -> bool:
     return any(
         isinstance(task, dict)
         and (
             {"annotation_id", "annotator"} <= task.keys()
             or ("data" in task and task.keys() & {"annotations", "completions", "predictions"})
         )
-        for task in (content if isinstance(content, list) else [content])
+        for task in (file.json if isinstance(file.json, list) else [file.json])
     )
 
 
-def read(paths: Sequence[Path], folder: Folder, reading: Reading) -> None:
+def read(paths: Sequence[Path], reading: Reading) -> None:
+    folder = reading.folder
     originals: dict[str, set[str]] = {}
     for photo in folder.images:
         originals.setdefault(_as_uploaded(photo.name), set()).add(photo.name)
@@ -71,7 +71,7 @@ def read(paths: Sequence[Path], folder: Folder, reading: Reading) -> None:
                 reading.problems.add(SEVERAL, entry.title)
             best = max(done[::-1], key=lambda each: (bool(each.ground_truth), each.changed or ""))
             results = best.result or []
-            entry.size = _size(results, image)
+            entry.size = _stated_size(results) or (entry.measure() if results else None)
             entry.labels = list(read_regions(results, entry, reading.problems))
             reading.entries.append(entry)
     labels = [label for entry in reading.entries for label in entry.labels]
@@ -134,12 +134,10 @@ def _original(names: set[str], path: Path, folder: Folder) -> Path | None:
     return folder.image_named(min(names), path) if names else None
 
 
-def _size(results: list[ResultItem], image: Path | None) -> tuple[int, int] | None:
+def _stated_size(results: list[ResultItem]) -> tuple[int, int] | None:
     """What the percentages are of. The editor states 1x1 for an image that it has not loaded."""
     for result in results:
         height, width = int(result.original_height or 0), int(result.original_width or 0)
         if min(height, width) > 1:
             return height, width
-    with suppress(InputError):  # An unreadable image is reported with the missing ones.
-        return image_size(image) if image and results else None
     return None

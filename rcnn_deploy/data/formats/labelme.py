@@ -15,8 +15,8 @@ from rcnn_deploy.core.files.atomic import write_bytes
 from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.dataset import Instance, Sample
 from rcnn_deploy.data.files import embedded
-from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.mask_images import read_values
+from rcnn_deploy.data.files.parsing import LabelFile
 from rcnn_deploy.data.files.schemas import Point, Record, Side, check
 from rcnn_deploy.data.formats.target import AddLabels, Target
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading, clean_name
@@ -50,12 +50,13 @@ class Document(Record):
     rcnn_deploy_classes: tuple[str, ...] = ()  # LabelMe keeps the keys that it doesn't know.
 
 
-def recognises(document: dict[str, Any]) -> bool:
-    return "shapes" in document and ("imagePath" in document or "imageData" in document)
+def recognises(file: LabelFile) -> bool:
+    return "shapes" in file.record and ("imagePath" in file.record or "imageData" in file.record)
 
 
-def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) -> None:
-    document = check(Document, content, path)
+def read(file: LabelFile, reading: Reading) -> None:
+    path, folder = file.path, reading.folder
+    document = check(Document, file.record, path)
     name = document.imagePath or path.stem
     image = folder.image_for(path, name)
     if image is None and document.imageData:

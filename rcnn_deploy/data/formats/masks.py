@@ -26,7 +26,8 @@ SAYS_INSTANCES = re.compile(r"instance|object|ped", re.IGNORECASE)
 Masks = dict[Path, tuple[Entry, dict[int, RleMask]]]
 
 
-def read(folder: Folder, reading: Reading) -> None:
+def read(_: list[Path], reading: Reading) -> None:
+    folder = reading.folder
     class_maps = {folder.stem_key(path): path for path in _class_maps(folder, folder.files)}
     files = _mask_files(folder)
     only_classes = not files

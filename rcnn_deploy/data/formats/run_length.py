@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import image_orientation, image_size
+from rcnn_deploy.core.images import image_orientation
 from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.core.names import fold
-from rcnn_deploy.data.files.folder import Folder
-from rcnn_deploy.data.files.parsing import read_start, read_text
+from rcnn_deploy.data.files.parsing import LabelFile, read_start, read_text, reading_csv
 from rcnn_deploy.data.files.schemas import Record, Side, check
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading
 from rcnn_deploy.data.labels.parts import mask_from_rows
@@ -56,18 +55,19 @@ class Row(Record):
     width: Side = 0
 
 
-def recognises(path: Path, folder: Folder) -> bool:
+def recognises(file: LabelFile) -> bool:
     """Submissions have the same form, but hold placeholders or predictions."""
-    if "submission" in fold(path.stem) and folder.given.is_dir():
+    if "submission" in fold(file.path.stem) and not file.was_given:
         return False
-    start = read_start(path)
+    start = read_start(file.path)
     header = _header(start)
     return header is not None and bool(
         "encodedpixels" in header.headings or re.search(r"\d+ \d+ \d+ \d+", start)
     )
 
 
-def read(path: Path, folder: Folder, reading: Reading, frame: LabelFrame | None) -> None:
+def read(file: LabelFile, reading: Reading) -> None:
+    path, folder, frame = file.path, reading.folder, reading.options.label_frame
     text = read_text(path, MAX_JSON_BYTES)
     header = _header(text[:1024])
     if header is None:
@@ -113,9 +113,8 @@ def _header(start: str) -> Header | None:
 
 
 def _rows(text: str, header: Header, path: Path) -> Iterator[tuple[str, Row]]:
-    csv.field_size_limit(2**31 - 1)
     rows = csv.reader(text.splitlines(True), delimiter=header.delimiter, skipinitialspace=True)
-    try:
+    with reading_csv(path):
         for cells in rows:
             if rows.line_num <= header.line or not "".join(cells).strip():
                 continue
@@ -130,20 +129,15 @@ def _rows(text: str, header: Header, path: Path) -> Iterator[tuple[str, Row]]:
                 fields["image"], _, fields["name"] = fields["image"].rpartition("_")
             stated = {key: cell for key, cell in fields.items() if cell or key in ("runs", "name")}
             yield place, check(Row, stated, place)
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV: {error}. Export it again.") from None
 
 
 def _size(row: Row, entry: Entry, frame: LabelFrame | None) -> tuple[int, int] | None:
     """The size that the runs count in. None if the image is missing or unreadable."""
     if row.height and row.width:
         return row.height, row.width
-    if entry.image is None:
+    if entry.image is None or (size := entry.measure()) is None:
         return None
-    try:
-        size, orientation = image_size(entry.image), image_orientation(entry.image)
-    except InputError:
-        return None
+    orientation = image_orientation(entry.image)
     if orientation != 1 and frame not in ("upright", "stored"):
         raise InputError(
             f"{entry.image} has an EXIF rotation, and {entry.source} doesn't say whether its runs "

@@ -10,8 +10,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files import embedded
-from rcnn_deploy.data.files.folder import Folder
-from rcnn_deploy.data.files.parsing import read_json
+from rcnn_deploy.data.files.parsing import LabelFile, read_json
 from rcnn_deploy.data.files.schemas import Coordinate, Offset, Point, Record, Side, check
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, bounds, polygon, rectangle
@@ -70,8 +69,8 @@ class Bitmap(Record):
     origin: tuple[Offset, Offset]
 
 
-def recognises(document: dict[str, Any]) -> bool:
-    return isinstance(document.get("size"), dict) and "objects" in document
+def recognises(file: LabelFile) -> bool:
+    return isinstance(file.record.get("size"), dict) and "objects" in file.record
 
 
 def is_companion(path: Path) -> bool:
@@ -80,7 +79,7 @@ def is_companion(path: Path) -> bool:
     return name in ("meta.json", "key_id_map.json") or parent in ("img_info", "meta")
 
 
-def read(paths: Sequence[Path], folder: Folder, reading: Reading) -> None:
+def read(paths: Sequence[Path], reading: Reading) -> None:
     projects: dict[Path, dict[str, str]] = {}
     for path in paths:
         if path.parent not in projects:
@@ -95,9 +94,9 @@ def read(paths: Sequence[Path], folder: Folder, reading: Reading) -> None:
         document = check(Document, content, path)
         # The file is a.jpg.json, or in old projects a.json.
         stem = Path(path.stem).stem if is_image_file(path.stem) else path.stem
-        image = folder.image_for(path, path.stem, stem)
+        image = reading.folder.image_for(path, path.stem, stem)
         size = (document.size.height, document.size.width)
-        entry = Entry(path, path.stem, image, [], size, folder.split_of(path))
+        entry = Entry(path, path.stem, image, [], size, reading.folder.split_of(path))
         parts = []
         for index, record in enumerate(document.objects):
             figure = check(Figure, record, path, "objects", index)

@@ -9,8 +9,7 @@ from typing import Any
 
 from rcnn_deploy.core.errors import InputError, close_match_hint, listing
 from rcnn_deploy.data.files import embedded
-from rcnn_deploy.data.files.folder import Folder
-from rcnn_deploy.data.files.parsing import parse_json, read_start, read_text
+from rcnn_deploy.data.files.parsing import LabelFile, parse_json, read_start, read_text, reading_csv
 from rcnn_deploy.data.files.schemas import Coordinate, Record, check
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import bounds, ellipse, polygon
@@ -67,25 +66,26 @@ class Ellipse(Record):
     theta: Coordinate = 0  # radians
 
 
-def recognises(document: dict[str, Any]) -> bool:
-    return "_via_img_metadata" in document or any(
-        isinstance(image, dict) and "regions" in image for image in document.values()
+def recognises(file: LabelFile) -> bool:
+    if _is_csv(file):
+        return CSV_HEADER.search(read_start(file.path)) is not None
+    return "_via_img_metadata" in file.record or any(
+        isinstance(image, dict) and "regions" in image for image in file.record.values()
     )
 
 
-def recognises_csv(path: Path) -> bool:
-    return CSV_HEADER.search(read_start(path)) is not None
+def _is_csv(file: LabelFile) -> bool:
+    return file.path.suffix.lower() == ".csv"
 
 
-def parse_csv(path: Path) -> dict[str, Any]:
+def _parse_csv(path: Path) -> dict[str, Any]:
     """Rebuild the JSON export from a CSV one, which has a row for each region."""
     text = read_text(path, MAX_JSON_BYTES)
     header = CSV_HEADER.search(text)
     if header is None or "filename" not in header[0].lower():
         raise InputError(f"{path} has no filename column in its header row. Export it again.")
-    csv.field_size_limit(2**31 - 1)
     images: dict[str, Any] = {}
-    try:
+    with reading_csv(path):
         rows = csv.DictReader(
             io.StringIO(text[header.start() :], ""),
             delimiter=max(",;\t", key=header[0].count),
@@ -105,13 +105,13 @@ def parse_csv(path: Path) -> dict[str, Any]:
                     image["file_attributes"] = parse_json(row.get("file_attributes") or "{}", place)
                 region = {"shape_attributes": shape, "region_attributes": attributes}
                 image["regions"].append(region)
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV: {error}. Export it again.") from None
     return images
 
 
-def read(content: dict[str, Any], path: Path, folder: Folder, reading: Reading) -> list[Unnamed]:
+def read(file: LabelFile, reading: Reading) -> list[Unnamed]:
     """Add the file's images. Their objects wait for `name_classes`, which sees every file."""
+    path, folder = file.path, reading.folder
+    content = _parse_csv(path) if _is_csv(file) else file.record
     images = content.get("_via_img_metadata", content)
     if not isinstance(images, dict):
         raise InputError(f"{path}: _via_img_metadata should be an object. Save the project again.")
@@ -194,8 +194,9 @@ def _values(value: Any) -> tuple[str, ...]:
     return tuple(text for text in texts if text)
 
 
-def name_classes(unnamed: list[Unnamed], chosen: str | None, reading: Reading) -> None:
-    """Name each object from the attribute `chosen`, or else from the only one that can be meant."""
+def name_classes(by_file: list[list[Unnamed]], reading: Reading) -> None:
+    """Name each object from `--class-attribute`, or else from the only one that can be meant."""
+    unnamed, chosen = [each for own in by_file for each in own], reading.options.class_attribute
     columns: dict[str, Counter[tuple[str, ...]]] = {}
     for _, _, attributes in unnamed:
         for key, values in attributes.items():

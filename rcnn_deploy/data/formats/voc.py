@@ -1,7 +1,7 @@
 """Pascal VOC and LabelImg XML, with the instance masks in SegmentationObject where present."""
 
 from array import array
-from itertools import count
+from itertools import compress, count
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -19,12 +19,11 @@ from rcnn_deploy.data.files.mask_images import (
     read_mask_files,
     split_patches,
 )
-from rcnn_deploy.data.files.parsing import read_text, read_xml
+from rcnn_deploy.data.files.parsing import LabelFile, read_text
 from rcnn_deploy.data.files.schemas import Coordinate, Record, check
 from rcnn_deploy.data.labels.entries import Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, polygon
 from rcnn_deploy.data.limits import MAX_OBJECTS
-from rcnn_deploy.data.slow_steps import track_if_slow
 
 # The least box IoU at which a mask is taken to be an object's.
 MIN_OVERLAP = 0.3
@@ -51,26 +50,21 @@ class Object(Record):
     polygon: dict[str, Coordinate]
 
 
-def read(folder: Folder, reading: Reading, *, boxes_only: bool) -> list[Path]:
-    """Read each VOC file, and return the XML files of other kinds."""
-    others, from_zero = [], []
-    files = folder.given_files(".xml")
-    for path in track_if_slow("Reading labels", files, len(files)):
-        root = read_xml(path)
-        if root.tag == "annotation":
-            reading.entries.append(entry := _read_entry(root, path, folder))
-            if _counts_from_zero(root, entry):
-                from_zero.append(path)
-        else:
-            others.append(path)
-    if not reading.entries:
-        return others
-    for path in from_zero:
-        reading.problems.add("Files count pixels from 0, so all boxes were read that way", path)
-    if not from_zero:
+def recognises(file: LabelFile) -> bool:
+    return file.xml.tag == "annotation"
+
+
+def finish(from_zero: list[bool], reading: Reading) -> None:
+    """Settle what takes every file to tell: where pixels count from, the splits and the masks."""
+    for entry in compress(reading.entries, from_zero):
+        reading.problems.add(
+            "Files count pixels from 0, so all boxes were read that way", entry.source
+        )
+    if not any(from_zero):
         for label in (label for entry in reading.entries for label in entry.labels):
             _count_from_one(label)
-    masks = {} if boxes_only else folder.masks
+    folder = reading.folder
+    masks = {} if reading.options.boxes_only else folder.masks
     splits = _listed_splits(folder, ("segmentation", "main") if masks else ("main", "segmentation"))
     keys = [folder.stem_key(entry.source) for entry in reading.entries]
     decoded = read_mask_files([masks[key] for key in keys if key in masks])
@@ -78,7 +72,6 @@ def read(folder: Folder, reading: Reading, *, boxes_only: bool) -> list[Path]:
         entry.split = splits.get(key, entry.split)
         if key in masks:
             _attach_masks(entry, masks[key], decoded[masks[key]], reading)
-    return others
 
 
 def _fields(element: ElementTree.Element | None) -> dict[str, Any]:
@@ -87,7 +80,9 @@ def _fields(element: ElementTree.Element | None) -> dict[str, Any]:
     return {child.tag: text for child in children if (text := (child.text or "").strip())}
 
 
-def _read_entry(root: ElementTree.Element, path: Path, folder: Folder) -> Entry:
+def read(file: LabelFile, reading: Reading) -> bool:
+    """Add the file's image. Return whether it shows that pixels count from 0."""
+    root, path, folder = file.xml, file.path, reading.folder
     stated = _fields(root).get("filename", "")
     image = folder.image_for(path, stated) or folder.image_named(stated, path)
     size = check(Size, _fields(root.find("size")), path, "size")
@@ -106,12 +101,11 @@ def _read_entry(root: ElementTree.Element, path: Path, folder: Folder) -> Entry:
             label.segmentation = (polygon(points),)
         labels.append(label)
     claimed = (round(max(size.height, 0)), round(max(size.width, 0)))
-    return Entry(path, stated or path.stem, image, labels, claimed, folder.split_of(path))
-
-
-def _counts_from_zero(root: ElementTree.Element, entry: Entry) -> bool:
-    """Many tools do, against the format. One tool wrote the dataset, so one file tells for all."""
-    boxes = (label.box for label in entry.labels if label.box and any(label.box))
+    reading.entries.append(
+        Entry(path, stated or path.stem, image, labels, claimed, folder.split_of(path))
+    )
+    # Many tools do, against the format. One tool wrote the dataset, so one file tells for all.
+    boxes = (label.box for label in labels if label.box and any(label.box))
     at_zero = any(0 <= edge < 1 for box in boxes for edge in box[:2])
     return at_zero or root.findtext("owner/name") == "Label Studio"
 

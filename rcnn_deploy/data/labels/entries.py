@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import check_image_size
+from rcnn_deploy.core.images import check_image_size, image_size
 from rcnn_deploy.core.masks import RleMask
+from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.labels.geometry import Box, Segmentation, extent
+from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.problems import Problems
 
 # The class of objects in files that name none.
@@ -71,6 +74,12 @@ class Entry:
     def has_runs(self) -> bool:
         return any(isinstance(label.segmentation, RleMask) for label in self.labels)
 
+    def measure(self) -> tuple[int, int] | None:
+        """The image's own size. A missing or unreadable one is reported later, so it has none."""
+        with suppress(InputError):
+            return self.image and image_size(self.image)
+        return None
+
     def mask_size(self) -> tuple[int, int]:
         if self.size is None:
             raise InputError(f"{self.title} has a mask, but not the image's size. Export it again.")
@@ -80,14 +89,18 @@ class Entry:
 
 @dataclass
 class Reading:
-    """Everything read in one format.
+    """Everything read from `folder` in one format.
 
+    config_file: the data.yaml that the user gave in place of the folder.
     class_names: those that the files declare, in their order.
     numbered: nothing names the classes, so their numbers stand in.
     masks: image files that were read as labels.
     ambiguity: an error's message, to be raised once it is known that there are images at all.
     """
 
+    folder: Folder
+    options: ReadOptions
+    config_file: Path | None
     entries: list[Entry] = field(default_factory=list)
     class_names: list[str] = field(default_factory=list)
     numbered: bool = False

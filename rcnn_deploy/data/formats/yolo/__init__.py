@@ -19,7 +19,8 @@ UNLISTED = "Images that data.yaml doesn't list were left out"
 UNDECODABLE = "Photos of a kind that can't be read were left out; save them as JPEG or PNG"
 
 
-def read(folder: Folder, reading: Reading, config_file: Path | None) -> None:
+def read(_: list[Path], reading: Reading) -> None:
+    folder, config_file = reading.folder, reading.config_file
     files = _label_files(folder)
     if not files:
         return
