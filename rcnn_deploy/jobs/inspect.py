@@ -6,11 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from rcnn_deploy.checkpoints.opening import Foreign, is_checkpoint, open_checkpoint
 from rcnn_deploy.core.contract import output_names
-from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.files.folders import unmark_missing
@@ -208,21 +205,14 @@ def draw_labels(dataset: Dataset, out_folder: Path, limit: int) -> list[Path]:
     """Draw the labels of up to `limit` images, spread over the dataset. Returns the new files."""
     count = min(limit, len(dataset))
     chosen = [dataset.samples[index * len(dataset) // count] for index in range(count)]
-    names = [*dataset.class_names, *(f"{name} (crowd)" for name in dataset.class_names)]
+    names = (*dataset.class_names, *(f"{name} (crowd)" for name in dataset.class_names))
     written = [
         out_folder / f"labels_{number:03d}_{sample.path.stem[:60]}.jpg"
         for number, sample in enumerate(chosen, start=1)
     ]
     claim_files(out_folder, [path.name for path in written], "preview")
     for sample, path in track("Drawing", zip(chosen, written, strict=True), count):
-        objects, size = sample.instances, (sample.height, sample.width)
-        masks = [rle for instance in objects if (rle := instance.rle(*size))]
-        labels = Detections.from_labels(
-            np.array([instance.box for instance in objects], np.float32).reshape(-1, 4),
-            np.array([i.class_id + i.crowd * len(dataset.class_names) for i in objects], int),
-            names,
-            size,
-            rle=masks if dataset.has_masks else None,
-        )
+        ids = sample.objects.class_id + sample.objects.crowd * len(dataset.class_names)
+        labels = sample.with_objects(class_id=ids, class_names=names).objects
         save_image(path, draw(load_image(sample.path), labels))
     return written

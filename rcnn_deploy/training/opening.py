@@ -14,7 +14,7 @@ from rcnn_deploy.core.progress import note, warn
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.network.model import MaskRCNN
-from rcnn_deploy.training.batching.augment import learnable
+from rcnn_deploy.training.batching.augment import is_learnable
 from rcnn_deploy.training.devices import choose_strategy, compute_dtype, from_chief, is_chief
 from rcnn_deploy.training.inputs import TrainingInputs, other_run_error
 from rcnn_deploy.training.loop import Trainer
@@ -45,8 +45,8 @@ def open_run(
             refuse_existing_run(inputs.run)
         state = _resumed(inputs, strategy) if inputs.resume else _new(inputs, load_source, strategy)
         val = inputs.val
-        if inputs.lessons:  # Those that the teacher learnt by heart flatter its student too.
-            state.training_photos |= inputs.lessons.training_photos
+        if inputs.teacher_labels:  # Those that the teacher learnt by heart flatter its student too.
+            state.training_photos |= inputs.teacher_labels.training_photos
         else:
             val = _unseen(val, state.training_photos - inputs.train.digests)
         state.training_photos |= inputs.train.digests
@@ -56,8 +56,8 @@ def open_run(
         trainer = Trainer(inputs.run, state, inputs.train, val, strategy)
         del state  # A second copy of every weight.
         if not inputs.resume and trainer.is_chief:
-            if inputs.lessons:
-                inputs.lessons.save(inputs.run)
+            if inputs.teacher_labels:
+                inputs.teacher_labels.save(inputs.run)
             trainer.save_state()
         yield trainer
 
@@ -73,7 +73,7 @@ def _new(
     hardware = replace(hardware, replicas=strategy.num_replicas_in_sync)
     spec = spec_for(inputs.settings, source.spec if source else None, *classes)
     data = train, inputs.val
-    kind = {"fine_tuning": source is not None, "distilling": inputs.lessons is not None}
+    kind = {"fine_tuning": source is not None, "distilling": inputs.teacher_labels is not None}
     plan = make_plan(inputs.settings, spec, inputs.requested, data, hardware, **kind)
     # Workers on unlike machines would plan unlike schedules.
     settings = TrainSettings.model_validate_json(
@@ -102,7 +102,7 @@ def _new(
         replicas=strategy.num_replicas_in_sync,
         dtype=compute_dtype(hardware, settings.mixed_precision).name,
         fits_threshold="score_threshold" not in settings.model,
-        teacher=inputs.lessons.teacher if inputs.lessons else None,
+        teacher=inputs.teacher_labels.teacher if inputs.teacher_labels else None,
     )
     inherited = source.training_photos if source else frozenset()
     return RunState(record, weights, training_photos=inherited)
@@ -131,8 +131,8 @@ def _unseen(val: Dataset, inherited: frozenset[str]) -> Dataset:
 def _check_object_sizes(spec: ModelSpec, dataset: Dataset) -> None:
     total, lost, files = 0, 0, []
     for sample in dataset.samples:
-        objects = sum(not instance.crowd for instance in sample.instances)
-        vanishing = objects - len(learnable(spec, sample))
+        objects = sample.objects.crowd.tolist().count(False)
+        vanishing = objects - int(is_learnable(spec, sample).sum())
         total, lost = total + objects, lost + vanishing
         if vanishing:
             files.append(sample.path.name)

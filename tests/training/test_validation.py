@@ -9,12 +9,13 @@ import pytest
 
 from rcnn_deploy import Detections
 from rcnn_deploy.core.images import save_image
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
-from rcnn_deploy.data.labels.geometry import Runs
+from rcnn_deploy.core.masks import RleMask
+from rcnn_deploy.data.dataset import Dataset, Instance
 from rcnn_deploy.evaluation.average_precision import score
 from rcnn_deploy.training import validation
 from rcnn_deploy.training.settings import TrainSettings
 from rcnn_deploy.training.validation import Validation
+from tests.data.samples import sample_of, with_instances
 from tests.networks import SMALL
 
 TILED = SMALL.replace(class_names=("a",), short_side=100, long_side=100, tile=100)
@@ -22,7 +23,7 @@ TILED = SMALL.replace(class_names=("a",), short_side=100, long_side=100, tile=10
 
 def white_shapes(image):
     count, labels = cv2.connectedComponents(np.uint8(image[..., 0] > 127))
-    return [Runs.from_mask(labels == number) for number in range(1, count)]
+    return [RleMask.from_mask(labels == number) for number in range(1, count)]
 
 
 def detect(image):
@@ -41,7 +42,7 @@ def triangles(tmp_path_factory):
     image[...] = np.tile(np.pad(np.tri(30, dtype=np.uint8) * 255, (10, 20)), (5, 7))[..., None]
     instances = tuple(Instance(0, each.box(), False, each) for each in white_shapes(image))
     folder = tmp_path_factory.mktemp("triangles")
-    samples = tuple(Sample(folder / f"{n}.png", 300, 420, instances) for n in range(10))
+    samples = tuple(sample_of(folder / f"{n}.png", 300, 420, instances) for n in range(10))
     for sample in samples:
         save_image(sample.path, image)
     return Dataset(samples, ("a",), True)
@@ -81,7 +82,7 @@ def test_a_validation_stops_in_time_and_later_ones_take_the_same_photos(triangle
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_shortest_validation_has_an_object_to_find(triangles, seed):
-    empty = tuple(replace(sample, instances=()) for sample in triangles.samples[1:])
+    empty = tuple(with_instances(sample, ()) for sample in triangles.samples[1:])
     data = replace(triangles, samples=(*empty, triangles.samples[0]))
     timed = Validation(data, TILED.replace(tile=0), TrainSettings(time_limit=1, seed=seed))
     assert score(timed.run(detect, seconds=-5)).objects == 35
@@ -92,7 +93,7 @@ def test_the_shortest_validation_has_an_object_to_find(triangles, seed):
 )
 def test_a_threshold_needs_enough_photos_and_objects(triangles, photos, objects, is_enough):
     samples = tuple(
-        replace(sample, instances=sample.instances[: objects * (number < photos)])
+        with_instances(sample, sample.instances[: objects * (number < photos)])
         for number, sample in enumerate(triangles.samples)
     )
     held_out = Validation(replace(triangles, samples=samples), SMALL, TrainSettings())

@@ -68,7 +68,7 @@ def validation_work(spec: ModelSpec, val: Dataset, most_tiles: int = 0) -> float
         views = most_tiles / tiles if 0 < most_tiles < tiles else TILED_VIEWS if side else 1
         pixels += views * math.prod(seen_size(spec, sample))
         boxes += views * tiles * spec.proposals
-        masks += views * MASKS_AN_OBJECT * len(sample.instances)
+        masks += views * MASKS_AN_OBJECT * len(sample.objects)
     runs = _runs(spec, pixels, boxes, masks)
     return sum(layer.work * runs[layer.stage] for layer in spec.layer_table().layers())
 

@@ -41,7 +41,7 @@ def photo_scales(spec: ModelSpec, dataset: Dataset) -> np.ndarray:
 
 def object_boxes(sample: Sample) -> np.ndarray:
     """[N, (x1, y1, x2, y2)] in the photo's pixels, without crowds."""
-    return np.array([each.box for each in sample.instances if not each.crowd]).reshape(-1, 4)
+    return sample.objects.xyxy[~sample.objects.crowd]
 
 
 def object_sides(spec: ModelSpec, dataset: Dataset) -> np.ndarray:
@@ -57,7 +57,7 @@ def object_sizes(spec: ModelSpec, dataset: Dataset) -> np.ndarray:
 
 def object_counts(dataset: Dataset) -> np.ndarray:
     """int [photos], without crowds."""
-    return np.array([sum(not each.crowd for each in s.instances) for s in dataset.samples])
+    return np.array([s.objects.crowd.tolist().count(False) for s in dataset.samples])
 
 
 def most_objects(spec: ModelSpec, dataset: Dataset) -> int:

@@ -25,20 +25,20 @@ class Thinness:
     @classmethod
     def measure(cls, dataset: Dataset) -> Self:
         objects = [
-            (index, each)
+            (index, number)
             for index, sample in enumerate(dataset.samples)
-            for each in sample.instances
-            if not each.crowd
+            for number, crowd in enumerate(sample.objects.crowd.tolist())
+            if not crowd
         ]
         count = min(len(objects), MOST_MEASURED)
         chosen = [objects[place * len(objects) // count] for place in range(count)]
         widths, relative = [], []
-        for index, each in chosen:
-            if not each.segmentation:
-                widths.append(min(each.box[2] - each.box[0], each.box[3] - each.box[1]))
+        for index, number in chosen:
+            one = dataset.samples[index].objects[number]
+            if not one.instance_masks:
+                widths.append((one.xyxy[0, 2:] - one.xyxy[0, :2]).min())
                 continue
-            photo = dataset.samples[index]
-            solid = np.uint8(255) * each.mask_crop(photo.height, photo.width)[0]
+            solid = np.uint8(255) * next(one.patches()).pixels
             widths.append(max(stroke_width(solid), 1))
             relative.append(relative_width(solid))
         return cls(np.array([index for index, _ in chosen]), np.array(widths), relative)

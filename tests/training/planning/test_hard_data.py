@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
+from rcnn_deploy.data.dataset import Dataset, Instance
 from rcnn_deploy.data.labels.geometry import extent, polygon
 from rcnn_deploy.training.planning.scale import object_boxes, object_sides, photo_scales, tile_side
 from rcnn_deploy.training.settings import requested_settings
+from tests.data.samples import sample_of
 from tests.networks import SMALL
 from tests.training.planning.test_rules import AERIAL, GPU, PEOPLE, WINDOWS, photos, plan
 
@@ -37,7 +38,9 @@ def cracks(size, length, width):
     shift, end = width * math.sqrt(2), 20 + length
     outline = (polygon([(20, 20), (20 + shift, 20), (end + shift, end), (end, end)]),)
     crack = (Instance(0, extent(outline), False, outline),)
-    return Dataset(tuple(Sample(Path(f"{n}.png"), *size, crack) for n in range(20)), ("a",), True)
+    return Dataset(
+        tuple(sample_of(Path(f"{n}.png"), *size, crack) for n in range(20)), ("a",), True
+    )
 
 
 def fullest_view(spec, data):
@@ -92,7 +95,7 @@ def test_every_object_of_a_dense_photo_can_be_reported(size, side, objects, sour
 def test_a_dense_cluster_is_counted_wherever_the_tiles_fall():
     cluster = photos((300, 300), (20, 20), 1500, count=1).samples[0]
     moved = tuple(replace(i, box=tuple(np.add(i.box, 618))) for i in cluster.instances)
-    data = replace(AERIAL, samples=(Sample(Path("a.png"), 3000, 3000, moved),) * 2)
+    data = replace(AERIAL, samples=(sample_of(Path("a.png"), 3000, 3000, moved),) * 2)
     made = plan(data)
     assert fullest_view(made.spec, data) <= made.spec.max_detections
 

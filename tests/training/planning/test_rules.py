@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 
 import rcnn_deploy
 from rcnn_deploy.checkpoints.timm_resnet import DETR
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
+from rcnn_deploy.data.dataset import Dataset, Instance
 from rcnn_deploy.data.loading import ReadOptions, load_splits
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.training.planning.cost import Hardware
@@ -19,6 +19,7 @@ from rcnn_deploy.training.planning.held_out import validated_part
 from rcnn_deploy.training.planning.rules import make_plan
 from rcnn_deploy.training.planning.scale import object_sides, seen_size
 from rcnn_deploy.training.settings import requested_settings, resolve_settings, spec_for
+from tests.data.samples import sample_of
 from tests.networks import VARYING
 
 LAPTOP, FAST, GPU = Hardware(2, False, False), Hardware(16, True, False), Hardware(8, False, True)
@@ -32,7 +33,7 @@ def photos(size, sides, objects, count=20, seed=0):
         corners = random.uniform(0, size[::-1] - shapes)
         boxes = np.hstack([corners, corners + shapes]).tolist()
         samples.append(
-            Sample(
+            sample_of(
                 Path(f"{len(samples)}.png"), *size, tuple(Instance(0, tuple(box)) for box in boxes)
             )
         )
