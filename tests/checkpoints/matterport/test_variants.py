@@ -13,9 +13,8 @@ from rcnn_deploy.checkpoints.matterport import read_matterport
 from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import save_image
-from rcnn_deploy.core.masks import paste
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
-from rcnn_deploy.data.labels.geometry import Runs
+from rcnn_deploy.core.masks import RleMask, paste
+from rcnn_deploy.data.dataset import Dataset, Instance
 from rcnn_deploy.exporting.exporter import lowered
 from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
 from rcnn_deploy.exporting.proof.parity import check_parity
@@ -28,6 +27,7 @@ from rcnn_deploy.training.objective.forward import compute_losses
 from rcnn_deploy.training.settings import resolve_settings
 from rcnn_deploy.training.starting_point import fine_tuning_start
 from tests.checkpoints.h5_writer import LAYOUTS, random_layers, write_h5
+from tests.data.samples import sample_of
 from tests.graphs import probe
 from tests.networks import scene
 
@@ -166,8 +166,8 @@ def test_the_file_passes_parity_and_its_masks_are_pasted(tmp_path, network, grap
 def test_it_is_fine_tuned_and_saved(tmp_path, network):
     mask = np.pad(np.tri(60, dtype=bool), [(10, 26), (20, 48)])
     save_image(tmp_path / "a.png", np.uint8(mask[..., None] * [255, 255, 255]))
-    triangle = Instance(1, (20, 10, 80, 70), False, Runs.from_mask(mask))
-    data = Dataset((Sample(tmp_path / "a.png", 96, 128, (triangle,)),), ("a", "b"), True)
+    triangle = Instance(1, (20, 10, 80, 70), False, RleMask.from_mask(mask))
+    data = Dataset((sample_of(tmp_path / "a.png", 96, 128, (triangle,)),), ("a", "b"), True)
     settings = resolve_settings({}, fine_tuning=True)
     spec, arrays, _ = fine_tuning_start(network, settings, data.class_names, True)
     tuned, batch = MaskRCNN.from_arrays(spec, arrays), Batches(data, spec, settings).batch(0)
