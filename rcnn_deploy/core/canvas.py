@@ -1,9 +1,11 @@
-"""The sizes of a resized image and its canvas. `network.preprocess` does this in the graph."""
+"""The sizes of a resized image and its canvas. The same rules serve Python and the graph."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec.stages import MAX_SIDE, CanvasSpec
@@ -11,6 +13,10 @@ from rcnn_deploy.core.spec.stages import MAX_SIDE, CanvasSpec
 MAX_CANVAS_PIXELS = MAX_SIDE * MAX_SIDE // 2
 # An ONNX file's `model_version`. Version 0 pads an image while resizing it, and 1 afterwards.
 GRAPH_VERSION = 1
+# The rules below take their operations as `ops`: these for numbers, or `tensorflow` for tensors.
+_ON_NUMBERS = SimpleNamespace(
+    maximum=max, minimum=min, floor=math.floor, round=round, where=lambda c, a, b: a if c else b
+)
 
 
 @dataclass(frozen=True)
@@ -23,15 +29,10 @@ class Placement:
 
 def place(spec: CanvasSpec, height: int, width: int) -> Placement:
     """Lay out a `height` × `width` image, refusing one whose canvas would exhaust memory."""
-    rows, columns = (max(_resized(spec, side, height, width), 1) for side in (height, width))
-    if spec.canvas == "square":
-        canvas = (spec.long_side, spec.long_side)
-    else:
-        canvas = (rows + -rows % spec.canvas_multiple, columns + -columns % spec.canvas_multiple)
-    if shared := shared_sides(spec):
-        least, step, most = shared
-        first, second = (max(side, least) + (least - max(side, least)) % step for side in canvas)
-        canvas = (min(first, most), min(second, most))
+    sides = sorted((height, width))
+    rows, columns = (max(resized_side(spec, side, *sides), 1) for side in (height, width))
+    down, across = (shared_side(spec, fit_side(spec, side)) for side in (rows, columns))
+    canvas = (down, across) if spec.canvas == "fit" else (spec.long_side, spec.long_side)
     if canvas[0] * canvas[1] > MAX_CANVAS_PIXELS:
         raise InputError(
             f"A {width}×{height} image needs a {canvas[1]}×{canvas[0]} canvas in this model; the "
@@ -39,6 +40,35 @@ def place(spec: CanvasSpec, height: int, width: int) -> Placement:
             "run it in tiles with --tile PIXELS."
         )
     return Placement((rows, columns), canvas)
+
+
+def resized_side(
+    spec: CanvasSpec, side: Any, shortest: Any, longest: Any, ops: Any = _ON_NUMBERS
+) -> Any:
+    """In float64. The order of the operations decides which way a half is rounded."""
+    least, limit = max(spec.min_scale, 0.0 if spec.shrink else 1.0), spec.long_side
+    scale = ops.maximum(spec.short_side / shortest, least) if spec.short_side else max(least, 1.0)
+    if spec.size_rounding == "down":
+        return ops.floor(side * (ops.minimum(limit / longest, scale) if limit else scale))
+    if spec.size_rounding == "half_up":
+        scaled = side * scale
+        return ops.floor((ops.minimum(scaled, side * limit / longest) if limit else scaled) + 0.5)
+    if limit:
+        scale = ops.where(ops.round(longest * scale) > limit, limit / longest, scale)
+    return ops.round(side * scale)
+
+
+def fit_side(spec: CanvasSpec, side: Any) -> Any:
+    """The side of the smallest canvas that holds a resized side."""
+    return (side + (spec.canvas_multiple - 1)) // spec.canvas_multiple * spec.canvas_multiple
+
+
+def shared_side(spec: CanvasSpec, side: Any, ops: Any = _ON_NUMBERS) -> Any:
+    """A canvas's side, padded further if the spec shares canvases."""
+    if not (shared := shared_sides(spec)):
+        return side
+    least, step, most = shared
+    return ops.minimum(least + (ops.maximum(side - least, 0) + (step - 1)) // step * step, most)
 
 
 def shared_sides(spec: CanvasSpec) -> tuple[int, int, int] | None:
@@ -51,17 +81,5 @@ def shared_sides(spec: CanvasSpec) -> tuple[int, int, int] | None:
     if not (spec.shared_canvases and spec.canvas == "fit" and short):
         return None
     sides = (short, math.ceil(short / 3), spec.long_side or MAX_CANVAS_PIXELS)
-    least, step, most = (side + -side % spec.canvas_multiple for side in sides)
+    least, step, most = (fit_side(spec, side) for side in sides)
     return least, step, most
-
-
-def _resized(spec: CanvasSpec, side: int, height: int, width: int) -> int:
-    """The order of the operations decides which way a whole number or a half is rounded."""
-    scale = spec.short_side / min(height, width) if spec.short_side else 1.0
-    scale = max(scale, spec.min_scale, 0.0 if spec.shrink else 1.0)
-    longest, limit = max(height, width), spec.long_side or math.inf
-    if spec.size_rounding == "down":
-        return math.floor(side * min(scale, limit / longest))
-    if spec.size_rounding == "half_up":
-        return math.floor(min(side * scale, side * limit / longest) + 0.5)
-    return round(side * (limit / longest if round(longest * scale) > limit else scale))

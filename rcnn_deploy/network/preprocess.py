@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from rcnn_deploy.core.canvas import shared_sides
+from rcnn_deploy.core.canvas import fit_side, resized_side, shared_side
 from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.stages import PreprocessSpec
 from rcnn_deploy.network.antialiasing import resample
@@ -36,32 +36,12 @@ class Layout(NamedTuple):
 def lay_out(spec: PreprocessSpec, images: tf.Tensor) -> Layout:
     image = tf.shape(images)[1:3]
     sides = tf.cast(image, tf.float64)  # As in Python, so that sizes round the same way.
-    resized = tf.maximum(tag(tf.cast(_resized(spec, sides), tf.int32), Tag.RESIZED_SIZE), 1)
-    if spec.canvas == "square":
-        canvas = tf.constant([spec.long_side] * 2)
-    else:
-        canvas = (resized + (spec.canvas_multiple - 1)) // spec.canvas_multiple
-        canvas *= spec.canvas_multiple
+    exact = resized_side(spec, sides, tf.reduce_min(sides), tf.reduce_max(sides), tf)
+    resized = tf.maximum(tag(tf.cast(exact, tf.int32), Tag.RESIZED_SIZE), 1)
+    canvas = fit_side(spec, resized) if spec.canvas == "fit" else tf.constant([spec.long_side] * 2)
     origin = (canvas - resized) // 2 if spec.placement == "centre" else tf.zeros(2, tf.int32)
-    if shared := shared_sides(spec):  # The image stays where it is, and so do its anchors.
-        least, step, most = shared
-        steps = (tf.maximum(canvas - least, 0) + (step - 1)) // step
-        canvas = tf.minimum(least + steps * step, most)
-    return Layout(image, resized, canvas, origin)
-
-
-def _resized(spec: PreprocessSpec, sides: tf.Tensor) -> tf.Tensor:
-    scale = tf.constant(max(spec.min_scale, 0.0 if spec.shrink else 1.0), tf.float64)
-    scale = tf.maximum(scale, spec.short_side / tf.reduce_min(sides) if spec.short_side else 1.0)
-    longest, limit = tf.reduce_max(sides), spec.long_side
-    if spec.size_rounding == "down":
-        return tf.floor(sides * (tf.minimum(scale, limit / longest) if limit else scale))
-    if spec.size_rounding == "half_up":
-        scaled = sides * scale
-        return tf.floor((tf.minimum(scaled, sides * limit / longest) if limit else scaled) + 0.5)
-    if limit:
-        scale = tf.where(tf.round(longest * scale) > limit, limit / longest, scale)
-    return tf.round(sides * scale)
+    # A shared canvas grows after that, so the image stays where it is, and so do its anchors.
+    return Layout(image, resized, shared_side(spec, canvas, tf), origin)
 
 
 def to_canvas(spec: PreprocessSpec, images: tf.Tensor, layout: Layout) -> tf.Tensor:
