@@ -19,12 +19,12 @@ Group = list[Piece]
 Groups = dict[Piece, Group]
 
 
-def group(views: list[View], links: list[Link]) -> list[Group]:
-    groups = {piece: [piece] for view in views for piece in view.pieces}
+def group(pieces: list[Piece], links: list[Link]) -> list[Group]:
+    groups = {piece: [piece] for piece in pieces}
     _join_matches(groups, links)
     _join_parts(groups, links)
     _join_coarse(groups, links)
-    return list({id(pieces): pieces for pieces in groups.values()}.values())
+    return list({id(one): one for one in groups.values()}.values())
 
 
 def loose_sides(piece: Piece, pieces: Group) -> np.ndarray:
@@ -52,10 +52,14 @@ def _any_whole(pieces: Group) -> bool:
 
 
 def _join_matches(groups: Groups, links: list[Link]) -> None:
-    """Best pairs first, and those of one class before the rest."""
+    """Best pairs first, those of one class before the rest, and the tiles' before coarse ones.
 
-    def rank(link: Link) -> tuple[bool, float]:
-        return link.same_class, link.iou * link.piece.score * link.other.score
+    A false cluster that joined a cut piece first would keep it from the rest of its object.
+    """
+
+    def rank(link: Link) -> tuple[bool, bool, float]:
+        is_fine = link.piece.view.zoom == link.other.view.zoom == 1
+        return is_fine, link.same_class, link.iou * link.piece.score * link.other.score
 
     for link in sorted((link for link in links if link.iou >= SAME_IOU), key=rank, reverse=True):
         ours, theirs = groups[link.piece], groups[link.other]

@@ -15,36 +15,45 @@ ROOM, GROW = 0.05, 0.2
 LONGEST = 1.5
 # How much of its window's side a possible cluster fills, in the look that must confirm it.
 FILL = 0.7
+# What a look is worth. A crowded object is often false, and one that joins up is mostly right.
+CROWDED_WORTH, CUT_WORTH, JOINED_WORTH = 3.0, 1.0, 0.3
 
 
 def second_looks(objects: list[Merged], layout: Layout) -> list[Window]:
-    """objects: best first, which is then the windows' order. Neighbours share one if they fit."""
-    wanted: dict[int, np.ndarray] = {}
-    places = Places[int](layout)
-    for index, one in enumerate(objects):
-        if one.score >= LEAST_SCORE and (box := _to_see(one, layout)) is not None:
-            wanted[index] = box
-            places.add(box, index)
-    windows = []
-    for index in list(wanted):
-        if (box := wanted.pop(index, None)) is None:
+    """Windows for the tiles' objects that need one, the most useful first. Neighbours may share."""
+    worths = {one: worth for one in objects if (worth := _worth(one, layout))}
+    boxes, places = {}, Places[Merged](layout)
+    for one in worths:
+        room = np.where(one.loose, GROW, ROOM) * np.tile(layout.tile[::-1], 2)
+        boxes[one] = layout.clip(one.box + OUTWARD * room)
+        places.add(boxes[one], one)
+
+    def by_worth(some: list[Merged]) -> list[Merged]:
+        return sorted(some, key=lambda one: -worths[one])
+
+    windows: dict[Window, float] = {}
+    for one in by_worth(list(worths)):
+        if (box := boxes.pop(one, None)) is None:
             continue
-        most = max(layout.zoom(box), 1)
-        for other in sorted(places.near(grown(np.array(layout.around(box)), 0.5))):
-            if other in wanted and layout.zoom(hull([box, wanted[other]])) <= most:
-                box = hull([box, wanted.pop(other)])
-        windows.append(layout.around(box))
-    return windows
+        most, total = max(layout.zoom(box), 1), worths[one]
+        for other in by_worth(places.near(grown(np.array(layout.around(box)), 0.5))):
+            if other in boxes and layout.zoom(hull([box, boxes[other]])) <= most:
+                box, total = hull([box, boxes.pop(other)]), total + worths[other]
+        windows.setdefault(layout.around(box), total)
+    return sorted(windows, key=lambda window: -windows[window])
 
 
-def _to_see(one: Merged, layout: Layout) -> np.ndarray | None:
-    if one.may_be_cluster:
-        box = grown(one.box, (1 / FILL - 1) / 2)
-        return box if layout.zoom(box) < 0.9 * one.zoom else None
+def closer_look(cluster: Merged, layout: Layout) -> Window:
+    """It is never shared, because from further away a cluster would pass for an object again."""
+    return layout.around(grown(cluster.box, (1 / FILL - 1) / 2))
+
+
+def _worth(one: Merged, layout: Layout) -> float:
+    length = layout.zoom(one.box)
+    if one.score < LEAST_SCORE or length > LONGEST:
+        return 0
+    doubt = 4 * one.score * (1 - one.score)  # 1 where the model can't tell, and 0 where it is sure
+    if one.is_crowded or one.loose.any() or one.pieces[0].view.zoom > 1:
+        return (CROWDED_WORTH if one.is_crowded else CUT_WORTH) + doubt
     # Joined pieces may be two neighbours run together, which a view of the whole tells apart.
-    joined = len(one.pieces) > 1 and layout.zoom(one.box) <= 1 - 2 * ROOM
-    rough = joined or one.loose.any() or one.pieces[0].view.zoom > 1
-    if one.zoom > 1 or not rough or layout.zoom(one.box) > LONGEST:
-        return None
-    room = np.where(one.loose, GROW, ROOM) * np.tile(layout.tile[::-1], 2)
-    return layout.clip(one.box + OUTWARD * room)
+    return JOINED_WORTH if len(one.pieces) > 1 and length <= 1 - 2 * ROOM else 0

@@ -15,8 +15,6 @@ from rcnn_deploy.core.images import Pixels
 
 # Neighbours share at least this much of a tile's side.
 OVERLAP = 1 / 6
-# Each coarser pass has windows this many times as long, and so costs a sixteenth of the last.
-COARSER = 4
 # A picture up to this many tiles long runs whole.
 WHOLE_UP_TO = 1.25
 
@@ -29,21 +27,23 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Layout:
-    """Each field is (height, width)."""
+    """Each size is (height, width)."""
 
     picture: tuple[int, int]
     tile: tuple[int, int]  # a window of the finest pass, in the picture's pixels
     feed: tuple[int, int]  # what every window is resized to for the model
+    coarser: float  # each further pass has windows this many times as long
 
-    def windows(self) -> Iterator[Window]:
-        """The tiles, then each coarser pass, down to one window that holds the whole picture."""
-        zoom, whole = 1.0, max(np.divide(self.picture, self.tile))
+    def zooms(self) -> Iterator[float]:
+        """How many tiles long each pass's windows are. The last pass has one, for the picture."""
+        zoom, whole = 1.0, float(max(np.divide(self.picture, self.tile)))
         while zoom * WHOLE_UP_TO < whole:
-            yield from self._grid(zoom)
-            zoom *= COARSER
-        yield from self._grid(max(whole, 1))
+            yield zoom
+            zoom *= self.coarser
+        yield max(whole, 1)
 
-    def _grid(self, zoom: float) -> Iterator[Window]:
+    def grid(self, zoom: float) -> Iterator[Window]:
+        """Windows `zoom` tiles long that cover the picture."""
         rows, columns = self._shape(zoom)
         for y, x in product(_starts(self.picture[0], rows), _starts(self.picture[1], columns)):
             yield x, y, x + columns, y + rows
@@ -107,6 +107,11 @@ def hull(boxes: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
 
 def holds(outer: np.ndarray, inner: np.ndarray) -> bool:
     return bool(((outer - inner) * OUTWARD >= 0).all())
+
+
+def meets(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """bool [...]: which of `boxes`, [..., 4], have some area in common with `box`."""
+    return np.all((boxes[..., :2] < box[2:]) & (box[:2] < boxes[..., 2:]), axis=-1)
 
 
 def grown(box: np.ndarray, share: float) -> np.ndarray:

@@ -59,6 +59,18 @@ class StandIn:
         )
 
 
+def blocks(size, *boxes):
+    """Rectangles of one class, numbered 1, 3, 5 and so on."""
+    numbers = np.zeros(size, int)
+    for index, (x1, y1, x2, y2) in enumerate(boxes):
+        numbers[y1:y2, x1:x2] = 2 * index + 1
+    return numbers
+
+
+def boxes(found):
+    return sorted(map(tuple, found.xyxy.tolist()))
+
+
 def scatter(seed, size, count, longest):
     """Ellipses, boxes, bars and horseshoes, which may touch but never cover each other."""
     random, numbers = np.random.default_rng(seed), np.zeros(size, int)

@@ -8,27 +8,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rcnn_deploy import draw
-from rcnn_deploy.inference.tiles import tiler
+from rcnn_deploy.inference.tiles import survey
 from rcnn_deploy.inference.tiles.tiler import Tiler
-from tests.inference.tiles.stand_in import SPEC, StandIn, best_matches, paint, scatter
+from tests.inference.tiles.stand_in import (
+    SPEC,
+    StandIn,
+    best_matches,
+    blocks,
+    boxes,
+    paint,
+    scatter,
+)
 
 TILE = 64
 
 
 def run(numbers, detect=None, spec=SPEC, **options):
     return Tiler(spec, TILE).run(paint(numbers), detect or StandIn(), **options)
-
-
-def blocks(size, *boxes):
-    """Rectangles of one class, numbered 1, 3, 5 and so on."""
-    numbers = np.zeros(size, int)
-    for index, (x1, y1, x2, y2) in enumerate(boxes):
-        numbers[y1:y2, x1:x2] = 2 * index + 1
-    return numbers
-
-
-def boxes(found):
-    return sorted(map(tuple, found.xyxy.tolist()))
 
 
 @settings(max_examples=12)
@@ -99,7 +95,7 @@ def test_a_narrow_picture_is_padded_to_square_tiles_which_come_in_batches():
     found = run(blocks((9, 500), (100, 0, 130, 9)), detect, batch_size=4)
     assert (boxes(found), found.image_size) == ([(100, 0, 130, 9)], (9, 500))
     assert {shape for batch in detect.batches for shape in batch} == {(TILE, TILE, 3)}
-    assert [len(batch) for batch in detect.batches[:3]] == [4, 4, 4]
+    assert [len(batch) for batch in detect.batches[:3]] == [4, 4, 2]
 
 
 def test_an_empty_picture_gives_empty_arrays():
@@ -108,10 +104,10 @@ def test_an_empty_picture_gives_empty_arrays():
 
 
 def test_work_grows_with_the_area(monkeypatch):
-    compared, links = [], tiler.links
-    monkeypatch.setattr(tiler, "links", lambda *views: compared.append(1) or links(*views))
+    compared, links = [], survey.links
+    monkeypatch.setattr(survey, "links", lambda *views: compared.append(1) or links(*views))
     nothing, counts = StandIn()([np.zeros((TILE, TILE, 3), np.uint8)]), []
-    for width in (2000, 8000):
+    for width in (6000, 24000):
         compared.clear()
         Tiler(SPEC, TILE).run(np.zeros((100, width, 3), np.uint8), lambda _: nothing)
         counts.append(len(compared))
