@@ -55,7 +55,7 @@ def serve(
     refuse_checkpoint(Path(model))
     limits = Limits(max_megabytes=max_megabytes, max_megapixels=max_megapixels, max_queue=max_queue)
     with listen(host, port) as listener:  # A busy port is told before a slow load.
-        predictor = Predictor(model, device, threads, score_threshold, tile=tile)
+        predictor = Predictor(model, device, threads, score_threshold, tile, capture_any_time=True)
         with (
             stop_on_signals(even_if_ignored=True) as stop,
             running(predictor, listener, limits, as_list(allow_host)) as service,
