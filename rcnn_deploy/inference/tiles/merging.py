@@ -21,6 +21,8 @@ MOST_FILL = 0.8
 CLOSE_FILL = 0.5
 # Pieces under this share of their group's best score count only if the rest don't join up.
 FAINT = 0.3
+# What tiles saw in a large object's place counts against it from this share of its score.
+RIVAL = 0.8
 
 
 class Merged:
@@ -44,7 +46,7 @@ class Merged:
     @property
     def covers_several(self) -> bool:
         """Whether it comes from a coarse window, and tiles saw several objects in its place."""
-        others = sum(other.score > self.score / 2 for other in self.overlaps - {self})
+        others = sum(other.score > RIVAL * self.score for other in self.overlaps - {self})
         return self.pieces[0].view.zoom > 1 and (others > 1 or self._is_bridge)
 
     @property
