@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import numpy as np
 from rcnn_deploy.cli.training import ProgressWatcher
-from results import FORMAT_1, MODELS, detections, resumed, run_command
+from results import FORMAT_1, MODELS, PINS, detections, resumed, run_command
 
 from rcnn_deploy.data.shapes import CLASS_NAMES, write_shapes
 from rcnn_deploy.network.checkpoint import save_checkpoint
@@ -57,9 +57,9 @@ for name, spec in {"ours": SMALL, "imported": IMPORTED}.items():
     network.named_weights()["mask_head/logits/bias"].assign_sub([np.log(middle / (1 - middle))] * 3)
     save_checkpoint(network, checkpoint)
     assert run_command("export", checkpoint, "-o", exported, "--target", "cpu") == 0
-for pin, model in MODELS.items():
+for name, pin in PINS.items():
     if pin.parent == FORMAT_1:
-        np.savez_compressed(pin, **detections(model))
+        np.savez_compressed(pin, **detections(MODELS[name]))
 
 with tempfile.TemporaryDirectory() as temporary:
     run, settings = Path(temporary, "run"), Path(temporary, "settings.toml")

@@ -15,7 +15,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from results import FORMAT_2, MODELS, PHOTOS, detections, resumed, run_command
+from results import FORMAT_2, MODELS, PHOTOS, PINS, detections, resumed, run_command
 from safetensors.numpy import save_file
 
 from benchmarks.frameworks.seeds import seeded_tensor
@@ -83,6 +83,6 @@ with tempfile.TemporaryDirectory() as temporary, contextlib.chdir(temporary):
         for target in ("cpu", "cuda"):
             options = ["--config", config, *(f"--set={setting}" for setting in SMALLER)]
             export(f"{name}-{target}", checkpoint, target, *options)
-for pin, model in MODELS.items():
+for name, pin in PINS.items():
     if pin.parent == FORMAT_2:
-        np.savez_compressed(pin, **detections(model))
+        np.savez_compressed(pin, **detections(MODELS[name]))

@@ -17,10 +17,11 @@ _STORED = {
     FORMAT_2: ["planned.keras", "planned.onnx"]
     + [f"{name}-{to}.onnx" for name in ("torchvision", "detectron2") for to in ("cpu", "cuda")],
 }
-# Each model, by the file that holds what its release computed from it.
-MODELS = {
-    folder / f"{name}.npz": folder / name for folder, names in _STORED.items() for name in names
-} | {FORMAT_1 / "shapes.onnx.npz": FORMAT_1.parents[2] / "models/shapes.onnx"}
+MODELS = {name: folder / name for folder, names in _STORED.items() for name in names}
+# What its release computed from each model.
+PINS = {name: path.with_name(f"{name}.npz") for name, path in MODELS.items()}
+MODELS["shapes.onnx"] = FORMAT_1.parents[2] / "models/shapes.onnx"
+PINS["shapes.onnx"] = FORMAT_1 / "shapes.onnx.npz"
 
 
 def run_command(*arguments):

@@ -6,17 +6,17 @@ A failure here means that users' models have changed. Never answer it by making 
 import numpy as np
 import pytest
 
-from tests.released.results import FORMAT_1, FORMAT_2, MODELS, detections, resumed
+from tests.released.results import FORMAT_1, FORMAT_2, MODELS, PINS, detections, resumed
 
 LIMITS = {"boxes": 2e-3, "scores": 2e-5, "probabilities": 1e-4, "class_ids": 0}
 # Of an image's pasted masks. Rounding can tip a pixel whose probability is a half.
 TIPPED_PIXELS = 2
 
 
-@pytest.mark.parametrize("pin", MODELS, ids=lambda pin: pin.stem)
-def test_a_model_finds_what_it_found(pin):
-    found = detections(MODELS[pin])
-    with np.load(pin) as pinned:
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_finds_what_it_found(name):
+    found = detections(MODELS[name])
+    with np.load(PINS[name]) as pinned:
         assert found.keys() == pinned.keys()
         for key, expected in pinned.items():
             assert found[key].shape == expected.shape, key
