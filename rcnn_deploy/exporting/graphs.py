@@ -59,10 +59,13 @@ def _speed_up_convolutions(model: ir.Model, spec: ModelSpec) -> None:
     fixed = (height, width) if isinstance(height, int) and isinstance(width, int) else None
     canvas = place(spec, *(fixed or USUAL_PHOTO)).canvas
     one_canvas = fixed is not None or spec.canvas == "square"
-    # Basic blocks have too few 1×1 convolutions to pay for the changes of layout.
-    banded = one_canvas and spec.block == "bottleneck"
+    layers = spec.layer_table().layers
+    # Only a backbone of mostly 1×1 convolutions pays for the changes of layout.
+    sides = [layer.shape[0] for layer in layers("backbone")]
+    banded = one_canvas and 2 * sides.count(1) > len(sides)
     # Bands hold convolutions and sums alone.
-    banded &= "group" not in (spec.backbone_norm, spec.pyramid_norm) and spec.pyramid_merge == "sum"
+    banded &= all(layer.norm != "group" for layer in layers("backbone", "pyramid"))
+    banded &= spec.pyramid_merge == "sum"
     if banded:
         cut_into_bands(model, canvas[1])
     else:

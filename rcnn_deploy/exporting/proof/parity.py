@@ -31,7 +31,7 @@ from rcnn_deploy.exporting.proof.probing import (
     with_stage_outputs,
 )
 from rcnn_deploy.inference.runtime.session import Session
-from rcnn_deploy.network.model import MaskRCNN, Tap
+from rcnn_deploy.network.model import MaskRCNN
 
 Outputs = Mapping[str, np.ndarray]
 _BATCHES_A_LOAD = 6
@@ -122,9 +122,9 @@ class _Comparison:
         for name, error in ends.errors.items():
             report.record(name, error)
 
-    def _keras(self, tap: Tap) -> Outputs:
+    def _keras(self, hook: Callable[[str, tf.Tensor], tf.Tensor]) -> Outputs:
         def muting(name: str, value: tf.Tensor) -> tf.Tensor:
-            value = tap(name, value)
+            value = hook(name, value)
             muted = self.forced and name == PROBABILITIES
             return value * background_muted(self.spec) if muted else value
 
@@ -137,7 +137,7 @@ class _Comparison:
     def _compare_stages(self, report: ParityReport, stages: Outputs) -> None:
         misfits: list[str] = []
 
-        def tap(name: str, own: tf.Tensor) -> tf.Tensor:
+        def hook(name: str, own: tf.Tensor) -> tf.Tensor:
             stage, _, tensor = name.partition("/")
             if stage == "pyramid" and int(tensor[1:]) < self.spec.roi_first_level:
                 return own  # Only the RPN reads this level, so the file has no such copy.
@@ -149,7 +149,7 @@ class _Comparison:
                 misfits.append(name)
             return own if misfits else tf.constant(theirs)
 
-        self._keras(tap)
+        self._keras(hook)
 
     def _compare_ends(self, keras: Outputs, onnx: Outputs) -> ParityReport:
         report = ParityReport()

@@ -44,7 +44,7 @@ _OPERATORS = {
 
 
 def convert(network: MaskRCNN, fixed_shape: contract.BatchShape | None = None) -> ir.Model:
-    """A graph with the contract's inputs and outputs. Each tensor that is tapped has its name.
+    """A graph with the contract's inputs and outputs. Each stage's results keep their names.
 
     The weights go through tf2onnx as inputs and are attached afterwards. As constants they are
     copied at each of its steps, which takes most of a minute and several gigabytes.
@@ -87,10 +87,10 @@ def _trace(
     names: list[str] = []
 
     def detect(images: tf.Tensor, threshold: tf.Tensor, weights: list[tf.Tensor]) -> list[Any]:
-        tapped: dict[str, tf.Tensor] = {}
+        by_stage: dict[str, tf.Tensor] = {}
         with keras.StatelessScope(list(zip(variables, weights, strict=True))):
-            found = network.detect(images, threshold, tapped.setdefault)
-        results = {name: found[name] for name in contract.output_names(network.spec)} | tapped
+            found = network.detect(images, threshold, by_stage.setdefault)
+        results = {name: found[name] for name in contract.output_names(network.spec)} | by_stage
         names[:] = results
         return list(results.values())
 
@@ -103,7 +103,7 @@ def _trace(
 
 
 def _delete_unused_nodes(graph: Any, outputs: list[str]) -> None:
-    """In one walk. tf2onnx's own walks the graph once for each output, and every tap is one."""
+    """In one walk. tf2onnx's own walks once for each output, and each stage's result is one."""
     used, waiting = set(), [*outputs, *(node.output[0] for node in graph.inputs)]
     while waiting:
         node = graph.get_node_by_output(waiting.pop())

@@ -22,7 +22,6 @@ from rcnn_deploy.core.graph.editing import (
     replace,
     stage_of,
 )
-from rcnn_deploy.core.winograd import transforms
 from rcnn_deploy.exporting.passes.layers import input_strides
 from rcnn_deploy.exporting.passes.tidy import tidy
 
@@ -33,6 +32,10 @@ PAYS_FROM = ((5, 128, 64), (5, 64, 1500), (4, 128, 32))
 TILES_PER_PART = 500
 MOST_PARTS = 32
 USUAL_MASK_TILES = 64  # Four objects.
+# For each tile size, where the polynomials are evaluated, besides infinity. These round least,
+# and a matrix product gains nothing from simple numbers. A 6×6 tile would err by over 1e-5 of
+# the range.
+POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 5: (0.316, -0.316, 0.871, -0.871, 1.634, -1.634)}
 
 
 def use_winograd(
@@ -61,6 +64,17 @@ def use_winograd(
     tidy(model)
 
 
+def _transforms(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Toom-Cook's matrices: for a patch's axis, for a flat kernel, and back to a tile's axis."""
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(POINTS[tile], terms, increasing=True), np.eye(terms)[-1]])
+
+    patches, tiles = np.linalg.inv(evaluation(tile + 2)).T, evaluation(tile).T
+    kernels = np.kron(evaluation(3), evaluation(3))
+    return patches.astype(np.float32), kernels.astype(np.float32), tiles.astype(np.float32)
+
+
 def _is_plain_3x3(conv: ir.Node) -> bool:
     return (
         conv.op_type == "Conv"
@@ -76,7 +90,7 @@ def _rewrite(
 ) -> None:
     build, patch, key = Builder(conv), (tile + 2) ** 2, (input_of(conv, 1), tile)
     outputs, inputs = constant_of(conv.inputs[1]).shape[:2]
-    to_patches, to_kernels, to_tiles = transforms(tile)
+    to_patches, to_kernels, to_tiles = _transforms(tile)
     if key not in kernels:
         # Left for the runtime to fold as it loads, so the file holds 9 numbers and not 49.
         flat = constant_of(conv.inputs[1]).transpose(2, 3, 1, 0).reshape(9, -1)
