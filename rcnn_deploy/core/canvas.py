@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec.stages import MAX_SIDE, CanvasSpec
@@ -40,6 +43,11 @@ def place(spec: CanvasSpec, height: int, width: int) -> Placement:
             "run it in tiles with --tile PIXELS."
         )
     return Placement((rows, columns), canvas)
+
+
+def rescaled(size: Sequence[float] | np.ndarray, scale: float = 1.0) -> tuple[int, int]:
+    """Both sides at this scale, in whole pixels. Neither vanishes."""
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 
 def resized_side(

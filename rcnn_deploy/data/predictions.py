@@ -11,6 +11,7 @@ from rcnn_deploy.core.boxes import box_area
 from rcnn_deploy.core.detections import Detections, decimals
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.locks import is_unused
+from rcnn_deploy.core.files.outputs import check_folder
 from rcnn_deploy.core.masks import PolygonMask
 from rcnn_deploy.data.dataset import Sample
 from rcnn_deploy.data.formats.target import Target
@@ -32,6 +33,16 @@ def predicted_sample(photo: Path, found: Detections) -> Sample:
     return Sample(photo, objects)
 
 
+def refuse_used_folder(folder: Path) -> None:
+    """Labels are corrected in place, so no run may replace, join or move them."""
+    check_folder(folder)
+    if not is_unused(folder):
+        raise InputError(
+            f"{folder} holds files, which may be labels that a person has corrected. "
+            "Choose another --out, or move it away."
+        )
+
+
 @contextmanager
 def open_prelabels(
     folder: Path, to: WrittenFormat, model: str
@@ -41,11 +52,7 @@ def open_prelabels(
     `name` is a relative path with no suffix, and `model` is what the labels are credited to.
     However the block ends, the pictures so far are a whole dataset. With none, nothing is written.
     """
-    if not is_unused(folder):
-        raise InputError(
-            f"{folder} holds files, which may be labels that a person has corrected. "
-            "Choose another --out."
-        )
+    refuse_used_folder(folder)
     files, write, is_empty = ExitStack(), None, True
     model = model.encode(errors="replace").decode()  # A file's name need not be valid text.
 

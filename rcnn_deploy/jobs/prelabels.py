@@ -8,10 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.files.locks import is_unused
-from rcnn_deploy.core.files.outputs import check_folder
-from rcnn_deploy.data.predictions import open_prelabels
+from rcnn_deploy.data.predictions import open_prelabels, refuse_used_folder
 from rcnn_deploy.data.writing import WrittenFormat
 from rcnn_deploy.inference.outputs.destination import marked_folder
 from rcnn_deploy.inference.runs.inputs import Input
@@ -22,14 +19,8 @@ LABEL_KINDS: dict[str, WrittenFormat] = {"labelme": "labelme", "yolo": "yolo", "
 
 
 def check_label_folders(out: Path, kinds: Collection[str]) -> None:
-    """Labels are corrected in place, so no run may replace, join or move them."""
-    for folder in (out / kind for kind in kinds):
-        check_folder(folder)
-        if not is_unused(folder):
-            raise InputError(
-                f"{folder} holds files, which may be labels that a person has corrected. "
-                "Choose another --out, or move it away."
-            )
+    for kind in kinds:
+        refuse_used_folder(out / kind)
 
 
 @contextmanager

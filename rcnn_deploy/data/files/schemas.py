@@ -1,11 +1,11 @@
 """What the readers check their files' records with, so that a wrong one gives a short error."""
 
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
@@ -23,6 +23,22 @@ class Record(BaseModel):
     """Base of the readers' schemas. Other keys are ignored, and 7 and "7" are the same."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
+
+
+class Category(Record):
+    id: int
+    name: str
+
+
+def coordinates(record: Mapping[str, Any], keys: str, *place: object) -> list[float]:
+    """The values of a shape's `keys`, as in "x y r". One that ends in "?" is 0 if it is absent."""
+    return list(vars(check(_shape_schema(keys), record, *place)).values())
+
+
+@cache
+def _shape_schema(keys: str) -> type[Record]:
+    fields: Any = {key.rstrip("?"): (Coordinate, 0 if "?" in key else ...) for key in keys.split()}
+    return create_model("Shape", __base__=Record, **fields)
 
 
 @cache

@@ -14,7 +14,7 @@ from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
 from rcnn_deploy.core.masks import RleMask, run_lengths
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.parsing import LabelFile
-from rcnn_deploy.data.files.schemas import Coordinate, Record, RunLength, Side, check
+from rcnn_deploy.data.files.schemas import Category, Coordinate, Record, RunLength, Side, check
 from rcnn_deploy.data.formats import coco_panoptic
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, Segmentation, extent, rectangle
@@ -23,9 +23,7 @@ from rcnn_deploy.data.slow_steps import track_if_slow
 ENDLESS_BOX = "Objects whose box is infinite or not a number were skipped"
 
 
-class Category(Record):
-    id: int
-    name: str
+class NestedCategory(Category):
     supercategory: str | None = None
 
 
@@ -48,7 +46,7 @@ class Annotation(Record):
 class Document(Record):
     images: list[Any]
     annotations: list[Any]
-    categories: list[Category]
+    categories: list[NestedCategory]
     info: Any = None
 
 

@@ -7,13 +7,11 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.folder import Folder, path_parts
 from rcnn_deploy.data.files.mask_images import read_segment_files
-from rcnn_deploy.data.files.schemas import Record, check
+from rcnn_deploy.data.files.schemas import Category, Record, check
 from rcnn_deploy.data.labels.entries import Reading
 
 
-class Category(Record):
-    id: int
-    name: str
+class PanopticCategory(Category):
     isthing: bool = True
 
 
@@ -32,7 +30,7 @@ class Picture(Record):
 
 class Document(Record):
     annotations: list[Picture]
-    categories: list[Category]
+    categories: list[PanopticCategory]
 
 
 def recognises(content: dict[str, Any]) -> bool:

@@ -14,7 +14,15 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.files.folder import Folder, split_named
 from rcnn_deploy.data.files.parsing import LabelFile, read_start
-from rcnn_deploy.data.files.schemas import Coordinate, Offset, Point, Record, RunLength, Side, check
+from rcnn_deploy.data.files.schemas import (
+    Offset,
+    Point,
+    Record,
+    RunLength,
+    Side,
+    check,
+    coordinates,
+)
 from rcnn_deploy.data.formats import cvat_video
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import ellipse, polygon, rectangle
@@ -29,22 +37,6 @@ class Image(Record):
     subset: str = ""
     height: Side = 0
     width: Side = 0
-
-
-class Corners(Record):
-    xtl: Coordinate
-    ytl: Coordinate
-    xbr: Coordinate
-    ybr: Coordinate
-    rotation: Coordinate = 0
-
-
-class Ellipse(Record):
-    cx: Coordinate
-    cy: Coordinate
-    rx: Coordinate
-    ry: Coordinate
-    rotation: Coordinate = 0
 
 
 class Mask(Record):
@@ -100,15 +92,13 @@ def _read_shape(shape: Element, entry: Entry, place: tuple[Any, ...]) -> Label:
     name = shape.get("label", "")
     match shape.tag:
         case "box":
-            corners = check(Corners, shape.attrib, *place)
-            box = (corners.xtl, corners.ytl, corners.xbr, corners.ybr)
-            if not corners.rotation % 360:
-                return Label(name, box=box)
-            return Label(name, (rectangle(box, math.radians(corners.rotation)),), fillable=True)
+            x1, y1, x2, y2, degrees = coordinates(shape.attrib, "xtl ytl xbr ybr rotation?", *place)
+            if not degrees % 360:
+                return Label(name, box=(x1, y1, x2, y2))
+            return Label(name, (rectangle((x1, y1, x2, y2), math.radians(degrees)),), fillable=True)
         case "ellipse":
-            oval = check(Ellipse, shape.attrib, *place)
-            angle = math.radians(oval.rotation)
-            return Label(name, (ellipse(oval.cx, oval.cy, oval.rx, oval.ry, angle),))
+            x, y, rx, ry, degrees = coordinates(shape.attrib, "cx cy rx ry rotation?", *place)
+            return Label(name, (ellipse(x, y, rx, ry, math.radians(degrees)),))
         case "polygon":
             pairs = [pair.split(",") for pair in shape.get("points", "").split(";") if pair.strip()]
             return Label(name, (polygon(check(list[Point], pairs, *place, "points")),))

@@ -11,7 +11,7 @@ from pydantic import Field
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.files import embedded
-from rcnn_deploy.data.files.schemas import Coordinate, Point, Record, check
+from rcnn_deploy.data.files.schemas import Coordinate, Point, Record, check, coordinates
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label
 from rcnn_deploy.data.labels.geometry import bounds, ellipse, polygon, turn
 from rcnn_deploy.data.labels.parts import is_painted, mask_from_picture, mask_from_rows
@@ -27,22 +27,6 @@ class ResultItem(Record):
     original_height: Coordinate | None = None
     original_width: Coordinate | None = None
     value: dict[str, Any] | None = None
-
-
-class Rectangle(Record):
-    x: Coordinate
-    y: Coordinate
-    width: Coordinate
-    height: Coordinate
-    rotation: Coordinate = 0
-
-
-class Ellipse(Record):
-    x: Coordinate
-    y: Coordinate
-    radiusX: Coordinate
-    radiusY: Coordinate
-    rotation: Coordinate = 0
 
 
 def read_regions(results: list[ResultItem], entry: Entry, problems: Problems) -> Iterator[Label]:
@@ -87,16 +71,15 @@ def _read_region(name: str, value: dict[str, Any], entry: Entry, place: tuple[An
         return Label(name, (polygon(pixels(*point) for point in points),))
     if "radiusX" in value:
         # The editor draws x and y as the centre, though its manual calls them a corner.
-        oval = check(Ellipse, value, *place)
-        centre, radii = pixels(oval.x, oval.y), pixels(oval.radiusX, oval.radiusY)
-        return Label(name, (ellipse(*centre, *radii, math.radians(oval.rotation)),))
+        x, y, rx, ry, degrees = coordinates(value, "x y radiusX radiusY rotation?", *place)
+        return Label(name, (ellipse(*pixels(x, y), *pixels(rx, ry), math.radians(degrees)),))
     if "vertices" in value:
         raise InputError(f"{entry.title} has a vector region, which can't be read. Use polygons.")
-    box = check(Rectangle, value, *place)
-    (x1, y1), (x2, y2) = pixels(box.x, box.y), pixels(box.x + box.width, box.y + box.height)
-    if not box.rotation % 360:
+    x, y, across, down, degrees = coordinates(value, "x y width height rotation?", *place)
+    (x1, y1), (x2, y2) = pixels(x, y), pixels(x + across, y + down)
+    if not degrees % 360:
         return Label(name, box=bounds([(x1, y1), (x2, y2)]))
-    corners = turn([(x1, y1), (x2, y1), (x2, y2), (x1, y2)], x1, y1, math.radians(box.rotation))
+    corners = turn([(x1, y1), (x2, y1), (x2, y2), (x1, y2)], x1, y1, math.radians(degrees))
     return Label(name, (polygon(corners),), fillable=True)
 
 

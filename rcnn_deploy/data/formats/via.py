@@ -10,7 +10,7 @@ from typing import Any
 from rcnn_deploy.core.errors import InputError, close_match_hint, listing
 from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.parsing import LabelFile, parse_json, read_start, read_text, reading_csv
-from rcnn_deploy.data.files.schemas import Coordinate, Record, check
+from rcnn_deploy.data.files.schemas import Coordinate, Record, check, coordinates
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import bounds, ellipse, polygon
 from rcnn_deploy.data.limits import MAX_JSON_BYTES
@@ -43,27 +43,6 @@ class Region(Record):
 class Polyline(Record):
     all_points_x: list[Coordinate]
     all_points_y: list[Coordinate]
-
-
-class Rect(Record):
-    x: Coordinate
-    y: Coordinate
-    width: Coordinate
-    height: Coordinate
-
-
-class Circle(Record):
-    cx: Coordinate
-    cy: Coordinate
-    r: Coordinate
-
-
-class Ellipse(Record):
-    cx: Coordinate
-    cy: Coordinate
-    rx: Coordinate
-    ry: Coordinate
-    theta: Coordinate = 0  # radians
 
 
 def recognises(file: LabelFile) -> bool:
@@ -167,16 +146,17 @@ def _read_shape(shape: dict[str, Any], place: tuple[Any, ...]) -> Label | None:
                 return None
             return Label(DEFAULT_CLASS, (polygon(zip(xs, ys, strict=True)),))
         case "rect":
-            rect = check(Rect, shape, *place)
-            corners = [(rect.x, rect.y), (rect.x + rect.width, rect.y + rect.height)]
-            return Label(DEFAULT_CLASS, box=bounds(corners), fillable=True)
+            x, y, width, height = coordinates(shape, "x y width height", *place)
+            return Label(
+                DEFAULT_CLASS, box=bounds([(x, y), (x + width, y + height)]), fillable=True
+            )
         case "circle":
-            circle = check(Circle, shape, *place)
-            return Label(DEFAULT_CLASS, (ellipse(circle.cx, circle.cy, circle.r, circle.r),))
-        case "ellipse":
-            oval = check(Ellipse, shape, *place)
-            points = ellipse(oval.cx, oval.cy, oval.rx, oval.ry, oval.theta)
-            return Label(DEFAULT_CLASS, (points,))
+            x, y, radius = coordinates(shape, "cx cy r", *place)
+            return Label(DEFAULT_CLASS, (ellipse(x, y, radius, radius),))
+        case "ellipse":  # VIA's angle is in radians.
+            return Label(
+                DEFAULT_CLASS, (ellipse(*coordinates(shape, "cx cy rx ry theta?", *place)),)
+            )
         case "point":
             return None
         case other:

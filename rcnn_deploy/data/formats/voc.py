@@ -20,7 +20,7 @@ from rcnn_deploy.data.files.mask_images import (
     split_patches,
 )
 from rcnn_deploy.data.files.parsing import LabelFile, read_text
-from rcnn_deploy.data.files.schemas import Coordinate, Record, check
+from rcnn_deploy.data.files.schemas import Coordinate, check, coordinates
 from rcnn_deploy.data.labels.entries import Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, polygon
 from rcnn_deploy.data.limits import MAX_OBJECTS
@@ -29,25 +29,6 @@ from rcnn_deploy.data.limits import MAX_OBJECTS
 MIN_OVERLAP = 0.3
 # The same for one patch of a mask to be a whole object.
 MIN_PATCH_OVERLAP = 0.7
-
-
-class Size(Record):
-    height: Coordinate = 0
-    width: Coordinate = 0
-
-
-class Corners(Record):
-    xmin: Coordinate
-    ymin: Coordinate
-    xmax: Coordinate
-    ymax: Coordinate
-
-
-class Object(Record):
-    name: str = ""
-    difficult: str = "0"
-    bndbox: Corners
-    polygon: dict[str, Coordinate]
 
 
 def recognises(file: LabelFile) -> bool:
@@ -85,22 +66,10 @@ def read(file: LabelFile, reading: Reading) -> bool:
     root, path, folder = file.xml, file.path, reading.folder
     stated = _fields(root).get("filename", "")
     image = folder.image_for(path, stated) or folder.image_named(stated, path)
-    size = check(Size, _fields(root.find("size")), path, "size")
-    labels = []
-    for index, element in enumerate(root.findall("object")):
-        nested = {tag: _fields(element.find(tag)) for tag in ("bndbox", "polygon")}
-        found = check(Object, _fields(element) | nested, path, "object", index)
-        box = (found.bndbox.xmin, found.bndbox.ymin, found.bndbox.xmax, found.bndbox.ymax)
-        label = Label(found.name, box=box, crowd=found.difficult.lower() in ("1", "true"))
-        if found.polygon:
-            numbers = range(1, (len(found.polygon) + 1) // 2 + 1)
-            try:
-                points = [(found.polygon[f"x{n}"], found.polygon[f"y{n}"]) for n in numbers]
-            except KeyError as tag:
-                raise InputError(f"{path}: a polygon has no {tag}. Export again.") from None
-            label.segmentation = (polygon(points),)
-        labels.append(label)
-    claimed = (round(max(size.height, 0)), round(max(size.width, 0)))
+    height, width = coordinates(_fields(root.find("size")), "height? width?", path, "size")
+    objects = enumerate(root.findall("object"))
+    labels = [_read_object(element, (path, "object", index)) for index, element in objects]
+    claimed = (round(max(height, 0)), round(max(width, 0)))
     reading.entries.append(
         Entry(path, stated or path.stem, image, labels, claimed, folder.split_of(path))
     )
@@ -108,6 +77,20 @@ def read(file: LabelFile, reading: Reading) -> bool:
     boxes = (label.box for label in labels if label.box and any(label.box))
     at_zero = any(0 <= edge < 1 for box in boxes for edge in box[:2])
     return at_zero or root.findtext("owner/name") == "Label Studio"
+
+
+def _read_object(element: ElementTree.Element, place: tuple[Any, ...]) -> Label:
+    own, corners, points = map(_fields, (element, element.find("bndbox"), element.find("polygon")))
+    x1, y1, x2, y2 = coordinates(corners, "xmin ymin xmax ymax", *place, "bndbox")
+    is_difficult = own.get("difficult", "").lower() in ("1", "true")
+    label = Label(own.get("name", ""), box=(x1, y1, x2, y2), crowd=is_difficult)
+    if values := points and check(dict[str, Coordinate], points, *place, "polygon"):
+        numbers = range(1, (len(values) + 1) // 2 + 1)
+        try:
+            label.segmentation = (polygon((values[f"x{n}"], values[f"y{n}"]) for n in numbers),)
+        except KeyError as tag:
+            raise InputError(f"{place[0]}: a polygon has no {tag}. Export again.") from None
+    return label
 
 
 def _count_from_one(label: Label) -> None:

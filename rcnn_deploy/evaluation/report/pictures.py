@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from rcnn_deploy.core.boxes import Box
+from rcnn_deploy.core.canvas import rescaled
 from rcnn_deploy.core.images import load_image
 from rcnn_deploy.core.masks import InstanceMask, Patch
 from rcnn_deploy.data.dataset import Sample
@@ -53,7 +54,7 @@ class View:
     def size(self) -> tuple[int, int]:
         """(width, height) in units."""
         x1, y1, x2, y2 = self.window
-        return max(round((x2 - x1) * self.scale), 1), max(round((y2 - y1) * self.scale), 1)
+        return rescaled((x2 - x1, y2 - y1), self.scale)
 
     def shows(self, shape: Shape) -> bool:
         (x1, y1, x2, y2), (left, top, right, bottom) = shape.box, self.window
@@ -159,9 +160,9 @@ def _contours(view: View, patch: Patch) -> list[np.ndarray]:
     """The mask's largest parts and holes, in the view's units."""
     if not (mask := patch.pixels).any():
         return []
-    height, width = (max(round(side * view.scale), 1) for side in mask.shape)
+    size = rescaled(mask.shape[::-1], view.scale)
     smoothing = cv2.INTER_AREA if view.scale < 1 else cv2.INTER_LINEAR
-    scaled = cv2.resize(mask * np.uint8(255), (width, height), interpolation=smoothing)
+    scaled = cv2.resize(mask * np.uint8(255), size, interpolation=smoothing)
     offset = round(patch.left * view.scale), round(patch.top * view.scale)
     contours, _ = cv2.findContours(
         (scaled > 127).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=offset

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rcnn_deploy.core.boxes import box_area
+from rcnn_deploy.core.canvas import rescaled
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.images import Pixels, load_image
 from rcnn_deploy.core.masks import InstanceMask
@@ -68,7 +69,7 @@ def make_example(
 ) -> Example:
     jitter = random.uniform(min(settings.scale_jitter), max(settings.scale_jitter))
     photo = np.array([sample.width, sample.height])
-    size = np.maximum(np.rint(np.array(seen_size(spec, sample)[::-1]) * jitter), 1)
+    size = np.array(rescaled(seen_size(spec, sample)[::-1], jitter), float)
     objects, window = sample.objects[is_learnable(spec, sample)], np.array([0, 0, *photo])
     tile = tile_side(spec, sample) * size.max() / photo.max() / jitter
     coarseness = 1.0
@@ -77,7 +78,7 @@ def make_example(
         size *= (window[2:] - window[:2]) / photo
         # The predictor sees an object larger than a tile in a coarser pass, and so does training.
         shrinking = min(max(side, tile or np.inf) / size.max(), 1)
-        size, coarseness = np.maximum(np.rint(size * shrinking), 1), 1 / shrinking
+        size, coarseness = np.array(rescaled(size, shrinking)), 1 / shrinking
     pixels = load(sample)[window[1] : window[3], window[0] : window[2]]
     image = resize(spec, pixels, size, coarseness)
     scale = size / (window[2:] - window[:2])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -43,12 +42,10 @@ def _objects(spec: ModelSpec, batch: Batch, index: int) -> np.ndarray:
     canvas, real = batch.canvases[index], batch.class_ids[index] >= 0
     size = (canvas.shape[0], canvas.shape[1])
     boxes, class_ids = batch.boxes[index][real], batch.class_ids[index][real]
-    labels = Detections.from_labels(boxes, class_ids, spec.class_names, size)
-    if spec.masks:
-        pairs = zip(batch.masks[index][real], batch.mask_extents[index][real], strict=True)
-        masks = tuple(PredictedMask(mask / np.float32(255), box, size) for mask, box in pairs)
-        labels = replace(labels, instance_masks=masks)
-    return draw(canvas, labels)
+    pairs = zip(batch.masks[index][real], batch.mask_extents[index][real], strict=True)
+    masks = tuple(PredictedMask(mask / np.float32(255), box, size) for mask, box in pairs)
+    labels = Detections.ground_truth(boxes, class_ids, spec.class_names, size, masks)
+    return draw(canvas, labels, masks=spec.masks)
 
 
 def _anchors(spec: ModelSpec, batch: Batch, index: int) -> np.ndarray:

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from rcnn_deploy.core.canvas import rescaled
 from rcnn_deploy.core.spec.stages import PreprocessSpec
 from rcnn_deploy.inference.tiles.windows import WHOLE_UP_TO
 
@@ -16,8 +17,8 @@ def resize(
     coarseness: how many times the tiler would shrink these pixels before the model gets them.
     """
     if coarseness > WHOLE_UP_TO:
-        fed = np.maximum(np.rint(np.divide(pixels.shape[1::-1], coarseness)), 1)
-        pixels = cv2.resize(pixels, fed.astype(int).tolist(), interpolation=cv2.INTER_AREA)
+        fed = rescaled(np.divide(pixels.shape[1::-1], coarseness))
+        pixels = cv2.resize(pixels, fed, interpolation=cv2.INTER_AREA)
     width, height = size.astype(int).tolist()
     if spec.resize_filter == "antialiased":
         return np.array(Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR))

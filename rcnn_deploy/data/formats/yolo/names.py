@@ -8,7 +8,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.folder import Folder, absolute
 from rcnn_deploy.data.files.parsing import read_json, read_lines
-from rcnn_deploy.data.files.schemas import Record, check
+from rcnn_deploy.data.files.schemas import Category, check
 from rcnn_deploy.data.formats.class_lists import read_class_list
 from rcnn_deploy.data.formats.yolo.config import Config, find_config
 from rcnn_deploy.data.problems import Problems
@@ -17,11 +17,6 @@ NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "l
 NOTES = "notes.json"
 
 Names = dict[int, str]
-
-
-class Category(Record):
-    id: int
-    name: str
 
 
 def nearest_files(folder: Folder) -> list[Path]:
