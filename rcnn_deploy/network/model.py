@@ -13,13 +13,13 @@ from rcnn_deploy.core import contract
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import ModelSpec, stages
 from rcnn_deploy.core.spec.architecture import describe_network
-from rcnn_deploy.network.backbone import Backbone
-from rcnn_deploy.network.heads import BoxHead, MaskHead
+from rcnn_deploy.network.layers.backbone import Backbone
+from rcnn_deploy.network.layers.heads import BoxHead, MaskHead
+from rcnn_deploy.network.layers.pyramid import Pyramid
+from rcnn_deploy.network.layers.rpn import RpnHead, objectness
 from rcnn_deploy.network.preprocess import Layout, lay_out, to_canvas, to_image
 from rcnn_deploy.network.proposals import Proposer
-from rcnn_deploy.network.pyramid import Pyramid
 from rcnn_deploy.network.roi_align import FeatureTable
-from rcnn_deploy.network.rpn import RpnHead, objectness
 from rcnn_deploy.network.selection import (
     BoxHeadOutputs,
     choose_candidates,
@@ -32,7 +32,8 @@ CHECKPOINT_VERSION = 1
 
 # Sees each stage's results by name, and returns what the later stages are to use. Export names
 # the graph's tensors through it; `verify` compares them and swaps in the file's.
-Tap = Callable[[str, tf.Tensor], tf.Tensor]
+Hook = Callable[[str, tf.Tensor], tf.Tensor]
+Tap = Hook
 
 
 def _untouched(_name: str, value: tf.Tensor) -> tf.Tensor:
@@ -73,9 +74,9 @@ class _Detecting:
     varying_samples = 0
 
     def __init__(
-        self, spec: stages.SelectionSpec, layout: Layout, threshold: tf.Tensor, tap: Tap
+        self, spec: stages.SelectionSpec, layout: Layout, threshold: tf.Tensor, hook: Hook
     ) -> None:
-        self.spec, self.threshold, self.tap = spec, threshold, tap
+        self.spec, self.threshold, self.hook = spec, threshold, hook
         self.layout: Layout = layout
 
     def anchor_scores(self, logits: tf.Tensor) -> tf.Tensor:
@@ -85,11 +86,11 @@ class _Detecting:
         return proposals
 
     def mask_rois(self, head: BoxHeadOutputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        spec, tap = self.spec, self.tap
+        spec, hook = self.spec, self.hook
         with tf.name_scope("selection"):
             chosen = choose_candidates(spec, head, self.layout, self.threshold)
-            found = detections_from(spec, tap("selection/choices", chosen), head, self.layout)
-            self.found = found._replace(boxes=tap("selection/boxes", found.boxes))
+            found = detections_from(spec, hook("selection/choices", chosen), head, self.layout)
+            self.found = found._replace(boxes=hook("selection/boxes", found.boxes))
         with tf.name_scope("mask_align"):
             self.real = tf.reshape(tf.cast(found.real, tf.int32), [-1])
             slots = real_slots(self.real)
@@ -127,7 +128,7 @@ class MaskRCNN(keras.Model):
         canvases: tf.Tensor,
         size: tf.Tensor,
         selector: RoiSelector,
-        tap: Tap = _untouched,
+        hook: Hook = _untouched,
         features: Sequence[tf.Tensor] = (),
     ) -> StageOutputs:
         """canvases: [batch, height, width, 3], normalised. size: int32 [(height, width)].
@@ -136,22 +137,22 @@ class MaskRCNN(keras.Model):
         """
         spec, proposing = self.spec, self.spec.only(stages.ProposalSpec)
         maps = self.pyramid(self.backbone(canvases, features))
-        maps = [tap(f"pyramid/p{n}", m) for n, m in zip(spec.used_levels, maps, strict=True)]
+        maps = [hook(f"pyramid/p{n}", m) for n, m in zip(spec.used_levels, maps, strict=True)]
 
         rpn_logits, rpn_deltas = self.rpn(maps)
         with tf.name_scope("rpn"):
             if spec.proposals_by_level:
-                scores = tap("rpn/logits", rpn_logits)
+                scores = hook("rpn/logits", rpn_logits)
             else:
-                scores = tap("rpn/objectness", selector.anchor_scores(rpn_logits))
-            rpn_deltas = tap("rpn/deltas", rpn_deltas)
+                scores = hook("rpn/objectness", selector.anchor_scores(rpn_logits))
+            rpn_deltas = hook("rpn/deltas", rpn_deltas)
         with tf.name_scope("proposals"):
             proposer = Proposer(proposing, rpn_deltas, size, selector.layout)
             if spec.proposals_by_level:
-                anchors = tap("proposals/choices", proposer.choose_by_level(scores, canvases))
+                anchors = hook("proposals/choices", proposer.choose_by_level(scores, canvases))
             else:
-                anchors = tap("proposals/choices", proposer.choose(scores))
-            proposals = tap("proposals/boxes", proposer.boxes(anchors))
+                anchors = hook("proposals/choices", proposer.choose(scores))
+            proposals = hook("proposals/boxes", proposer.boxes(anchors))
 
         with tf.name_scope("box_align"):
             table = FeatureTable(spec.only(stages.RoiAlignSpec), maps, size)
@@ -164,13 +165,13 @@ class MaskRCNN(keras.Model):
                 image_ids = tf.range(tf.shape(boxes)[0]) // count
                 samples = spec.box_bin_samples or selector.varying_samples
                 pooled = table.align(boxes, image_ids, spec.box_pool, samples, count)
-                pooled = tap("box_align/pooled", pooled)
+                pooled = hook("box_align/pooled", pooled)
             logits, deltas = head(pooled)
             with tf.name_scope(head.name):
                 logits = tf.reshape(logits, [-1, count, logits.shape[-1]])
-                probabilities = tap(f"{head.name}/probabilities", head.probabilities(logits))
+                probabilities = hook(f"{head.name}/probabilities", head.probabilities(logits))
                 deltas = tf.reshape(deltas, [-1, count, spec.num_classes, 4])
-                deltas = tap(f"{head.name}/deltas", deltas)
+                deltas = hook(f"{head.name}/deltas", deltas)
                 heads.append(BoxHeadOutputs(rois, anchors >= 0, logits, probabilities, deltas))
 
         boxes, image_ids, class_ids = selector.mask_rois(heads[-1])
@@ -178,21 +179,21 @@ class MaskRCNN(keras.Model):
             return StageOutputs(maps, rpn_logits, rpn_deltas, heads, None)
         with tf.name_scope("mask_align"):
             samples = spec.mask_bin_samples or selector.varying_samples
-            pooled = tap(
+            pooled = hook(
                 "mask_align/pooled", table.align(boxes, image_ids, spec.mask_pool, samples)
             )
         return StageOutputs(maps, rpn_logits, rpn_deltas, heads, self.mask_head(pooled, class_ids))
 
     def detect(
-        self, images: tf.Tensor, score_threshold: tf.Tensor, tap: Tap = _untouched
+        self, images: tf.Tensor, score_threshold: tf.Tensor, hook: Hook = _untouched
     ) -> dict[str, tf.Tensor]:
         """uint8 [batch, height, width, 3] to the outputs that `core.contract` describes."""
         spec, preprocess = self.spec, self.spec.only(stages.PreprocessSpec)
         with tf.name_scope("preprocess"):
             layout = lay_out(preprocess, images)
-            canvases = tap("preprocess/canvas", to_canvas(preprocess, images, layout))
-        selector = _Detecting(spec.only(stages.SelectionSpec), layout, score_threshold, tap)
-        mask_logits = self.forward(canvases, layout.canvas, selector, tap).mask_logits
+            canvases = hook("preprocess/canvas", to_canvas(preprocess, images, layout))
+        selector = _Detecting(spec.only(stages.SelectionSpec), layout, score_threshold, hook)
+        mask_logits = self.forward(canvases, layout.canvas, selector, hook).mask_logits
         found, real = selector.found, selector.real
         with tf.name_scope("outputs"):
             boxes = to_image(preprocess, found.boxes, layout)
@@ -204,7 +205,7 @@ class MaskRCNN(keras.Model):
             }
         if mask_logits is not None:
             with tf.name_scope("mask_head"):
-                masks = tap("mask_head/masks", tf.sigmoid(mask_logits))
+                masks = hook("mask_head/masks", tf.sigmoid(mask_logits))
             with tf.name_scope("outputs"):
                 blank_then_masks = tf.concat([tf.zeros([1, *[spec.mask_size] * 2]), masks], 0)
                 rows = tf.reshape(tf.cumsum(real) * real, [-1, spec.max_detections])

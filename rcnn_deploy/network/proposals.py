@@ -63,7 +63,7 @@ class Proposer(NamedTuple):
         boxes = rivals = self._decode(best)
         if levels is not None:
             rivals = apart(boxes, levels, len(spec.rpn_levels), as_point(self.canvas_size))
-        if spec.min_proposal_side:  # Last in line, a thin box suppresses none that counts.
+        if spec.min_proposal_side:  # Thin boxes go last, where they can't suppress a kept one.
             wide = shorter_sides(boxes) >= spec.min_proposal_side
             order = wanted_first(wide)
             best, rivals = take(tf.where(wide, best, -1), order), take(rivals, order)

@@ -88,7 +88,10 @@ class FeatureTable:
     def _in_groups(
         self, across: Span, down: Span, origins: tf.Tensor, size: int, per_image: int
     ) -> tf.Tensor:
-        """Boxes that are pooled together all get as many taps as the neediest."""
+        """A group shares one count of taps, which is its largest box's.
+
+        Grouping the boxes by that count keeps the small ones cheap.
+        """
         if per_image < LEAST_GROUPED:
             return self._varying(across, down, origins, size, Tag.TAPS)
         total = tf.shape(origins)[0]

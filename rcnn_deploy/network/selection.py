@@ -26,7 +26,7 @@ class BoxHeadOutputs(NamedTuple):
     proposals: tf.Tensor  # float32 [batch, P, (x1, y1, x2, y2)], canvas pixels
     real: tf.Tensor  # bool [batch, spec.proposals]; the RPN's other proposals are padding
     logits: tf.Tensor  # float32 [batch, P, background + classes + hidden classes]
-    # Their softmax, [batch, P, background + classes]. A likelier hidden class stands first.
+    # Their softmax, [batch, P, background + classes]. Hidden classes count as the background.
     probabilities: tf.Tensor
     deltas: tf.Tensor  # float32 [batch, P, classes, 4]
 
@@ -50,7 +50,7 @@ def choose_candidates(
     """The candidates that become detections: int32 [batch, D], best first, then -1."""
     candidates, scores = _ranked(spec, head, score_threshold)
     boxes, class_ids = _decode(spec, candidates, head, layout)
-    if spec.min_box_side:  # Last in line, a thin box suppresses none that counts.
+    if spec.min_box_side:  # Thin boxes go last, where they can't suppress a kept one.
         scores = tf.where(shorter_sides(boxes) >= spec.min_box_side, scores, -1.0)
         order = wanted_first(scores >= 0)
         candidates, scores, boxes, class_ids = (

@@ -83,60 +83,32 @@ def apply_kernel(
     if x.shape.rank == 2:
         return tf.matmul(x, tf.reshape(kernel, [-1, kernel.shape[-1]]))
     margin = kernel.shape[0] // 2
-    if x.shape[-1] != kernel.shape[2]:
-        return _convolve_in_groups(pad_sides(x, margin), kernel, stride)
-    if not margin and stride > 1:
-        return _convolve_strided_pixels(x, kernel, stride)
+    if x.shape[-1] != kernel.shape[2] or (not margin and stride > 1):
+        return _convolve_with_own_gradient(pad_sides(x, margin), kernel, stride)
     if margin and (stride == 1 or not symmetric):
         return tf.nn.conv2d(x, kernel, stride, "SAME")
     return tf.nn.conv2d(pad_sides(x, margin), kernel, stride, "VALID")
 
 
-def _convolve_strided_pixels(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
-    """A strided 1×1 convolution, with the gradient of taking its pixels first and then convolving.
+def _convolve_with_own_gradient(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
+    """One convolution, as an exported file needs, with the gradient of an equal, simpler form.
 
-    With AVX-512, oneDNN's gradient of the strided form corrupts memory if there are few channels.
-    The forward pass keeps that form, because it is one node in an exported file.
+    On a CPU, TensorFlow has no gradient for groups, so they are taken one at a time. With AVX-512,
+    oneDNN's gradient of a strided 1×1 can corrupt memory, so its pixels are picked out first.
     """
+    groups, skip = x.shape[-1] // kernel.shape[2], stride if kernel.shape[0] == 1 else 1
 
     @tf.custom_gradient
     def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Any]:
         def gradients(upstream: tf.Tensor) -> list[tf.Tensor]:
             with tf.GradientTape() as tape:
                 tape.watch([x, kernel])
-                same = tf.nn.conv2d(x[:, ::stride, ::stride], kernel, 1, "VALID")
-            return tape.gradient(same, [x, kernel], upstream)
+                pixels = x[:, ::skip, ::skip] if skip > 1 else x
+                pairs = zip(tf.split(pixels, groups, -1), tf.split(kernel, groups, -1), strict=True)
+                parts = [tf.nn.conv2d(*pair, stride // skip, "VALID") for pair in pairs]
+            return tape.gradient(parts, [x, kernel], tf.split(upstream, groups, -1))
 
         return tf.nn.conv2d(x, kernel, stride, "VALID"), gradients
-
-    return convolve(x, kernel)
-
-
-def _convolve_in_groups(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
-    """TensorFlow has no gradient for this on a CPU, so that is taken one group at a time."""
-    groups = x.shape[-1] // kernel.shape[2]
-    window = {"strides": [1, stride, stride, 1], "padding": "VALID"}
-
-    @tf.custom_gradient
-    def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            by_input, by_kernel = [], []
-            split = (tf.split(whole, groups, -1) for whole in (x, kernel, upstream))
-            for part, weights, back in zip(*split, strict=True):
-                shared = {"out_backprop": back, **window}
-                by_input.append(
-                    tf.raw_ops.Conv2DBackpropInput(
-                        input_sizes=tf.shape(part), filter=weights, **shared
-                    )
-                )
-                by_kernel.append(
-                    tf.raw_ops.Conv2DBackpropFilter(
-                        input=part, filter_sizes=weights.shape, **shared
-                    )
-                )
-            return tf.concat(by_input, -1), tf.concat(by_kernel, -1)
-
-        return tf.nn.conv2d(x, kernel, **window), gradients
 
     return convolve(x, kernel)
 

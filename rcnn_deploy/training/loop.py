@@ -21,16 +21,16 @@ from rcnn_deploy.evaluation.thresholds import count_at
 from rcnn_deploy.network.checkpoint import save_checkpoint
 from rcnn_deploy.network.detector import DivergedError, KerasDetector
 from rcnn_deploy.training.batching.batches import Batches
-from rcnn_deploy.training.devices import from_chief, is_chief
 from rcnn_deploy.training.log import describe_epoch, quality, write_log
 from rcnn_deploy.training.objective.losses import LOSS_NAMES
-from rcnn_deploy.training.optimiser import learning_rate
 from rcnn_deploy.training.pace import SAVING_SECONDS, Pace
 from rcnn_deploy.training.planning.cost import training_work, validation_work
 from rcnn_deploy.training.planning.schedule import MOST_VALIDATION_SHARE
 from rcnn_deploy.training.repeats import WINDOW
 from rcnn_deploy.training.state import BEST, LAST, RunState
-from rcnn_deploy.training.stepper import Stepper
+from rcnn_deploy.training.stepping.devices import from_chief, is_chief
+from rcnn_deploy.training.stepping.optimiser import learning_rate
+from rcnn_deploy.training.stepping.stepper import Stepper
 from rcnn_deploy.training.validation import Validation
 
 # The run is saved between validations too, so a kill loses no more than this.

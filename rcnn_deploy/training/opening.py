@@ -15,7 +15,6 @@ from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.batching.augment import is_learnable
-from rcnn_deploy.training.devices import choose_strategy, compute_dtype, from_chief, is_chief
 from rcnn_deploy.training.inputs import TrainingInputs, other_run_error
 from rcnn_deploy.training.loop import Trainer
 from rcnn_deploy.training.planning.cost import Hardware
@@ -31,6 +30,12 @@ from rcnn_deploy.training.state import (
     data_digest,
     refuse_existing_run,
 )
+from rcnn_deploy.training.stepping.devices import (
+    choose_strategy,
+    compute_dtype,
+    from_chief,
+    is_chief,
+)
 
 
 @contextmanager
@@ -45,7 +50,7 @@ def open_run(
             refuse_existing_run(inputs.run)
         state = _resumed(inputs, strategy) if inputs.resume else _new(inputs, load_source, strategy)
         val = inputs.val
-        if inputs.teacher_labels:  # Those that the teacher learnt by heart flatter its student too.
+        if inputs.teacher_labels:  # The teacher's training photos would flatter its student too.
             state.training_photos |= inputs.teacher_labels.training_photos
         else:
             val = _unseen(val, state.training_photos - inputs.train.digests)

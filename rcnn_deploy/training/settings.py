@@ -13,6 +13,7 @@ from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.fields import Settings, describe_invalid
 from rcnn_deploy.core.spec.layers import Layer
 from rcnn_deploy.core.spec.stages import MAX_SIDE
+from rcnn_deploy.core.text_files import read_text
 
 DEFAULT_PRESET = "resnet18"
 # A trained detector has more to lose than a backbone, and a Matterport one has smaller kernels.
@@ -152,12 +153,6 @@ def spec_for(
 
 def _read_toml(file: Path) -> dict[str, Any]:
     try:
-        if file.stat().st_size > MAX_SETTINGS_BYTES:
-            raise InputError(f"{file} is over {MAX_SETTINGS_BYTES:,} bytes; it is not settings.")
-        return tomllib.loads(file.read_text("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Can't read {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        return tomllib.loads(read_text(file, MAX_SETTINGS_BYTES, "It can't be a settings file."))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{file} is not valid TOML: {error}.") from None

@@ -25,7 +25,7 @@ from rcnn_deploy.jobs import train
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
 from rcnn_deploy.training import loop, repeats, validation
 from rcnn_deploy.training.state import RunState
-from rcnn_deploy.training.stepper import Stepper
+from rcnn_deploy.training.stepping.stepper import Stepper
 from tests.checkpoints.test_timm_resnet import state_dict
 from tests.conftest import ROOT
 from tests.released.results import MODELS

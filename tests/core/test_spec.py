@@ -90,7 +90,13 @@ def from_a_later_release(reader, **changes):
 
 @pytest.mark.parametrize(
     "change",
-    [{"groups": 32}, {"block": "next"}, {"placement": "end"}, {"proposals": 10**5}],
+    [
+        {"groups": 32},
+        {"block": "next"},
+        {"backbone_family": "next"},
+        {"placement": "end"},
+        {"proposals": 10**5},
+    ],
     ids=str,
 )
 def test_only_the_predictor_takes_a_file_that_differs_inside_the_graph(change):

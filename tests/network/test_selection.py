@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from rcnn_deploy.network.heads import BoxHead
+from rcnn_deploy.network.layers.heads import BoxHead
 from rcnn_deploy.network.preprocess import lay_out
 from rcnn_deploy.network.selection import BoxHeadOutputs, choose_candidates
 from tests.networks import SMALL
@@ -36,6 +36,7 @@ def test_an_empty_box_uses_a_slot_unless_it_goes_before_nms(changes, expected):
 
 
 def test_hidden_classes_share_the_softmax_and_may_be_the_likeliest():
-    head = BoxHead(SPEC.replace(hidden_classes=2), 1)
+    spec = SPEC.replace(hidden_classes=2)
+    head = BoxHead("box_head", spec, spec.layer_table())
     shares = np.float32([[0.1, 0.3, 0.4, 0.2], [0.3, 0.4, 0.1, 0.2]])
     np.testing.assert_allclose(head.probabilities(np.log(shares)), [[0.4, 0.3], [0.3, 0.4]], 1e-6)

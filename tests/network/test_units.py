@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from rcnn_deploy.core.spec.layers import Layer
-from rcnn_deploy.network.backbone import Backbone
+from rcnn_deploy.network.layers.backbone import Backbone
 from rcnn_deploy.network.units import Unit
 from tests.networks import IMPORTED, SMALL
 

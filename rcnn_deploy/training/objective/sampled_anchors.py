@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from rcnn_deploy.network.geometry import take
+from rcnn_deploy.network.layers.rpn import RpnHead
 from rcnn_deploy.network.model import StageOutputs
-from rcnn_deploy.network.rpn import RpnHead
 
 
 def predictions_at(

@@ -12,7 +12,7 @@ from rcnn_deploy.training.planning.scale import seen_size, step_pixels, tile_sid
 from rcnn_deploy.training.settings import TrainSettings
 
 # Multiply-adds a second in training on two cores, as measured on Zen 5 and on Zen 1.
-BFLOAT16_SPEED, FLOAT32_SPEED = 104e9, 33.5e9
+BFLOAT16_SPEED, FLOAT32_SPEED = 104e9, 31.5e9
 # For a step, with layers of the usual widths.
 MUON_WORK = 2.9e9
 # One small image at a time keeps further cores only partly busy.
@@ -25,7 +25,7 @@ TILED_VIEWS = 2
 
 @dataclass(frozen=True)
 class Hardware:
-    """Told by kind and never by a timing, so that one machine always makes the same plan."""
+    """Read from the machine and never timed, so that one machine always makes the same plan."""
 
     cores: int
     bfloat16: bool

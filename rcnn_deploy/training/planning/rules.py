@@ -32,14 +32,15 @@ from rcnn_deploy.training.planning.sizing import (
 from rcnn_deploy.training.planning.thinness import NOTABLE_SHARE, Thinness
 from rcnn_deploy.training.settings import TrainSettings
 
-# While too little of the schedule fits the time, photos are enlarged by no more than each of these.
+# If too little of the schedule fits the time, these limits on enlarging photos are tried in turn.
 THRIFTY_SCALES = (2, 1.5, 1)
 CPU_CROP, GPU_CROP = 384, 768
 # Crops cut large objects, and teach less than whole photos. They pay only past this many a photo.
 MOST_CROPS_WHOLE = 4
 # An anchor's side is from the least to the usual number of its level's strides.
 LEAST_STRIDES, USUAL_STRIDES = 3, 8
-# Caps pass the first only for a photo that can't be tiled. The second is a spec's limit.
+# `max_detections` passes the first only for a photo that can't be tiled. No spec allows more than
+# the second.
 USUAL_DETECTIONS, MOST_DETECTIONS = 1000, 5000
 
 

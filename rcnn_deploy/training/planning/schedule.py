@@ -12,7 +12,7 @@ from rcnn_deploy.training.settings import BACKBONE_PARTS
 # Steps for 100 photos of one class. They grow as the root of the photos, and slower with classes.
 USUAL_STEPS = 1700
 LEAST_EPOCHS, MOST_EPOCHS = 4, 100_000
-# A CPU is given this long, unless that would leave under this share of the steps.
+# On a CPU the schedule is shortened to fit these minutes, but keeps this share of its steps.
 CPU_MINUTES, LEAST_SHARE = 28, 1 / 6
 # A schedule with time for less than this share of its steps, or for fewer epochs, is starved.
 ENOUGH_SHARE = 1 / 4

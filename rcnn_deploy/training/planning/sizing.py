@@ -60,7 +60,7 @@ def plan_size(plan: Plan, train: Dataset, thinness: Thinness, most_scale: float)
 
 
 def _small(sizes: np.ndarray) -> float:
-    """What three in four are over."""
+    """The lower quartile: three sizes in four are larger than it."""
     return float(np.quantile(sizes, 0.25))
 
 

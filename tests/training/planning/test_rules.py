@@ -21,6 +21,7 @@ from rcnn_deploy.training.planning.scale import object_sides, seen_size
 from rcnn_deploy.training.settings import requested_settings, resolve_settings, spec_for
 from tests.data.samples import sample_of
 from tests.networks import VARYING
+from tests.settings_page import PLANNED
 
 LAPTOP, FAST, GPU = Hardware(2, False, False), Hardware(16, True, False), Hardware(8, False, True)
 
@@ -193,3 +194,8 @@ def test_inspect_shows_the_plan_of_the_photos_that_train_would_use(tmp_path):
     shown = rcnn_deploy.inspect(tmp_path)
     assert shown.facts["plan"] == plan(train, hardware=Hardware.detect(), val=val).to_json()
     assert "anchor_ratios = [" in repr(shown) and "times as wide" in repr(shown)
+
+
+def test_the_settings_page_gives_no_default_for_a_key_that_a_plan_chooses():
+    plans = [plan(data, hardware=on) for data in (PEOPLE, WINDOWS, AERIAL) for on in (LAPTOP, GPU)]
+    assert {key for made in plans for key in made.reasons} <= PLANNED

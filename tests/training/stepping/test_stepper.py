@@ -9,7 +9,7 @@ from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.data.shapes import CLASS_NAMES, write_shapes
 from rcnn_deploy.training.batching.batches import Batches
 from rcnn_deploy.training.settings import resolve_settings
-from rcnn_deploy.training.stepper import Stepper
+from rcnn_deploy.training.stepping.stepper import Stepper
 from tests.networks import SMALL, random_network
 
 

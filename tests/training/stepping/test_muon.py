@@ -4,8 +4,8 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rcnn_deploy.training import muon
-from rcnn_deploy.training.optimiser import Optimiser
+from rcnn_deploy.training.stepping import muon
+from rcnn_deploy.training.stepping.optimiser import Optimiser
 from tests.networks import SMALL
 
 

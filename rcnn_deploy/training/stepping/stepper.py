@@ -7,12 +7,12 @@ import tensorflow as tf
 
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.network.model import MaskRCNN
-from rcnn_deploy.training import muon
 from rcnn_deploy.training.batching.batches import BATCH_SIGNATURE, Batch
 from rcnn_deploy.training.objective.forward import compute_losses
-from rcnn_deploy.training.optimiser import Optimiser
 from rcnn_deploy.training.repeats import FrozenFeatures
 from rcnn_deploy.training.settings import TrainSettings
+from rcnn_deploy.training.stepping import muon
+from rcnn_deploy.training.stepping.optimiser import Optimiser
 
 # A replica's batch, and the backbone's maps of it if those are kept.
 Inputs = tuple[Batch, list[tf.Tensor]]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from rcnn_deploy.training import optimiser
-from rcnn_deploy.training.optimiser import Optimiser, learning_rate
+from rcnn_deploy.training.stepping import optimiser
+from rcnn_deploy.training.stepping.optimiser import Optimiser, learning_rate
 
 SCHEDULE = keras.optimizers.schedules.CosineDecay(0.1, 20)
 SHAPES = [(3, 2), (4,)]
@@ -17,7 +17,7 @@ ONE_REPLICA_OVERFLOWS = """
 import numpy as np, tensorflow as tf
 (cpu,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-from rcnn_deploy.training.optimiser import Optimiser
+from rcnn_deploy.training.stepping.optimiser import Optimiser
 
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 with strategy.scope():

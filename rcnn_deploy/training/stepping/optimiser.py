@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from rcnn_deploy.training import muon
+from rcnn_deploy.training.stepping import muon
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.99, 1e-7
 FIRST_LOSS_SCALE = 2.0**15

@@ -1,0 +1,1 @@
+"""The stages that have weights. Each builds its units from the table of layers."""

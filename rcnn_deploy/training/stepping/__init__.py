@@ -1,0 +1,1 @@
+"""One step of training: its devices, its precision and its optimiser."""
