@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rcnn_deploy.checkpoints import coco_classes
-from rcnn_deploy.checkpoints.source import MAX_TEXT_BYTES, SYNTAX_ERRORS, parse_quietly
+from rcnn_deploy.checkpoints.parsing import MAX_TEXT_BYTES, SYNTAX_ERRORS, parse_quietly
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.home import expand_home
 from rcnn_deploy.core.text_files import read_text

@@ -38,8 +38,9 @@ def keep_classes(
     hidden = np.setdiff1d(np.arange(spec.num_classes + spec.hidden_classes), kept).tolist()
     narrowed = dict(weights)
     for layer in spec.layer_table().layers():
-        columns = layer.class_columns([*kept, *hidden] if layer.background else kept)
-        for name in (f"{layer.name}/{kind}" for kind in layer.weights if layer.per_class):
-            narrowed[name] = weights[name][..., columns]
+        if layer.per_class:
+            columns = layer.class_columns([*kept, *hidden] if layer.background else kept)
+            for kind in layer.weights:
+                narrowed[f"{layer.name}/{kind}"] = weights[f"{layer.name}/{kind}"][..., columns]
     names = [spec.class_names[index] for index in kept]
     return spec.replace(class_names=names, hidden_classes=len(hidden)), narrowed

@@ -9,7 +9,10 @@ from rcnn_deploy.checkpoints.torchvision import Torchvision
 from rcnn_deploy.checkpoints.zoo import ReadyModel
 
 # Each framework is known by how the keys of its RPN start.
-FRAMEWORKS = {"proposal_generator.": Detectron2, "rpn.head.": Torchvision}
+FRAMEWORKS: dict[str, type[Detectron2 | Torchvision]] = {
+    "proposal_generator.": Detectron2,
+    "rpn.head.": Torchvision,
+}
 
 
 def reader_for(file: TensorFile, ready: ReadyModel | None) -> Detectron2 | Torchvision:

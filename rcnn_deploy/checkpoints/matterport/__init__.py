@@ -6,12 +6,12 @@ from pathlib import Path
 
 from rcnn_deploy.checkpoints import coco_classes
 from rcnn_deploy.checkpoints.class_names import read_class_names
-from rcnn_deploy.checkpoints.hdf5 import ArrayFile, open_arrays
 from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
-from rcnn_deploy.checkpoints.matterport.anchors import TrainingAnchors, read_training_anchors
+from rcnn_deploy.checkpoints.matterport.anchors import read_training_anchors
 from rcnn_deploy.checkpoints.matterport.config import read_config
-from rcnn_deploy.checkpoints.matterport.settings import anchor_values, build_spec, settle_config
+from rcnn_deploy.checkpoints.matterport.settings import build_spec, settle_config
 from rcnn_deploy.checkpoints.matterport.weights import MatterportLayers
+from rcnn_deploy.checkpoints.tensor_files.hdf5 import open_arrays
 from rcnn_deploy.core.errors import InputError
 
 
@@ -29,7 +29,8 @@ def read_matterport(path: Path, config: str | None, classes: str | None) -> Impo
                 "changed none of Matterport's settings."
             )
         user = read_config(config, net.num_classes)
-        settings, notes = settle_config(user, net, _training_anchors(file, net))
+        anchors = read_training_anchors(file, net.anchor_paths, net.anchors_per_cell)
+        settings, notes = settle_config(user, net, anchors)
         if classes is not None:
             names = read_class_names(classes, net.num_classes)
         elif user.is_coco and net.num_classes == len(coco_classes.NAMES):
@@ -57,7 +58,7 @@ def describe_h5(path: Path) -> dict[str, object]:
     """What the file alone tells, as JSON values. No weight is loaded."""
     with open_arrays(path) as file:
         net = MatterportLayers(file)
-        anchors = _training_anchors(file, net)
+        anchors = read_training_anchors(file, net.anchor_paths, net.anchors_per_cell)
     description: dict[str, object] = {
         "format": "Matterport Mask R-CNN",
         "backbone": net.backbone,
@@ -69,13 +70,7 @@ def describe_h5(path: Path) -> dict[str, object]:
     }
     if anchors:
         description["training_canvas"] = anchors.canvas
-        for key, value in anchor_values(anchors).items():
+        for key, value in anchors.settings.items():
             name = key.removeprefix("RPN_").lower()
             description[name] = list(value) if isinstance(value, tuple) else value
     return description
-
-
-def _training_anchors(file: ArrayFile, net: MatterportLayers) -> TrainingAnchors | None:
-    if not net.anchor_paths:
-        return None
-    return read_training_anchors(file, net.anchor_paths[0], net.anchors_per_cell)

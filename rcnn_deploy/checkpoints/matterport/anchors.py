@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rcnn_deploy.checkpoints.hdf5 import ArrayFile
+from rcnn_deploy.checkpoints.tensor_files.hdf5 import ArrayFile
 from rcnn_deploy.core.spec import MAX_SIDE
 
 MAX_ANCHOR_VALUES = 2**27
 _STRIDES = (4, 8, 16, 32, 64)
 
 
-@dataclass(frozen=True)
-class TrainingAnchors:
+class TrainingAnchors(NamedTuple):
     canvas: int
-    scales: tuple[float, ...]
-    ratios: tuple[float, ...]
-    stride: int
+    settings: dict[str, Any]  # by Matterport's keys
 
 
-def read_training_anchors(file: ArrayFile, path: str, per_cell: int) -> TrainingAnchors | None:
-    """None unless the array is what Matterport's code generates for a square canvas."""
-    shape = file.shapes[path]
+def read_training_anchors(
+    file: ArrayFile, paths: list[str], per_cell: int
+) -> TrainingAnchors | None:
+    """None unless the first of `paths` holds Matterport's anchors for a square canvas."""
+    shape = file.shapes[paths[0]] if paths else (0,)
     if not 0 < math.prod(shape) <= MAX_ANCHOR_VALUES:
         return None
-    boxes = file.read(path).reshape(-1, shape[-2], 4)[0]
+    boxes = file.read(paths[0]).reshape(-1, shape[-2], 4)[0]
     if not np.isfinite(boxes).all():
         return None
     for canvas in range(64, MAX_SIDE + 1, 64):
@@ -52,7 +51,8 @@ def _recover(
     scales, ratios = np.sqrt(heights * widths), widths / heights
     if not (np.allclose(scales, scales[:, :1]) and np.allclose(ratios, ratios[:1])):
         return None
-    return TrainingAnchors(canvas, _tidy(scales[:, 0]), _tidy(ratios[0]), stride)
+    sizes = {"RPN_ANCHOR_SCALES": _tidy(scales[:, 0]), "RPN_ANCHOR_RATIOS": _tidy(ratios[0])}
+    return TrainingAnchors(canvas, sizes | {"RPN_ANCHOR_STRIDE": stride})
 
 
 def _tidy(values: np.ndarray) -> tuple[float, ...]:

@@ -11,7 +11,7 @@ from rcnn_deploy.checkpoints.matterport.display import read_display
 from rcnn_deploy.checkpoints.matterport.keys import ALL_KEYS, hint
 from rcnn_deploy.checkpoints.matterport.python_config import read_python_config
 from rcnn_deploy.checkpoints.matterport.settings import UserConfig, normalise
-from rcnn_deploy.checkpoints.source import read_toml
+from rcnn_deploy.checkpoints.parsing import read_toml
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.home import expand_home
 

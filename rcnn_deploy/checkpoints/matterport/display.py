@@ -10,7 +10,7 @@ from typing import Any
 
 from rcnn_deploy.checkpoints.matterport import keys
 from rcnn_deploy.checkpoints.matterport.settings import UserConfig, normalise
-from rcnn_deploy.checkpoints.source import MAX_LOG_BYTES, TOO_LARGE
+from rcnn_deploy.checkpoints.parsing import MAX_LOG_BYTES, TOO_LARGE
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.text_files import read_bytes
 

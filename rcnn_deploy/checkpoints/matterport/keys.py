@@ -124,16 +124,17 @@ def disputed(configs: Sequence[Mapping[str, Any]]) -> list[str]:
 def mistyped_key(name: str) -> str | None:
     """The key that `name` is a slip for, judged strictly: classes hold users' own names too.
 
-    A slip is another case or word order, an abbreviation, or one or two wrong letters.
+    A slip is another case or order, an abbreviation, or one or two wrong letters.
     """
     if name in ALL_KEYS or name.startswith("_") or len(name) > 40:
         return None
     words = "_".join(_ABBREVIATIONS.get(word, word) for word in name.upper().split("_")).split("_")
-    if same := [key for key in ALL_KEYS if sorted(key.split("_")) == sorted(words)]:
-        return same[0]
+    typed = "_".join(words)
+    if reordered := [key for key in ALL_KEYS if len(key) > 4 and sorted(key) == sorted(typed)]:
+        return reordered[0]
     # MIN against MAX is two letters, but another meaning: IMAGE_MAX_SCALE is not a slip.
     mirrored = "_".join({"MIN": "MAX", "MAX": "MIN"}.get(word, word) for word in words)
-    for key in get_close_matches("_".join(words), ALL_KEYS, n=1, cutoff=0.8):
+    for key in get_close_matches(typed, ALL_KEYS, n=1, cutoff=0.8):
         edits = SequenceMatcher(None, "".join(words), key.replace("_", "")).get_opcodes()
         wrong = sum(max(b - a, d - c) for tag, a, b, c, d in edits if tag != "equal")
         is_variant = key == mirrored or re.fullmatch(rf"{key}(_.*|\d+)", name)

@@ -23,6 +23,10 @@ _PRESUMED = {"Config": _BASE, "CocoConfig": _BASE | {"NUM_CLASSES": 81}}
 # Matterport's own code: under its package or a fork's, or imported as its first releases were.
 _LIBRARY = r"(?i)rcnn|coco|^(config\.)?config$|^model(lib)?\.(load_image_gt|\w*mold_image|data_gen)"
 _INSTEAD = "give a log with the output of config.display(), or a TOML file with the same keys"
+_NOT_PYTHON = (
+    "Fix it, or copy the Config class into a file of its own. A TOML file's name must end in "
+    ".toml, and a log must hold the output of config.display()."
+)
 
 
 @dataclass(eq=False)
@@ -40,7 +44,7 @@ class _Candidate:
 
 def read_python_config(path: Path, class_name: str | None) -> UserConfig:
     try:
-        return _Chooser(Script(path, _LIBRARY, _PRESUMED), class_name).choose()
+        return _Chooser(Script(path, _LIBRARY, _PRESUMED, _NOT_PYTHON), class_name).choose()
     except (TooComplexError, RecursionError):
         raise InputError(
             f"{path} is too intricate to read without running it (the limit is {MAX_STEPS:,} "

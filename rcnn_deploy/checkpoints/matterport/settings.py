@@ -49,14 +49,6 @@ _BEHAVIOUR = {
 _MODES = ("square", "pad64", "none")
 
 
-def anchor_values(anchors: TrainingAnchors) -> dict[str, Any]:
-    return {
-        "RPN_ANCHOR_SCALES": anchors.scales,
-        "RPN_ANCHOR_RATIOS": anchors.ratios,
-        "RPN_ANCHOR_STRIDE": anchors.stride,
-    }
-
-
 def settle_config(
     config: UserConfig, net: MatterportLayers, anchors: TrainingAnchors | None
 ) -> tuple[list[Setting], list[str]]:
@@ -78,7 +70,7 @@ def settle_config(
     ]
     keys = keys_in_use(mode := given.get("IMAGE_RESIZE_MODE", "square"))
     found = stated(keys, given, config.source, "config")
-    for key, trained in anchor_values(anchors).items() if anchors else ():
+    for key, trained in anchors.settings.items() if anchors else ():
         if key not in given or not _is_close(given[key], trained):
             found.append(Setting(key, trained, "checkpoint"))
     settings = [Setting(key, value, "checkpoint") for key, value in measured.items()]

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from rcnn_deploy.checkpoints.accounting import MAX_BLOCKS, MAX_HEAD_LAYERS, ForeignLayers, Place
-from rcnn_deploy.checkpoints.hdf5 import ArrayFile
+from rcnn_deploy.checkpoints.tensor_files.hdf5 import ArrayFile
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.spec.architecture import numbered
 from rcnn_deploy.core.spec.layers import Layer, Shape

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from rcnn_deploy.checkpoints.source import SYNTAX_ERRORS, parse_quietly
+from rcnn_deploy.checkpoints.parsing import SYNTAX_ERRORS, parse_quietly
 from rcnn_deploy.checkpoints.tensor_files.objects import Module
 
 MAX_CONFIG_BYTES = 100_000

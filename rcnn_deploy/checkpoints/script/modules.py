@@ -11,7 +11,7 @@ from rcnn_deploy.checkpoints.script.values import Imported
 def find_module(name: Imported, script: Path) -> tuple[Path, int] | None:
     """The module that the most leading parts of `name` spell, and how many those are."""
     for count in range(len(name.parts), 0, -1):
-        # Matterport's samples put the checkout, two folders up, on sys.path.
+        # Scripts often put their checkout, up to two folders above them, on sys.path.
         for up in range(3):
             for folder in dict.fromkeys([name.folder, script.parent]):
                 stem = folder.joinpath(*[".."] * up, *name.parts[:count])

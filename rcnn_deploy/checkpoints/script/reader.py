@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rcnn_deploy.checkpoints.parsing import parse_python
 from rcnn_deploy.checkpoints.script.expressions import TooComplexError
 from rcnn_deploy.checkpoints.script.modules import find_module
 from rcnn_deploy.checkpoints.script.operations import DTYPES
@@ -31,7 +32,6 @@ from rcnn_deploy.checkpoints.script.values import (
     attribute_of,
     class_of,
 )
-from rcnn_deploy.checkpoints.source import parse_python
 from rcnn_deploy.core.errors import InputError
 
 MAX_MODULES = 50
@@ -45,11 +45,14 @@ class Script(Walker):
 
     `library` matches the dotted names of a library that is trusted when its source is not at
     hand: it changes nothing that it is given, and its classes hold what `presumed` says.
+    `advice` ends the error for a file that isn't Python.
     """
 
-    def __init__(self, path: Path, library: str, presumed: Mapping[str, dict[str, Any]]) -> None:
+    def __init__(
+        self, path: Path, library: str, presumed: Mapping[str, dict[str, Any]], advice: str
+    ) -> None:
         super().__init__()
-        self.path, self._library = path, re.compile(library)
+        self.path, self._library, self._advice = path, re.compile(library), advice
         self.classes: list[Class] = []  # those that the file defines or instantiates
         self.names_read: set[str] = set()
         self._presumed = {name: Class(name=name, presumed=held) for name, held in presumed.items()}
@@ -118,7 +121,7 @@ class Script(Walker):
                 scope.names[node.name] = self._define_class(node, scope)
 
     def call(self, node: ast.Call, callee: Any, scope: Scope) -> Any:
-        layers = scope.receiver.ancestors if scope.receiver else ()
+        layers = scope.receiver.kind.layers if scope.receiver else ()
         match node.func, node.args:
             case ast.Name("super" | "isinstance" | "issubclass" | "print" | "dir" | "hasattr"), _:
                 pass
@@ -143,11 +146,11 @@ class Script(Walker):
                 self.scan(node, scope)
                 self.mutate(owner, scope)
             case _:
-                return self._call_unseen(node, callee, scope)
+                return self._other_call(node, callee, scope)
         return UNKNOWN
 
-    def _call_unseen(self, node: ast.Call, name: Any, scope: Scope) -> Any:
-        """Doubt whatever the callee could do to its arguments out of sight."""
+    def _other_call(self, node: ast.Call, name: Any, scope: Scope) -> Any:
+        """Make an instance if a class is called, and doubt what a callee could do out of sight."""
         callee = self.resolve(name)
         arguments, keywords = self._arguments(node, node.args, scope)
         is_unseen = (
@@ -184,7 +187,7 @@ class Script(Walker):
         return None if any(isinstance(a, ast.Starred) for a in given) else arguments, keywords
 
     def _load(self, path: Path) -> None:
-        tree, volatile = parse_python(path), set()
+        tree, volatile = parse_python(path, self._advice), set()
         for node in self.walk(tree):
             match node:
                 case ast.Global(names) | ast.Nonlocal(names):

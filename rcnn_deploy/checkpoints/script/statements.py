@@ -1,6 +1,6 @@
 """What statements do to names and attributes.
 
-Where a condition is not known, both sides are read, and a name that they bind anew is unknown.
+Where a condition is not known, both sides are read, and a name that either changes is unknown.
 """
 
 from __future__ import annotations
@@ -23,6 +23,8 @@ from rcnn_deploy.checkpoints.script.values import (
     Scope,
     class_of,
 )
+
+_COMPARABLE = (int, float, str, Imported)
 
 
 class Walker(Evaluator):
@@ -103,8 +105,8 @@ class Walker(Evaluator):
             for name, value in branch.names.maps[0].items():
                 # In a class body, a branch that doesn't run leaves the inherited value.
                 before = scope.names.get(name, value if scope.enclosing is None else UNKNOWN)
-                are_imports = type(before) is type(value) is Imported
-                if before is not value and not (are_imports and before == value):
+                is_simple = type(before) is type(value) and type(value) in _COMPARABLE
+                if before is not value and not (is_simple and before == value):
                     self.use(before)
                     self.use(value)
                     value = UNKNOWN

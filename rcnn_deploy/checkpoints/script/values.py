@@ -26,7 +26,8 @@ class Namespace:
 
     attributes: dict[str, Any] = field(default_factory=dict)
     places: dict[str, str] = field(default_factory=dict)
-    # The basic block that made it. Only assignments in that same block are sure to happen.
+    # The number of the run of statements that made it: a file's top level, a branch or a function's
+    # body. Only an assignment in that same run is sure to happen.
     block: int = 0
     ancestors: tuple[Class, ...] = ()  # in Python's order of resolution
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import product
 
 from rcnn_deploy.checkpoints import coco_classes, zoo
 from rcnn_deploy.checkpoints.class_outputs import keep_classes
@@ -45,23 +46,20 @@ class Torchvision:
         fields = spec_fields(values, source) | layers.fields
         spec = within_limits(fields | {"class_names": [*map(str, ids)]}, source, notes)
         weights = layers.convert(self._file.tensors.__getitem__)
-        for layer in layers.table.layers("rpn"):
-            for name in (
-                f"{layer.name}/{kind}" for kind in layer.weights if layer.role != "hidden"
-            ):
-                # Its anchors go by ratio and then size, and ours the other way.
-                by_ratio = weights[name].reshape(*weights[name].shape[:-1], ratios, sizes, -1)
-                weights[name] = by_ratio.swapaxes(-2, -3).reshape(weights[name].shape)
+        for name, kind in product(("rpn/logits", "rpn/deltas"), ("kernel", "bias")):
+            # Its anchors go by ratio and then size, and ours the other way.
+            array = weights[f"{name}/{kind}"]
+            by_ratio = array.reshape(*array.shape[:-1], ratios, sizes, -1)
+            weights[f"{name}/{kind}"] = by_ratio.swapaxes(-2, -3).reshape(array.shape)
         if len(names) < len(ids):
             spec, weights = keep_classes(spec, weights, [id_ - 1 for id_ in coco_classes.IDS])
         if "group" not in layers.fields.values():
             del settings["num_groups"]
-        shown = settings | {
-            "aspect_ratios": replace(settings["aspect_ratios"], value=values["aspect_ratios"][0])
-        }
-        return ImportedCheckpoint(
-            spec.replace(class_names=names), weights, [*shown.values()], notes
-        )
+        # Every level has the same ratios, so they are shown once.
+        every_level = settings["aspect_ratios"]
+        settings["aspect_ratios"] = replace(every_level, value=every_level.value[0])
+        spec = spec.replace(class_names=names)
+        return ImportedCheckpoint(spec, weights, [*settings.values()], notes)
 
     def _settings(self, config: str | None, notes: list[str]) -> dict[str, Setting]:
         found = read_arguments(config) if config is not None else []

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, PositiveInt
 
+from rcnn_deploy.checkpoints.parsing import read_toml
 from rcnn_deploy.checkpoints.pytorch.settings import BEHAVIOUR, ByLevel, anchor_fields
 from rcnn_deploy.checkpoints.settings import Key, Setting, copied_fields, stated
-from rcnn_deploy.checkpoints.source import read_toml
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.spec.stages import Fraction, Positive, Samples, Scales
 

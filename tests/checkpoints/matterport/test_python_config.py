@@ -215,6 +215,7 @@ def test_a_change_at_run_time_needs_the_class_to_be_named(write, change):
         ("RPN_ANCHOR_SCALE", "RPN_ANCHOR_SCALES"),
         ("DETECTION_NMS_THRESH", "DETECTION_NMS_THRESHOLD"),
         ("DETECTION_MIN_CONFIDANCE", "DETECTION_MIN_CONFIDENCE"),
+        ("MEAN_PIXLE", "MEAN_PIXEL"),
         ("NUM_CLASES", "NUM_CLASSES"),
     ],
 )

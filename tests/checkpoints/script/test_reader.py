@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rcnn_deploy.checkpoints.hdf5 import open_arrays
 from rcnn_deploy.checkpoints.matterport.config import read_config
 from rcnn_deploy.checkpoints.matterport.settings import build_spec, settle_config
 from rcnn_deploy.checkpoints.matterport.weights import MatterportLayers
 from rcnn_deploy.checkpoints.script.reader import Script
 from rcnn_deploy.checkpoints.script.values import UNKNOWN, attribute_of
+from rcnn_deploy.checkpoints.tensor_files.hdf5 import open_arrays
 from rcnn_deploy.core.errors import InputError
 from tests.checkpoints.matterport.test_python_config import CONSTRUCTOR, SCRIPT
 
@@ -28,7 +28,7 @@ def path(tmp_path_factory):
 def read(path, code):
     """The value of X in the file's last class."""
     path.write_text(IMPORTS + code)
-    script = Script(path, "mrcnn", {})
+    script = Script(path, "mrcnn", {}, "")
     return script.resolve(attribute_of(script.classes[-1], "X"))
 
 
@@ -95,6 +95,7 @@ def test_statements(path, code):
         "D = {'n': 1}\ndef grow(d): d.update(n=2)\ngrow(D)\nN = D['n']",
         "from elsewhere import merge\nD = {'n': 1}\nmerge(D)\nN = D['n']",
         "N = 1\nprint(N := 2)",
+        "N = np.ones(2)\nN = np.sqrt(4 * N, N)",
         "N = 1 / 0",
         "N = 9 ** 9 ** 9",
         "N = 1 << 10 ** 12",

@@ -15,7 +15,7 @@ from rcnn_deploy.core.text_files import read_bytes, read_text
 
 MAX_TEXT_BYTES = 1_000_000
 MAX_LOG_BYTES = 200_000_000  # a notebook's too: pictures in its outputs count
-TOO_LARGE = "Give a file with only the Config class, or only the output of config.display()."
+TOO_LARGE = "Copy the config into a file of its own."
 # Python's parser gives up on deep nesting with the last two.
 SYNTAX_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
 # After `%` and a space, any other word may be the rest of a sum from the line above.
@@ -40,7 +40,7 @@ def read_toml(path: Path, advice: str) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}. {advice}") from None
 
 
-def parse_python(path: Path) -> ast.Module:
+def parse_python(path: Path, advice: str) -> ast.Module:
     """Parse a script, or a notebook's code cells. Nothing in it runs."""
     is_notebook = path.suffix.lower() == ".ipynb"
     code = _notebook_code(path) if is_notebook else read_bytes(path, MAX_TEXT_BYTES, TOO_LARGE)
@@ -55,11 +55,7 @@ def parse_python(path: Path) -> ast.Module:
         cause = "it is nested too deeply"
         if isinstance(error, SyntaxError):
             cause = f"line {error.lineno or 1}, {error.msg}"
-        raise InputError(
-            f"{path} is not valid Python 3: {cause}. Fix it, or copy the Config class into a "
-            "file of its own. A TOML file's name must end in .toml, and a log must hold the "
-            "output of config.display()."
-        ) from None
+        raise InputError(f"{path} is not valid Python 3: {cause}. {advice}") from None
 
 
 def parse_quietly(code: str | bytes, mode: str) -> Any:

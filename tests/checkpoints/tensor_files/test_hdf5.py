@@ -5,9 +5,9 @@ import h5py
 import numpy as np
 import pytest
 
-from rcnn_deploy.checkpoints import hdf5
-from rcnn_deploy.checkpoints.hdf5 import open_arrays
 from rcnn_deploy.checkpoints.matterport import read_matterport
+from rcnn_deploy.checkpoints.tensor_files import hdf5
+from rcnn_deploy.checkpoints.tensor_files.hdf5 import open_arrays
 from rcnn_deploy.core.errors import InputError
 from tests.checkpoints.h5_writer import write_h5
 

@@ -134,22 +134,18 @@ def _check_inflation(name: str, dataset: h5py.Dataset, chunk_bytes: int) -> None
 
 @contextmanager
 def open_arrays(path: Path) -> Iterator[ArrayFile]:
-    _check_is_hdf5(path)
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(512)
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from None
+    if not h5py.is_hdf5(path):
+        raise InputError(f"{path} {wrong_download(start, 'an HDF5 file')}")
     with _reporting_damage(path):
         # Locks fail on network drives, and while a training run has the file open.
         file = h5py.File(path, "r", locking=False)
     with file:
         yield ArrayFile(path, file)
-
-
-def _check_is_hdf5(path: Path) -> None:
-    try:
-        with path.open("rb") as file:
-            start = file.read(512)
-    except OSError as error:
-        raise InputError(f"Can't read {path}: {error.strerror}.") from None
-    if not h5py.is_hdf5(path):
-        raise InputError(f"{path} {wrong_download(start, 'an HDF5 file')}")
 
 
 @contextmanager
