@@ -27,6 +27,12 @@ RECORD_KEYS = (
 )
 
 
+@lru_cache(maxsize=1024)
+def _no_crowds(count: int) -> NDArray[np.bool_]:
+    """Read-only, so that the photos of a large dataset can share it."""
+    return np.broadcast_to(False, count)
+
+
 @dataclass(eq=False, repr=False)
 class Detections:
     """Parallel arrays over N objects, best first, in the pixels of the input image.
@@ -60,6 +66,8 @@ class Detections:
             raise InputError(
                 f"Expected xyxy, confidence and class_id of shapes (N, 4), (N,), (N,): {shapes}."
             )
+        if len(self.crowd) != count:
+            raise InputError(f"There are {count} boxes but {len(self.crowd)} values in crowd.")
         if self.instance_masks is not None and len(self.instance_masks) != count:
             raise InputError(f"There are {count} boxes but {len(self.instance_masks)} masks.")
         if count and not 0 <= self.class_id.min() <= self.class_id.max() < len(self.class_names):
@@ -313,12 +321,6 @@ class Detections:
             class_id=self.class_id.astype(int),
             data={"class_name": self.class_name},
         )
-
-
-@lru_cache(maxsize=1024)
-def _no_crowds(count: int) -> NDArray[np.bool_]:
-    """Read-only, so that the photos of a large dataset can share it."""
-    return np.broadcast_to(False, count)
 
 
 def decimals(values: NDArray[np.floating[Any]]) -> list[Any]:

@@ -15,9 +15,9 @@ import numpy as np
 from PIL import Image
 
 from rcnn_deploy.core.images import load_image
-from rcnn_deploy.data.cache import Cache
 from rcnn_deploy.data.digests import CELL_SIDE, Fingerprints, shrunk
-from rcnn_deploy.data.slow_steps import track_if_slow
+from rcnn_deploy.data.files.cache import Cache
+from rcnn_deploy.data.files.slow_steps import track_if_slow
 
 # The photos are sorted this many times, by hashes of this many bits, and each is held against its
 # next few. That finds the alike ones without trying every pair.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from itertools import starmap, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,7 @@ class Sample:
 
     digest: of its pixels, once `Dataset.with_digests` has filled it.
     likeness: shared with its resized and recompressed copies, after `Dataset.with_likeness`.
-    source: the place of its folder among several that were loaded together.
+    source: the index of its folder, among several that were loaded together.
     """
 
     path: Path
@@ -91,12 +92,13 @@ class Sample:
     @property
     def instances(self) -> tuple[Instance, ...]:
         """They are made anew each time, so code that visits every photo reads `objects`."""
-        objects, nothing = self.objects, [None] * len(self.objects)
-        masks = objects.instance_masks or nothing
-        shapes = (m.parts if isinstance(m, PolygonMask) else m and m.encoded() for m in masks)
-        scores = decimals(objects.confidence) if objects.scored else nothing
+        objects = self.objects
+        masks = objects.instance_masks or ()
+        shapes = [m.parts if isinstance(m, PolygonMask) else m.encoded() for m in masks]
+        scores = decimals(objects.confidence) if objects.scored else []
         ids, boxes = objects.class_id.tolist(), map(tuple, objects.xyxy.tolist())
-        return tuple(map(Instance, ids, boxes, objects.crowd.tolist(), shapes, scores))
+        rows = zip_longest(ids, boxes, objects.crowd.tolist(), shapes, scores)
+        return tuple(starmap(Instance, rows))
 
     @property
     def has_objects(self) -> bool:
@@ -141,7 +143,7 @@ class Dataset:
         return {self.class_names[class_id] for class_id in np.unique(ids[~crowd])}
 
     def with_digests(self) -> Dataset:
-        """Decode each photo once, so that copies can be told whatever their names."""
+        """Decode each photo once, so that its copies are known whatever their names."""
         if all(sample.digest for sample in self.samples):
             return self
         digests = fingerprints([sample.path for sample in self.samples]).digests
@@ -149,7 +151,7 @@ class Dataset:
         return replace(self, samples=tuple(replace(s, digest=digest) for s, digest in pairs))
 
     def with_likeness(self) -> Dataset:
-        """`with_digests`, and also tell the copies that were resized or recompressed."""
+        """Fill in the digests, and also find the copies that were resized or recompressed."""
         paths = [sample.path for sample in self.samples]
         photos = fingerprints(paths)
         found = zip(self.samples, photos.digests, likenesses(paths, photos), strict=True)
@@ -181,7 +183,7 @@ class Dataset:
             groups = [[i] for i in range(len(self))]
         random.Random(seed).shuffle(groups)
         if any(sample.likeness not in ("", sample.digest) for sample in self.samples):
-            # A video's still stretch is one group, which would leave little to train on.
+            # Many like frames of a video form one group. If it has most photos, it is not held out.
             groups.sort(key=lambda group: len(group) > len(self) / 2)
         full: list[list[int]] = []
         empty: list[list[int]] = []
@@ -224,7 +226,7 @@ class Dataset:
 
 
 def _copies(samples: Sequence[Sample]) -> list[list[int]]:
-    """Each photo's indices, in order. Names and digests can form a chain."""
+    """The samples' indices, grouped by photo. A shared name or digest is enough to join two."""
     joined = Groups(len(samples))
     firsts: dict[Path | str, int] = {}
     for index, sample in enumerate(samples):

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from rcnn_deploy.core.images import load_image
-from rcnn_deploy.data.cache import read_each
+from rcnn_deploy.data.files.cache import read_each
 
 # 64 bits: among a million photos, two share a digest once in 37 million such datasets.
 DIGEST_CHARACTERS = 16

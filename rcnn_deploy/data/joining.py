@@ -103,7 +103,7 @@ def _as_boxes(dataset: Dataset) -> Dataset:
 
 
 def _name_classes(sources: Sequence[Source], problems: Problems) -> list[Source]:
-    """A class with no name is the others' only class. With more classes, nothing can tell."""
+    """Give an unnamed class the name of the other sources' only class. Raise if they have more."""
     named = list(sources)
     numbered = [i for i, source in enumerate(sources) if source.numbered]
     plain = [i for i, s in enumerate(sources) if s.dataset.class_names == (DEFAULT_CLASS,)]

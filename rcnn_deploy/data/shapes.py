@@ -10,7 +10,7 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.images import save_image
 from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.dataset import Sample
-from rcnn_deploy.data.formats import coco_writer
+from rcnn_deploy.data.formats.coco import writer as coco_writer
 from rcnn_deploy.data.formats.target import Target
 from rcnn_deploy.data.labels.geometry import ellipse, polygon, rasterise, rectangle
 

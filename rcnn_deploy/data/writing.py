@@ -14,7 +14,8 @@ from rcnn_deploy.core.names import UniqueNames, common_depth, fold
 from rcnn_deploy.data.dataset import Sample
 from rcnn_deploy.data.files.folder import absolute
 from rcnn_deploy.data.files.photos import copy_photo
-from rcnn_deploy.data.formats import coco_writer, labelme
+from rcnn_deploy.data.formats import labelme
+from rcnn_deploy.data.formats.coco import writer as coco_writer
 from rcnn_deploy.data.formats.target import AddLabels, Target
 from rcnn_deploy.data.formats.yolo import writer as yolo
 from rcnn_deploy.data.formats.yolo.names import NAME_FILES

@@ -1,4 +1,4 @@
-"""A model's predictions, marked against a dataset's labels. Every figure is read from this."""
+"""A model's predictions, each matched to a label and marked right or wrong, for every figure."""
 
 import shlex
 from collections import Counter
@@ -129,7 +129,7 @@ def labelled_classes(dataset: Dataset) -> dict[int, str]:
 
 
 def match_classes(model: Sequence[str], labelled: Mapping[int, str]) -> dict[str, int | None]:
-    """Each of the model's names as the data's class id. Case counts only where it tells apart."""
+    """Each of the model's names as the data's class id. Case counts only between like names."""
     spellings = {clean_name(name) for name in (*model, *labelled.values())}
     exact = {clean_name(name): index for index, name in labelled.items()}
     folded = {name.casefold(): index for name, index in exact.items()}

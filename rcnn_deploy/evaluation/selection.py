@@ -33,7 +33,9 @@ def select(
     class_map: Mapping[str, str] | None = None,
 ) -> Selection:
     """`class_map` goes from the data's names to the model's `class_names`."""
-    renames = _checked(class_map, data, class_names) if class_map else _unasked(data, class_names)
+    renames = (
+        _checked(class_map, data, class_names) if class_map else _implied_renames(data, class_names)
+    )
     notes = [f"The data's {old!r} counts as the model's {new!r}." for old, new in renames.items()]
     judged = data = data.renamed(renames)
     if split == "unseen" and training_photos:
@@ -80,8 +82,8 @@ def _checked(class_map: Mapping[str, str], data: Dataset, model: Sequence[str]) 
     }
 
 
-def _unasked(data: Dataset, model: Sequence[str]) -> dict[str, str]:
-    """One class is the other, if either lacks a name. Two real names may mean two things."""
+def _implied_renames(data: Dataset, model: Sequence[str]) -> dict[str, str]:
+    """Pair the data's only class with the model's, if one of the two has no real name."""
     used = {data.class_names[i] for sample in data.samples for i in sample.objects.class_id}
     if len(used) != 1 or len(model) != 1 or model[0] in used:
         return {}

@@ -16,7 +16,7 @@ from rcnn_deploy.core.files.training_photos import record_path
 from rcnn_deploy.core.progress import Progress, note, track
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, score
 from rcnn_deploy.evaluation.errors.analysis import analyse
-from rcnn_deploy.evaluation.errors.class_names import respelt
+from rcnn_deploy.evaluation.errors.class_names import correct_spelling
 from rcnn_deploy.evaluation.errors.comparison import MarkedModel, compare
 from rcnn_deploy.evaluation.errors.verdict import objections
 from rcnn_deploy.evaluation.marking import labelled_classes, mark, match_classes
@@ -87,7 +87,9 @@ def evaluate(
         paths = [sample.path for sample in judged.samples]
         markings.append(mark(judged, track("Predicting", predict(paths), len(paths))))
     thresholds = [max(info.spec.score_threshold, LOW_SCORE_THRESHOLD) for info, _ in opened]
-    marked = list(map(MarkedModel, _titles(models), thresholds, respelt(datasets, markings)))
+    marked = list(
+        map(MarkedModel, _titles(models), thresholds, correct_spelling(datasets, markings))
+    )
     result = EvaluateResult(
         **vars(score(marked[0].marking)),
         left_out=selections[0].left_out,

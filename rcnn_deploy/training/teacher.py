@@ -23,8 +23,8 @@ from rcnn_deploy.data.photo_search import find_photos
 from rcnn_deploy.data.predictions import predicted_sample
 from rcnn_deploy.training.state import LAST, TEACHER
 
-# An object that scores this share of the teacher's threshold is neither object nor background,
-# unless it overlaps one that is sure by this much: then it is that one's duplicate.
+# A prediction under the teacher's threshold, but over this share of it, is doubtful, and training
+# ignores its region. One that overlaps a sure object by this IoU is a duplicate, and is dropped.
 DOUBTFUL_SHARE, DUPLICATE_IOU = 0.5, 0.1
 
 Predict = Callable[[Sequence[Path]], Iterator[Detections]]

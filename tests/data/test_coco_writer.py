@@ -5,7 +5,7 @@ import psutil
 
 from rcnn_deploy.core.files.growing import GrowingFile
 from rcnn_deploy.data.dataset import Instance
-from rcnn_deploy.data.formats import coco_writer
+from rcnn_deploy.data.formats.coco import writer as coco_writer
 from rcnn_deploy.data.formats.target import Target
 from tests.data.samples import sample_of
 

@@ -1,11 +1,13 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.dataset import Dataset, Instance
+from rcnn_deploy.data.labels.geometry import rasterise, rectangle
 from tests.data.samples import sample_of
 
 BOX = (1.0, 2.0, 5.0, 9.0)
@@ -73,3 +75,24 @@ def test_a_dataset_prints_its_counts_and_not_its_labels():
     sample = sample_of(Path("a.jpg"), 9, 9, (Instance(0, (0, 0, 5, 5)),) * 3)
     dataset = Dataset((sample, sample), ("cat", "dog"), has_masks=False)
     assert repr(dataset) == "<Dataset: 2 images, 6 objects, boxes only; cat, dog>"
+
+
+def test_instances_are_the_rows_of_a_samples_detections():
+    rng = np.random.default_rng(0)
+    for count in range(6):
+        boxes = np.sort(rng.uniform(0, 30, (count, 2, 2)), axis=1).reshape(-1, 4).tolist()
+        shapes = [(rectangle(box),) for box in boxes]
+        shapes[::2] = [rasterise(shape, 30, 40) for shape in shapes[::2]]
+        crowd = (rng.random(count) < 0.5).tolist()
+        rows = tuple(map(Instance, range(count), map(tuple, boxes), crowd, shapes))
+        sample = sample_of(Path("a.jpg"), 30, 40, rows)
+        assert sample.instances == rows
+        assert sample.objects.xyxy.tolist() == boxes  # Stored digests hash all 64 bits.
+        assert (sample.objects.rle or []) == [row.rle(30, 40) for row in rows]
+        assert sample.objects[::-1].crowd.tolist() == crowd[::-1]
+
+
+def test_detections_follow_a_datasets_renamed_classes():
+    sample = sample_of(Path("a.jpg"), 9, 9, (Instance(1, BOX), Instance(0, BOX)))
+    renamed = Dataset((sample,), ("0", "1"), False).renamed({"1": "cat"})
+    assert renamed.samples[0].objects.class_name.tolist() == ["cat", "0"]

@@ -12,11 +12,11 @@ from rcnn_deploy.core.files.folders import FOLDER_MARKER
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.parsing import LabelFile
+from rcnn_deploy.data.files.slow_steps import track_if_slow
 from rcnn_deploy.data.formats import labelme, supervisely, yolo
 from rcnn_deploy.data.formats.table import EXPORT, FORMATS, RANKS
 from rcnn_deploy.data.labels.entries import Reading
 from rcnn_deploy.data.options import ReadOptions
-from rcnn_deploy.data.slow_steps import track_if_slow
 
 # COCO's files for other tasks, which lie beside its instances_*.json.
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
@@ -49,12 +49,11 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
     suffixes = {suffix for name in readings for suffix in FORMATS[name].suffixes}
     json_files, complete = _json_files(folder, splits)
     files = [*json_files, *folder.given_files(".xml"), *folder.given_files(".csv", ".tsv")]
-    by_format = _read_files(
-        [f for f in files if f.suffix.lower() in suffixes], readings, not path.is_dir()
-    )
+    files = [file for file in files if file.suffix.lower() in suffixes]
+    by_format = _read_files(files, readings, was_given=not path.is_dir())
     unknown = [file for file in by_format.pop(None, ()) if _is_unexpected(file, by_format)]
 
-    # Where every image is left out, the reading goes on so that the reason is told.
+    # A format whose images are all left out still counts, so that the user learns why they were.
     found = _with_labels(readings) or {name: r for name, r in readings.items() if r.entries}
     if len(found) > 1:
         kinds = " and ".join(f"{name} ({r.entries[0].source})" for name, r in found.items())
@@ -71,8 +70,9 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
     if not found:
         raise InputError(_nothing_found(path, chosen, unknown + folder.given_files(".csv")))
     (reading,) = found.values()
-    for name, files in by_format.items():
-        for file in () if chosen or name in found or FORMATS[str(name)].rank == EXPORT else files:
+    outranked = (name for name in readings if name not in found and FORMATS[name].rank != EXPORT)
+    for name in outranked:
+        for file in by_format[name]:
             reading.problems.add(f"Files were passed over; --data-format {name} reads them", file)
     for file in unknown:
         reading.problems.add("Files in no known label format were passed over", file)
@@ -87,7 +87,7 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
 
 
 def _prelabel_folders(path: Path) -> list[Path]:
-    """The datasets that `predict` wrote below `path`, which no search enters."""
+    """The datasets that `predict` wrote below `path`. Searches for files skip those folders."""
     marked = sorted(marker.parent for marker in path.glob(f"*/**/{FOLDER_MARKER}"))
     signs = ("annotations.json", "data.yaml", labelme.CLASS_LIST)
     return [place for place in marked if any((place / name).exists() for name in signs)]
@@ -123,6 +123,7 @@ def _read_files(
     """Fill the readings of the best rank that has labels. Return the files of each format."""
     by_format: dict[str | None, list[Path]] = defaultdict(list)
     results: dict[str, list[Any]] = defaultdict(list)
+    # An export is read at once, since parsing is most of the work. Other ranks may not be needed.
     for path in track_if_slow("Reading labels", files, len(files)):
         file = LabelFile(path, was_given)
         by_format[name := _format_of(file, readings)].append(path)

@@ -208,7 +208,7 @@ class Folder:
             return found
         for start in range(len(key)):
             if found := self._by_ending.get(key[start:], []):
-                # If its own folder of images is here, a namesake in another folder won't do.
+                # If the folder that the label names is here, the image must be in that folder.
                 named = [name for name in key[:start] if name in self._folder_names][-1:]
                 named = named or (list(own) if own in self._stem_folders else [])
                 return [path for path in found if set(named) <= set(self.key(path))]

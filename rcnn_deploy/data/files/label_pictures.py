@@ -29,7 +29,7 @@ from rcnn_deploy.data.files.layout import (
 OVERLAY_FOLDER = re.compile(r"(segmentation.*)?visuali[sz]ations?|masks_human")
 SUPERVISELY_MASKS = re.compile(r"masks_(machine|instances)")
 MASK_FOLDERS = (MASK_FOLDER, DERIVED_FOLDER, PANOPTIC_FOLDER, SUPERVISELY_MASKS)
-# How many pictures of one kind are decoded. If they agree, they speak for the rest.
+# How many pictures of one kind are decoded. If all or none are flat, the rest are taken to be so.
 SAMPLES = 8
 # A picture is flat if it has few values, or if this share of what is not background is solid.
 FEW_VALUES, SOLID_SHARE = 16, 0.5
@@ -38,7 +38,7 @@ NEAR_LEVELS, NEAR_SHARE = 16, 0.97
 
 
 class Role(IntEnum):
-    """What a picture's path says of it. A label goes with a picture of a lower role."""
+    """What a picture's path says that it is. A label needs a picture of a lower role, its photo."""
 
     PHOTO = 0
     LABELS = 1  # such as labels/a.png, though `room_labels` may be a whole dataset
@@ -93,7 +93,7 @@ def is_mask_folder(folder: Path, pictures: Sequence[Path]) -> bool:
 def _roles(pictures: Sequence[Path]) -> dict[Path, tuple[Role, str]]:
     """Each picture's role, and the folder's name or the ending that gives it."""
     parents = {path.parts[:-1] for path in pictures}
-    # The folders above all of them say nothing of any.
+    # A folder that holds all of the pictures can't tell masks from photos.
     depth = common_depth(parents)
     by_folder = {parent: _folder_role(parent[depth:]) for parent in parents}
     roles = {}

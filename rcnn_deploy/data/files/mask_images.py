@@ -12,8 +12,8 @@ from PIL import Image
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import open_image
 from rcnn_deploy.core.masks import RleMask
-from rcnn_deploy.data.cache import read_each
-from rcnn_deploy.data.limits import MAX_OBJECTS
+from rcnn_deploy.data.files.cache import read_each
+from rcnn_deploy.data.files.limits import MAX_OBJECTS
 
 WHITE = 255
 # Set in a packed colour, to tell it from a number.

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 
 from rcnn_deploy.core import text_files
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.limits import MAX_JSON_BYTES, MAX_TEXT_BYTES
+from rcnn_deploy.data.files.limits import MAX_JSON_BYTES, MAX_TEXT_BYTES
 
 _TOO_LARGE = "Split it, or move it out of the dataset if it holds no labels."
 

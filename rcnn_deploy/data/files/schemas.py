@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
-from rcnn_deploy.data.limits import MAX_COORDINATE
+from rcnn_deploy.data.files.limits import MAX_COORDINATE
 
 Coordinate = Annotated[float, Field(ge=-MAX_COORDINATE, le=MAX_COORDINATE, allow_inf_nan=False)]
 Offset = Annotated[int, Field(ge=-MAX_COORDINATE, le=MAX_COORDINATE)]

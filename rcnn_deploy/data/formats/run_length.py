@@ -12,11 +12,11 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import image_orientation
 from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.core.names import fold
+from rcnn_deploy.data.files.limits import MAX_JSON_BYTES
 from rcnn_deploy.data.files.parsing import LabelFile, read_start, read_text, reading_csv
 from rcnn_deploy.data.files.schemas import Record, Side, check
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading
 from rcnn_deploy.data.labels.parts import mask_from_rows
-from rcnn_deploy.data.limits import MAX_JSON_BYTES
 from rcnn_deploy.data.options import LabelFrame
 
 IMAGE_AND_CLASS = ("imageidclassid", "imagelabel")

@@ -10,6 +10,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files import embedded
+from rcnn_deploy.data.files.limits import MAX_TEXT_BYTES
 from rcnn_deploy.data.files.parsing import LabelFile, read_json
 from rcnn_deploy.data.files.schemas import Coordinate, Offset, Point, Record, Side, check
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
@@ -20,7 +21,6 @@ from rcnn_deploy.data.labels.parts import (
     mask_from_picture,
     with_holes,
 )
-from rcnn_deploy.data.limits import MAX_TEXT_BYTES
 
 WITHOUT_AREA = ("point", "line", "graph")
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from rcnn_deploy.core.errors import InputError, close_match_hint, listing
 from rcnn_deploy.data.files import embedded
+from rcnn_deploy.data.files.limits import MAX_JSON_BYTES
 from rcnn_deploy.data.files.parsing import LabelFile, parse_json, read_start, read_text, reading_csv
 from rcnn_deploy.data.files.schemas import Coordinate, Record, check, coordinates
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import bounds, ellipse, polygon
-from rcnn_deploy.data.limits import MAX_JSON_BYTES
 
 CSV_HEADER = re.compile(r"^.*region_shape_attributes.*", re.MULTILINE | re.IGNORECASE)
 FLAG_VALUES = frozenset({"true", "false", "yes", "no"})

@@ -13,6 +13,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.folder import Folder, Key, path_parts
+from rcnn_deploy.data.files.limits import MAX_OBJECTS
 from rcnn_deploy.data.files.mask_images import (
     MaskFile,
     is_scattered,
@@ -23,7 +24,6 @@ from rcnn_deploy.data.files.parsing import LabelFile, read_text
 from rcnn_deploy.data.files.schemas import Coordinate, check, coordinates
 from rcnn_deploy.data.labels.entries import Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, polygon
-from rcnn_deploy.data.limits import MAX_OBJECTS
 
 # The least box IoU at which a mask is taken to be an object's.
 MIN_OVERLAP = 0.3

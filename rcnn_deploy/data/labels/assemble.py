@@ -16,14 +16,14 @@ from rcnn_deploy.core.images import image_size
 from rcnn_deploy.core.masks import Polygon
 from rcnn_deploy.core.spec import MAX_CLASSES
 from rcnn_deploy.data.dataset import Dataset, Sample
+from rcnn_deploy.data.files.limits import MAX_NAME_LENGTH, MAX_OBJECTS
+from rcnn_deploy.data.files.slow_steps import track_if_slow
 from rcnn_deploy.data.labels.alignment import Size, make_upright
 from rcnn_deploy.data.labels.entries import Entry, Label, Reading, clean_name
 from rcnn_deploy.data.labels.geometry import Box, as_mask, rasterise, rectangle
 from rcnn_deploy.data.labels.objects import fit_label
-from rcnn_deploy.data.limits import MAX_NAME_LENGTH, MAX_OBJECTS
 from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.problems import Problems
-from rcnn_deploy.data.slow_steps import track_if_slow
 
 MISSING = "Images are labelled but missing, and were skipped"
 UNREADABLE = "Images can't be read, and were skipped"
@@ -74,7 +74,7 @@ def labelled_twice(image: Path, *sources: Path) -> InputError:
 def assemble(
     entries: Sequence[Entry], reading: Reading, path: Path, options: ReadOptions, *, survey: bool
 ) -> tuple[Dataset, list[str | None]]:
-    """Return the dataset and each sample's split. A `survey` notes what would stop training."""
+    """Return the dataset and each sample's split. A `survey` notes faults, and doesn't raise."""
     problems = reading.problems
     found = _find_images(entries, path, options.skip_missing or survey, problems)
     if found and reading.ambiguity:

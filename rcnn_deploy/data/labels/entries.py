@@ -77,7 +77,7 @@ class Entry:
     def measure(self) -> tuple[int, int] | None:
         """The image's own size. A missing or unreadable one is reported later, so it has none."""
         with suppress(InputError):
-            return self.image and image_size(self.image)
+            return image_size(self.image) if self.image else None
         return None
 
     def mask_size(self) -> tuple[int, int]:

@@ -9,9 +9,9 @@ import numpy as np
 
 from rcnn_deploy.core.boxes import box_iou
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.data.files.limits import MAX_COORDINATE, MAX_OUTLINE_PIXELS, MAX_POINTS
 from rcnn_deploy.data.labels.entries import Label
 from rcnn_deploy.data.labels.geometry import Box, Polygon, rasterise
-from rcnn_deploy.data.limits import MAX_COORDINATE, MAX_OUTLINE_PIXELS, MAX_POINTS
 from rcnn_deploy.data.problems import Problems
 
 EMPTY = "Objects with no area were skipped"

@@ -10,6 +10,7 @@ import numpy as np
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import open_image
 from rcnn_deploy.core.masks import RleMask, uncancelled
+from rcnn_deploy.data.files.limits import MAX_OUTLINE_PIXELS
 from rcnn_deploy.data.labels.entries import Entry, Label, clean_name
 from rcnn_deploy.data.labels.geometry import (
     Polygon,
@@ -21,7 +22,6 @@ from rcnn_deploy.data.labels.geometry import (
     without,
 )
 from rcnn_deploy.data.labels.objects import check_polygons
-from rcnn_deploy.data.limits import MAX_OUTLINE_PIXELS
 
 
 def join_groups(parts: Iterable[tuple[str | None, Label]], entry: Entry) -> list[Label]:

@@ -114,7 +114,7 @@ def judge(marking: Marking, photo: Photo, threshold: float) -> Verdicts:
     claimed = diagnosis.claimant >= 0
     claimants = diagnosis.claimant[claimed]
     predictions = diagnosis.cause.copy()
-    predictions[assignment.partner[0] >= 0] = UNJUDGED  # True ones apart, these are in crowds.
+    predictions[assignment.partner[0] >= 0] = UNJUDGED  # Those that are not true lie in crowds.
     predictions[assignment.outcome[0, 0] == TRUE] = CORRECT
     # A class without labels can't be false, unless it is given to a labelled object.
     is_judged = np.isin(photo.class_id, marking.scored)

@@ -66,7 +66,7 @@ def misspellings(marking: Marking) -> dict[str, str]:
     return right
 
 
-def respelt(datasets: Sequence[Dataset], markings: Sequence[Marking]) -> list[Marking]:
+def correct_spelling(datasets: Sequence[Dataset], markings: Sequence[Marking]) -> list[Marking]:
     """Each model's marking, with misspelt labels counted as the class that they mean.
 
     All get the same labels. If one of the models finds a class under its name, the name is right.

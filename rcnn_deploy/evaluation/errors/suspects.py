@@ -26,7 +26,7 @@ from rcnn_deploy.evaluation.wording import counted
 
 # A model is sure at the median score of a class's correct predictions, or at this if it is lower.
 SURE_SCORE = 0.9
-# Only of a class that the model nearly always finds does it say much that it sees nothing.
+# A missed label is doubted only if the model finds at least this share of its class.
 TRUSTED_RECALL = 0.9
 TWIN_IOU = 0.9
 
@@ -41,7 +41,7 @@ Doubt = Literal[
     "other_name",
     "unlabelled_class",
 ]
-# These rest on the labels alone.
+# These doubts follow from the labels alone, whatever the model predicts.
 _PLAIN_DOUBTS = ("misspelt_class", "labelled_twice")
 _Found = tuple[Doubt, int | None, int | None]  # with its label and its prediction
 

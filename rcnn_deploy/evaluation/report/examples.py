@@ -105,7 +105,7 @@ class Examples:
             yield self._side_by_side(each.photo_index, None, panels)
 
     def suspects(self, suspects: Sequence[Suspect]) -> Html:
-        """Each kind of doubt gets its turn, so that a common one doesn't hide the others."""
+        """The kinds of doubt take turns, so that a common one doesn't hide the others."""
         by_doubt = groupby(sorted(suspects, key=lambda s: s.doubt), lambda s: s.doubt)
         turns = zip_longest(*[list(group) for _, group in by_doubt])
         shown = [suspect for turn in turns for suspect in turn if suspect][:MOST_SUSPECTS]

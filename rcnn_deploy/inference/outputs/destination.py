@@ -1,4 +1,4 @@
-"""The folder that a `predict` run writes in. It shows one run, and costs no other its results."""
+"""The folder that a `predict` run writes in. It shows one run, and earlier results are kept."""
 
 import os
 import secrets

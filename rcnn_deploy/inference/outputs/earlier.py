@@ -118,7 +118,7 @@ class EarlierResults:
         return Stamp(inputs=old.inputs | new.inputs, files=old.files | new.files)
 
     def _can_gather(self, new: Stamp) -> bool:
-        """Whether no JSON would describe only some pictures, and no name stand for two results."""
+        """Whether two runs can share a folder: neither has JSON or CSV, and no names clash."""
         has_records = any(name in self._names or name in new.files for name in RECORD_STARTS)
         clashes = any(new.inputs.get(name, was) != was for name, was in self._stamp.inputs.items())
         return not has_records and not clashes

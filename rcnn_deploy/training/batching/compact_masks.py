@@ -23,7 +23,7 @@ def stroke_width(solid: np.ndarray) -> float:
 
 
 def relative_width(solid: np.ndarray) -> float:
-    """Its strokes' width as a share of its box's side, or 1 if it is no thing of strokes.
+    """Its strokes' width as a share of its box's side, or 1 if the mask is solid.
 
     solid: uint8 [height, width] of 0 and 255, cut to the mask's extent.
     """

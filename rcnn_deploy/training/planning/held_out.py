@@ -29,7 +29,7 @@ def validated_part(val: Dataset, settings: TrainSettings) -> Dataset:
 
 
 def held_out_parts(val: Dataset, spec: ModelSpec, settings: TrainSettings) -> list[Part]:
-    """With a time limit, any first few of them are a fair sample, and the first has an object."""
+    """A time limit may cut a validation short, so they are then shuffled, an object's first."""
     samples = validated_part(val, settings).samples
     random = np.random.default_rng([settings.seed, 4])
     if settings.time_limit:
@@ -67,5 +67,6 @@ def _part(sample: Sample, window: np.ndarray) -> Part:
     if objects.instance_masks:
         patches = [patch.cropped(left, top, right, bottom) for patch in objects.patches()]
         masks = tuple(RleMask.from_patch(patch, size) for patch in patches)
-        objects = replace(objects, instance_masks=masks)[[patch.pixels.any() for patch in patches]]
+        is_shown = np.array([patch.pixels.any() for patch in patches])
+        objects = replace(objects, instance_masks=masks)[is_shown]
     return Part(replace(sample, objects=objects), (left, top, right, bottom))

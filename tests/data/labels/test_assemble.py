@@ -3,7 +3,7 @@
 import pytest
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data import limits
+from rcnn_deploy.data.files import limits
 from rcnn_deploy.data.loading import ReadOptions, load_dataset
 from tests.data.writers import SQUARE, flat, noted, objects, put, put_image
 

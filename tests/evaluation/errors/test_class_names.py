@@ -5,7 +5,7 @@ import pytest
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.evaluation.average_precision import score
 from rcnn_deploy.evaluation.errors.analysis import analyse
-from rcnn_deploy.evaluation.errors.class_names import respelt
+from rcnn_deploy.evaluation.errors.class_names import correct_spelling
 from rcnn_deploy.evaluation.errors.suspects import class_doubts
 from rcnn_deploy.evaluation.marking import mark
 from rcnn_deploy.evaluation.spelling import resembles
@@ -22,7 +22,7 @@ def one_labelled_as(name):
 
 
 def judged(data, detections):
-    [marking] = respelt([data], [mark(data, detections)])
+    [marking] = correct_spelling([data], [mark(data, detections)])
     errors = analyse(marking, 0.5)
     doubts = [(s.doubt, s.labelled_as, s.predicted_as) for s in errors.suspect_labels]
     return score(marking), errors, doubts
@@ -92,15 +92,15 @@ def test_a_model_that_mixes_up_like_named_classes_is_not_excused():
         )
         for a, b in [(0, 1), (1, 0), (0, 0)]
     )
-    assert score(respelt([data], [swapped])[0]).mask_ap == 0
-    new, old = respelt([data, data], [merged, right])
+    assert score(correct_spelling([data], [swapped])[0]).mask_ap == 0
+    new, old = correct_spelling([data, data], [merged, right])
     assert (score(new).by_class["cat"].mask_ap, score(old).mask_ap) == (0, 1)
 
 
 def test_two_models_get_the_same_labels():
     data = one_labelled_as("frie fly")
     markings = [mark(data, [found(*rows, names=MODEL)] * 3) for rows in (BOTH[1:], BOTH)]
-    assert [score(each).objects for each in respelt([data, data], markings)] == [6, 6]
+    assert [score(each).objects for each in correct_spelling([data, data], markings)] == [6, 6]
 
 
 @pytest.mark.parametrize("declared", [MODEL[:1], MODEL])

@@ -6,12 +6,12 @@ from rcnn_deploy.core.images import is_image_file
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.parsing import read_start
+from rcnn_deploy.data.files.slow_steps import track_if_slow
 from rcnn_deploy.data.formats.yolo.config import YAML_SUFFIXES, dataset_folder, find_config
 from rcnn_deploy.data.formats.yolo.names import NAME_FILES, class_names, nearest_files
 from rcnn_deploy.data.formats.yolo.rows import ROW, are_poses, read_rows, to_label
 from rcnn_deploy.data.formats.yolo.splits import Splits
 from rcnn_deploy.data.labels.entries import Entry, Reading
-from rcnn_deploy.data.slow_steps import track_if_slow
 
 __all__ = ["YAML_SUFFIXES", "dataset_folder", "read"]
 

@@ -14,9 +14,9 @@ from rcnn_deploy.core.names import fold
 from rcnn_deploy.core.spec import MAX_CLASSES
 from rcnn_deploy.data.files.folder import absolute, path_parts
 from rcnn_deploy.data.files.layout import IMAGE_FOLDER
+from rcnn_deploy.data.files.limits import MAX_YAML_BYTES
 from rcnn_deploy.data.files.parsing import read_text
 from rcnn_deploy.data.files.schemas import Record, check
-from rcnn_deploy.data.limits import MAX_YAML_BYTES
 
 YAML_SUFFIXES = (".yaml", ".yml")
 SPLIT_KEYS = {"train": ("train",), "val": ("val", "validation", "valid"), "test": ("test",)}
@@ -129,7 +129,7 @@ def _base(home: Path, document: Document, root: Path | None) -> Path:
     """The first of the likely folders in which most of the first split's path is found.
 
     Roboflow writes `../train/images` for a folder beside the file, so that is tried before the
-    path as written. One base serves all splits, lest an absent one be found in a neighbour.
+    path as written. All splits share one base, so a missing one is not taken from other data.
     """
     values = [*document.train, *document.val, *document.test]
     stated = absolute(home / document.path.replace("\\", "/"))
@@ -151,6 +151,6 @@ def _base(home: Path, document: Document, root: Path | None) -> Path:
         place = locate(values[0], base) if values else None
         return len(place.parts) - len(base.parts) if place else -1
 
-    # `path` is taken at its word, but a folder that only shares its name must hold the split.
+    # The stated `path` is trusted. Any other folder counts only if the first split is in it.
     best = max(bases, key=matched, default=home)
     return best if matched(best) >= 0 or best == stated else home

@@ -23,7 +23,7 @@ from rcnn_deploy.data.files.schemas import (
     check,
     coordinates,
 )
-from rcnn_deploy.data.formats import cvat_video
+from rcnn_deploy.data.formats.cvat import video
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import ellipse, polygon, rectangle
 from rcnn_deploy.data.labels.parts import join_groups, mask_from_rows
@@ -60,7 +60,7 @@ def read(file: LabelFile, reading: Reading) -> None:
         if declared.findtext("type", "any") in ("any", "rectangle", "bbox", *WITH_AREA)
         and not declared.findtext("parent")
     ]
-    pictures = chain(_images(root, path, folder), cvat_video.frames(root, path, folder, reading))
+    pictures = chain(_images(root, path, folder), video.frames(root, path, folder, reading))
     for entry, shapes in pictures:
         parts = []
         for number, shape in enumerate(shapes):

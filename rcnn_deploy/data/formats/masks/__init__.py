@@ -16,7 +16,7 @@ from rcnn_deploy.data.files.mask_images import (
     read_mask_files,
     split_patches,
 )
-from rcnn_deploy.data.formats.class_masks import class_names, hold_classes, is_no_class, name_of
+from rcnn_deploy.data.formats.masks.classes import class_names, hold_classes, is_no_class, name_of
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import shares_inside
 

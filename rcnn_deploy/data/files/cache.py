@@ -20,7 +20,7 @@ from typing import Any
 import PIL
 
 from rcnn_deploy.core.files.ledger import file_digest
-from rcnn_deploy.data.slow_steps import track_if_slow
+from rcnn_deploy.data.files.slow_steps import track_if_slow
 
 MAX_CACHE_BYTES = 512 * 1024**2
 # Results are saved this many at a time, so a command that is killed keeps most of its work.
@@ -142,7 +142,7 @@ def _filed_under(key: str) -> bytes:
 def _code_hash() -> bytes:
     """Any edit or upgrade of what decodes pictures sets the earlier results aside."""
     digest = hashlib.sha256(PIL.__version__.encode())
-    package = Path(__file__).parent.parent
+    package = Path(__file__).parents[2]
     for file in sorted([*package.glob("core/**/*.py"), *package.glob("data/**/*.py")]):
         digest.update(file.read_bytes())
     return digest.digest()

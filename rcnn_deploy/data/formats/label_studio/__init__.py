@@ -15,7 +15,7 @@ from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.parsing import LabelFile, read_json
 from rcnn_deploy.data.files.schemas import Record, check
-from rcnn_deploy.data.formats.label_studio_regions import ResultItem, read_regions
+from rcnn_deploy.data.formats.label_studio.regions import ResultItem, read_regions
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Reading
 
 UNLABELLED = "Tasks with no submitted annotation were skipped"

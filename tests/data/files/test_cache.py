@@ -10,9 +10,9 @@ import pytest
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.progress import reporting
-from rcnn_deploy.data import cache, digests, slow_steps
-from rcnn_deploy.data.cache import Cache, cache_file, read_each
-from rcnn_deploy.data.files import mask_images
+from rcnn_deploy.data import digests
+from rcnn_deploy.data.files import cache, mask_images, slow_steps
+from rcnn_deploy.data.files.cache import Cache, cache_file, read_each
 from rcnn_deploy.data.loading import load_dataset
 from tests.data.writers import objects, put, put_image, put_mask
 

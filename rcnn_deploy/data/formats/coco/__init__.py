@@ -15,10 +15,10 @@ from rcnn_deploy.core.masks import RleMask, run_lengths
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.parsing import LabelFile
 from rcnn_deploy.data.files.schemas import Category, Coordinate, Record, RunLength, Side, check
-from rcnn_deploy.data.formats import coco_panoptic
+from rcnn_deploy.data.files.slow_steps import track_if_slow
+from rcnn_deploy.data.formats.coco import panoptic
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, Segmentation, extent, rectangle
-from rcnn_deploy.data.slow_steps import track_if_slow
 
 ENDLESS_BOX = "Objects whose box is infinite or not a number were skipped"
 
@@ -61,8 +61,8 @@ def recognises(file: LabelFile) -> bool:
 
 def read(file: LabelFile, reading: Reading) -> None:
     content, path = file.record, file.path
-    if coco_panoptic.recognises(content):
-        content = coco_panoptic.as_instances(content, path, reading)
+    if panoptic.recognises(content):
+        content = panoptic.as_instances(content, path, reading)
     document = check(Document, content, path)
     names: dict[int, str] = {}
     for category in sorted(document.categories, key=lambda category: category.id):

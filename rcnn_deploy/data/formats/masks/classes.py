@@ -15,8 +15,8 @@ from rcnn_deploy.data.formats.class_lists import BACKGROUND, read_class_list
 NAME_FILES = ("labelmap.txt", "class_names.txt", "classes.txt", "labels.txt")
 # CVAT's form is name:red,green,blue:parts:actions.
 COLOURED = re.compile(r"([^#].*):(\d{1,3}),(\d{1,3}),(\d{1,3}):.*")
-# An object that another hides may lie in several patches, but most don't. The values may be classes
-# from this share of such values: where they come in changing combinations, and where they count up.
+# A class often covers several separate patches, and an object seldom does. The values may be
+# classes once this share of them do: the first if files mix different values, or else the second.
 SCATTERED_IF_MIXED, SCATTERED_IF_COUNTED = 0.1, 1 / 3
 
 
