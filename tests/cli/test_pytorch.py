@@ -57,7 +57,7 @@ def test_cocos_classes_are_fine_tuned_to_others(cli, coco):
     assert done.status == 0, done.err
     assert cli("inspect", "run/last.keras", "--json", "r.json").status == 0
     spec = json.loads(Path("r.json").read_text())["spec"]
-    assert len(spec["class_names"]) == 3 and "hidden_classes" not in spec
+    assert len(spec["class_names"]) == 3 and spec["hidden_classes"] == 0
 
 
 def test_inspect_needs_no_tensorflow(tmp_path):

@@ -12,7 +12,8 @@ from pydantic import Field, StrictBool, StrictFloat, StrictInt, StrictStr
 from rcnn_deploy.checkpoints.settings import Key
 from rcnn_deploy.core.errors import close_match_hint
 
-_Number = StrictFloat | StrictInt
+_Whole = Annotated[StrictInt, Field(ge=-(10**12), le=10**12)]
+_Number = StrictFloat | _Whole
 
 
 def _numbers(least: int, most: int) -> Any:
@@ -22,23 +23,23 @@ def _numbers(least: int, most: int) -> Any:
 # These change what `detect()` returns and leave no trace in the weights. Matterport's values.
 KEYS = {
     "IMAGE_RESIZE_MODE": Key(StrictStr, "square"),
-    "IMAGE_MIN_DIM": Key(StrictInt, 800, "short_side"),
-    "IMAGE_MAX_DIM": Key(StrictInt, 1024, "long_side"),
+    "IMAGE_MIN_DIM": Key(_Whole, 800, "short_side"),
+    "IMAGE_MAX_DIM": Key(_Whole, 1024, "long_side"),
     "IMAGE_MIN_SCALE": Key(_Number, 0, "min_scale"),
     "MEAN_PIXEL": Key(_numbers(3, 3), (123.7, 116.8, 103.9), "pixel_mean"),
     "BACKBONE_STRIDES": Key(_numbers(1, 5), (4, 8, 16, 32, 64)),
     "RPN_ANCHOR_SCALES": Key(_numbers(1, 5), (32, 64, 128, 256, 512), "anchor_sizes"),
     "RPN_ANCHOR_RATIOS": Key(_numbers(1, 16), (0.5, 1, 2), "anchor_ratios"),
-    "RPN_ANCHOR_STRIDE": Key(StrictInt, 1, "anchor_stride"),
+    "RPN_ANCHOR_STRIDE": Key(_Whole, 1, "anchor_stride"),
     "RPN_BBOX_STD_DEV": Key(_numbers(4, 4), (0.1, 0.1, 0.2, 0.2), "rpn_delta_scale"),
-    "PRE_NMS_LIMIT": Key(StrictInt, 6000, "pre_nms_proposals"),
+    "PRE_NMS_LIMIT": Key(_Whole, 6000, "pre_nms_proposals"),
     "RPN_NMS_THRESHOLD": Key(_Number, 0.7, "proposal_nms"),
-    "POST_NMS_ROIS_INFERENCE": Key(StrictInt, 1000, "proposals"),
+    "POST_NMS_ROIS_INFERENCE": Key(_Whole, 1000, "proposals"),
     "BBOX_STD_DEV": Key(_numbers(4, 4), (0.1, 0.1, 0.2, 0.2), "box_delta_scale"),
     "DETECTION_MIN_CONFIDENCE": Key(_Number, 0.7, "score_threshold"),
     "DETECTION_NMS_THRESHOLD": Key(_Number, 0.3, "detection_nms"),
-    "DETECTION_MAX_INSTANCES": Key(StrictInt, 100, "max_detections"),
-    "MASK_POOL_SIZE": Key(StrictInt, 14, "mask_pool"),
+    "DETECTION_MAX_INSTANCES": Key(_Whole, 100, "max_detections"),
+    "MASK_POOL_SIZE": Key(_Whole, 14, "mask_pool"),
     "TRAIN_BN": Key(StrictBool, False),
 }
 DEFAULTS = {name: key.default for name, key in KEYS.items()}

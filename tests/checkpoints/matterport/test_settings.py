@@ -158,6 +158,13 @@ def test_a_config_that_departs_from_training_is_honoured_and_noted(tmp_path, rea
     assert "128×128 canvas" in imported.notes[1]
 
 
+@pytest.mark.parametrize("line", ["RPN_ANCHOR_STRIDE = {}", "RPN_ANCHOR_RATIOS = [1, 2, {}]"])
+def test_a_number_too_large_to_compare_with_stored_anchors_is_refused(tmp_path, write, line):
+    path = write_h5(tmp_path / "m.h5", layout="tf2")
+    with pytest.raises(InputError, match=f"{line.split()[0]} is"):
+        read_matterport(path, write(line.format(10**400), "c.toml"), None)
+
+
 @pytest.mark.parametrize("spoil", [np.zeros_like, np.float16, lambda anchors: anchors[:, :-3]])
 def test_anchors_that_are_not_exact_tell_nothing(tmp_path, read, spoil):
     path = write_h5(tmp_path / "m.h5", None, "tf2", spoil(training_anchors()))
