@@ -38,10 +38,6 @@ class TrainingInputs:
     resume: bool
     teacher_labels: TeacherLabels | None = None
 
-    @property
-    def lessons(self) -> TeacherLabels | None:  # TRANSITION
-        return self.teacher_labels
-
 
 def read_inputs(
     data: Sequence[Path],

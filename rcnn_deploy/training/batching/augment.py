@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from rcnn_deploy.core.boxes import box_area
 from rcnn_deploy.core.canvas import rescaled
-from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.images import Pixels, load_image
 from rcnn_deploy.core.masks import InstanceMask
 from rcnn_deploy.core.spec import ModelSpec
@@ -45,10 +44,6 @@ class Example:
 
 def decode(sample: Sample) -> Pixels:
     return load_image(sample.path)
-
-
-def learnable(spec: ModelSpec, sample: Sample) -> Detections:  # TRANSITION
-    return sample.objects[is_learnable(spec, sample)]
 
 
 def is_learnable(spec: ModelSpec, sample: Sample) -> np.ndarray:
