@@ -15,8 +15,8 @@ _READER_GONE = (errno.EIO, errno.EPIPE)
 class LastingConsole(Console):
     """Once nobody can read its stream, what it prints is dropped."""
 
-    @property
-    def file(self) -> IO[str]:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def file(self) -> IO[str]:
         return cast(IO[str], _LastingStream(super().file))
 
 

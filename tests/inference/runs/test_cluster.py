@@ -244,3 +244,25 @@ def test_the_pool_grows_into_room_that_comes_later(cluster, toy, tmp_path, monke
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     assert [line["frame"] for line in lines()] == [*range(120), *range(3)]
+
+
+# The workers' class comes from a module that only the driver can import.
+UNINSTALLED_WORKERS = """
+import sys
+from rcnn_deploy.cli.app import main
+from rcnn_deploy.inference.runs import workers
+
+sys.modules["only_here"] = sys.modules[workers.__name__]
+workers.Worker.__module__ = "only_here"
+sys.modules["pandas"] = sys.modules["pyarrow"] = None  # The extra has neither.
+main(sys.argv[1:])
+"""
+
+
+def test_a_node_without_the_package_is_named_as_the_cause(cluster, toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_image("in/a.png", moving_square(0))
+    address, environment = cluster
+    command = [sys.executable, "-c", UNINSTALLED_WORKERS, "predict", toy, "in", "--ray", address]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 2 and "Every node needs this rcnn-deploy" in done.stderr, done.stderr
