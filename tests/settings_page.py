@@ -88,8 +88,9 @@ This page lists every setting of a model and of a training run.
 The Default column shows what `rcnn-deploy train` uses when you set nothing. Where it says \
 "Planned", the [plan](training.md#the-plan) chooses the value from your data and your machine, and \
 `rcnn-deploy inspect DATA` shows its choice. The plan never changes a key that you have set. \
-Naming a [preset](training.md#starting-points) turns the plan off, and an imported checkpoint \
-brings its own values.
+Naming a [preset](training.md#starting-points) turns the plan off. The values given for that case \
+are those of `--preset resnet18`, and the other presets change some of them. An imported \
+checkpoint brings its own values.
 
 ## Model
 
@@ -155,11 +156,11 @@ def descriptions(group):
 
 
 def default_cell(key, field, usual):
-    is_choice = get_origin(field.annotation) is Literal
-    choices = [f"`{json.dumps(value)}`" for value in get_args(field.annotation) if is_choice]
-    cell = MEASURED.get(key) or ("Planned" if key in PLANNED else f"`{json.dumps(usual)}`")
-    others = [choice for choice in choices if choice != cell]
-    return f"{cell} ({'or ' * (cell in choices)}{', '.join(others)})" if others else cell
+    cell = f"`{json.dumps(usual)}`" if key not in MEASURED else MEASURED[key]
+    if get_origin(field.annotation) is Literal:
+        others = (value for value in get_args(field.annotation) if value != usual)
+        cell += f" (or {', '.join(f'`{json.dumps(value)}`' for value in others)})"
+    return f"Planned. Without a plan, {cell}" if key in PLANNED else cell
 
 
 def table(group, keys, headings):

@@ -33,7 +33,6 @@ CHECKPOINT_VERSION = 1
 # Sees each stage's results by name, and returns what the later stages are to use. Export names
 # the graph's tensors through it; `verify` compares them and swaps in the file's.
 Hook = Callable[[str, tf.Tensor], tf.Tensor]
-Tap = Hook
 
 
 def _untouched(_name: str, value: tf.Tensor) -> tf.Tensor:

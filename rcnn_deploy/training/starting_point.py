@@ -42,7 +42,8 @@ def fresh_start(
         if ours != {name: a.shape for name, a in pretrained.items()}:
             raise InputError(
                 f"{settings.backbone_weights} is not the ResNet that the settings describe. "
-                "Choose the matching preset, or set block and stage_blocks in [model]."
+                "Choose the matching preset, or set block and stage_blocks in [model]. For a "
+                'backbone of your own shape, set backbone_weights = "".'
             )
         arrays |= pretrained
     return spec, arrays

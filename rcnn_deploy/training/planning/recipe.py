@@ -5,11 +5,11 @@ from rcnn_deploy.core.spec.resnet import ResNetSpec
 from rcnn_deploy.training.planning.plan import Plan
 from rcnn_deploy.training.settings import BACKBONE_PARTS
 
-BACKBONE_KEYS = ("backbone_family", "layer_widths", *ResNetSpec.model_fields)
-
 
 def plan_recipe(plan: Plan, distilling: bool) -> None:
-    is_open = plan.is_open("backbone_weights", "frozen_stages", *BACKBONE_KEYS)
+    is_open = plan.is_open("backbone_weights", "frozen_stages", *ResNetSpec.model_fields)
+    names = [layer.name for layer in plan.spec.layer_table().layers("backbone")]
+    is_open &= plan.is_open("backbone_family") and plan.spec.layer_widths.keys().isdisjoint(names)
     if is_open and distilling:
         plan.choose("A student should be fast", backbone_weights=plan.settings.backbone_weights)
     elif is_open or is_detr(plan.settings.backbone_weights):

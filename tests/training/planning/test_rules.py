@@ -199,3 +199,10 @@ def test_inspect_shows_the_plan_of_the_photos_that_train_would_use(tmp_path):
 def test_the_settings_page_gives_no_default_for_a_key_that_a_plan_chooses():
     plans = [plan(data, hardware=on) for data in (PEOPLE, WINDOWS, AERIAL) for on in (LAPTOP, GPU)]
     assert {key for made in plans for key in made.reasons} <= PLANNED
+
+
+@pytest.mark.parametrize(
+    ("layer", "block"), [("rpn/hidden", "bottleneck"), ("backbone/stage3/block0/conv1", "basic")]
+)
+def test_only_a_width_in_the_backbone_keeps_the_plan_from_choosing_another(layer, block):
+    assert plan(PEOPLE, {"model": {"layer_widths": {layer: 24}}}).spec.block == block
