@@ -139,21 +139,6 @@ def uncancelled(edges: np.ndarray) -> np.ndarray:
     return values[repeats % 2 == 1]
 
 
-class PackedMask:
-    """A patch, kept at one bit a pixel."""
-
-    def __init__(self, patch: Patch, image_size: tuple[int, int]) -> None:
-        self._top, self._left, self._shape = patch.top, patch.left, patch.pixels.shape
-        self._bits, self._image_size = np.packbits(patch.pixels), image_size
-
-    def patch(self) -> Patch:
-        pixels = np.unpackbits(self._bits, count=math.prod(self._shape))
-        return Patch(self._top, self._left, pixels.view(bool).reshape(self._shape))
-
-    def encoded(self) -> RleMask:
-        return RleMask.from_patch(self.patch(), self._image_size)
-
-
 class PredictedMask:
     """The network's probabilities, pasted on first use and then kept at one bit a pixel."""
 
@@ -166,7 +151,7 @@ class PredictedMask:
     ) -> None:
         self._probabilities, self._box, self._image_size = probabilities, box, image_size
         self._mode = mode
-        self._pasted: PackedMask | None = None
+        self._pasted: tuple[int, int, tuple[int, ...], np.ndarray] | None = None
 
     def moved(self, scale: ArrayLike, shift: ArrayLike, size: tuple[int, int]) -> PredictedMask:
         """The mask in an image of `size`, where each (x, y) lies at (x, y) x `scale` + `shift`."""
@@ -176,9 +161,11 @@ class PredictedMask:
 
     def patch(self) -> Patch:
         if self._pasted is not None:
-            return self._pasted.patch()
+            top, left, shape, bits = self._pasted
+            pixels = np.unpackbits(bits, count=math.prod(shape))
+            return Patch(top, left, pixels.view(bool).reshape(shape))
         patch = paste(self._probabilities, self._box, self._image_size, self._mode)
-        self._pasted = PackedMask(patch, self._image_size)
+        self._pasted = patch.top, patch.left, patch.pixels.shape, np.packbits(patch.pixels)
         return patch
 
     def encoded(self) -> RleMask:
@@ -264,7 +251,7 @@ class PolygonMask:
         return self.encoded().patch()
 
 
-InstanceMask = PredictedMask | PackedMask | RleMask | PolygonMask
+InstanceMask = PredictedMask | RleMask | PolygonMask
 
 
 def mask_iou(a: InstanceMask, b: InstanceMask) -> float:

@@ -55,14 +55,13 @@ def links(first: View, second: View) -> Iterator[Link]:
     # At the resolution of the finer window, a giant object costs no more than a small one.
     scale = 1 / min(first.zoom, second.zoom)
     columns, rows = np.ceil((far - near) * scale).astype(int).tolist()
-    (left, top), overlap = near.astype(int).tolist(), np.s_[0:rows, 0:columns]
+    left, top = near.astype(int).tolist()
 
     @cache
     def sample(piece: Piece) -> tuple[Patch, int]:
         assert piece.mask is not None
         if piece.view.zoom == 1:  # It is pasted once, for all its neighbours and the result.
-            whole = piece.mask.patch()
-            patch = Patch(whole.top - top, whole.left - left, whole.pixels).within(overlap)
+            patch = piece.mask.patch().cropped(left, top, left + columns, top + rows)
         else:
             patch = piece.mask.moved(scale, -near * scale, (rows, columns)).patch()
         return patch, int(np.count_nonzero(patch.pixels))

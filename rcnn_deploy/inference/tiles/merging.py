@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rcnn_deploy.core.boxes import box_area
-from rcnn_deploy.core.masks import InstanceMask, PackedMask, Patch
+from rcnn_deploy.core.masks import InstanceMask, Patch, RleMask
 from rcnn_deploy.inference.tiles.grouping import PART_COVER, Group, group, loose_sides
 from rcnn_deploy.inference.tiles.links import Link
 from rcnn_deploy.inference.tiles.views import Piece, View
@@ -84,7 +84,7 @@ class Merged:
         pixels = np.zeros((bottom - top, right - left), bool)
         for patch in patches:
             pixels[Patch(patch.top - top, patch.left - left, patch.pixels).window] |= patch.pixels
-        return PackedMask(Patch(top, left, pixels), image_size)
+        return RleMask.from_patch(Patch(top, left, pixels), image_size)
 
 
 def merge(pieces: list[Piece], places: Places[View], links: list[Link]) -> list[Merged]:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import logging
-
 import numpy as np
 
-from rcnn_deploy.core.canvas import place
+from rcnn_deploy.core.canvas import place, rescaled
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.images import Pixels
 from rcnn_deploy.core.spec import ModelSpec, PredictorSpec
@@ -50,7 +48,9 @@ class Tiler:
         """Warn, once, of a picture that runs whole and is shrunk too far."""
         if not self._advised and (text := advice(self._spec, height, width)):
             self._advised = True
-            logging.getLogger("rcnn_deploy").warning(text)
+            from rcnn_deploy.core.progress import warn  # It loads rich.
+
+            warn(text)
 
     def run(self, image: Pixels, detect: Detect, batch_size: int = 1) -> Detections:
         """The picture's objects. `detect` gets up to `batch_size` images, all of one size."""
@@ -83,4 +83,4 @@ class Tiler:
         side = min(self._side, _LONGEST_FEED)
         scale = place(self._spec, side, side).resized[0] / self._side
         rows, columns = place(self._spec, *self._fixed_size).resized
-        return max(round(rows / scale), 1), max(round(columns / scale), 1)
+        return rescaled((rows / scale, columns / scale))

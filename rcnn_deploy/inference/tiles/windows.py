@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from rcnn_deploy.core.canvas import rescaled
 from rcnn_deploy.core.images import Pixels
 
 # Neighbours share at least this much of a tile's side.
@@ -73,7 +74,7 @@ class Layout:
             import cv2
 
             size = np.multiply(part.shape[:2], self.feed) / (y2 - y1, x2 - x1)
-            rows, columns = np.rint(size).clip(1).astype(int).tolist()
+            rows, columns = rescaled(size)
             method = cv2.INTER_AREA if x2 - x1 > self.feed[1] else cv2.INTER_LINEAR
             part = np.asarray(cv2.resize(part, (columns, rows), interpolation=method), np.uint8)
         tile = np.zeros((*self.feed, 3), np.uint8)
