@@ -174,14 +174,14 @@ class MaskRCNN(keras.Model):
                 heads.append(BoxHeadOutputs(rois, anchors >= 0, logits, probabilities, deltas))
 
         boxes, image_ids, class_ids = selector.mask_rois(heads[-1])
-        if not spec.masks:
-            return StageOutputs(maps, rpn_logits, rpn_deltas, heads, None)
-        with tf.name_scope("mask_align"):
-            samples = spec.mask_bin_samples or selector.varying_samples
-            pooled = hook(
-                "mask_align/pooled", table.align(boxes, image_ids, spec.mask_pool, samples)
-            )
-        return StageOutputs(maps, rpn_logits, rpn_deltas, heads, self.mask_head(pooled, class_ids))
+        mask_logits = None
+        if spec.masks:
+            with tf.name_scope("mask_align"):
+                samples = spec.mask_bin_samples or selector.varying_samples
+                pooled = table.align(boxes, image_ids, spec.mask_pool, samples)
+                pooled = hook("mask_align/pooled", pooled)
+            mask_logits = self.mask_head(pooled, class_ids)
+        return StageOutputs(maps, rpn_logits, rpn_deltas, heads, mask_logits)
 
     def detect(
         self, images: tf.Tensor, score_threshold: tf.Tensor, hook: Hook = _untouched

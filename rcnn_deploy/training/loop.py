@@ -53,6 +53,7 @@ class Trainer:
         self.validation = Validation(val, spec, settings, self.record.validated_parts)
         self.batches = Batches(train, spec, settings, strategy.num_replicas_in_sync)
         self.most_steps = settings.epochs * self.batches.steps_per_epoch
+        self.validation_interval = settings.validate_every * self.batches.steps_per_epoch
         dtype = tf.as_dtype(self.record.dtype)
         self.stepper = Stepper(spec, state.weights, settings, strategy, dtype)
         self.stepper.network.training_photos = state.training_photos
@@ -70,8 +71,7 @@ class Trainer:
 
         seconds_spent: of the time limit, on getting ready.
         """
-        record = self.record
-        between = self.batches.steps_per_epoch * record.settings.validate_every
+        record, between = self.record, self.validation_interval
         steps = range(record.step, self.most_steps if record.step < self.total_steps else 0)
         step_work = training_work(record.spec, record.settings, self.batches.dataset)
         step_work *= record.settings.batch_size
@@ -138,8 +138,7 @@ class Trainer:
         return math.ceil(steps / self.batches.steps_per_epoch)
 
     def _mean_losses(self) -> dict[str, float]:
-        between = self.batches.steps_per_epoch * self.record.settings.validate_every
-        steps = (self.record.step - 1) % between + 1
+        steps = (self.record.step - 1) % self.validation_interval + 1
         names = LOSS_NAMES if self.record.spec.masks else LOSS_NAMES[:-1]
         return {name: self.record.loss_sums[index] / steps for index, name in enumerate(names)}
 

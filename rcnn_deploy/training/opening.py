@@ -19,7 +19,7 @@ from rcnn_deploy.training.inputs import TrainingInputs, other_run_error
 from rcnn_deploy.training.loop import Trainer
 from rcnn_deploy.training.planning.cost import Hardware
 from rcnn_deploy.training.planning.rules import make_plan
-from rcnn_deploy.training.planning.scale import object_boxes, photo_scales
+from rcnn_deploy.training.planning.scale import object_boxes, object_counts, photo_scales
 from rcnn_deploy.training.settings import TrainSettings, spec_for
 from rcnn_deploy.training.starting_point import fine_tuning_start, fresh_start
 from rcnn_deploy.training.state import (
@@ -134,13 +134,10 @@ def _unseen(val: Dataset, inherited: frozenset[str]) -> Dataset:
 
 
 def _check_object_sizes(spec: ModelSpec, dataset: Dataset) -> None:
-    total, lost, files = 0, 0, []
-    for sample in dataset.samples:
-        objects = sample.objects.crowd.tolist().count(False)
-        vanishing = objects - int(is_learnable(spec, sample).sum())
-        total, lost = total + objects, lost + vanishing
-        if vanishing:
-            files.append(sample.path.name)
+    counts = object_counts(dataset)
+    vanishing = counts - [is_learnable(spec, sample).sum() for sample in dataset.samples]
+    files = [dataset.samples[index].path.name for index in np.flatnonzero(vanishing)]
+    total, lost = counts.sum(), vanishing.sum()
     if not lost:
         return
     message = (

@@ -25,17 +25,13 @@ class Pace:
     ) -> None:
         self.validation_steps, self.between = validation_steps, steps_between_validations
         self.most_validation_seconds = most_validation_seconds
-        self._steps, self._seconds, self._last = -UNTIMED_STEPS, 0.0, time.monotonic()
+        self.timed_steps, self._seconds, self._last = -UNTIMED_STEPS, 0.0, time.monotonic()
         self._validation: float | None = None
-
-    @property
-    def timed_steps(self) -> int:
-        return self._steps
 
     def count_step(self) -> None:
         before, self._last = self._last, time.monotonic()
-        self._steps += 1
-        self._seconds += (self._last - before) * (self._steps > 0)
+        self.timed_steps += 1
+        self._seconds += (self._last - before) * (self.timed_steps > 0)
 
     @contextmanager
     def validating(self) -> Iterator[None]:
@@ -45,7 +41,7 @@ class Pace:
 
     def seconds_for(self, steps: int) -> float:
         """With the validations on the way, and the last one."""
-        step = self._seconds / self._steps
+        step = self._seconds / self.timed_steps
         expected = min(self.validation_steps * step, self.most_validation_seconds)
         validation = self._validation or expected + SAVING_SECONDS
         return steps * (step + validation / self.between) + validation
