@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from rcnn_deploy import Detections, load_image, save_image
-from rcnn_deploy.core.masks import Patch, encode
-from rcnn_deploy.data.dataset import Dataset, Instance, Sample
-from rcnn_deploy.data.labels.geometry import Runs
+from rcnn_deploy.core.masks import Patch, RleMask
+from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.evaluation.average_precision import average_precision
 
 GAP_GREY = 114
@@ -51,16 +50,13 @@ class Mosaic:
     def _labels(self) -> Dataset:
         """A sample for each photo, with its objects in the mosaic's pixels."""
 
-        def moved(one: Instance, photo: Sample, top: int, left: int) -> Instance:
-            mask, (y, x) = one.mask_crop(photo.height, photo.width)
-            runs = Runs(encode(Patch(top + y, left + x, mask), self.size)["counts"], *self.size)
-            box = tuple(np.add(one.box, (left, top) * 2).tolist())
-            return replace(one, box=box, segmentation=runs)
+        def moved(photo: Sample, top: int, left: int) -> Sample:
+            patches = (Patch(top + p.top, left + p.left, p.pixels) for p in photo.objects.patches())
+            masks = tuple(RleMask.from_patch(patch, self.size) for patch in patches)
+            boxes = photo.objects.xyxy + (left, top) * 2
+            return photo.with_objects(xyxy=boxes, instance_masks=masks, image_size=self.size)
 
-        samples = [
-            Sample(photo.path, *self.size, tuple(moved(o, photo, *at) for o in photo.instances))
-            for photo, *at in self.placed
-        ]
+        samples = [moved(*each) for each in self.placed]
         return replace(self.photos, samples=tuple(samples))
 
 

@@ -23,7 +23,7 @@ from benchmarks.memory import LARGE_BUDGET_MB, in_new_process, peak_mb, resident
 from benchmarks.mosaic import Mosaic
 from rcnn_deploy import Detections, Predictor, draw, load_image, save_image
 from rcnn_deploy.core.files.atomic import write_json
-from rcnn_deploy.core.masks import EncodedMask
+from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 
@@ -86,7 +86,7 @@ def sliced(options: argparse.Namespace, mosaic: Mosaic, file: Path, overlap: int
     for method, metric, threshold in FILTERS:
         start = time.perf_counter()
         kept = getattr(pieces, f"with_{method}")(threshold, overlap_metric=sv.OverlapMetric[metric])
-        masks = tuple(map(EncodedMask, kept.mask.to_coco_rle())) if len(kept) else ()
+        masks = tuple(map(RleMask.from_coco, kept.mask.to_coco_rle())) if len(kept) else ()
         seconds = slicing + time.perf_counter() - start
         arrays = np.float32(kept.xyxy), np.float32(kept.confidence), np.int32(kept.class_id)
         found = Detections(*arrays, predictor.class_names, mosaic.size, masks)
