@@ -29,11 +29,11 @@ demo: $(VENV)/.installed
 
 # torchvision and Detectron2 judge our imports of their checkpoints. OPTIONS=--speed times them.
 compare-frameworks: $(VENV)/.installed
-	$(BIN)/python -m benchmarks.compare_frameworks $(OPTIONS)
+	$(BIN)/python -m benchmarks.agreement.frameworks $(OPTIONS)
 
 # LabelMe, Datumaro, Label Studio's converter and supervision open what `convert` writes.
 check-labels: $(VENV)/.installed
-	$(BIN)/python -m benchmarks.label_formats $(OPTIONS)
+	$(BIN)/python -m benchmarks.agreement.label_formats $(OPTIONS)
 
 # onnxruntime and onnxruntime-gpu overwrite each other, so this has its own environment.
 test-gpu:

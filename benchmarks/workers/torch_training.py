@@ -1,4 +1,4 @@
-"""torchvision's side of `compare_training`: `train` or `predict`, in the folder given."""
+"""torchvision's side of `training.compare`: `train` or `predict`, in the folder given."""
 
 from __future__ import annotations
 

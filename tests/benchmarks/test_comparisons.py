@@ -5,12 +5,12 @@ import onnx
 import psutil
 import pytest
 
-from benchmarks import compare_speed
-from benchmarks.compare_speed import check_work, choose_systems
-from benchmarks.gpu import bundle, checks
-from benchmarks.photos import Photo, mosaics
-from benchmarks.processes import Child, Worker, take_turns
-from benchmarks.systems import SYSTEMS, Files
+from benchmarks.harness.photos import Photo, mosaics
+from benchmarks.harness.processes import Child, Worker, take_turns
+from benchmarks.harness.systems import SYSTEMS, Files
+from benchmarks.speed import compare as compare_speed
+from benchmarks.speed.compare import check_work, choose_systems
+from benchmarks.speed.gpu import bundle, checks
 from rcnn_deploy import Predictor
 from rcnn_deploy.core.errors import CheckFailedError, InputError, SetupError
 from tests.inference import toy_model

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 
-from benchmarks.framework_agreement import as_they_are, misses, without_resizing
+from benchmarks.agreement.matching import as_they_are, misses, without_resizing
 from rcnn_deploy import Predictor
 from rcnn_deploy.core.images import load_image
 from rcnn_deploy.data.loading import load_dataset

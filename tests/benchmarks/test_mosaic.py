@@ -1,4 +1,4 @@
-from benchmarks.mosaic import Mosaic
+from benchmarks.accuracy.mosaic import Mosaic
 from rcnn_deploy import Predictor
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.data.shapes import write_shapes

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from huggingface_hub import hf_hub_download
 
-from benchmarks.environments import (
+from benchmarks.harness.environments import (
     HERE,
     add_environment_option,
     positive,
@@ -25,8 +25,8 @@ from benchmarks.environments import (
     run_script,
     run_step,
 )
-from benchmarks.processes import Child, take_turns
-from benchmarks.systems import PEDESTRIANS
+from benchmarks.harness.processes import Child, take_turns
+from benchmarks.harness.systems import PEDESTRIANS
 from rcnn_deploy.benchmark.machine import Machine
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
@@ -44,7 +44,7 @@ FIGURES = ("box_ap", "mask_ap", "box_ap50", "mask_ap50")
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.compare_training", description=__doc__, allow_abbrev=False
+        prog="python -m benchmarks.training.compare", description=__doc__, allow_abbrev=False
     )
     add = parser.add_argument
     add("--data", type=Path, default=PEDESTRIANS / "train")

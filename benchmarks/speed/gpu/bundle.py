@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from benchmarks.photos import Photo, labelled_photos, mosaics
-from benchmarks.systems import (
+from benchmarks.harness.photos import Photo, labelled_photos, mosaics
+from benchmarks.harness.systems import (
     CHECKPOINT,
     CLASSES,
     CONFIG,

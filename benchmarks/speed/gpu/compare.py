@@ -1,4 +1,4 @@
-"""`compare_speed --device cuda`: check a GPU's results, then time it beside torchvision."""
+"""`speed.compare --device cuda`: check a GPU's results, then time it beside torchvision."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.environments import HERE, python_for
-from benchmarks.gpu import bundle, checks
-from benchmarks.processes import Worker
-from benchmarks.systems import CLASSES, SIDES, Files
+from benchmarks.harness.environments import HERE, python_for
+from benchmarks.harness.processes import Worker
+from benchmarks.harness.systems import CLASSES, SIDES, Files
+from benchmarks.speed.gpu import bundle, checks
 from rcnn_deploy import Predictor, save_image
 from rcnn_deploy.benchmark.machine import Machine
 from rcnn_deploy.benchmark.timing import interleave, speedup

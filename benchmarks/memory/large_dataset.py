@@ -1,6 +1,6 @@
 """Time and memory to load a generated COCO file the size of train2017's, and a tenth of it.
 
-    python benchmarks/large_dataset.py [--scales 0.1 1] [--json FILE]
+    python -m benchmarks.memory.large_dataset [--scales 0.1 1] [--json FILE]
 
 Each size is loaded in a fresh process, which also opens every image's header. The full size needs
 about 1 GB in the temporary folder.

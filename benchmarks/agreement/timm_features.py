@@ -8,7 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.environments import HERE, add_environment_option, python_for, run_script, run_step
+from benchmarks.harness.environments import (
+    HERE,
+    add_environment_option,
+    python_for,
+    run_script,
+    run_step,
+)
 from rcnn_deploy.core.errors import CheckFailedError
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.reports import Table, print_blocks
@@ -37,7 +43,9 @@ def relative_errors(preset: str, torch: Path, folder: Path) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.timm_features", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.agreement.timm_features", description=__doc__
+    )
     parser.add_argument("--json", type=Path, default=HERE / "results" / "timm-features.json")
     add_environment_option(parser)
     arguments = parser.parse_args()

@@ -9,8 +9,8 @@ from typing import Any
 
 from PIL import Image
 
-from benchmarks import compare_speed
-from benchmarks.environments import (
+from benchmarks.agreement.matching import LIMITS, as_they_are, misses, without_resizing
+from benchmarks.harness.environments import (
     HERE,
     add_environment_option,
     named_path,
@@ -19,9 +19,9 @@ from benchmarks.environments import (
     run_script,
     run_step,
 )
-from benchmarks.framework_agreement import LIMITS, as_they_are, misses, without_resizing
-from benchmarks.photos import labelled_photos, mosaics
-from benchmarks.systems import EXPORTS, PEDESTRIANS, Files, System, require_test_data
+from benchmarks.harness.photos import labelled_photos, mosaics
+from benchmarks.harness.systems import EXPORTS, PEDESTRIANS, Files, System, require_test_data
+from benchmarks.speed import compare as compare_speed
 from rcnn_deploy import Predictor
 from rcnn_deploy.benchmark.machine import Machine
 from rcnn_deploy.core.errors import CheckFailedError, InputError
@@ -54,7 +54,7 @@ MODELS = {
 
 
 def parse_arguments() -> argparse.Namespace:
-    prog = "python -m benchmarks.compare_frameworks"
+    prog = "python -m benchmarks.agreement.frameworks"
     parser = argparse.ArgumentParser(prog=prog, description=__doc__)
     add = parser.add_argument
     add("--models", nargs="+", choices=MODELS, default=list(MODELS))

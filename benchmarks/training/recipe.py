@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from benchmarks.harness.environments import HERE
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.progress import reporting
 from rcnn_deploy.data.loading import ReadOptions, load_splits
@@ -45,7 +46,7 @@ def main() -> None:
     parser.add_argument("settings", nargs="*", help="lines of TOML, such as 'crop = 0'")
     parser.add_argument("--steps", type=int, default=560)
     parser.add_argument("--run", type=Path, help="keep the run in this folder")
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results/recipe.json")
+    parser.add_argument("--out", type=Path, default=HERE / "results/recipe.json")
     options = parser.parse_args()
     requested = tomllib.loads("\n".join(options.settings))
     with tempfile.TemporaryDirectory() as folder:

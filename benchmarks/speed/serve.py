@@ -1,6 +1,6 @@
 """Check `serve` against `Predictor.stream`, and at ten times its capacity.
 
-    python benchmarks/serve.py MODEL.onnx PHOTOS [--seconds 5] [--rounds 4] [--json FILE]
+    python -m benchmarks.speed.serve MODEL.onnx PHOTOS [--seconds 5] [--rounds 4] [--json FILE]
 
 The service is a process of its own, and the clients share its cores. Each round times `stream`
 alone, `stream` with `to_dict`, which gives the service's results, and the service, in turning

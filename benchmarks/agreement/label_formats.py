@@ -1,6 +1,6 @@
 """Convert datasets to each format and back, and open the results with other tools' readers.
 
-    python -m benchmarks.label_formats [DATA ...] [--prelabel MODEL.onnx PHOTOS]
+    python -m benchmarks.agreement.label_formats [DATA ...] [--prelabel MODEL.onnx PHOTOS]
 
 The default is every dataset of the test data. Exits with 1 if an object is lost or changed, or if
 supervision, LabelMe, CVAT's Datumaro or Label Studio's converter finds other objects than we do.
@@ -20,8 +20,8 @@ import numpy as np
 import supervision
 from pycocotools import mask as coco_mask
 
-from benchmarks import environments
-from benchmarks.environments import HERE, SHARED
+from benchmarks.harness import environments
+from benchmarks.harness.environments import HERE, SHARED
 from rcnn_deploy import Predictor, convert
 from rcnn_deploy.core.boxes import box_iou
 from rcnn_deploy.core.errors import CheckFailedError, InputError

@@ -1,6 +1,6 @@
 """Check tiles on a large mosaic of labelled photos: AP, time, memory, and growth with area.
 
-    python -m benchmarks.tiles MODEL.onnx DATA --tile PIXELS [--json FILE]
+    python -m benchmarks.accuracy.tiles MODEL.onnx DATA --tile PIXELS [--json FILE]
 
 Each system runs in a new process, and is timed from the decoded mosaic to its masks' run lengths.
 The exit status is 1 if a bound is missed.
@@ -19,8 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.memory import LARGE_BUDGET_MB, in_new_process, peak_mb, resident_mb
-from benchmarks.mosaic import Mosaic
+from benchmarks.accuracy.mosaic import Mosaic
+from benchmarks.memory.predicting import LARGE_BUDGET_MB, in_new_process, peak_mb, resident_mb
 from rcnn_deploy import Detections, Predictor, draw, load_image, save_image
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.masks import RleMask

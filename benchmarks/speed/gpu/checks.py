@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.memory import MOST_GROWTH, resident_mb
+from benchmarks.memory.predicting import MOST_GROWTH, resident_mb
 from rcnn_deploy import Predictor
 from rcnn_deploy.core import contract
 from rcnn_deploy.data.loading import load_dataset

@@ -13,7 +13,7 @@ from pathlib import Path
 from rcnn_deploy.core.errors import InputError, RcnnDeployError, SetupError
 from rcnn_deploy.core.reports import err
 
-HERE = Path(__file__).resolve().parent
+HERE = Path(__file__).resolve().parents[1]  # benchmarks/
 ROOT = HERE.parent
 SHARED = Path(os.environ.get("RCNN_DEPLOY_TEST_DATA", ROOT.parent / "shared")).resolve()
 PEERS = ("matterport", "torch", "openvino", "detectron2", "labelling")

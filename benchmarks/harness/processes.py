@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from benchmarks.environments import ROOT, last_lines
+from benchmarks.harness.environments import ROOT, last_lines
 from rcnn_deploy.core.errors import SetupError
 
 

@@ -12,11 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.environments import HERE, add_environment_option, named_path, positive, run_script
-from benchmarks.gpu.compare import compare_on_gpu
-from benchmarks.photos import Photo, labelled_photos, mosaics
-from benchmarks.processes import Worker
-from benchmarks.systems import (
+from benchmarks.harness.environments import (
+    HERE,
+    add_environment_option,
+    named_path,
+    positive,
+    run_script,
+)
+from benchmarks.harness.photos import Photo, labelled_photos, mosaics
+from benchmarks.harness.processes import Worker
+from benchmarks.harness.systems import (
     CHECKPOINT,
     CLASSES,
     CONFIG,
@@ -28,6 +33,7 @@ from benchmarks.systems import (
     System,
     require_test_data,
 )
+from benchmarks.speed.gpu.compare import compare_on_gpu
 from rcnn_deploy.benchmark.footprint import peak_resident_mb
 from rcnn_deploy.benchmark.machine import Machine
 from rcnn_deploy.benchmark.timing import Latency, interleave, speedup
@@ -45,7 +51,7 @@ USUAL_DETECTIONS = {"default": 8, "own": 2}
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.compare_speed", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed.compare", description=__doc__)
     add = parser.add_argument
     add("--size", choices=SIDES, help="default: 800/1024 on mosaics; own: 320/384 on photos")
     add(

@@ -1,4 +1,4 @@
-"""The systems that `compare_speed` can time, and the model files that they run."""
+"""The systems that `speed.compare` can time, and the model files that they run."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.environments import HERE, ROOT, SHARED, python_for, run_step
+from benchmarks.harness.environments import HERE, ROOT, SHARED, python_for, run_step
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import atomic_path
 from rcnn_deploy.inference.runtime.session import Session

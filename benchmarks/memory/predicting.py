@@ -1,6 +1,6 @@
 """Check that the predictor's memory levels off, and that a large photo stays under 1 GB.
 
-    python benchmarks/memory.py MODEL.onnx PHOTOS [--only video,photos,large] [--json FILE]
+    python -m benchmarks.memory.predicting MODEL.onnx PHOTOS [--only video,photos,large]
 
 Each measurement runs in a new process. The exit status is 1 if one misses its bound.
 """

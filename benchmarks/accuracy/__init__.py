@@ -1,0 +1,1 @@
+"""How much AP a way of predicting costs."""

@@ -1,0 +1,1 @@
+"""Whether our results equal other tools'."""

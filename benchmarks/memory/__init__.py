@@ -1,0 +1,1 @@
+"""How much memory predicting and loading take."""

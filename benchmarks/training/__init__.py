@@ -1,0 +1,1 @@
+"""How long training takes, and what AP it reaches."""
