@@ -4,21 +4,24 @@ Outside a job, as with a `Predictor`, and on any thread but the caller's, events
 `rcnn_deploy` logger.
 """
 
+from __future__ import annotations
+
 import functools
 import logging
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
-import rich.progress
-
-from rcnn_deploy.core.reports import Block, Caution, err, print_blocks
+if TYPE_CHECKING:
+    from rcnn_deploy.core.reports import Block
 
 T = TypeVar("T")
-_SECONDS_BETWEEN_REDRAWS = 0.1
+
+
+class Caution(str):
+    """A sentence that is a warning. A terminal shows it on stderr."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,10 @@ def reporting(progress: Progress) -> Iterator[None]:
     """Send this thread's events to a function, or if True to the terminal. False leaves them."""
     with ExitStack() as stack:
         if progress is True:
-            progress = _Terminal()
+            # Imported here because it loads rich, which a `Predictor` must not wait for.
+            from rcnn_deploy.core.progress_display import Display
+
+            progress = Display()
             stack.callback(progress.end_bar)
         if progress is not False:
             stack.callback(_listener.reset, _listener.set(progress))
@@ -93,46 +99,3 @@ def track(name: str, items: Iterable[T], total: int) -> Iterator[T]:
     for done, item in enumerate(items, start=1):
         yield item
         count(name, done, total)
-
-
-class _Terminal:
-    """Counts are a bar on stderr that disappears when done, and stays out of redirected output."""
-
-    def __init__(self) -> None:
-        self._started, self._drawn = time.monotonic(), 0.0
-        self._bar: rich.progress.Progress | None = None
-
-    def __call__(self, event: Event) -> None:
-        if event.kind == "step":
-            self.end_bar()
-            print_blocks(f"[{time.monotonic() - self._started:3.0f} s] {event}")
-        elif event.kind != "count":
-            print_blocks(event.content)
-        elif event.done == event.total:
-            self.end_bar()
-        elif err.is_terminal and time.monotonic() - self._drawn > _SECONDS_BETWEEN_REDRAWS:
-            self._draw(event)
-
-    def _draw(self, event: Event) -> None:
-        if self._bar is None:
-            self._bar = rich.progress.Progress(
-                rich.progress.TextColumn("{task.description}", markup=False),
-                rich.progress.BarColumn(),
-                rich.progress.MofNCompleteColumn(),
-                rich.progress.TimeRemainingColumn(),
-                console=err,
-                transient=True,
-                auto_refresh=False,  # `bench` would time a thread that redraws by the clock.
-            )
-            self._bar.add_task("", total=event.total, completed=event.done)
-            self._bar.start()
-        text = " ".join(f"{name} {value:.2f}" for name, value in event.values.items()) or str(event)
-        (task,) = self._bar.task_ids
-        self._bar.update(task, total=event.total, completed=event.done, description=text)
-        self._bar.refresh()
-        self._drawn = time.monotonic()
-
-    def end_bar(self) -> None:
-        if self._bar is not None:
-            self._bar.stop()
-        self._bar = None

@@ -10,15 +10,12 @@ from rich.box import SIMPLE_HEAD
 from rich.console import Console
 
 from rcnn_deploy.core.errors import RcnnDeployError
+from rcnn_deploy.core.progress import Caution
 from rcnn_deploy.core.terminal import LastingConsole
 
 # Markup is off, so brackets in a user's names and paths stay text.
 _PLAIN: dict[str, Any] = dict.fromkeys(("markup", "highlight", "emoji", "force_jupyter"), False)
 out, err = LastingConsole(**_PLAIN), LastingConsole(**_PLAIN, stderr=True)
-
-
-class Caution(str):
-    """A sentence that a terminal shows on stderr."""
 
 
 class Table:
