@@ -256,10 +256,3 @@ InstanceMask = PredictedMask | RleMask | PolygonMask
 
 def mask_iou(a: InstanceMask, b: InstanceMask) -> float:
     return coco_mask.iou([a.encoded().coco()], [b.encoded().coco()], [False]).item()
-
-
-EncodedMask = RleMask.from_coco  # TRANSITION
-
-
-def encode(patch: Patch, image_size: tuple[int, int]) -> Rle:  # TRANSITION
-    return RleMask.from_patch(patch, image_size).coco()

@@ -17,7 +17,7 @@ from rcnn_deploy.core.masks import PolygonMask
 from rcnn_deploy.data.copies import Groups, likenesses
 from rcnn_deploy.data.digests import fingerprints
 from rcnn_deploy.data.labels.entries import clean_name
-from rcnn_deploy.data.labels.geometry import Box, Segmentation, as_mask, rasterise, rectangle
+from rcnn_deploy.data.labels.geometry import Box, Segmentation, rasterise, rectangle
 from rcnn_deploy.data.problems import Problems
 
 
@@ -44,13 +44,11 @@ class Instance:
     def mask_crop(self, height: int, width: int) -> tuple[np.ndarray, tuple[int, int]]:
         """bool [rows, columns] cut to the mask's extent, and its (top, left). A box is filled."""
         patch = rasterise(self.segmentation or (rectangle(self.box),), height, width).patch()
-        return patch.pixels if patch.pixels.size else np.zeros((1, 1), bool), (
-            patch.top,
-            patch.left,
-        )
+        pixels = patch.pixels if patch.pixels.size else np.zeros((1, 1), bool)
+        return pixels, (patch.top, patch.left)
 
 
-@dataclass(frozen=True, slots=True, init=False)
+@dataclass(frozen=True, slots=True)
 class Sample:
     """An image file, and its objects in the pixels of the upright image.
 
@@ -65,22 +63,6 @@ class Sample:
     likeness: str = field(default="", compare=False)
     source: int = field(default=0, compare=False)
 
-    def __init__(self, path: Path, *old: Any, **named: Any) -> None:  # TRANSITION
-        if old and not isinstance(old[0], Detections):
-            named["instances"], size, old = old[2] if old[2:] else (), old[:2], (None, *old[3:])
-        elif "instances" in named:
-            size = named["objects"].image_size
-        named |= dict(zip(("objects", "digest"), old, strict=False))
-        if (rows := named.pop("instances", None)) is not None:
-            masks = tuple(as_mask(i.segmentation, size) for i in rows if i.segmentation) or None
-            ids, crowd = [i.class_id for i in rows], [i.crowd for i in rows]
-            boxes, names = np.array([i.box for i in rows], float), tuple(map(str, range(999)))
-            named["objects"] = Detections.ground_truth(boxes, ids, names, size, masks, crowd)
-        for key, value in (
-            {"path": path, "digest": "", "likeness": "", "source": 0} | named
-        ).items():
-            object.__setattr__(self, key, value)
-
     @property
     def height(self) -> int:
         return self.objects.image_size[0]
@@ -91,7 +73,7 @@ class Sample:
 
     @property
     def instances(self) -> tuple[Instance, ...]:
-        """They are made anew each time, so code that visits every photo reads `objects`."""
+        """`objects`, one at a time. They are made on each call, so `objects` is faster."""
         objects = self.objects
         masks = objects.instance_masks or ()
         shapes = [m.parts if isinstance(m, PolygonMask) else m.encoded() for m in masks]

@@ -17,9 +17,6 @@ Points: TypeAlias = list[tuple[float, float]]
 Segmentation: TypeAlias = "tuple[Polygon, ...] | RleMask"
 
 
-Runs = RleMask  # TRANSITION
-
-
 def as_mask(segmentation: Segmentation, size: tuple[int, int]) -> RleMask | PolygonMask:
     if not isinstance(segmentation, RleMask):
         return PolygonMask(segmentation, size)

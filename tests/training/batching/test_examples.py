@@ -59,7 +59,7 @@ def test_every_start_trains_on_the_pixels_that_it_predicts_on(tmp_path, source, 
 def test_an_object_larger_than_a_tile_is_shrunk_as_the_tiler_shrinks_it(tmp_path):
     spec = SMALL.replace(short_side=64, long_side=64, tile=64, masks=False)
     sample, pixels = noise(tmp_path, 400, 400, (Instance(0, (5, 5, 395, 395)),))
-    fed = Layout((400, 400), (64, 64), (64, 64)).cut(pixels, (0, 0, 400, 400))
+    fed = Layout((400, 400), (64, 64), (64, 64), coarser=4).cut(pixels, (0, 0, 400, 400))
     assert np.abs(example_of(spec, sample).image - predicted_on(spec, fed)).max() < 1.5
 
 
