@@ -10,7 +10,9 @@ from pathlib import Path
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.folders import find_matches
 from rcnn_deploy.core.images import is_image_file
+from rcnn_deploy.core.progress import warn
 from rcnn_deploy.data.files.label_pictures import describe_label_pictures, label_pictures
+from rcnn_deploy.data.photo_search import files_at, is_label_file
 
 _VIDEO_SUFFIXES = (
     ".mp4 .m4v .mov .qt .3gp .3g2 .f4v .avi .divx .mkv .webm .mpg .mpeg .m2v .vob .ts .mts .m2ts "
@@ -51,8 +53,6 @@ def _describe_others(paths: Sequence[Path]) -> str:
 
 def _warn_of_left_out(paths: list[Path]) -> None:
     if any(path.suffix.lower() not in _SIDECAR_SUFFIXES for path in paths):
-        from rcnn_deploy.core.progress import warn  # It loads rich.
-
         warn(describe_left_out(paths))
 
 
@@ -68,8 +68,6 @@ def expand(
     `on_left_out`. An annotation file stands for its photos if it is given `alone`. Among other
     sources it came with a shell's wildcard, which may have brought thousands more.
     """
-    from rcnn_deploy.data.photo_search import files_at, is_label_file  # It loads rich.
-
     if isinstance(source, int):
         return [source]
     text = os.fspath(source)

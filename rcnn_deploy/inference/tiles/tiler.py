@@ -7,6 +7,7 @@ import numpy as np
 from rcnn_deploy.core.canvas import place, rescaled
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.images import Pixels
+from rcnn_deploy.core.progress import warn
 from rcnn_deploy.core.spec import ModelSpec, PredictorSpec
 from rcnn_deploy.inference.tiles.choice import advice, read_tile
 from rcnn_deploy.inference.tiles.passes import find_objects
@@ -48,8 +49,6 @@ class Tiler:
         """Warn, once, of a picture that runs whole and is shrunk too far."""
         if not self._advised and (text := advice(self._spec, height, width)):
             self._advised = True
-            from rcnn_deploy.core.progress import warn  # It loads rich.
-
             warn(text)
 
     def run(self, image: Pixels, detect: Detect, batch_size: int = 1) -> Detections:
