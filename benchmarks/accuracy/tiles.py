@@ -3,6 +3,7 @@
     python -m benchmarks.accuracy.tiles MODEL.onnx DATA --tile PIXELS [--json FILE]
 
 Each system runs in a new process, and is timed from the decoded mosaic to its masks' run lengths.
+The systems take turns, over several rounds.
 The exit status is 1 if a bound is missed.
 """
 
@@ -10,9 +11,11 @@ from __future__ import annotations
 
 import argparse
 import math
+import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -20,8 +23,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.accuracy.mosaic import Mosaic
+from benchmarks.harness.environments import positive
 from benchmarks.memory.predicting import LARGE_BUDGET_MB, in_new_process, peak_mb, resident_mb
 from rcnn_deploy import Detections, Predictor, draw, load_image, save_image
+from rcnn_deploy.benchmark.timing import interleave, speedup
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.loading import load_dataset
@@ -106,6 +111,7 @@ def main() -> int:
     parser.add_argument(
         "--overlaps", type=int, nargs="+", default=[100], help="supervision's; its default is 100"
     )
+    parser.add_argument("--rounds", type=positive, default=3, help="how often each is timed")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--picture", type=Path, help="where to save the drawn mosaic")
     parser.add_argument("--json", type=Path)
@@ -121,19 +127,26 @@ def main() -> int:
         in_new_process(large.save, file)
         in_new_process(small.save, small_file)
         jobs = {
-            "singly": (singly, large),
             "tiled": (tiled, large, file),
             "tiled, a tenth of the area": (tiled, small, small_file),
         } | {f"supervision, overlap {n}": (sliced, large, file, n) for n in options.overlaps}
-        for name, (function, *arguments) in jobs.items():
+        rows["singly"] = in_new_process(singly, options, large)
+        seconds: dict[str, list[float]] = {name: [] for name in jobs}
+
+        def run(name: str, _round: int) -> None:
+            function, *arguments = jobs[name]
             rows[name] = in_new_process(function, options, *arguments)
+            seconds[name].append(rows[name]["seconds"])
+            rows[name] |= {"seconds": statistics.median(seconds[name]), "rounds": seconds[name]}
             print(name, rows[name], flush=True)
+
+        interleave({name: partial(run, name) for name in jobs}, options.rounds, warmup=0)
 
     single, ours, tenth, *peers = rows.values()
     checks = {
         "ap_near_single_photos": ours["mask_ap"] >= single["mask_ap"] - MOST_AP_LOSS,
         "ap_ahead": all(ours["mask_ap"] > peer["mask_ap"] for peer in peers),
-        "time_ahead": all(ours["seconds"] < peer["seconds"] for peer in peers),
+        "time_ahead": all(speedup(peer["rounds"], ours["rounds"]) > 1 for peer in peers),
         "memory": ours["beyond_model_mb"] < LARGE_BUDGET_MB,
         "linear_time": ours["seconds"] <= MOST_GROWTH * tenth["seconds"],
     }

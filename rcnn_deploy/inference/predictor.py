@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -16,9 +16,10 @@ from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from rcnn_deploy.core.canvas import GRAPH_VERSION
 from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.core.errors import InputError, listing
-from rcnn_deploy.core.images import ImageSource, Pixels, load_image
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.images import ImageSource, Pixels
 from rcnn_deploy.core.spec import PredictorSpec
+from rcnn_deploy.inference.batches import batches_of, load_batch
 from rcnn_deploy.inference.runtime.session import Session, check_threshold
 from rcnn_deploy.inference.sources.frames import Frame, Source, read_frames
 from rcnn_deploy.inference.strips import is_strip, restored, shrunk
@@ -30,8 +31,6 @@ GPU_BATCH = 8
 # One batch is being stacked, one is on the card, and one is having its masks pasted.
 _GPU_WORKERS = 3
 _MOST_DECODERS = 8
-# A batch closes early at this many input pixels, so that large photos don't pile up in memory.
-_BATCH_PIXELS = 32_000_000
 _SIZES = TypeAdapter(list[tuple[PositiveInt, PositiveInt]])
 
 PredictedFrame = tuple[Frame, Detections]
@@ -170,7 +169,7 @@ class Predictor:
         with closing(frames), suppress(StoppedError), ExitStack() as stack:
             pool = stack.enter_context(ThreadPoolExecutor(workers, "rcnn-deploy"))
             stack.callback(left.set)  # Or Ctrl-C would wait for all the tiles of the workers.
-            batches = _batches(frames, size)
+            batches = batches_of(frames, size)
             running: list[Future[list[PredictedFrame]]] = []
             while True:
                 try:
@@ -228,7 +227,7 @@ class Predictor:
 
         stopped: once it returns true, `StoppedError` is raised in place of the model's next run.
         """
-        pixels = _load_batch(images)
+        pixels = load_batch(images)
         if not pixels:
             return []
         threshold = self.score_threshold if score_threshold is None else score_threshold
@@ -283,39 +282,3 @@ def _read_sizes(sizes: object) -> list[tuple[int, int]]:
         raise InputError(
             f"warm_up takes a list of (height, width), such as [(720, 1280)], not {sizes!r:.80}."
         ) from None
-
-
-def _load_batch(images: object) -> list[Pixels]:
-    if not (isinstance(images, list | tuple) or getattr(images, "ndim", None) == 4):
-        raise InputError(
-            f"Predictor.batch takes a list of images, not {type(images).__name__}. For one image, "
-            "call predictor(image), and for a folder or a generator, predictor.stream(images)."
-        )
-    pixels = [load_image(image) for image in images]  # type: ignore[attr-defined]
-    if len(sizes := sorted({f"{image.shape[1]}×{image.shape[0]}" for image in pixels})) > 1:
-        raise InputError(
-            f"Predictor.batch takes images of one size, not {listing(sizes, 3)}. "
-            "For mixed sizes, use predictor.stream(images)."
-        )
-    return pixels
-
-
-def _batches(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:
-    """Group consecutive frames of one size, giving each group up as soon as it is complete."""
-    batch: list[Frame] = []
-    try:
-        for frame in frames:
-            if batch and (frame.live or frame.image.shape != batch[0].image.shape):
-                yield batch
-                batch = []
-            batch.append(frame)
-            pixels = len(batch) * frame.image.size // 3
-            if len(batch) == size or frame.live or pixels >= _BATCH_PIXELS:
-                yield batch
-                batch = []
-    except Exception:
-        if batch:  # What came before a bad source still gets its results.
-            yield batch
-        raise
-    if batch:
-        yield batch

@@ -28,7 +28,8 @@ from rcnn_deploy.inference.predictor import GPU_BATCH
 from rcnn_deploy.inference.runtime.devices import CPU, choose_device
 
 # On a GPU, then in a rehearsal.
-ROUNDS, STREAMED_FILES, MEMORY_PHOTOS = (5, 1), (160, GPU_BATCH), (2000, 8)
+ROUNDS, STREAMED_FILES, MEMORY_PHOTOS = (5, 1), (160, 2), (2000, 8)
+BATCH = (GPU_BATCH, 2)  # Captures of 8 photos would take more memory than many hosts have.
 BASELINE = "torchvision fp16"
 MODES = {"singly": "a decoded photo to masks", "stream": "a stream of JPEG files"}
 
@@ -124,11 +125,12 @@ class _Comparison:
         for file, pixels in zip(files, self.photos, strict=True):
             save_image(file, pixels)
         files = [files[index % len(files)] for index in range(STREAMED_FILES[self.rehearsal])]
+        batch = BATCH[self.rehearsal]
         objects = np.mean([len(self.predictors["fp32"](pixels)) for pixels in self.photos])
         settings = dict(zip(("short_side", "long_side"), SIDES[self.size], strict=True)) | {
             "photos": str(archive),
             "files": [str(file) for file in files],
-            "batch": GPU_BATCH,
+            "batch": batch,
             "classes": CLASSES,
             "detections": max(round(objects), 1),
             "device": "cpu" if self.rehearsal else self.arguments.device,
@@ -143,10 +145,11 @@ class _Comparison:
                 err.print(f"Timing {MODES[mode]}…")
                 jobs: dict[str, Job] = {}
                 for name, predictor in self.predictors.items():
+                    job = partial(_singly, predictor, self.photos)
                     if mode == "stream":
-                        predictor.warm_up([self.photos[0].shape[:2]], batch_size=GPU_BATCH)
-                    job = (_singly, self.photos) if mode == "singly" else (_stream, files)
-                    jobs[f"rcnn-deploy {name}"] = partial(job[0], predictor, job[1])
+                        predictor.warm_up([self.photos[0].shape[:2]], batch_size=batch)
+                        job = partial(_stream, predictor, files, batch)
+                    jobs[f"rcnn-deploy {name}"] = job
                 jobs |= {name: partial(peer.ask, mode, name) for name in details["variants"]}
                 self.times[mode] = _measure(jobs, self.arguments.rounds or ROUNDS[self.rehearsal])
                 self._show(mode)
@@ -183,8 +186,8 @@ def _singly(predictor: Predictor, photos: list[np.ndarray]) -> list[float]:
     return seconds
 
 
-def _stream(predictor: Predictor, files: list[Path]) -> list[float]:
+def _stream(predictor: Predictor, files: list[Path], batch: int) -> list[float]:
     start = time.perf_counter()
-    for found in predictor.stream(files):
+    for found in predictor.stream(files, batch_size=batch):
         _ = found.mask
     return [(time.perf_counter() - start) / len(files)]

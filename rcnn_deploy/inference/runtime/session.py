@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numbers
 import os
-import re
 import threading
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,7 +17,6 @@ import numpy as np
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.errors import InputError, RcnnDeployError, SetupError
-from rcnn_deploy.core.home import expand_home
 from rcnn_deploy.core.progress import warn_once
 from rcnn_deploy.core.replay_map import ReplayMap
 from rcnn_deploy.core.spec.model import MAX_POOLED_VALUES, PredictorSpec, gathered_values
@@ -31,6 +29,7 @@ from rcnn_deploy.inference.runtime.devices import (
 )
 from rcnn_deploy.inference.runtime.engine import GPU_WORK, ON_CPU, Engine
 from rcnn_deploy.inference.runtime.library import brief
+from rcnn_deploy.inference.runtime.model_file import ModelFile
 
 if TYPE_CHECKING:
     from rcnn_deploy.inference.replay.replayer import Replayer
@@ -39,8 +38,6 @@ if TYPE_CHECKING:
 CPU_RUN_PIXELS = 256 * 512
 _NO_VERSION = 2**63 - 1  # What onnxruntime reports for a file that states none.
 HEAVY_OPERATORS = ("Conv", "MatMul", "Gemm", "Pool", "Resize", "NonMax", "TopK", "Softmax")
-# HDF5, zip, a pickle, and safetensors, whose JSON follows its length.
-_CHECKPOINT_START = re.compile(rb'\x89HDF|PK\x03\x04|\x80[\x02-\x05]|.{4}\x00{4}\{"', re.DOTALL)
 
 
 class Node(NamedTuple):
@@ -72,14 +69,8 @@ class Session:
         frugal: bool = False,
         capture_any_time: bool = True,
     ) -> None:
-        if not isinstance(model, str | os.PathLike | bytes):
-            raise InputError(
-                f"A model is an ONNX file's path or bytes, not {type(model).__name__}."
-            )
-        self.name = "The model" if isinstance(model, bytes) else str(model)
-        self._source = model if isinstance(model, bytes) else expand_home(Path(model)).absolute()
-        _check_file(self._source, self.name)
-        self._version, self.capture_any_time = _version(self._source), capture_any_time
+        self._file, self.capture_any_time = ModelFile(model), capture_any_time
+        self.name = self._file.name
         chosen = choose_device(device)
         if chosen.provider != CPU:  # The file's precision decides how a GPU is set up.
             self._open(Engine(threads=1, optimise=False))
@@ -100,7 +91,7 @@ class Session:
         self._turn = threading.Lock() if engine.on_gpu else nullcontext()
         try:
             with GPU_WORK.shared(engine.on_gpu):
-                self._session = self._engine.open(self._source)
+                self._session = self._engine.open(self._file.source)
         except RcnnDeployError:
             raise
         except Exception as error:  # onnxruntime's errors share no narrower base.
@@ -142,14 +133,7 @@ class Session:
 
     def content(self) -> bytes:
         """The file as it was loaded."""
-        if isinstance(self._source, bytes):
-            return self._source
-        if _version(self._source) != self._version:
-            raise InputError(
-                f"{self.name} has changed or gone since it was loaded. Load it again, or make the "
-                "Predictor from the file's bytes."
-            )
-        return self._source.read_bytes()
+        return self._file.content()
 
     def _load_error(self, error: Exception) -> Exception:
         if "protobuf" in str(error).lower():
@@ -267,7 +251,7 @@ class Session:
                 "as gunicorn does without --preload."
             )
         self._process, self.replayer = os.getpid(), None
-        if self._engine.threads != 1 and _version(self._source) == self._version:
+        if self._engine.threads != 1 and self._file.is_unchanged:
             self._open(self._engine)
 
     def run_in_parts(
@@ -313,28 +297,3 @@ class Session:
 def check_threshold(value: object) -> None:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
         raise InputError(f"The score threshold is a number from 0 to 1, not {value!r}.")
-
-
-def _check_file(model: Path | bytes, name: str) -> None:
-    if isinstance(model, bytes):
-        start = model[:10]
-    else:
-        try:
-            with model.open("rb") as file:
-                start = file.read(10)
-        except OSError as error:
-            raise InputError(f"Can't read the model {name}: {error.strerror}.") from None
-    if not start:
-        raise InputError(f"{name} is empty. Copy or export it again.")
-    if _CHECKPOINT_START.match(start):
-        raise InputError(
-            f"{name} is a checkpoint, not an ONNX file. Convert it with `rcnn-deploy export`."
-        )
-
-
-def _version(source: Path | bytes) -> tuple[int, int] | None:
-    if isinstance(source, Path):
-        with suppress(OSError):
-            status = source.stat()
-            return status.st_size, status.st_mtime_ns
-    return None
