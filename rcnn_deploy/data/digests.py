@@ -46,10 +46,6 @@ def pixel_digest(pixels: np.ndarray) -> str:
     return digest.hexdigest()[:DIGEST_CHARACTERS]
 
 
-def photo_digest(path: Path) -> str:
-    return pixel_digest(load_image(path))
-
-
 def shrunk(image: Image.Image, width: int, height: int) -> np.ndarray:
     """int16. Pillow filters in whole numbers, so all machines split a dataset alike."""
     return np.array(image.resize((width, height), Image.Resampling.BILINEAR), np.int16)

@@ -10,6 +10,7 @@ from typing import Any, Unpack
 
 from rcnn_deploy.checkpoints.opening import is_checkpoint
 from rcnn_deploy.core.errors import InputError, require_extra
+from rcnn_deploy.core.files.training_photos import record_path
 from rcnn_deploy.core.progress import Progress, note, step, warn
 from rcnn_deploy.core.reports import Block, Caution, Report
 from rcnn_deploy.data.options import ReadOptions
@@ -25,7 +26,7 @@ from rcnn_deploy.jobs.calling import (
     optional_path,
 )
 from rcnn_deploy.jobs.datasets import data_paths, problem_lines
-from rcnn_deploy.jobs.models import open_models
+from rcnn_deploy.jobs.models import Opened, open_models
 from rcnn_deploy.jobs.networks import load_network
 from rcnn_deploy.jobs.tensorflow_start import start_tensorflow
 from rcnn_deploy.training.inputs import read_inputs
@@ -156,4 +157,15 @@ def _teacher(model: Name, options: tuple[Any, ...]) -> Teacher:
     # Running it would start TensorFlow before the workers have found each other.
     if os.environ.get("TF_CONFIG") and is_checkpoint(model):
         raise InputError("On several machines, --teacher takes an ONNX file. Export it first.")
-    return Teacher(Path(model).name, lambda: open_models([model], options, "auto", "auto")[0])
+
+    def opened() -> Opened:
+        info, predict = open_models([model], options, "auto", "auto")[0]
+        if not (info.training_photos or is_checkpoint(model)):
+            note(
+                f"{model} has no record of its training photos, so `evaluate` can't leave them out "
+                "for its student. For a teacher from `train`, put the "
+                f"{record_path(Path(model)).name} that was written with it beside it."
+            )
+        return info, predict
+
+    return Teacher(Path(model).name, opened)

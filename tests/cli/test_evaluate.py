@@ -10,8 +10,8 @@ from rcnn_deploy import Predictor
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.files.training_photos import write_record
 from rcnn_deploy.core.images import save_image
-from rcnn_deploy.data.digests import photo_digest
 from rcnn_deploy.data.shapes import write_shapes
+from tests.data.samples import photo_digest
 from tests.inference import toy_model
 
 RED, BLUE = (4, 6, 24, 30), (30, 10, 60, 40)

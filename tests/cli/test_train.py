@@ -3,11 +3,13 @@
 import csv
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -18,7 +20,7 @@ import rcnn_deploy
 from rcnn_deploy import Predictor
 from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.core.files.locks import lock_folder
-from rcnn_deploy.data.digests import photo_digest
+from rcnn_deploy.core.files.training_photos import write_record
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.evaluation.average_precision import score
 from rcnn_deploy.jobs import train
@@ -28,6 +30,7 @@ from rcnn_deploy.training.state import RunState
 from rcnn_deploy.training.stepping.stepper import Stepper
 from tests.checkpoints.test_timm_resnet import state_dict
 from tests.conftest import ROOT
+from tests.data.samples import photo_digest
 from tests.released.results import MODELS
 
 SETTINGS = """
@@ -210,6 +213,16 @@ def test_a_student_learns_from_photos_alone_and_resumes_without_its_teacher(
     student = load_checkpoint(tmp_path / "run/best.keras")
     assert (student.spec.score_threshold, student.spec.least_trained_scale) == (0.37, 0.5)
     assert student.spec.class_names == Predictor(ROOT / "models/shapes.onnx").class_names
+
+
+def test_a_teacher_without_its_record_of_training_photos_is_named(cli, tmp_path, monkeypatch):
+    write_shapes(tmp_path / "photos", 4, seed=3)
+    teacher = Path(shutil.copy(ROOT / "models/shapes.onnx", tmp_path / "t.onnx"))
+    monkeypatch.setattr(train, "start_tensorflow", Mock(side_effect=KeyboardInterrupt))
+    command = ["train", tmp_path / "photos", "--teacher", teacher, "--out", tmp_path / "run"]
+    assert "t.training-photos" in cli(*command).out
+    write_record(teacher, frozenset({"0" * 16}))
+    assert "t.training-photos" not in cli(*command).out
 
 
 def test_a_missing_image_is_named_before_the_first_step(cli, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.data.dataset import Sample
+from rcnn_deploy.data.digests import fingerprints
 from rcnn_deploy.data.labels.geometry import as_mask
 
 
@@ -23,3 +24,7 @@ def sample_of(path, height, width, instances=(), digest=""):
 def with_instances(sample, instances):
     other = sample_of(sample.path, sample.height, sample.width, instances)
     return replace(sample, objects=other.objects)
+
+
+def photo_digest(path):
+    return fingerprints([path]).digests[0]

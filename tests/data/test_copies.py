@@ -12,10 +12,9 @@ from PIL import Image
 
 from rcnn_deploy.data import copies
 from rcnn_deploy.data.dataset import Dataset, Instance
-from rcnn_deploy.data.digests import photo_digest
 from rcnn_deploy.data.loading import ReadOptions, load_dataset, load_splits, split_photos
 from rcnn_deploy.data.shapes import write_shapes
-from tests.data.samples import sample_of
+from tests.data.samples import photo_digest, sample_of
 from tests.data.writers import noted, put
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rcnn_deploy.core.canvas import place
+from rcnn_deploy.core.canvas import place, rescaled
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.inference.tiles.tiler import Tiler
@@ -22,8 +22,7 @@ def seen_size(spec: ModelSpec, sample: Sample) -> tuple[int, int]:
     """The whole photo's (height, width) at the scale at which the predictor would see it."""
     if not (side := tile_side(spec, sample)):
         return place(spec, sample.height, sample.width).resized
-    scale = place(spec, side, side).resized[0] / side
-    return max(round(sample.height * scale), 1), max(round(sample.width * scale), 1)
+    return rescaled(sample.objects.image_size, place(spec, side, side).resized[0] / side)
 
 
 def step_pixels(spec: ModelSpec, crop: int, sample: Sample) -> int:
