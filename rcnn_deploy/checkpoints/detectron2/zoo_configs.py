@@ -65,6 +65,8 @@ def zoo_config(path: str, is_base: bool) -> dict[str, Any] | None:
         folders = [] if name == _BASE else [part for part in folders[-1:] if part.strip(".")]
     if (ready := MODELS.get(path)) and ready.config:
         folders = ready.config.split("/")[:1]
+    if "" in folders:  # It starts at the root, as "$DIR/name" does when DIR is not set.
+        return None
     folder = "/".join(folders)
     if name == _BASE and not folder:
         return dict(FPN_BASE)

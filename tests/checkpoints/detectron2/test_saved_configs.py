@@ -47,6 +47,7 @@ def under_text(text, state=VARIANT.state):
         *(f"{start}{NAME}.yaml" for start in ("runz/", "./", "", "/gone/", "runz\\", "Misc/")),
         *(f"configs/{ZOO}", f"../{ZOO}", f"runz/{NAME}", ZOO.replace("3x", "9x")),
         *("runz/Base-RCNN-FPN.yaml", "runz/cascade.yaml", f"detectron2/{NAME}.yaml"),
+        *(f"/{NAME}", "/Base-RCNN-FPN"),
     ],
 )
 def test_a_path_that_is_not_there_is_no_zoo_config(path):
