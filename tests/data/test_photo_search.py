@@ -64,6 +64,23 @@ def test_the_photos_are_those_that_training_takes(tmp_path, photo, masks, caplog
     assert expand(f"{tmp_path}/**/*") == found(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("photo", "mask"),
+    [
+        ("train_images/{}.jpg", "train_masks/{}.png"),
+        ("images/{}.png", "gt/{}.png"),
+        ("images/img_{}.png", "masks/mask_{}.png"),
+        ("{}.png", "masks/{}_1.png"),
+        ("face_masks/{}.png", "face_masks/{}_mask.png"),
+    ],
+)
+def test_masks_in_layouts_that_training_does_not_read(tmp_path, photo, mask):
+    photos = [put_photo(tmp_path / name.format(n)) for name in (photo, "z/{}0.png") for n in "ab"]
+    for stem in "ab":
+        put_mask(tmp_path / mask.format(stem), MASK)
+    assert found(tmp_path) == sorted(photos)
+
+
 @pytest.mark.parametrize("write", WRITERS)
 def test_every_format(tmp_path, write):
     write(tmp_path, PHOTOS)

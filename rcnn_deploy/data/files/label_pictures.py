@@ -1,7 +1,8 @@
 """Tell a dataset's masks from its photos, without reading its labels.
 
 A name is not enough, since a folder called `masks` may hold photos of masks. A picture is a label
-if it is named like one, a photo here goes with it, and its pixels are flat.
+if it is named like one, a photo here goes with it, and its pixels are flat. In a folder of masks
+beside photos, flat pixels are enough, since people name masks in many ways, such as mask_1.png.
 """
 
 import re
@@ -28,6 +29,8 @@ from rcnn_deploy.data.files.layout import (
 # LabelMe and Supervisely paint the labels over the photos, so these are not flat.
 OVERLAY_FOLDER = re.compile(r"(segmentation.*)?visuali[sz]ations?|masks_human")
 SUPERVISELY_MASKS = re.compile(r"masks_(machine|instances)")
+# These often hold masks, but `face_masks` may be a whole dataset.
+MAYBE_MASK_FOLDER = re.compile(r".*[ _-]masks?|gt|ground[ _-]?truths?")
 MASK_FOLDERS = (MASK_FOLDER, DERIVED_FOLDER, PANOPTIC_FOLDER, SUPERVISELY_MASKS)
 # How many pictures of one kind are decoded. If all or none are flat, the rest are taken to be so.
 SAMPLES = 8
@@ -65,10 +68,11 @@ def label_pictures(files: Sequence[Path]) -> set[Path]:
             paired, strays = kinds[role, sign, path.suffix.lower()]
             (paired if has_photo else strays).append(path)
     labels: set[Path] = set()
+    has_photos = Role.PHOTO in lowest.values()
     for (role, *_), (paired, strays) in kinds.items():
         if role == Role.OVERLAY:
             labels.update(paired)
-        elif masks := _flat_ones(paired):
+        elif (masks := _flat_ones(paired)) or (role == Role.MASK and has_photos):
             # Among masks, one whose photo is gone is still a mask.
             labels.update(masks, _flat_ones(strays))
     return labels
@@ -111,7 +115,7 @@ def _folder_role(folders: Sequence[str]) -> tuple[Role, str]:
             return Role.OVERLAY, name
         if any(kind.fullmatch(name) for kind in MASK_FOLDERS):
             return Role.MASK, name
-        if LABEL_FOLDER.fullmatch(name):
+        if LABEL_FOLDER.fullmatch(name) or MAYBE_MASK_FOLDER.fullmatch(name):
             return Role.LABELS, name
     return Role.PHOTO, ""
 
