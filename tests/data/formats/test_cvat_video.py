@@ -66,6 +66,12 @@ def test_frames_between_bare_keyframes_are_not_background(tmp_path):
     assert lefts(dataset) == [[0], [3]] and noted(dataset, "between a track's keyframes") == 2
 
 
+def test_frames_that_the_task_stepped_over_are_not_background(tmp_path):
+    meta = "<task><start_frame>1</start_frame><frame_filter>step=3</frame_filter></task>"
+    body = track(box(1), box(4, outside=1)) + track(box(7))
+    assert lefts(load_dataset(export(tmp_path, body, range(10), meta))) == [[1], [], [7]]
+
+
 def test_missing_frames_are_named(tmp_path):
     export(tmp_path, track(box(0), box(1)), [])
     with pytest.raises(InputError, match=r'frames are not here.*"Save images"'):

@@ -7,6 +7,8 @@ from itertools import pairwise
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+from pydantic import PositiveInt
+
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.folder import Folder, split_named
@@ -30,6 +32,7 @@ class Task(Record):
     size: int | None = None
     start_frame: int = 0
     stop_frame: int | None = None
+    step: PositiveInt = 1  # The task holds only one frame in so many of the video's.
     height: Side = 0
     width: Side = 0
 
@@ -61,9 +64,8 @@ def _task(root: Element, path: Path) -> Task:
     sizes = (*root.iterfind("meta/original_size/*"), *root.iterfind("meta/task/original_size/*"))
     fields = (*root.iterfind("meta/task/*"), *root.iterfind("meta/job/*"), *sizes)
     stated = {field.tag: text for field in fields if (text := (field.text or "").strip())}
-    task = check(Task, stated, path, "meta")
     step = re.search(r"step\s*=\s*([1-9]\d{0,8})", stated.get("frame_filter", ""))
-    return task if not step or step[1] == "1" else task.model_copy(update={"size": None})
+    return check(Task, stated | {"step": step[1] if step else "1"}, path, "meta")
 
 
 def _by_frame(tracks: list[Element], path: Path) -> tuple[dict[int, list[Element]], dict[int, int]]:
@@ -121,14 +123,16 @@ def _images(
             f"{path} counts frames from {task.start_frame}, but the pictures start at "
             f"{images[min(images)]}. Number them as it does; ffmpeg has -start_number."
         )
-    return {n: image for n, image in images.items() if task.start_frame <= n <= last}
+    # Nobody saw the other frames, so their objects have no shapes.
+    shown = range(task.start_frame, last + 1, task.step)
+    return {number: image for number, image in images.items() if number in shown}
 
 
 def _in_order(task: Task, photos: list[Path], path: Path, reading: Reading) -> dict[int, Path]:
     """A task made of photos keeps their names, but this export gives only their numbers."""
     plain = sorted(photos, key=str)
     natural = sorted(photos, key=lambda p: re.sub(r"\d+", lambda m: m[0].zfill(20), str(p)))
-    if len(photos) != task.size or plain != natural:
+    if len(photos) != task.size or task.step > 1 or plain != natural:
         raise InputError(
             f"{path} is CVAT for video, which doesn't name the photos, and their order can't be "
             'told. Export the task as "CVAT for images 1.1".'
