@@ -1,5 +1,6 @@
 """A machine with a GPU, as far as our code can tell; the real onnxruntime computes on the CPU."""
 
+import math
 import threading
 import weakref
 from types import SimpleNamespace
@@ -26,6 +27,7 @@ def install(monkeypatch):
         # "refused", "stale", "late", an option to refuse, or a function that spoils the outputs
         capture_fault=None,
         capture_edit=None,  # a function that changes the graph that is captured
+        largest_capture=math.inf,  # the canvas pixels of a batch for which there is memory
         log_severity=2,
     )
 
@@ -41,6 +43,11 @@ def install(monkeypatch):
             machine.engines += [model] * (TENSORRT in self.asked)
             if self.captured and machine.capture_fault in ("refused", *self.asked[CUDA]):
                 raise RuntimeError("This session cannot use the graph capture feature")
+            if (
+                self.captured
+                and math.prod(self.get_inputs()[0].shape[:3]) > machine.largest_capture
+            ):
+                raise RuntimeError("Failed to allocate memory")
             (machine.captures.add if self.captured else machine.sessions.append)(self)
 
         def run_with_iobinding(self, binding):

@@ -41,7 +41,7 @@ class Capturer:
         if info.precision == "fp16" and not engine.has_tensorrt:
             self._fast_options["prefer_nhwc"] = "1"
             if fixed_shape or info.spec.canvas == "square":
-                # This saves a tenth of the time, but adds 5 to 19 s to each capture.
+                # cuDNN is slow to plan fused convolutions, so only a file with one canvas has them.
                 self._fast_options["fuse_conv_bias"] = "1"
 
     def canvas(self, shape: tuple[int, ...]) -> BatchShape:
@@ -52,9 +52,10 @@ class Capturer:
         """A capture for the canvas of `images`, with at least this capacity."""
         if self._fast_options:  # A card that fails with these may still replay without them.
             with suppress(Exception):
-                return self._capture_and_prove(images, capacity)
-            self._fast_options = {}
-        return self._capture_and_prove(images, capacity)
+                return self._capture_and_prove(images, capacity, self._fast_options)
+        capture = self._capture_and_prove(images, capacity, {})
+        self._fast_options = {}  # Only now is it known that they were the cause.
+        return capture
 
     def profile(
         self, batches: Iterable[np.ndarray], capacity: Capacity, repeats: int
@@ -74,8 +75,10 @@ class Capturer:
         tables, canvas = self.resizer.tables(images.shape[:3], 1.0), self.canvas(images.shape)
         return Capture(self._engine, self._parts, self.resizer, tables, canvas, capacity, options)
 
-    def _capture_and_prove(self, images: np.ndarray, capacity: Capacity) -> Capture:
-        options = self._fast_options | {"enable_cuda_graph": "1"}
+    def _capture_and_prove(
+        self, images: np.ndarray, capacity: Capacity, fast_options: dict[str, str]
+    ) -> Capture:
+        options = fast_options | {"enable_cuda_graph": "1"}
         plain = self._engine.without_tensorrt
         reference = partial(plain.run, plain.open(self._parts.reference()))
         batches = [blocks(self._other_shape(images), seed=0), images]

@@ -1,4 +1,4 @@
-"""Which shapes deserve a capture. Making one takes seconds, and each holds its own weights."""
+"""Which shapes deserve a capture. Each is slow to make, and holds its own weights."""
 
 from __future__ import annotations
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from rcnn_deploy.core.spec import PredictorSpec
 from rcnn_deploy.inference.replay.capture import Arrays, Capture, Upload
 from rcnn_deploy.inference.replay.capturing import MOST_PASSES, Capturer
 from rcnn_deploy.inference.replay.demand import Demand, within_bounds
+from rcnn_deploy.inference.replay.owner import OwnerThread
 from rcnn_deploy.inference.replay.parts import UNSETTLED, Capacity, Parts
 from rcnn_deploy.inference.replay.proof import blocks
 from rcnn_deploy.inference.runtime.engine import GPU_WORK, Engine
@@ -28,7 +29,7 @@ from rcnn_deploy.inference.runtime.library import brief
 
 # The proposals of photos have taken up to 20 passes, and those of flat pictures 23.
 FIRST_CAPACITY = Capacity(passes=24, masks=16)
-# An engine takes minutes to build, so it starts large and is never rebuilt in the middle of a run.
+# An engine is slow to build, so it starts large and is never rebuilt in the middle of a run.
 TENSORRT_CAPACITY = Capacity(passes=48, masks=100)
 # A capture gets more capacity once this many of its runs, and this share of them, have lacked it.
 MISSES_TO_GROW, SHARE_TO_GROW = 8, 0.05
@@ -68,7 +69,8 @@ class Replayer:
         self._capacity = Capacity(0, 0)
         self._grow(*(TENSORRT_CAPACITY if self._on_tensorrt else FIRST_CAPACITY))
         self._kept: dict[BatchShape, _Kept] = {}  # Only `_thread` changes this.
-        self._thread = ThreadPoolExecutor(1, "rcnn-deploy-replay")
+        self._refused: set[BatchShape] = set()  # Only `warm_up` tries these captures again.
+        self._thread = OwnerThread()
         self._choosing = threading.Lock()
 
     @property
@@ -94,11 +96,12 @@ class Replayer:
             for canvas in wanted:
                 self._in_turn(self._capture, blocks(by_canvas[canvas], seed=1), leaving)
 
-    def replays_singly(self, shape: tuple[int, ...]) -> bool:
-        """Whether a batch of images has no capture of its own, but each of its images has one."""
-        whole = self._capturer.canvas(shape)
+    def replays_singly(self, images: np.ndarray) -> bool:
+        """Whether a batch gets no capture of its own, but each of its images does."""
+        whole = self._capturer.canvas(images.shape)
         with self._choosing:
-            if self._fixed_shape or self._serves(whole) or not self._serves((1, *whole[1:])):
+            self._capture_if_deserved(images)
+            if whole in self._kept or not self._serves((1, *whole[1:])):
                 return False
             self._demand.note(whole)
             return True
@@ -107,17 +110,15 @@ class Replayer:
         """The file's outputs, or `None` if only the plain graph can give them exactly."""
         canvas, resizer, upload = self._capturer.canvas(images.shape), self._capturer.resizer, None
         with self._choosing:
-            if canvas not in self._kept and self._serves(canvas):
-                leaving = self._demand.displaced(list(self._kept), [canvas])
-                self._in_turn(self._capture, images, leaving)
+            self._capture_if_deserved(images)
             self._demand.note(canvas)
         if canvas in self._kept:
             try:
                 with GPU_WORK.shared():
                     upload = resizer.upload(images, resizer.tables(images.shape[:3], threshold))
             except Exception as error:
-                self._thread.submit(self._give_up, error).result()
-        elif not (self._any_time or self.failed):
+                self._thread.call(partial(self._give_up, error))
+        elif not (self._any_time or self.failed or canvas in self._refused):
             warn_once(
                 "A picture ran as the plain graph, which is slower, as its size has no capture. "
                 "Call predictor.warm_up([(height, width)]) first, with your pictures' sizes."
@@ -137,8 +138,14 @@ class Replayer:
         kept = list(self._kept)
         # On TensorRT, a video's last, short batch would otherwise wait for an engine of its own.
         is_allowed = not self._on_tensorrt or canvas[0] == 1 or bool(self._fixed_shape)
-        may_capture = self._any_time and is_allowed and not self.failed
+        has_failed = self.failed or canvas in self._refused
+        may_capture = self._any_time and is_allowed and not has_failed
         return canvas in kept or (may_capture and self._demand.deserves(canvas, kept))
+
+    def _capture_if_deserved(self, images: np.ndarray) -> None:
+        canvas = self._capturer.canvas(images.shape)
+        if canvas not in self._kept and self._serves(canvas):
+            self._in_turn(self._capture, images, self._demand.displaced(list(self._kept), [canvas]))
 
     def _in_turn(self, work: Callable[..., Any], *arguments: Any) -> Any:
         """Do `work` in the thread that owns the captures. If it fails, replay ends."""
@@ -149,7 +156,7 @@ class Replayer:
             except Exception as error:  # onnxruntime's errors share no narrower base.
                 return self._give_up(error)
 
-        return self._thread.submit(guarded).result()
+        return self._thread.call(guarded)
 
     def _give_up(self, error: Exception) -> None:
         if self._on_tensorrt:  # Whoever asks for TensorRT must not get CUDA in its place.
@@ -165,9 +172,22 @@ class Replayer:
         canvas = self._capturer.canvas(images.shape)
         if canvas in self._kept and self._kept[canvas].capture.capacity == self._capacity:
             return
+        # A batch or a large canvas may only have run out of memory, so the others stay in use.
+        is_spare = bool(self._kept) or (len(images) > 1 and not self._fixed_shape)
         with GPU_WORK.alone():
             self._kept = {k: v for k, v in self._kept.items() if k not in (canvas, *leaving)}
-            self._kept[canvas] = _Kept(self._capturer.proven(images, self._capacity))
+            try:
+                self._kept[canvas] = _Kept(self._capturer.proven(images, self._capacity))
+            except Exception as error:
+                if self._on_tensorrt or not is_spare:
+                    raise
+                self._refused.add(canvas)
+                warn_once(
+                    f"Batches of {canvas[0]} on a {canvas[2]}×{canvas[1]} canvas run more slowly, "
+                    f"as their capture failed: {brief(error)}."
+                )
+                return
+        self._refused.discard(canvas)
         self._grow(*self._kept[canvas].capture.capacity)
 
     def _replay(self, canvas: BatchShape, upload: Upload) -> tuple[str, Arrays] | None:

@@ -79,10 +79,13 @@ class Session:
                 chosen = ON_CPU
         self._open(Engine(chosen, threads, profile_prefix, frugal=frugal and chosen == ON_CPU))
         if self.on_gpu and self.info.target == "cpu":
-            cost = "many times" if self.info.precision == "int8" else "twice"
+            is_int8 = self.info.precision == "int8"
+            how = (
+                "CUDA can't run its int8 layers" if is_int8 else "it runs as a plain graph on CUDA"
+            )
             warn_once(
-                f"{self.name} was exported for a CPU, so it runs as a plain graph on CUDA and "
-                f"takes {cost} as long as it need. Export with --target cuda --precision fp16."
+                f"{self.name} was exported for a CPU, so {how}, which makes it slower. "
+                "Export with --target cuda --precision fp16."
             )
 
     def _open(self, engine: Engine) -> None:
@@ -261,10 +264,11 @@ class Session:
         rows, columns = place(self.info.spec, *images.shape[1:3]).canvas
         size = self.largest_batch or max(CPU_RUN_PIXELS // (rows * columns), 1)
         self._check_process()
-        if self.replayer and len(images) > 1 and self.replayer.replays_singly(images.shape):
-            size = 1
-        elif self.replaying and not self.on_gpu:
+        if self.replaying and not self.on_gpu:
             size = len(images)
+        may_split = min(len(images), size) > 1 and not self.fixed_shape
+        if may_split and self.replayer and self.replayer.replays_singly(images[:size]):
+            size = 1
         if self.fixed_shape or len(images) <= size:
             return self.run(images, score_threshold)
         starts = range(0, len(images), size)

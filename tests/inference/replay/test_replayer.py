@@ -1,5 +1,7 @@
 """Replay gives the file's own detections, or gives way. onnxruntime computes on the CPU."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -184,6 +186,57 @@ def test_a_stream_replays_whole_batches_and_single_images(machine, cuda_file, ba
     assert sorted(sizes) == [1, 1, 1, 4] and len(machine.captures) == 2
     assert predictor.session.replayer.outcomes == {"replayed": 4}
     np.testing.assert_allclose(found[2].xyxy, predictor(scene(90, 120, 2)).xyxy, atol=1e-3)
+
+
+@pytest.mark.parametrize("warmed", [False, True])
+def test_a_batch_that_cannot_be_captured_is_replayed_singly(machine, cuda_file, caplog, warmed):
+    machine.largest_capture = 3 * 128 * 128
+    predictor = Predictor(cuda_file("imported", "fp16"), capture_any_time=not warmed)
+    if warmed:
+        predictor.warm_up([(90, 120)], batch_size=8)
+    assert len(list(predictor.stream([scene(90, 120)] * 24))) == 24
+    assert predictor.session.replayer.outcomes == {"replayed": 24}
+    (capture,) = machine.captures
+    assert "prefer_nhwc" in capture.asked[fake_gpu.CUDA]
+    (line,) = caplog.messages
+    assert line.startswith("Batches of 8 on a") and "Failed to allocate memory" in line
+
+
+def test_a_canvas_that_cannot_be_captured_leaves_the_others(machine, cuda_file, monkeypatch):
+    session, plain = pair(cuda_file("small"))
+    session.run(scene(90, 90)[None])
+    machine.largest_capture, tries, proven = 0, [], capturing.Capturer.proven
+    monkeypatch.setattr(
+        capturing.Capturer, "proven", lambda *given: tries.append(1) or proven(*given)
+    )
+    for picture in [scene(90, 120)] * 5 + [scene(90, 90)]:
+        assert_as_the_file(session, plain, picture[None])
+    assert session.replayer.outcomes == {"replayed": 2, "uncaptured": 5} and len(tries) == 1
+
+
+def test_a_thread_may_predict_after_the_main_thread_has_ended(cuda_file, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(cuda_file("small"))
+    program = """
+import threading, numpy, rcnn_deploy
+predictor = rcnn_deploy.Predictor("m.onnx", "cpu-replay", capture_any_time=True)
+def work():
+    threading.main_thread().join()
+    predictor(numpy.zeros((90, 120, 3), "u1"))
+    print(predictor.session.replayer.share)
+threading.Thread(target=work).start()
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stdout.strip()) == (0, b"1.0"), done.stderr
+
+
+def test_a_dropped_model_frees_its_captures_and_its_thread(machine, cuda_file):
+    before = set(threading.enumerate())
+    session = Session(cuda_file("small"))
+    session.run(PICTURES[0][None])
+    (thread,) = set(threading.enumerate()) - before
+    del session
+    thread.join(60)
+    assert not thread.is_alive() and not machine.captures
 
 
 def test_nothing_else_uses_the_gpu_during_a_capture():

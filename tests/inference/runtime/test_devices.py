@@ -90,7 +90,7 @@ def test_a_file_for_the_cpu_gets_advice_and_int8_stays_there(machine, caplog):
     assert Session(int8).provider == CPU and not caplog.messages
     assert Session(int8, "cuda").provider == CUDA
     assert Session(toy_model.build().SerializeToString()).provider == CUDA
-    assert [("many times" in line, "--target cuda" in line) for line in caplog.messages] == [
+    assert [("int8 layers" in line, "--target cuda" in line) for line in caplog.messages] == [
         (True, True),
         (False, True),
     ]
