@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveInt, TypeAdapter, ValidationError
 
-from rcnn_deploy.core.canvas import GRAPH_VERSION
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import ImageSource, Pixels
@@ -263,7 +262,7 @@ class Predictor:
         fed, fixed = images, self.session.fixed_shape
         if fixed:
             fed = images + [np.zeros_like(images[0])] * (fixed[0] - len(images))
-        elif self.session.graph_version < GRAPH_VERSION and is_strip(self.spec, height, width):
+        elif is_strip(self.spec, self.session.graph_version, height, width):
             fed = [shrunk(self.spec, image) for image in images]
         batch = fed[0][None] if len(fed) == 1 else np.stack(fed)
         outputs = self.session.run_in_parts(batch, threshold)

@@ -1,7 +1,8 @@
-"""Very long, thin pictures in files of graph version 0.
+"""Very long, thin pictures, which the predictor resizes in place of the file.
 
-Such a file pads a picture while it resizes it, so each row of padding is as long as the picture's
-own rows: 1,000,000 × 1 pixels take over a gigabyte. The predictor does their resizing instead.
+Any file makes tables as long as a picture's sides, and replay keeps those of many sizes. A file of
+graph version 0 also pads a picture while it resizes it, so each row of padding is as long as the
+picture's own rows: 1,000,000 × 1 pixels take over a gigabyte.
 """
 
 from __future__ import annotations
@@ -12,16 +13,23 @@ import numpy as np
 from PIL import Image
 
 from rcnn_deploy.core import contract
-from rcnn_deploy.core.canvas import place
+from rcnn_deploy.core.canvas import GRAPH_VERSION, place
 from rcnn_deploy.core.images import Pixels
 from rcnn_deploy.core.spec import PredictorSpec
 
 # A file may work on this many times the pixels of the picture and its canvas together.
 MOST_OVERHEAD = 4
+# Past this length, no file gets a picture that it would shrink to a single line.
+LONGEST_LINE = 100_000
 
 
-def is_strip(spec: PredictorSpec, height: int, width: int) -> bool:
-    rows, columns = place(spec, height, width).canvas
+def is_strip(spec: PredictorSpec, graph_version: int, height: int, width: int) -> bool:
+    placement = place(spec, height, width)
+    if max(height, width) > LONGEST_LINE and min(placement.resized) == 1:
+        return True
+    if graph_version >= GRAPH_VERSION:
+        return False
+    rows, columns = placement.canvas
     padded = columns * height if _is_antialiased(spec) else rows * width
     return padded > MOST_OVERHEAD * (height * width + rows * columns)
 

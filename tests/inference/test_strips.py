@@ -25,13 +25,31 @@ def largest_tensor(model, image, folder):
     return max(math.prod(shape) for output in outputs for shape in output.values())
 
 
-@pytest.mark.parametrize("size", [(1, 300_000), (300_000, 1)])
+@pytest.mark.parametrize("size", [(1, 100_000), (100_000, 1), (1, 300_000), (300_000, 1)])
 @pytest.mark.parametrize("kind", ["imported", "varying", *RELEASED], ids=lambda x: Path(x).name)
 def test_no_tensor_is_many_times_the_picture(cuda_file, tmp_path, kind, size):
     model = kind if isinstance(kind, Path) else cuda_file(kind)
     usual = largest_tensor(model, scene(90, 120), tmp_path)
     image = np.zeros((*size, 3), np.uint8)
     assert largest_tensor(model, image, tmp_path) <= max(usual, 4 * image.size)
+
+
+@pytest.mark.parametrize("size", [(2, 300_000), (300_000, 2)])
+@pytest.mark.parametrize("kind", ["small", "imported", "varying"])
+def test_a_new_file_gets_a_long_line_ready_resized(cuda_file, kind, size):
+    """Its tables for the line would take many times the picture's own memory."""
+    predictor = Predictor(cuda_file(kind), "cpu")
+    # Both rows are alike, as Pillow rounds a tall picture's two passes in the other order.
+    line = scene(2, 30)[[0, 0]].repeat(10_000, 1)
+    image = line if size[0] == 2 else line.swapaxes(0, 1)
+    outputs = predictor.session.run(image[None], 0.0)
+    expected = Detections.from_outputs(outputs, 0, predictor.spec, size)
+    run, fed = predictor.session.run_in_parts, []
+    predictor.session.run_in_parts = lambda batch, least: fed.append(batch) or run(batch, least)
+    found = predictor(image, score_threshold=0.0)
+    assert max(fed[0].shape) == predictor.spec.long_side and len(found) == len(expected)
+    np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=1e-3 * 300_000)
+    np.testing.assert_allclose(found.confidence, expected.confidence, atol=1e-3)
 
 
 @pytest.mark.parametrize("model", RELEASED, ids=lambda path: path.name)
