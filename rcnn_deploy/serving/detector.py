@@ -34,6 +34,8 @@ PREVIEW_SIDE = 2048
 # One batch is being decoded, one is in the model, and one is having its masks encoded.
 _BATCHES_DECODED = 3
 _MOST_CODERS = 8
+# A thin picture's tiles are mostly padding. They may cover this many times the limit on pixels.
+_MOST_PADDING = 4
 
 
 @dataclass(eq=False)
@@ -82,6 +84,12 @@ class Detector:
             raise InputError(f"{error} {HOW_TO_SEND}") from None
         if width * height > self._max_megapixels * 1e6:
             raise self._too_large(f"{width}×{height}")
+        side = self._predictor.tiler.side(height, width)
+        covered = max(width, side) * max(height, side) / 1e6
+        if side and covered > _MOST_PADDING * self._max_megapixels:
+            raise self._too_large(
+                f"{width}×{height}, and its tiles cover {covered:,.0f} megapixels"
+            )
         return width * height
 
     def _too_large(self, size: str) -> HTTPException:

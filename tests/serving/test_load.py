@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 
 from rcnn_deploy import Predictor, load_image
@@ -116,6 +117,14 @@ def test_a_tiled_picture_stops_when_its_client_leaves(start, toy, monkeypatch, c
     gone.set()
     assert client.post()[0] == 200 and not caplog.records
     assert runs == [predictor.batch_size(), 1]
+
+
+def test_a_thin_picture_is_limited_by_the_work_of_its_tiles(start, toy, predictor):
+    line = encoded(np.zeros((1, 100_000, 3), np.uint8))
+    tiled = start(Predictor(toy, "cpu", threads=1, tile=64))
+    status, answer = tiled.post(line)
+    assert status == 413 and "its tiles cover 6 megapixels" in answer["detail"]
+    assert tiled.post(encoded(scene(20, 300)))[0] == start(predictor).post(line)[0] == 200
 
 
 def test_stalled_and_trickling_clients_are_dropped(start, predictor, impatient, sockets):
