@@ -76,4 +76,6 @@ def _is_fixed(name: str) -> bool:
 
 def _is_private(name: str) -> bool:
     """Whether only the user's own network can give it out, as it does a container's one word."""
-    return bool(name) and ("." not in name or name.endswith(_PRIVATE_DOMAINS))
+    # Docker also gives CONTAINER.NETWORK, and no public domain ends like Compose's shop_default.
+    is_in_network = "_" in name.rpartition(".")[2]
+    return bool(name) and ("." not in name or is_in_network or name.endswith(_PRIVATE_DOMAINS))

@@ -64,6 +64,7 @@ def test_a_proxy_is_let_in_by_name(start, predictor):
     [
         "masks:8000",
         "Shop_masks_1",
+        "shop-masks-1.shop_default:8000",
         "masks.shop.svc",
         "masks.shop.svc.cluster.local.:80",
         "host.docker.internal:8000",
@@ -84,6 +85,7 @@ def test_a_public_address_answers_to_a_private_networks_names(public, host):
         ("Foreign.example:8000", "foreign.example"),
         ("foreign.example.", "foreign.example"),
         ("masks.local.foreign.example", "masks.local.foreign.example"),
+        ("shop_default.example", "shop_default.example"),
         ("foreign.notlocal", "foreign.notlocal"),
         ("10.0.0.1.foreign.example", "10.0.0.1.foreign.example"),
         ("a;b.example", "NAME"),
