@@ -103,7 +103,10 @@ def _as_boxes(dataset: Dataset) -> Dataset:
 
 
 def _name_classes(sources: Sequence[Source], problems: Problems) -> list[Source]:
-    """Give an unnamed class the name of the other sources' only class. Raise if they have more."""
+    """Join unnamed classes if there is just one on each side. Raise if others have real names.
+
+    Even beside a single named class, unnamed objects may be of a second one.
+    """
     named = list(sources)
     numbered = [i for i, source in enumerate(sources) if source.numbered]
     plain = [i for i, s in enumerate(sources) if s.dataset.class_names == (DEFAULT_CLASS,)]
@@ -111,12 +114,13 @@ def _name_classes(sources: Sequence[Source], problems: Problems) -> list[Source]
     def used(indices: Iterable[int]) -> set[str]:
         return {name for index in indices for name in sources[index].dataset.used_classes}
 
-    known = used(set(range(len(sources))) - {*numbered, *plain}) or used(numbered)
+    real_names = used(set(range(len(sources))) - {*numbered, *plain})
+    known = real_names or used(numbered)
     for unnamed in (numbered, plain):
         own = used(unnamed)
         if not known or own <= known:
             continue
-        if len(own) > 1 or len(known) > 1:
+        if real_names or len(own) > 1 or len(known) > 1:
             raise InputError(
                 f"{sources[unnamed[0]].path} doesn't name its classes, so they can't be matched "
                 f"with {listing(sorted(known), 10)}. Name them in its labels; for masks or YOLO "

@@ -22,7 +22,8 @@ R = TypeVar("R")
 
 AnyPath = Annotated[Path | str, AfterValidator(expand_home)]
 Paths = Sequence[AnyPath] | AnyPath
-Name = Annotated[str | Path, AfterValidator(expand_home)]  # A path, or a word such as "coco".
+# Without its note, `typing` would take this for `AnyPath`, and the shell's words for paths.
+Name = Annotated[str | Path, AfterValidator(expand_home), 'a path, or a word such as "coco"']
 Classes = Name | Sequence[str] | None
 Pairs = Sequence[str] | str | Mapping[str, Any] | None  # "KEY=VALUE", or a dict
 Count = Annotated[int, Field(ge=1)]

@@ -123,8 +123,9 @@ def test_objects_with_no_name_take_the_only_class_and_never_guess_among_several(
     put_image(tmp_path / "other/a.jpg")
     put(tmp_path / "other/a.txt", "1 0.1 0.1 0.9 0.1 0.5 0.9")
     assert load_dataset([tmp_path / "numbered", tmp_path / "other"]).class_names == ("0", "1")
-    assert load_dataset([*unnamed, tmp_path / "dogs"]).class_names == ("dog",)
     for path in unnamed:
+        with pytest.raises(InputError, match=f"{path.name} doesn't name its classes.*with dog"):
+            load_dataset([path, tmp_path / "dogs"])
         with pytest.raises(InputError, match=f"{path.name} doesn't name its classes.*cat, dog"):
             load_dataset([path, tmp_path / "pets"])
     put(tmp_path / "masked/classes.txt", "cat")

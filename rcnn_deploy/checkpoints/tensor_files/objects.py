@@ -15,7 +15,7 @@ from rcnn_deploy.checkpoints.tensor_files.pickles import (
     UnreadableError,
 )
 
-TRAINING_STATE = re.compile(r"optim|sched|scaler|rng", re.IGNORECASE)
+TRAINING_STATE = re.compile(r"optim(?!al|i[sz]ed)|sched|scaler|rng", re.IGNORECASE)
 _MAX_DEPTH = 30
 # A setting may be a tensor, as a mean is. Any more of them in one dict are weights.
 _MOST_TENSORS, _MOST_VALUES = 16, 80

@@ -46,7 +46,9 @@ _CERTAIN = _any_of(
 # These may be the model's, or those of a data loader or a metric. They are named, and not used.
 _DOUBTFUL = _any_of(
     {
-        "min_size": r"(image|img|input|target)_?(size|sz|shape)|resize|resolution",
+        "min_size": r"(image|img|input|target)_?(size|sz|shape)|resize|resolution"
+        r"|(\w+_)?min_(dim|side)|short(est)?_(side|edge)",
+        "max_size": r"(\w+_)?max_(dim|side)|long(est)?_(side|edge)",
         "image_mean": r"((pixel|norm\w*)_)?mean",
         "image_std": r"((pixel|norm\w*)_)?std",
         "box_score_thresh": r"(score|conf|confidence)_thr\w*",
@@ -108,7 +110,9 @@ def _in_sections(file: TensorFile, doubtful: list[Setting]) -> Iterator[Setting]
     for place, value in entries(file.stored):
         if value is None or isinstance(value, dict):
             continue
-        *sections, key = re.split(r"[/.]", place.lower().replace("-", "_"))
+        # Weights & Biases saves each setting as {"value": ...}.
+        path = place.lower().replace("-", "_").removesuffix("/value")
+        *sections, key = re.split(r"[/.]", path)
         is_elsewhere = _ELSEWHERE.search("/".join(sections))
         if key == "fixed_size" and not is_elsewhere and from_text(value):
             raise InputError(

@@ -229,3 +229,18 @@ def test_whatever_is_stored_raises_nothing_but_an_input_error(stored):
     with suppress(InputError):
         found = Torchvision(TensorFile("unread", STATE, stored=stored), None).read(None, None)
         assert found.spec.num_classes == 3
+
+
+def test_a_setting_may_be_wrapped_as_a_value(tmp_path):
+    spec = with_stored(tmp_path, config={k: {"value": v} for k, v in SIZES.items()}).spec
+    assert (spec.short_side, spec.long_side) == (470, 600)
+
+
+@pytest.mark.parametrize("key", ["image_min_dim", "short_side", "longest_edge"])
+def test_sizes_under_other_tools_names_are_pointed_out(tmp_path, key):
+    assert f"hparams/{key}" in " ".join(with_stored(tmp_path, hparams={key: 470}).notes)
+
+
+def test_an_optimised_model_is_not_an_optimiser(tmp_path):
+    saved = {"optimized_model": state_dict(STATE), "optimal_params": SIZES}
+    assert imported_file(saved, tmp_path).spec.short_side == 470
