@@ -27,7 +27,7 @@ from rcnn_deploy.inference.replay.proof import blocks
 from rcnn_deploy.inference.runtime.engine import GPU_WORK, Engine
 from rcnn_deploy.inference.runtime.library import brief
 
-# The proposals of photos have taken up to 20 passes, and those of flat pictures 23.
+# NMS settles within these passes for flat pictures, and for all but about one photo in a hundred.
 FIRST_CAPACITY = Capacity(passes=24, masks=16)
 # An engine is slow to build, so it starts large and is never rebuilt in the middle of a run.
 TENSORRT_CAPACITY = Capacity(passes=48, masks=100)
