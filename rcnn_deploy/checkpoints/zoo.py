@@ -13,6 +13,7 @@ from urllib.request import urlopen
 
 from rcnn_deploy.core.errors import InputError, SetupError, close_match_hint
 from rcnn_deploy.core.files.atomic import atomic_path
+from rcnn_deploy.core.home import cache_folder
 
 RECOMMENDED = "torchvision/maskrcnn_resnet50_fpn_v2"
 MAX_DOWNLOAD_BYTES = 2**30  # The largest, a ResNeXt-101, has about 107 million float32 weights.
@@ -41,8 +42,7 @@ class ReadyModel:
     @property
     def path(self) -> Path:
         """Its place in the cache, whether or not it is there yet."""
-        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        return Path(cache, "rcnn-deploy", self.name.partition("/")[0], self.file_name)
+        return cache_folder() / self.name.partition("/")[0] / self.file_name
 
 
 def _torchvision(name: str, digest: str) -> ReadyModel:

@@ -6,7 +6,6 @@ stale. Results are JSON. Whatever goes wrong with the cache, they are just worke
 
 import hashlib
 import json
-import os
 import sqlite3
 import threading
 import zlib
@@ -20,6 +19,7 @@ from typing import Any
 import PIL
 
 from rcnn_deploy.core.files.ledger import file_digest
+from rcnn_deploy.core.home import cache_folder
 from rcnn_deploy.data.files.slow_steps import track_if_slow
 
 MAX_CACHE_BYTES = 512 * 1024**2
@@ -29,8 +29,7 @@ SECONDS_FOR_A_LOCK = 2
 
 
 def cache_file() -> Path:
-    root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(root, "rcnn-deploy", "datasets", "pictures.sqlite")
+    return cache_folder() / "datasets" / "pictures.sqlite"
 
 
 def read_each(

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, features
 
 from rcnn_deploy.core.errors import install_hint
+from rcnn_deploy.core.home import expand_home
 from rcnn_deploy.core.progress import warn
 
 _PILLOW_FONT = "Aileron"  # It is inside Pillow, and has little beyond ASCII.
@@ -106,7 +107,7 @@ def _system_fonts() -> list[str]:
     fonts = [
         Path(parent, name)
         for folder in _SYSTEM_FOLDERS
-        for parent, _, names in os.walk(os.path.expanduser(folder))  # noqa: PTH111
+        for parent, _, names in os.walk(expand_home(folder))
         for name in names
         # macOS's LastResort has a placeholder for every letter.
         if name.lower().endswith((".ttf", ".otf", ".ttc")) and "LastResort" not in name

@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError, SetupError, close_match_hint
+from rcnn_deploy.core.home import cache_folder
 from rcnn_deploy.core.progress import warn_once
 from rcnn_deploy.inference.runtime import cuda
 from rcnn_deploy.inference.runtime.library import installed_versions, load_runtime
@@ -126,8 +127,7 @@ def _make_engine_cache(device: Device, model: Path | bytes) -> Path:
         driver and driver.devices[device.index],
     )
     key.update(repr(built_with).encode())
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = root / "rcnn-deploy" / "tensorrt" / key.hexdigest()[:24]
+    folder = cache_folder() / "tensorrt" / key.hexdigest()[:24]
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

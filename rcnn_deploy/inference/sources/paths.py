@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.folders import find_matches
+from rcnn_deploy.core.home import expand_home
 from rcnn_deploy.core.images import is_image_file
 from rcnn_deploy.core.progress import warn
 from rcnn_deploy.data.files.label_pictures import describe_label_pictures, label_pictures
@@ -73,7 +74,7 @@ def expand(
     text = os.fspath(source)
     if not text:
         raise InputError("A source's name is empty.")
-    text = text if os.path.lexists(text) else os.path.expanduser(text)  # noqa: PTH111
+    text = text if os.path.lexists(text) else expand_home(text)
     # Path's own tests raise on a name that is too long.
     if os.path.isdir(text) or (alone and is_label_file(Path(text))):  # noqa: PTH112
         found = files_at(Path(text))

@@ -10,7 +10,7 @@ from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.training.batching.crops import crop_around
-from rcnn_deploy.training.planning.scale import tile_side
+from rcnn_deploy.training.planning.scale import object_boxes, tile_side
 from rcnn_deploy.training.settings import TrainSettings
 
 
@@ -47,10 +47,7 @@ def held_out_parts(val: Dataset, spec: ModelSpec, settings: TrainSettings) -> li
 
 def _tiles(sample: Sample, side: int, count: int, random: np.random.Generator) -> list[Part]:
     """The first is around an object. The others lie anywhere, so that false finds count too."""
-    size, whole = (
-        np.array([sample.width, sample.height]),
-        sample.objects.xyxy[~sample.objects.crowd],
-    )
+    size, whole = np.array([sample.width, sample.height]), object_boxes(sample)
     chosen = [whole[random.integers(len(whole))]] if len(whole) else []
     boxes = [*chosen, *[None] * count][:count]
     return [_part(sample, crop_around(size, side, box, random)) for box in boxes]
