@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from itertools import starmap, zip_longest
 from pathlib import Path
@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from rcnn_deploy.core.boxes import box_area
 from rcnn_deploy.core.detections import Detections, decimals
 from rcnn_deploy.core.errors import InputError, close_match_hint, listing
-from rcnn_deploy.core.masks import PolygonMask
+from rcnn_deploy.core.masks import PolygonMask, RleMask
 from rcnn_deploy.data.copies import Groups, likenesses
 from rcnn_deploy.data.digests import fingerprints
 from rcnn_deploy.data.labels.entries import clean_name
@@ -55,6 +56,8 @@ class Sample:
     digest: of its pixels, once `Dataset.with_digests` has filled it.
     likeness: shared with its resized and recompressed copies, after `Dataset.with_likeness`.
     source: the index of its folder, among several that were loaded together.
+    window: (x1, y1, x2, y2) in the file, if the sample is only that part of it. Its size and its
+        objects are then the window's, but its digest is still the whole picture's.
     """
 
     path: Path
@@ -62,6 +65,7 @@ class Sample:
     digest: str = field(default="", compare=False)
     likeness: str = field(default="", compare=False)
     source: int = field(default=0, compare=False)
+    window: tuple[int, int, int, int] | None = None
 
     @property
     def height(self) -> int:
@@ -89,10 +93,29 @@ class Sample:
     def with_objects(self, **changes: Any) -> Sample:
         return replace(self, objects=replace(self.objects, **changes))
 
+    def cut(self, left: int, top: int, right: int, bottom: int) -> Sample:
+        """This part of the sample.
+
+        An object that it cuts through becomes a crowd: finding it is neither right nor wrong.
+        """
+        size = (bottom - top, right - left)
+        moved = self.objects.xyxy - [left, top] * 2
+        boxes = moved.clip(0, size[::-1] * 2)
+        crowd = self.objects.crowd | (boxes != moved).any(axis=1)
+        objects = replace(self.objects, xyxy=boxes, crowd=crowd, image_size=size)
+        objects = objects[box_area(boxes) > 0]
+        if objects.instance_masks:
+            patches = (patch.cropped(left, top, right, bottom) for patch in objects.patches())
+            masks = tuple(RleMask.from_patch(patch, size) for patch in patches)
+            is_shown = np.array([mask.box()[2] > 0 for mask in masks])
+            objects = replace(objects, instance_masks=masks)[is_shown]
+        x, y, *_ = self.window or (0, 0)
+        return replace(self, objects=objects, window=(x + left, y + top, x + right, y + bottom))
+
     @property
-    def photo(self) -> str | Path:
-        """Equal for two samples that are known to show one photo."""
-        return self.likeness or self.digest or self.path.resolve()
+    def photo(self) -> Hashable:
+        """Equal for two samples that are known to show one photo, or one part of it."""
+        return self.likeness or self.digest or self.path.resolve(), self.window
 
 
 @dataclass(frozen=True)

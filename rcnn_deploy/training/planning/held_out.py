@@ -1,12 +1,9 @@
 """Which of the held-out photos, or which tiles of them, a validation takes."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from rcnn_deploy.core.boxes import box_area
-from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.training.batching.crops import crop_around
@@ -19,6 +16,10 @@ class Part(NamedTuple):
 
     sample: Sample
     window: tuple[int, ...]
+
+    @classmethod
+    def of(cls, sample: Sample) -> Self:
+        return cls(sample, sample.window or (0, 0, sample.width, sample.height))
 
 
 def validated_part(val: Dataset, settings: TrainSettings) -> Dataset:
@@ -40,7 +41,7 @@ def held_out_parts(val: Dataset, spec: ModelSpec, settings: TrainSettings) -> li
         if side and 0 < settings.validation_tiles * side**2 < sample.height * sample.width:
             parts += _tiles(sample, side, settings.validation_tiles, random)
         else:
-            parts.append(Part(sample, (0, 0, sample.width, sample.height)))
+            parts.append(Part.of(sample))
     first = next((i for i, part in enumerate(parts) if part.sample.has_objects), 0)
     return parts[first:] + parts[:first] if settings.time_limit else parts
 
@@ -50,20 +51,4 @@ def _tiles(sample: Sample, side: int, count: int, random: np.random.Generator) -
     size, whole = np.array([sample.width, sample.height]), object_boxes(sample)
     chosen = [whole[random.integers(len(whole))]] if len(whole) else []
     boxes = [*chosen, *[None] * count][:count]
-    return [_part(sample, crop_around(size, side, box, random)) for box in boxes]
-
-
-def _part(sample: Sample, window: np.ndarray) -> Part:
-    """An object that the window cuts becomes a crowd: finding it is neither right nor wrong."""
-    left, top, right, bottom = window.tolist()
-    size = (bottom - top, right - left)
-    moved = sample.objects.xyxy - [left, top] * 2
-    boxes = moved.clip(0, size[::-1] * 2)
-    crowd = sample.objects.crowd | (boxes != moved).any(axis=1)
-    objects = replace(sample.objects, xyxy=boxes, crowd=crowd, image_size=size)[box_area(boxes) > 0]
-    if objects.instance_masks:
-        patches = [patch.cropped(left, top, right, bottom) for patch in objects.patches()]
-        masks = tuple(RleMask.from_patch(patch, size) for patch in patches)
-        is_shown = np.array([patch.pixels.any() for patch in patches])
-        objects = replace(objects, instance_masks=masks)[is_shown]
-    return Part(replace(sample, objects=objects), (left, top, right, bottom))
+    return [Part.of(sample.cut(*crop_around(size, side, box, random).tolist())) for box in boxes]
