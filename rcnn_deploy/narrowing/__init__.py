@@ -1,0 +1,1 @@
+"""Making a trained network narrower from photos alone, and teaching it the original's outputs."""
