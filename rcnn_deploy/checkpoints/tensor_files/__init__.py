@@ -17,13 +17,13 @@ import numpy as np
 from rcnn_deploy.checkpoints.tensor_files import arrays
 from rcnn_deploy.checkpoints.tensor_files.containers import open_pickles, open_zip
 from rcnn_deploy.checkpoints.tensor_files.objects import PlainData
-from rcnn_deploy.checkpoints.tensor_files.pickles import Call, UnreadableError
 from rcnn_deploy.checkpoints.tensor_files.state_dicts import (
     StateDict,
     choose_model,
     find_state_dicts,
 )
 from rcnn_deploy.core.errors import InputError, RcnnDeployError, require_extra
+from rcnn_deploy.core.pickles import Call, UnreadableError
 from rcnn_deploy.core.spec import MAX_PARAMETERS
 
 SUFFIXES = (".pth", ".pt", ".pkl", ".ckpt", ".bin", ".safetensors")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rcnn_deploy.checkpoints.tensor_files.pickles import Call, Reference, UnreadableError
+from rcnn_deploy.core.pickles import Call, Reference, UnreadableError
 from rcnn_deploy.core.spec import MAX_PARAMETERS
 
 # NumPy has no bfloat16, so its bits travel under a type that no weights have.

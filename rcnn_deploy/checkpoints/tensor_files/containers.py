@@ -16,7 +16,7 @@ from rcnn_deploy.checkpoints.tensor_files.arrays import (
     as_bytes,
     unsupported,
 )
-from rcnn_deploy.checkpoints.tensor_files.pickles import Call, Reader, Reference, UnreadableError
+from rcnn_deploy.core.pickles import Call, Reader, Reference, UnreadableError
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 

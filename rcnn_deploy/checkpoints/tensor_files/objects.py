@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from rcnn_deploy.checkpoints.tensor_files import arrays
-from rcnn_deploy.checkpoints.tensor_files.pickles import (
+from rcnn_deploy.core.pickles import (
     MAX_OPCODES,
     Call,
     Name,

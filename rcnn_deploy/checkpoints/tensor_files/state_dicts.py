@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from rcnn_deploy.checkpoints.tensor_files.arrays import identity, is_tensor
 from rcnn_deploy.checkpoints.tensor_files.objects import TRAINING_STATE, is_module
-from rcnn_deploy.checkpoints.tensor_files.pickles import Call, UnreadableError
 from rcnn_deploy.core.errors import listing
+from rcnn_deploy.core.pickles import Call, UnreadableError
 
 MAX_KEY_LENGTH, MAX_MODULE_PARTS, MAX_MODELS = 500, 100_000, 100
 _MAX_DEPTH = 4

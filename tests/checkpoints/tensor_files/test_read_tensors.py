@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 from rcnn_deploy.checkpoints import tensor_files
-from rcnn_deploy.checkpoints.tensor_files import arrays, is_tensor_file, pickles, read_tensors
+from rcnn_deploy.checkpoints.tensor_files import arrays, is_tensor_file, read_tensors
+from rcnn_deploy.core import pickles
 from rcnn_deploy.core.errors import InputError
 from tests.checkpoints.torch_writer import (
     Made,
