@@ -92,6 +92,27 @@ VARYING = SAMPLED.replace(
     drop_empty_boxes=True,
     mask_paste="sampled",
 )
+# Three box heads and mask heads, deformable convolutions, and the numerics that come with them.
+CASCADE = SMALL.replace(
+    size_rounding="scaled_half_up",
+    resize_filter="fixed_point",
+    padding="mean",
+    block="bottleneck",
+    deformable_stages=(3, 5),
+    deformable_modulated=True,
+    deformable_groups=2,
+    proposals_by_level=True,
+    proposal_ranking="sigmoid",
+    pre_nms_proposals=40,
+    limit_shrinking=True,
+    box_bin_samples=0,
+    empty_rois="zeros",
+    box_heads=3,
+    cascade_scores="logits",
+    hidden_classes=1,
+    mask_heads=3,
+    score_threshold=0.1,
+)
 
 
 def random_network(spec, seed=0, background=-1.0):
@@ -110,7 +131,8 @@ def random_network(spec, seed=0, background=-1.0):
             drawn = random.normal(0, 0.05, values.shape)
         arrays[name] = drawn.astype(np.float32)
     arrays["backbone/stem/kernel"] *= spec.pixel_std[0] / 30
-    arrays["box_head/logits/bias"][0] = background
+    for stage in spec.box_stages:
+        arrays[f"{stage}/logits/bias"][0] = background
     return MaskRCNN.from_arrays(spec, arrays)
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from rcnn_deploy.core.spec import ModelSpec, stages
+from rcnn_deploy.core.spec import ModelSpec, heads, stages
 from rcnn_deploy.core.spec.fields import Settings
 from rcnn_deploy.core.spec.resnet import ResNetSpec
 from rcnn_deploy.training.settings import TrainSettings, resolve_settings
@@ -32,6 +32,10 @@ MEASURED = {
 # Each section's keys and opening. A key that several stages read is listed under the first.
 SECTIONS = {
     "Outputs": (stages.OutputSpec.model_fields, "These decide what the model reports."),
+    "Reading pictures": (
+        stages.PictureSpec.model_fields,
+        "These decide how a file's samples become the 8-bit red, green and blue of the network.",
+    ),
     "Preprocessing": (
         stages.PreprocessSpec.model_fields,
         "Each image is resized and then padded. The padded picture that the network sees is "
@@ -65,14 +69,19 @@ SECTIONS = {
         "of the pyramid.",
     ),
     "Box head": (
-        stages.BoxHeadSpec.model_fields,
+        heads.BoxHeadSpec.model_fields,
         "The box head scores each proposal for every class, and refines its box.",
     ),
+    "Cascade": (
+        heads.CascadeSpec.model_fields,
+        "A cascade has several box heads in a row. Each pools the boxes that the one before it "
+        "refined, and is trained to ask for a closer fit. The last head gives the final boxes.",
+    ),
     "Selection": (
-        stages.SelectionSpec.model_fields,
+        heads.SelectionSpec.model_fields,
         "A candidate is a proposal together with a class. The best candidates become the objects.",
     ),
-    "Mask head": (stages.MaskHeadSpec.model_fields, "The mask head draws each object's mask."),
+    "Mask head": (heads.MaskHeadSpec.model_fields, "The mask head draws each object's mask."),
     "A width for each layer": (
         ["layer_widths"],
         "The widths above each apply to a run of layers. Any single layer may depart from them.",
@@ -129,6 +138,7 @@ Stages count from 2, and blocks from 0. |
 | `rpn/` | `hidden`, `hidden2` and so on |
 | `box_head/` | `convN` and `fcN`, from 1 |
 | `mask_head/` | `convN` from 1, then `upsample`, `upsample2` and `upsample3` |
+| `box_head2/`, `mask_head2/` and so on | The same, for each later head |
 
 Layers whose results are added together must be equally wide. That ties a stage's shortcut to the \
 last convolution of each of its blocks, and the four lateral layers to each other. A convolution's \

@@ -39,7 +39,7 @@ def keep_classes(
     narrowed = dict(weights)
     for layer in spec.layer_table().layers():
         if layer.per_class:
-            columns = layer.class_columns([*kept, *hidden] if layer.background else kept)
+            columns = layer.class_columns([*kept, *hidden] if layer.with_hidden else kept)
             for kind in layer.weights:
                 narrowed[f"{layer.name}/{kind}"] = weights[f"{layer.name}/{kind}"][..., columns]
     names = [spec.class_names[index] for index in kept]

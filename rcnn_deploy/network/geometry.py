@@ -6,16 +6,20 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from rcnn_deploy.core.spec.stages import DeltaSpec
+
 
 def apply_deltas(
-    boxes: tf.Tensor, deltas: tf.Tensor, scale: Sequence[float], max_size_delta: float
+    spec: DeltaSpec, boxes: tf.Tensor, deltas: tf.Tensor, scale: Sequence[float]
 ) -> tf.Tensor:
     """Move and stretch `boxes` by deltas [..., (dx, dy, log dw, log dh)] × `scale`."""
     near, far = tf.split(boxes, 2, -1)
     shift, stretch = tf.split(deltas * tf.constant(scale, tf.float32), 2, -1)
     size = far - near
     centre = near + (0.5 + shift) * size
-    half = 0.5 * size * tf.exp(tf.minimum(stretch, max_size_delta))
+    if spec.limit_shrinking:
+        stretch = tf.maximum(stretch, -spec.max_size_delta)
+    half = 0.5 * size * tf.exp(tf.minimum(stretch, spec.max_size_delta))
     return tf.concat([centre - half, centre + half], -1)
 
 

@@ -13,8 +13,9 @@ from rcnn_deploy.core import contract
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import ModelSpec, stages
 from rcnn_deploy.core.spec.architecture import describe_network
+from rcnn_deploy.core.spec.heads import SelectionSpec, numbered
 from rcnn_deploy.network.layers.backbone import Backbone
-from rcnn_deploy.network.layers.heads import BoxHead, MaskHead
+from rcnn_deploy.network.layers.heads import BoxHead, MaskHead, mean_of
 from rcnn_deploy.network.layers.pyramid import Pyramid
 from rcnn_deploy.network.layers.rpn import RpnHead, objectness
 from rcnn_deploy.network.preprocess import Layout, lay_out, to_canvas, to_image
@@ -48,6 +49,8 @@ class RoiSelector(Protocol):
 
     # The samples along a bin's side where the spec lets them vary; 0 does so.
     varying_samples: int
+    # Whether `mask_rois` is asked again for each mask head. If not, they share the first answer.
+    masks_by_stage: bool
 
     def anchor_scores(self, logits: tf.Tensor) -> tf.Tensor:
         """What anchors are ranked by: float32 [batch, anchors]."""
@@ -59,21 +62,29 @@ class RoiSelector(Protocol):
         """The boxes for the mask head, float32 [N, 4], and their int32 image and class ids."""
 
 
+class Trunk(NamedTuple):
+    """What depends on the canvas alone, and takes nearly all of the time."""
+
+    maps: list[tf.Tensor]
+    rpn: tuple[tf.Tensor, tf.Tensor]  # its logits and deltas
+
+
 class StageOutputs(NamedTuple):
     maps: list[tf.Tensor]
     rpn_logits: tf.Tensor
     rpn_deltas: tf.Tensor
     box_heads: list[BoxHeadOutputs]
-    mask_logits: tf.Tensor | None
+    mask_logits: list[tf.Tensor]  # For each mask head.
 
 
 class _Detecting:
     """Every proposal goes to the box head, and the detections that it finds to the mask head."""
 
     varying_samples = 0
+    masks_by_stage = False
 
     def __init__(
-        self, spec: stages.SelectionSpec, layout: Layout, threshold: tf.Tensor, hook: Hook
+        self, spec: SelectionSpec, layout: Layout, threshold: tf.Tensor, hook: Hook
     ) -> None:
         self.spec, self.threshold, self.hook = spec, threshold, hook
         self.layout: Layout = layout
@@ -115,12 +126,17 @@ class MaskRCNN(keras.Model):
         self.rpn = RpnHead("rpn", spec, table)
         self.box_heads = [BoxHead(stage, spec, table) for stage in spec.box_stages]
         self.box_head = self.box_heads[0]
+        self.mask_heads = [MaskHead(stage, spec, table) for stage in spec.mask_stages if spec.masks]
         if spec.masks:
-            self.mask_head = MaskHead("mask_head", spec, table)
+            self.mask_head = self.mask_heads[0]
         self.built = True
 
     def call(self, images: tf.Tensor) -> dict[str, tf.Tensor]:
         return self.detect(images, tf.constant(self.spec.score_threshold))
+
+    def trunk(self, canvases: tf.Tensor) -> Trunk:
+        maps = self.pyramid(self.backbone(canvases))
+        return Trunk(maps, self.rpn(maps))
 
     def forward(
         self,
@@ -129,21 +145,22 @@ class MaskRCNN(keras.Model):
         selector: RoiSelector,
         hook: Hook = _untouched,
         features: Sequence[tf.Tensor] = (),
+        trunk: Trunk | None = None,
     ) -> StageOutputs:
         """canvases: [batch, height, width, 3], normalised. size: int32 [(height, width)].
 
         features: the backbone's first maps of them, where those are already known.
+        trunk: likewise the pyramid's and the RPN's results, which a hook then can't influence.
         """
         spec, proposing = self.spec, self.spec.only(stages.ProposalSpec)
-        maps = self.pyramid(self.backbone(canvases, features))
+        maps = trunk.maps if trunk else self.pyramid(self.backbone(canvases, features))
         maps = [hook(f"pyramid/p{n}", m) for n, m in zip(spec.used_levels, maps, strict=True)]
 
-        rpn_logits, rpn_deltas = self.rpn(maps)
+        rpn_logits, rpn_deltas = trunk.rpn if trunk else self.rpn(maps)
         with tf.name_scope("rpn"):
-            if spec.proposals_by_level:
-                scores = hook("rpn/logits", rpn_logits)
-            else:
-                scores = hook("rpn/objectness", selector.anchor_scores(rpn_logits))
+            scores = hook("rpn/logits", rpn_logits) if spec.proposals_by_level else rpn_logits
+            if not spec.ranks_logits:
+                scores = hook("rpn/objectness", selector.anchor_scores(scores))
             rpn_deltas = hook("rpn/deltas", rpn_deltas)
         with tf.name_scope("proposals"):
             proposer = Proposer(proposing, rpn_deltas, size, selector.layout)
@@ -155,44 +172,58 @@ class MaskRCNN(keras.Model):
 
         with tf.name_scope("box_align"):
             table = FeatureTable(spec.only(stages.RoiAlignSpec), maps, size)
-        heads = []
-        for head in self.box_heads:
+        heads: list[BoxHeadOutputs] = []
+        for number, head in enumerate(self.box_heads, 1):
             rois = selector.box_rois(proposals)
-            count = rois.shape[1]
             with tf.name_scope("box_align"):
-                boxes = tf.reshape(rois, [-1, 4])
-                image_ids = tf.range(tf.shape(boxes)[0]) // count
                 samples = spec.box_bin_samples or selector.varying_samples
-                pooled = table.align(boxes, image_ids, spec.box_pool, samples, count)
-                pooled = hook("box_align/pooled", pooled)
+                pooled = table.align_by_image(rois, spec.box_pool, samples)
+                pooled = hook(numbered("box_align/pooled", number), pooled)
             logits, deltas = head(pooled)
-            with tf.name_scope(head.name):
-                logits = tf.reshape(logits, [-1, count, logits.shape[-1]])
-                probabilities = hook(f"{head.name}/probabilities", head.probabilities(logits))
-                deltas = tf.reshape(deltas, [-1, count, spec.num_classes, 4])
-                deltas = hook(f"{head.name}/deltas", deltas)
-                heads.append(BoxHeadOutputs(rois, anchors >= 0, logits, probabilities, deltas))
+            with tf.name_scope("box_head"):
+                logits, deltas = (
+                    tf.reshape(x, [-1, rois.shape[1], *x.shape[1:]]) for x in (logits, deltas)
+                )
+                if spec.box_heads > 1:
+                    logits = hook(f"box_head/logits{number}", logits)
+                if number < spec.box_heads:
+                    shares = head.probabilities(logits)
+                    deltas = hook(f"box_head/deltas{number}", deltas)
+                    moved = proposer.clipped(head.refine(rois, logits, deltas), to_image=True)
+                    proposals = hook(f"box_head/boxes{number}", moved)
+                else:
+                    shares = head.probabilities(*(earlier.logits for earlier in heads), logits)
+                    shares = hook("box_head/probabilities", shares)
+                    deltas = hook("box_head/deltas", deltas)
+                heads.append(BoxHeadOutputs(rois, anchors >= 0, logits, shares, deltas))
 
         boxes, image_ids, class_ids = selector.mask_rois(heads[-1])
-        mask_logits = None
-        if spec.masks:
-            with tf.name_scope("mask_align"):
-                samples = spec.mask_bin_samples or selector.varying_samples
-                pooled = table.align(boxes, image_ids, spec.mask_pool, samples)
-                pooled = hook("mask_align/pooled", pooled)
-            mask_logits = self.mask_head(pooled, class_ids)
+        mask_logits: list[tf.Tensor] = []
+        for mask_head in self.mask_heads:
+            if mask_logits and selector.masks_by_stage:
+                boxes, image_ids, class_ids = selector.mask_rois(heads[-1])
+            if not mask_logits or selector.masks_by_stage:
+                with tf.name_scope("mask_align"):
+                    samples = spec.mask_bin_samples or selector.varying_samples
+                    pooled = table.align(boxes, image_ids, spec.mask_pool, samples)
+                    pooled = hook("mask_align/pooled", pooled)
+            mask_logits.append(mask_head(pooled, class_ids))
         return StageOutputs(maps, rpn_logits, rpn_deltas, heads, mask_logits)
 
     def detect(
-        self, images: tf.Tensor, score_threshold: tf.Tensor, hook: Hook = _untouched
+        self,
+        images: tf.Tensor,
+        score_threshold: tf.Tensor,
+        hook: Hook = _untouched,
+        trunk: Trunk | None = None,
     ) -> dict[str, tf.Tensor]:
         """uint8 [batch, height, width, 3] to the outputs that `core.contract` describes."""
         spec, preprocess = self.spec, self.spec.only(stages.PreprocessSpec)
         with tf.name_scope("preprocess"):
             layout = lay_out(preprocess, images)
             canvases = hook("preprocess/canvas", to_canvas(preprocess, images, layout))
-        selector = _Detecting(spec.only(stages.SelectionSpec), layout, score_threshold, hook)
-        mask_logits = self.forward(canvases, layout.canvas, selector, hook).mask_logits
+        selector = _Detecting(spec.only(SelectionSpec), layout, score_threshold, hook)
+        mask_logits = self.forward(canvases, layout.canvas, selector, hook, trunk=trunk).mask_logits
         found, real = selector.found, selector.real
         with tf.name_scope("outputs"):
             boxes = to_image(preprocess, found.boxes, layout)
@@ -202,9 +233,9 @@ class MaskRCNN(keras.Model):
                 contract.CLASS_IDS: found.class_ids,
                 contract.NUM_DETECTIONS: tf.reduce_sum(tf.cast(found.real, tf.int32), 1),
             }
-        if mask_logits is not None:
+        if mask_logits:
             with tf.name_scope("mask_head"):
-                masks = hook("mask_head/masks", tf.sigmoid(mask_logits))
+                masks = hook("mask_head/masks", mean_of([*map(tf.sigmoid, mask_logits)]))
             with tf.name_scope("outputs"):
                 blank_then_masks = tf.concat([tf.zeros([1, *[spec.mask_size] * 2]), masks], 0)
                 rows = tf.reshape(tf.cumsum(real) * real, [-1, spec.max_detections])

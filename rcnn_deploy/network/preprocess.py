@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,13 @@ import tensorflow as tf
 from rcnn_deploy.core.canvas import fit_side, resized_side, shared_side
 from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.stages import PreprocessSpec
+from rcnn_deploy.network import fixed_point
 from rcnn_deploy.network.antialiasing import resample
 from rcnn_deploy.network.geometry import as_point, both_corners
 from rcnn_deploy.network.units import tag
+
+# Resizes [batch, lines, N] to another number of lines, given what `_steps` returns.
+_Pass = Callable[[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 class Layout(NamedTuple):
@@ -50,7 +55,9 @@ def to_canvas(spec: PreprocessSpec, images: tf.Tensor, layout: Layout) -> tf.Ten
     # A row is kept as width × 3 numbers: runtimes are slow on an innermost axis of three.
     flat = tf.reshape(images, [batch, layout.image[0], -1])
     if spec.resize_filter == "antialiased":
-        pixels = _antialiased(flat, batch, layout)
+        pixels = _in_two_passes(flat, batch, layout, resample, resample)
+    elif spec.resize_filter == "fixed_point":
+        pixels = _in_two_passes(flat, batch, layout, fixed_point.across, fixed_point.down)
     else:
         pixels = _bilinear(spec, flat, layout)
 
@@ -76,11 +83,13 @@ def _padded(pixels: tf.Tensor, layout: Layout) -> tf.Tensor:
     return tf.pad(pixels, tf.concat([[[0, 0]], margins * [[1], [3]]], 0))
 
 
-def _antialiased(flat: tf.Tensor, batch: tf.Tensor, layout: Layout) -> tf.Tensor:
+def _in_two_passes(
+    flat: tf.Tensor, batch: tf.Tensor, layout: Layout, across: _Pass, down: _Pass
+) -> tf.Tensor:
     """Across and then down, which matters because each pass rounds."""
     columns = tf.reshape(tf.transpose(flat, [0, 2, 1]), [batch, layout.image[1], -1])
-    columns = tf.reshape(resample(columns, *_steps(layout, 1)), [batch, -1, layout.image[0]])
-    return resample(tf.transpose(columns, [0, 2, 1]), *_steps(layout, 0))
+    columns = tf.reshape(across(columns, *_steps(layout, 1)), [batch, -1, layout.image[0]])
+    return down(tf.transpose(columns, [0, 2, 1]), *_steps(layout, 0))
 
 
 def _bilinear(spec: PreprocessSpec, flat: tf.Tensor, layout: Layout) -> tf.Tensor:

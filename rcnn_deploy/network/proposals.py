@@ -29,10 +29,11 @@ class Proposer(NamedTuple):
         """The anchors that become proposals: int32 [batch, spec.proposals], best first, then -1."""
         return self._survivors(self._best(scores), None)
 
-    def choose_by_level(self, logits: tf.Tensor, canvases: tf.Tensor) -> tf.Tensor:
-        """As `choose`, but levels compete only after NMS."""
-        spec = self.spec
-        scores = tf.maximum(tf.minimum(logits * (0.5 / _LARGEST_LOGIT) + 0.5, 1.0), 0.0)
+    def choose_by_level(self, given: tf.Tensor, canvases: tf.Tensor) -> tf.Tensor:
+        """As `choose`, but levels compete only after NMS. given: scores, or else their logits."""
+        spec, scores = self.spec, given
+        if spec.ranks_logits:
+            scores = tf.maximum(tf.minimum(given * (0.5 / _LARGEST_LOGIT) + 0.5, 1.0), 0.0)
         # Measured on the canvas itself, so that a graph for one canvas has static shapes.
         rows, columns = grid_sizes(spec, tf.shape(canvases)[1:3])
         start, best, levels = 0, [], []
@@ -44,15 +45,22 @@ class Proposer(NamedTuple):
         best, levels = tf.concat(best, 1), tf.concat(levels, 1)
         order = tag(tf.math.top_k(take(scores, best), tf.shape(best)[1]).indices, Tag.RANKING)
         chosen = self._survivors(take(best, order), take(levels, order))
-        if spec.min_proposal_score and self.layout is not None:
+        if (least := spec.min_proposal_score) and self.layout is not None:
             # A low score can't suppress a higher one, so the threshold may come after NMS.
-            least = math.log(spec.min_proposal_score / (1 - spec.min_proposal_score))
-            chosen = tf.where(take(logits, tf.maximum(chosen, 0)) >= least, chosen, -1)
+            least = math.log(least / (1 - least)) if spec.ranks_logits else least
+            chosen = tf.where(take(given, tf.maximum(chosen, 0)) >= least, chosen, -1)
         return chosen
 
     def boxes(self, chosen: tf.Tensor) -> tf.Tensor:
         """float32 [batch, spec.proposals, (x1, y1, x2, y2)], canvas pixels, zero-padded."""
         return self._decode(tf.maximum(chosen, 0)) * tf.cast(chosen >= 0, tf.float32)[..., None]
+
+    def clipped(self, boxes: tf.Tensor, to_image: bool) -> tf.Tensor:
+        """Boxes held on the image where its place is known, or on the canvas."""
+        offset = self.spec.corner_offset
+        if to_image and self.layout is not None:
+            return clip(boxes, self.layout.near, self.layout.far - offset)
+        return clip(boxes, tf.zeros(2), as_point(self.canvas_size) - offset)
 
     def _best(self, scores: tf.Tensor) -> tf.Tensor:
         count = tf.minimum(self.spec.pre_nms_proposals, tf.shape(scores)[1])
@@ -73,7 +81,5 @@ class Proposer(NamedTuple):
     def _decode(self, indices: tf.Tensor) -> tf.Tensor:
         spec, deltas = self.spec, take(self.deltas, indices)
         anchors = anchors_at(spec, indices, self.canvas_size)
-        boxes = apply_deltas(anchors, deltas, spec.rpn_delta_scale, spec.max_size_delta)
-        if spec.proposal_clip == "image" and self.layout is not None:
-            return clip(boxes, self.layout.near, self.layout.far - spec.corner_offset)
-        return clip(boxes, tf.zeros(2), as_point(self.canvas_size) - spec.corner_offset)
+        boxes = apply_deltas(spec, anchors, deltas, spec.rpn_delta_scale)
+        return self.clipped(boxes, to_image=spec.proposal_clip == "image")

@@ -11,10 +11,9 @@ from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.model import GROUP_ENDS, LEAST_GROUPED
 from rcnn_deploy.core.spec.stages import PYRAMID_LEVELS, RoiAlignSpec
 from rcnn_deploy.network.bins import Span, count_taps, window
+from rcnn_deploy.network.blending import blend
 from rcnn_deploy.network.geometry import as_point
 from rcnn_deploy.network.units import tag
-
-_ROWS_AT_ONCE = 30_000
 
 
 class FeatureTable:
@@ -32,6 +31,11 @@ class FeatureTable:
         self.canvas = as_point(canvas_size)
         self.heights, self.widths = (canvas_size[axis] // (1 << self.levels) for axis in (0, 1))
         self.starts = tf.cumsum(self.heights * self.widths, exclusive=True) * tf.shape(maps[0])[0]
+
+    def align_by_image(self, rois: tf.Tensor, size: int, samples: int) -> tf.Tensor:
+        """As `align`, for float32 [batch, R, 4]."""
+        boxes, count = tf.reshape(rois, [-1, 4]), rois.shape[1]
+        return self.align(boxes, tf.range(tf.shape(boxes)[0]) // count, size, samples, count)
 
     def align(
         self,
@@ -75,14 +79,7 @@ class FeatureTable:
         self, indices: tf.Tensor, weights: tf.Tensor, taps: int | tf.Tensor, size: int
     ) -> tf.Tensor:
         """Each bin is the weighted sum of `taps` rows."""
-        indices = tf.reshape(indices, [-1, taps])
-        weights = tf.cast(tf.reshape(weights, [-1, 1, taps]), self.rows.dtype)
-        if tf.executing_eagerly():  # All of a batch's neighbours at once can take gigabytes.
-            step = max(_ROWS_AT_ONCE // int(taps), 1)
-            parts = (slice(start, start + step) for start in range(0, len(indices), step))
-            pooled = tf.concat([weights[p] @ tf.gather(self.rows, indices[p]) for p in parts], 0)
-        else:
-            pooled = tag(tf.matmul(weights, tf.gather(self.rows, indices)), Tag.BLEND)
+        pooled = blend(self.rows, indices, weights, taps)
         return tf.reshape(pooled, [-1, size, size, self.rows.shape[-1]])
 
     def _in_groups(
@@ -116,6 +113,8 @@ class FeatureTable:
         taps = tf.math.top_k(falling, tf.maximum(tf.minimum(needed, most), 1)).indices
         tag(taps, role)
         (columns, x), (rows, y) = window(across, down, size, tf.cast(taps, tf.float32))
+        if self.spec.empty_rois == "zeros":
+            x *= tf.cast(tf.minimum(across.length, down.length) > 0, tf.float32)[..., None]
         rows = origins[:, None, None] + rows * tf.cast(across.cells, tf.int32)[..., None]
         indices, weights = rows[:, :, None] + columns[:, None], y[:, :, None] * x[:, None]
         return self._blend(indices, weights, tf.shape(taps)[0], size)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from rcnn_deploy.core.graph.tags import Tag
-from rcnn_deploy.core.spec.stages import SelectionSpec
+from rcnn_deploy.core.spec.heads import SelectionSpec
 from rcnn_deploy.network.geometry import apply_deltas, clip, shorter_sides, take
 from rcnn_deploy.network.preprocess import Layout
 from rcnn_deploy.network.suppression import apart, suppress, wanted_first
@@ -21,14 +21,15 @@ CANDIDATES_PER_DETECTION = 10
 
 
 class BoxHeadOutputs(NamedTuple):
-    """What the box head says of each image's P proposals."""
+    """What a box head says of each image's P proposals."""
 
     proposals: tf.Tensor  # float32 [batch, P, (x1, y1, x2, y2)], canvas pixels
     real: tf.Tensor  # bool [batch, spec.proposals]; the RPN's other proposals are padding
     logits: tf.Tensor  # float32 [batch, P, background + classes + hidden classes]
     # Their softmax, [batch, P, background + classes]. Hidden classes count as the background.
+    # A cascade's last head has the scores of all its heads together.
     probabilities: tf.Tensor
-    deltas: tf.Tensor  # float32 [batch, P, classes, 4]
+    deltas: tf.Tensor  # float32 [batch, P, classes, 4]; an earlier head may add hidden classes
 
     @property
     def candidates(self) -> int:
@@ -112,11 +113,7 @@ def _decode(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     proposal_ids = candidates // spec.num_classes
     deltas = tf.reshape(head.deltas, [-1, head.candidates, 4])
-    boxes = apply_deltas(
-        take(head.proposals, proposal_ids),
-        take(deltas, candidates),
-        spec.box_delta_scale,
-        spec.max_size_delta,
-    )
+    proposals, deltas = take(head.proposals, proposal_ids), take(deltas, candidates)
+    boxes = apply_deltas(spec, proposals, deltas, spec.delta_scales[-1])
     boxes = clip(boxes, layout.near, layout.far - spec.corner_offset)
     return boxes, candidates - proposal_ids * spec.num_classes

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -21,6 +24,20 @@ def tag(tensor: tf.Tensor, role: Tag) -> tf.Tensor:
     if tf.is_symbolic_tensor(tensor):
         tensor.graph.add_to_collection(role.name, tensor)
     return tensor
+
+
+Watcher = Callable[[Layer, tf.Tensor], tf.Tensor]
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+@contextmanager
+def watching_inputs(watcher: Watcher) -> Iterator[None]:
+    """Meanwhile, `watcher` sees each layer's input, and returns what the layer is to read."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
 
 
 class Unit(keras.layers.Layer):
@@ -49,15 +66,21 @@ class Unit(keras.layers.Layer):
         scale = self.gamma / tf.sqrt(self.variance + self.norms.norm_epsilon)
         return kernel * scale, (bias - self.mean) * scale + self.beta
 
+    def watched(self, x: tf.Tensor) -> tf.Tensor:
+        """Whatever applies this unit's kernel passes its input through here first."""
+        watcher = _watcher.get()
+        return watcher(self.layer, x) if watcher else x
+
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        layer = self.layer
+        layer, x = self.layer, self.watched(x)
         kernel, bias = (tf.cast(weight, x.dtype) for weight in self.folded())
         x = tf.nn.bias_add(apply_kernel(x, kernel, layer.stride, layer.symmetric), bias)
         if layer.norm == "group":
-            x = self._group_norm(tag(x, Tag.LAYER))
-        else:
-            x = tag(x, _TAGS.get(layer.role, Tag.LAYER))
-        return tf.nn.relu(x) if layer.relu else x
+            return self._activate(self._group_norm(tag(x, Tag.LAYER)))
+        return self._activate(tag(x, _TAGS.get(layer.role, Tag.LAYER)))
+
+    def _activate(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.nn.relu(x) if self.layer.relu else x
 
     def _group_norm(self, x: tf.Tensor) -> tf.Tensor:
         def mean(values: tf.Tensor) -> tf.Tensor:
@@ -122,8 +145,11 @@ class Stage(keras.layers.Layer):
     def __init__(self, name: str, spec: ModelSpec, table: LayerTable) -> None:
         super().__init__(name=name, autocast=False)
         self.spec, self.table = spec, table
-        self.units = {layer.path: Unit(layer, spec) for layer in table.layers(name)}
+        self.units = {layer.path: self._unit(layer) for layer in table.layers(name)}
         self.built = True
+
+    def _unit(self, layer: Layer) -> Unit:
+        return Unit(layer, self.spec)
 
     def units_for(self, role: Role) -> list[Unit]:
         return [unit for unit in self.units.values() if unit.layer.role == role]

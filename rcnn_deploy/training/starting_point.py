@@ -15,7 +15,8 @@ from rcnn_deploy.training.settings import TrainSettings, resolve_settings, spec_
 Arrays = dict[str, np.ndarray]
 
 # Output layers start near zero, so that the first steps don't wreck a pretrained backbone.
-OUTPUT_DEVIATIONS = {"logits": 0.01, "deltas": 0.001}
+# A deformable convolution starts with its taps in their usual places.
+OUTPUT_DEVIATIONS = {"logits": 0.01, "deltas": 0.001, "offsets": 0.0}
 
 
 def random_arrays(spec: ModelSpec, seed: int) -> Arrays:
@@ -38,7 +39,7 @@ def fresh_start(
     arrays = random_arrays(spec, settings.seed)
     if settings.backbone_weights:
         pretrained = read_timm_resnet(settings.backbone_weights)
-        ours = spec.layer_table().weight_shapes("backbone")
+        ours = spec.replace(deformable_stages=()).layer_table().weight_shapes("backbone")
         if ours != {name: a.shape for name, a in pretrained.items()}:
             raise InputError(
                 f"{settings.backbone_weights} is not the ResNet that the settings describe. "
@@ -46,6 +47,9 @@ def fresh_start(
                 'backbone of your own shape, set backbone_weights = "".'
             )
         arrays |= pretrained
+        for layer in spec.layer_table().layers("backbone"):
+            if layer.offsets and spec.deformable_modulated:  # Each tap's weight starts at a half.
+                arrays[f"{layer.name}/kernel"] = 2 * pretrained[f"{layer.name}/kernel"]
     return spec, arrays
 
 

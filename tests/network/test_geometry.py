@@ -40,8 +40,8 @@ def test_anchors_go_by_level_row_column_and_ratio(spec):
 @given(SEEDS)
 def test_deltas_take_a_box_to_its_target(seed):
     boxes, targets = random_boxes(np.random.default_rng(seed), 2, 5)
-    scale = (0.1, 0.1, 0.2, 0.2)
-    moved = apply_deltas(boxes, deltas_between(boxes, targets, scale), scale, 20.0)
+    spec, scale = SMALL.replace(max_size_delta=20), (0.1, 0.1, 0.2, 0.2)
+    moved = apply_deltas(spec, boxes, deltas_between(boxes, targets, scale), scale)
     np.testing.assert_allclose(moved, targets, atol=1e-3)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from rcnn_deploy.core.spec.heads import numbered
 from rcnn_deploy.core.spec.layers import LayerTable, Norm, Step, check_summed
 from rcnn_deploy.core.spec.resnet import ResNetSpec
 from rcnn_deploy.core.spec.stages import PYRAMID_LEVELS, BackboneSpec
@@ -30,14 +31,9 @@ def describe_network(spec: ModelSpec, masks: bool) -> LayerTable:
     _add_rpn(table, spec, reading("rpn", sum(4.0**-level for level in spec.rpn_levels)))
     for stage in spec.box_stages:
         _add_box_head(table, spec, reading(stage, spec.box_pool**2))
-    if masks:
-        _add_mask_head(table, spec, reading("mask_head", spec.mask_pool**2))
+    for stage in spec.mask_stages if masks else ():
+        _add_mask_head(table, spec, reading(stage, spec.mask_pool**2))
     return table
-
-
-def numbered(name: str, number: int) -> str:
-    """The first layer of some series has no number: `hidden`, `hidden2`, `hidden3`."""
-    return f"{name}{number}" if number > 1 else name
 
 
 def _normed(norm: Norm) -> dict[str, Any]:
@@ -78,24 +74,26 @@ def _add_box_head(table: LayerTable, spec: ModelSpec, x: Step) -> None:
     for number in range(1, spec.box_dense_layers + 1):
         x = table.dense(f"{stage}/fc{number}", x, spec.box_width, relu=True, **norm)
     scores = 1 + spec.num_classes + spec.hidden_classes
-    table.dense(f"{stage}/logits", x, scores, role="logits", per_class=1, background=True)
-    boxes = spec.num_classes if spec.box_per_class else 1
-    table.dense(f"{stage}/deltas", x, 4 * boxes, role="deltas", per_class=4 * spec.box_per_class)
+    columns = {"per_class": 1, "background": True, "with_hidden": True}
+    table.dense(f"{stage}/logits", x, scores, role="logits", **columns)
+    # Before the last head, a box moves as its likeliest class says, and that may be a hidden one.
+    with_hidden = stage != spec.box_stages[-1]
+    boxes = spec.num_classes + with_hidden * spec.hidden_classes if spec.box_per_class else 1
+    columns = {"per_class": 4 * spec.box_per_class, "with_hidden": with_hidden}
+    table.dense(f"{stage}/deltas", x, 4 * boxes, role="deltas", **columns)
 
 
 def _add_mask_head(table: LayerTable, spec: ModelSpec, x: Step) -> None:
-    norm = _normed(spec.mask_conv_norm)
+    stage, norm = x.stage, _normed(spec.mask_conv_norm)
     if spec.head_norm and spec.mask_conv_norm == "none":
         norm["norm"] = "batch"
     for number in range(1, spec.mask_convs + 1):
-        x = table.conv(f"mask_head/conv{number}", x, 3, spec.mask_width, relu=True, **norm)
+        x = table.conv(f"{stage}/conv{number}", x, 3, spec.mask_width, relu=True, **norm)
     width = spec.mask_upsample_width or spec.mask_width
     for number in range(1, spec.mask_upsamples + 1):
-        x = table.dense(
-            numbered("mask_head/upsample", number), x, width, role="upsample", relu=True
-        )
+        x = table.dense(numbered(f"{stage}/upsample", number), x, width, role="upsample", relu=True)
         x = replace(x, cells=4 * x.cells)
     # Only the column of an object's own class is computed, which is a share of the kernel.
     masks, per_class = (spec.num_classes, 1) if spec.mask_per_class else (1, 0)
     x = replace(x, cells=x.cells / masks)
-    table.dense("mask_head/logits", x, masks, role="logits", per_class=per_class)
+    table.dense(f"{stage}/logits", x, masks, role="logits", per_class=per_class)

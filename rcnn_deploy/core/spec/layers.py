@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 Shape = tuple[int, ...]
 Norm = Literal["none", "batch", "group"]
 # "residual" ends a branch that is added to a shortcut. "lateral" and "level" are the pyramid's two
-# layers for each level. "logits" and "deltas" are what a head predicts.
-Role = Literal["hidden", "residual", "lateral", "level", "upsample", "logits", "deltas"]
+# layers for each level. "logits" and "deltas" are what a head predicts, and "offsets" says where a
+# deformable convolution reads.
+Role = Literal["hidden", "residual", "lateral", "level", "upsample", "logits", "deltas", "offsets"]
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,12 @@ class Layer(Step):
     # How many outputs each class has to itself, and whether the background's comes before them.
     per_class: int = 0
     background: bool = False
+    # Whether the hidden classes have such outputs too, after the others.
+    with_hidden: bool = False
+    # A deformable convolution names the row that moves its taps. Its input's channels fall into
+    # `offset_groups` equal runs, and each run has taps of its own.
+    offsets: str = ""
+    offset_groups: int = 1
 
     @property
     def weights(self) -> dict[str, Shape]:
@@ -128,6 +135,23 @@ class LayerTable:
         shape = (side, side, source.width // groups, width)
         return self.add(Layer(*_place(name, source), width, cells, shape, **options))
 
+    def deform(self, conv: Layer, groups: int, modulated: bool) -> Layer:
+        """Make the convolution just added deformable, with the row `offsets` before it.
+
+        That row gives (dy, dx) for each group and tap. If `modulated`, the logits of the taps'
+        weights follow, in the same order.
+        """
+        del self.steps[conv.name]
+        source, side = self.steps[conv.sources[0]], conv.shape[0]
+        if source.width % groups:
+            raise ValueError(
+                f"deformable_groups is {groups}, which must divide the width of {source.name}, "
+                f"{source.width}"
+            )
+        name, width = f"{conv.name.rpartition('/')[0]}/offsets", (2 + modulated) * groups * side**2
+        self.conv(name, source, side, width, role="offsets", stride=conv.stride, part=conv.part)
+        return self.add(replace(conv, offsets=name, offset_groups=groups))
+
     def dense(self, name: str, source: Step, width: int, **options: Any) -> Layer:
         """Add a dense layer that runs on each of the source's cells."""
         width = self._width(name, width, options.get("role"))
@@ -150,6 +174,8 @@ class LayerTable:
             )
         if width != usual and role in ("logits", "deltas"):
             raise ValueError(f"{name} must be {usual} wide, to match the classes or anchors")
+        if width != usual and role == "offsets":
+            raise ValueError(f"{name} must be {usual} wide, to match the taps that it moves")
         return width
 
 

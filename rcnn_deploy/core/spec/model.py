@@ -20,7 +20,7 @@ from pydantic import (
 from pydantic_core import PydanticKnownError
 
 from rcnn_deploy.core.errors import InputError, close_match_hint
-from rcnn_deploy.core.spec import stages
+from rcnn_deploy.core.spec import heads, stages
 from rcnn_deploy.core.spec.architecture import BACKBONES, describe_network
 from rcnn_deploy.core.spec.fields import Settings, describe_invalid, refuse_if_newer, setting
 from rcnn_deploy.core.spec.layers import LayerTable
@@ -37,7 +37,7 @@ LEAST_GROUPED = 64
 Group = TypeVar("Group", bound=Settings)
 
 
-class PredictorSpec(stages.OutputSpec, stages.CanvasSpec):
+class PredictorSpec(stages.OutputSpec, stages.CanvasSpec, stages.PictureSpec):
     """What running a file takes. Its other keys are kept as attributes, unchecked."""
 
     model_config = ConfigDict(extra="allow")
@@ -79,15 +79,16 @@ def gathered_values(spec: ModelSpec | PredictorSpec, usually: bool = False) -> i
 # The last stage comes first, because pydantic lists the fields of bases in reverse.
 class ModelSpec(
     stages.OutputSpec,
-    stages.MaskHeadSpec,
-    stages.SelectionSpec,
-    stages.BoxHeadSpec,
+    heads.MaskHeadSpec,
+    heads.SelectionSpec,
+    heads.BoxHeadSpec,
     stages.RoiAlignSpec,
     stages.ProposalSpec,
     stages.RpnSpec,
     stages.PyramidSpec,
     ResNetSpec,
     stages.PreprocessSpec,
+    stages.PictureSpec,
 ):
     """Everything but the weights that decides what a model computes. Every saved file has it."""
 
@@ -141,6 +142,12 @@ class ModelSpec(
         """The pyramid levels that the RPN or ROIAlign reads. The others are never computed."""
         return range(min(self.rpn_levels[0], self.roi_first_level), stages.PYRAMID_LEVELS[-1] + 1)
 
+    @property
+    def blends_are_whole(self) -> bool:
+        """Whether the weights with which a map is read between its pixels always sum to 1."""
+        loses_weight = self.roi_grid == "unaligned" or self.empty_rois == "zeros"
+        return not (loses_weight or self.deformable_stages)
+
     def only(self, group: type[Group]) -> Group:
         """One stage's settings, without the others'."""
         return group.model_construct(**dict(self))
@@ -184,6 +191,8 @@ class ModelSpec(
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, such as max_detections=50, not {text!r}.")
         if key not in type(self).model_fields or not isinstance(getattr(self, key), tuple):
+            return key, _read_scalar(value)
+        if key == "cascade_delta_scales":  # A list of lists.
             return key, _read_scalar(value)
         items = [item.strip().strip("\"'") for item in value.strip("[]()").split(",")]
         return key, [item if key == "class_names" else _read_scalar(item) for item in items if item]

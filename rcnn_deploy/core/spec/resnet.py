@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from rcnn_deploy.core.spec.fields import setting
-from rcnn_deploy.core.spec.layers import LayerTable, Step
+from rcnn_deploy.core.spec.layers import Layer, LayerTable, Step
 from rcnn_deploy.core.spec.stages import BackboneSpec, OptionalWidth, Width
 
 Blocks = Annotated[int, Field(ge=1, le=64)]
@@ -34,6 +34,13 @@ class ResNetSpec(BackboneSpec):
     """The width inside the first stage's bottlenecks. 0 means `stem_width`."""
     bottleneck_groups: Width = setting(1, "structural")
     """The number of groups in a bottleneck's 3×3 convolution. A ResNeXt has more than one."""
+    deformable_stages: tuple[Literal[2, 3, 4, 5], ...] = setting((), "structural", max_length=4)
+    """The stages, counted from 2, in which each block's second convolution is deformable: a
+    further layer predicts how far each of the kernel's nine taps moves at each pixel."""
+    deformable_modulated: bool = setting(False, "structural")
+    """Whether that layer also predicts a weight for each tap, as in version 2 of the method."""
+    deformable_groups: int = setting(1, "structural", ge=1, le=64)
+    """The number of equal runs of channels that each have their own offsets."""
 
     def add_layers(self, table: LayerTable, canvas: Step) -> list[Step]:
         norm = {"norm": self.backbone_norm, "bias": self.backbone_bias}
@@ -54,14 +61,19 @@ class ResNetSpec(BackboneSpec):
         stride, width = 2 if stage and not block else 1, self.stem_width << stage
         if self.block == "basic":
             x = conv(f"{name}/conv1", source, 3, width, stride=stride, relu=True)
-            x = conv(f"{name}/conv2", x, 3, width, role="residual")
+            x = self._deformed(table, conv(f"{name}/conv2", x, 3, width, role="residual"), stage)
         else:
             inner, width = self.bottleneck_width << stage or width, 4 * width
             first, spatial = (stride, 1) if self.stride_on == "first" else (1, stride)
             groups = self.bottleneck_groups
             x = conv(f"{name}/conv1", source, 1, inner, stride=first, relu=True)
             x = conv(f"{name}/conv2", x, 3, inner, stride=spatial, groups=groups, relu=True)
-            x = conv(f"{name}/conv3", x, 1, width, role="residual")
+            x = conv(f"{name}/conv3", self._deformed(table, x, stage), 1, width, role="residual")
         if not block and (stage or self.block == "bottleneck"):
             source = conv(f"{name}/shortcut", source, 1, width, stride=stride)
         return table.sum(name, x, source)
+
+    def _deformed(self, table: LayerTable, conv: Layer, stage: int) -> Layer:
+        if stage + 2 not in self.deformable_stages:
+            return conv
+        return table.deform(conv, self.deformable_groups, self.deformable_modulated)

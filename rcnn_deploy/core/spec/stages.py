@@ -1,4 +1,7 @@
-"""One group of settings for each stage. A key that several stages read is in a base of each."""
+"""One group of settings for each stage. A key that several stages read is in a base of each.
+
+The groups of the stages after ROIAlign are in `heads.py`.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ Samples = Annotated[int, Field(ge=0, le=4)]
 Distance = Annotated[float, Field(ge=0, le=MAX_SIDE)]
 
 
-class _Classes(Settings):
+class ClassSpec(Settings):
     class_names: Names = setting(..., "length")
     """The names of the classes, in order. The background is not among them."""
 
@@ -35,7 +38,7 @@ class _Classes(Settings):
         return len(self.class_names)
 
 
-class _Objects(_Classes):
+class ObjectSpec(ClassSpec):
     max_detections: int = setting(100, "deployment", ge=1, le=5000)
     """The largest number of objects that the model reports for one image."""
 
@@ -45,9 +48,11 @@ class _Corners(Settings):
     """The network puts a box's bottom right corner this many pixels short of its true place."""
 
 
-class _Deltas(_Corners):
+class DeltaSpec(_Corners):
     max_size_delta: float = setting(4.1352, "trained", gt=0, le=20)
     """When a box is refined, the logarithm of each side may grow by at most this much."""
+    limit_shrinking: bool = setting(False, "trained")
+    """Whether `max_size_delta` also limits how far it may fall."""
 
 
 class NormSpec(Settings):
@@ -57,9 +62,19 @@ class NormSpec(Settings):
     """A group norm has this many groups, or else the greatest divisor that its width shares."""
 
 
-class _Head(_Classes):
-    head_norm: bool = setting(False, "structural")
-    """Whether batch norm follows the box head's dense layers and the mask head's convolutions."""
+class PictureSpec(Settings):
+    channels: tuple[Annotated[int, Field(ge=1)] | Name, ...] = setting((), "deployment")
+    """The one or three [channels](micrographs.md#channels) of a picture that the model sees, by
+    number from 1 or by stored name. With none, a picture must be grey or have three colours."""
+    brightness: Literal["top_bits", "percentiles"] = setting("top_bits", "trained")
+    """How samples of over 8 bits are [brought to 8](micrographs.md#brightness). `train` and the
+    importers set `percentiles`. `top_bits` keeps the top 8 of the bits that a picture uses."""
+
+    @model_validator(mode="after")
+    def _check_channels(self) -> Self:
+        if len(self.channels) not in (0, 1, 3):
+            raise ValueError(f"channels names one channel or three, not {len(self.channels)}")
+        return self
 
 
 class CanvasSpec(Settings):
@@ -71,8 +86,12 @@ class CanvasSpec(Settings):
     """Whether `short_side` may make an image smaller. If not, it only ever enlarges."""
     min_scale: float = setting(0.0, "deployment", ge=0, le=16)
     """Scale every image by at least this factor, unless it would then pass `long_side`."""
-    size_rounding: Literal["half_even", "half_up", "down"] = setting("half_even", "deployment")
-    """How the sides of the resized image are rounded to whole numbers."""
+    size_rounding: Literal["half_even", "half_up", "scaled_half_up", "down"] = setting(
+        "half_even", "deployment"
+    )
+    """How the sides of the resized image are rounded to whole numbers. Where `long_side` limits
+    the size, `half_up` multiplies a side by it and then divides, while `scaled_half_up` works out
+    the scale first. That can tip a half the other way."""
     canvas: Literal["fit", "square"] = setting("fit", "deployment")
     """Whether the canvas just fits the resized image, or is always a square of `long_side`."""
     canvas_multiple: Literal[32, 64] = setting(32, "deployment")
@@ -91,10 +110,13 @@ class CanvasSpec(Settings):
 
 
 class PreprocessSpec(CanvasSpec, _Corners):
-    resize_filter: Literal["bilinear", "antialiased"] = setting("bilinear", "trained")
+    resize_filter: Literal["bilinear", "antialiased", "fixed_point"] = setting(
+        "bilinear", "trained"
+    )
     """How pixels are resampled. `antialiased` is Pillow's bilinear filter, which averages more
-    pixels the more it shrinks, and ignores the next two settings. It resizes across and then down,
-    while Pillow 13 takes some tall images down first."""
+    pixels the more it shrinks. It resizes across and then down, while Pillow 13 takes some tall
+    images down first. `fixed_point` is OpenCV's bilinear filter for 8-bit images. Both ignore the
+    next two settings."""
     resize_border: Literal["edge", "zero"] = setting("edge", "trained")
     """Whether bilinear resizing sees the edge pixel or zeros beyond the image's border."""
     resize_rounding: Literal["nearest", "down", "none"] = setting("nearest", "trained")
@@ -183,7 +205,7 @@ class RpnSpec(AnchorSpec):
         return self.rpn_convs == self.anchor_stride == 1
 
 
-class ProposalSpec(AnchorSpec, _Deltas):
+class ProposalSpec(AnchorSpec, DeltaSpec):
     rpn_delta_scale: Scales = setting((1.0, 1.0, 1.0, 1.0), "trained")
     """These multiply the RPN's four deltas before they are applied to an anchor."""
     pre_nms_proposals: int = setting(1500, "deployment", ge=1, le=100_000)
@@ -194,12 +216,19 @@ class ProposalSpec(AnchorSpec, _Deltas):
     """This many proposals are kept after NMS, and go to the box head."""
     proposals_by_level: bool = setting(False, "deployment")
     """Whether each level chooses its own `pre_nms_proposals` anchors, and has its own NMS."""
+    proposal_ranking: Literal["logits", "sigmoid"] = setting("logits", "deployment")
+    """With `proposals_by_level`, whether anchors are ranked by their logits or by the sigmoids of
+    those. Sigmoids near 1 tie, and then the earlier anchor wins."""
     proposal_clip: Literal["canvas", "image"] = setting("canvas", "deployment")
     """Whether proposals are clipped to the whole canvas, or to the image on it."""
     min_proposal_side: Distance = setting(0.0, "deployment")
     """A proposal with a side shorter than this many canvas pixels is dropped before NMS."""
     min_proposal_score: float = setting(0.0, "deployment", ge=0, lt=1)
     """With `proposals_by_level`, a proposal that scores under this is dropped when predicting."""
+
+    @property
+    def ranks_logits(self) -> bool:
+        return self.proposals_by_level and self.proposal_ranking == "logits"
 
 
 class RoiAlignSpec(_Corners):
@@ -211,6 +240,9 @@ class RoiAlignSpec(_Corners):
     that the bin spans, or 2 in training. The `corners` grid always takes 1."""
     mask_bin_samples: Samples = setting(1, "trained")
     """The number of samples along each side of a bin for the mask head, by the same rules."""
+    empty_rois: Literal["sampled", "zeros"] = setting("sampled", "trained")
+    """Where a bin takes one sample for each cell, a box with no area is either `sampled` once a
+    bin, or pooled to `zeros`."""
     roi_level_size: Positive = setting(224, "trained")
     """A square box of this side is pooled from level 4, one of half the side from level 3, etc."""
     roi_first_level: Literal[2, 3, 4, 5] = setting(2, "deployment")
@@ -221,68 +253,7 @@ class RoiAlignSpec(_Corners):
         return 1 if self.roi_grid == "corners" else asked
 
 
-class BoxHeadSpec(_Head):
-    box_pool: Pool = setting(7, "structural")
-    """Each proposal is pooled to a square with this many bins along each side."""
-    box_width: Width = setting(512, "structural")
-    """The width of the box head's dense layers."""
-    box_dense_layers: int = setting(2, "structural", ge=0, le=4)
-    """The number of those dense layers."""
-    box_convs: int = setting(0, "structural", ge=0, le=8)
-    """The number of 3×3 convolutions that come before the dense layers."""
-    box_conv_width: Width = setting(256, "structural")
-    """The width of those convolutions."""
-    box_conv_norm: Norm = setting("none", "structural")
-    """The norm that follows each of those convolutions, in place of a bias."""
-    box_per_class: bool = setting(True, "structural")
-    """Whether the head predicts a box for each class, or one box that all classes share."""
-    hidden_classes: int = setting(0, "structural", ge=0, le=MAX_CLASSES)
-    """The number of further classes that are scored but never reported, as `--keep` leaves them."""
-
-    @property
-    def box_stages(self) -> tuple[str, ...]:
-        """The names of the box heads, in the order in which they run."""
-        return ("box_head",)
-
-
-class SelectionSpec(_Objects, _Deltas):
-    box_delta_scale: Scales = setting((0.1, 0.1, 0.2, 0.2), "trained")
-    """These multiply the box head's four deltas before they are applied to a proposal."""
-    class_choice: Literal["every", "best"] = setting("every", "deployment")
-    """Whether a proposal may give an object of `every` class, or only one of its `best` class.
-    With `every`, NMS sees the 10 × `max_detections` candidates that score highest."""
-    all_candidates: bool = setting(False, "deployment")
-    """Whether NMS instead sees every candidate that reaches the score threshold."""
-    min_box_side: Distance = setting(0.0, "deployment")
-    """A box with a side shorter than this many canvas pixels is dropped before NMS."""
-    drop_empty_boxes: bool = setting(False, "deployment")
-    """Whether boxes that have no area are dropped from the final objects."""
-    detection_nms: Fraction = setting(0.5, "deployment")
-    """NMS drops an object whose IoU with a better one of the same class is above this."""
-
-
-class MaskHeadSpec(_Head):
-    mask_pool: Pool = setting(14, "trained")
-    """Each object is pooled to a square with this many bins along each side."""
-    mask_width: Width = setting(128, "structural")
-    """The width of the mask head's 3×3 convolutions."""
-    mask_convs: int = setting(4, "structural", ge=0, le=8)
-    """The number of those convolutions."""
-    mask_conv_norm: Norm = setting("none", "structural")
-    """The norm that follows each of those convolutions, in place of a bias."""
-    mask_per_class: bool = setting(True, "structural")
-    """Whether the head predicts a mask for each class, or one mask that all classes share."""
-    mask_upsample_width: OptionalWidth = setting(0, "structural")
-    """The width of the layers that enlarge the mask. 0 means `mask_width`."""
-    mask_upsamples: int = setting(1, "structural", ge=1, le=3)
-    """The number of those layers. Each one doubles the side of the mask."""
-
-    @property
-    def mask_size(self) -> int:
-        return self.mask_pool << self.mask_upsamples
-
-
-class OutputSpec(_Objects):
+class OutputSpec(ObjectSpec):
     score_threshold: Fraction = setting(0.5, "deployment")
     """Objects that score under this are not reported, unless a call gives its own threshold."""
     masks: bool = setting(True, "deployment")

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.network.geometry import apply_deltas, take
 from rcnn_deploy.network.units import Stage, Unit, tag
 
 
@@ -13,6 +16,7 @@ class BoxHead(Stage):
         """pooled: [N, pool, pool, channels].
 
         Returns float32 logits [N, background + classes + hidden] and deltas [N, classes, 4].
+        Before a cascade's last head, the hidden classes' own deltas follow the others.
         """
         spec, x = self.spec, pooled
         for unit in self.units_for("hidden"):
@@ -24,9 +28,30 @@ class BoxHead(Stage):
             deltas = tf.gather(deltas, [0] * spec.num_classes, axis=1)
         return logits, deltas
 
-    def probabilities(self, logits: tf.Tensor) -> tf.Tensor:
-        """[..., background + classes]. A likelier hidden class stands in for the background."""
-        shares, end = tf.nn.softmax(logits), 1 + self.spec.num_classes
+    def refine(self, rois: tf.Tensor, logits: tf.Tensor, deltas: tf.Tensor) -> tf.Tensor:
+        """Move each of `rois` [batch, R, 4] as its likeliest class says, for a cascade's next head.
+
+        logits and deltas: this head's, with [batch, R] in place of N.
+        """
+        spec = self.spec
+        if spec.box_per_class:
+            likeliest = tf.reshape(tf.argmax(logits[..., 1:], -1, tf.int32), [-1, 1])
+            own = take(tf.reshape(deltas, [-1, *deltas.shape[2:]]), likeliest)
+        else:
+            own = deltas[:, :, :1]
+        scale = spec.delta_scales[spec.box_stages.index(self.name)]
+        return apply_deltas(spec, rois, tf.reshape(own, [-1, rois.shape[1], 4]), scale)
+
+    def probabilities(self, *logits: tf.Tensor) -> tf.Tensor:
+        """[..., background + classes], from one head's logits or from all of a cascade's.
+
+        A likelier hidden class stands in for the background.
+        """
+        if self.spec.cascade_scores == "logits":
+            shares = tf.nn.softmax(mean_of(logits))
+        else:
+            shares = mean_of([tf.nn.softmax(each) for each in logits])
+        end = 1 + self.spec.num_classes
         if not self.spec.hidden_classes:
             return shares
         hidden = tf.reduce_max(shares[..., end:], -1, keepdims=True)
@@ -45,9 +70,10 @@ class MaskHead(Stage):
         # A 2×2 transposed convolution of stride 2 is a dense layer from a pixel to its four parts.
         for unit in self.units_for("upsample"):
             kernel, bias = (tf.cast(weight, x.dtype) for weight in unit.folded())
-            x = tag(tf.matmul(_as_input_of(unit, x), kernel), Tag.LAYER)
+            x = tag(tf.matmul(unit.watched(_as_input_of(unit, x)), kernel), Tag.LAYER)
             x = tf.nn.relu(tf.nn.bias_add(x, tf.tile(bias, [4])))
 
+        x = self.units["logits"].watched(x)
         kernel, bias = self.units["logits"].folded()
         if not self.spec.mask_per_class:
             class_ids *= 0
@@ -63,6 +89,11 @@ class MaskHead(Stage):
             logits = tf.transpose(tf.reshape(logits, [-1, side, side, 2, half]), [0, 1, 3, 2, 4])
             side *= 2
         return tf.reshape(logits, [-1, size, size])
+
+
+def mean_of(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    first, *rest = tensors
+    return sum(rest, first) / len(tensors) if rest else first
 
 
 def _as_input_of(unit: Unit, x: tf.Tensor) -> tf.Tensor:

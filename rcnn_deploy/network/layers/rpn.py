@@ -24,7 +24,7 @@ class RpnHead(Stage):
         for x in inputs:
             for unit in self.units_for("hidden"):
                 x = unit(x)
-            numbers = tf.nn.bias_add(apply_kernel(x, kernel), bias)
+            numbers = tf.nn.bias_add(apply_kernel(self.units["logits"].watched(x), kernel), bias)
             parts.append(tf.reshape(tag(numbers, Tag.PREDICTOR), [batch, -1, 5]))
         predicted = tf.cast(tf.concat(parts, 1), tf.float32)
         return predicted[..., 0], predicted[..., 1:]

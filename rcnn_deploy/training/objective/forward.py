@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import tensorflow as tf
 
+from rcnn_deploy.core.spec.heads import CascadeSpec
 from rcnn_deploy.network.anchors import anchors_at
 from rcnn_deploy.network.geometry import deltas_between, take
 from rcnn_deploy.network.model import MaskRCNN
@@ -18,15 +20,23 @@ from rcnn_deploy.training.objective.sampled_anchors import predictions_at
 from rcnn_deploy.training.settings import TrainSettings
 
 
+class _MaskRois(NamedTuple):
+    boxes: tf.Tensor  # float32 [N, 4]
+    labels: tf.Tensor  # int32 [N], as in `Rois`
+    owners: tf.Tensor  # int32 [N, (image, object)]
+
+
 class _Sampling:
     """A `RoiSelector` that draws ROIs around the batch's objects, and keeps their labels."""
 
     layout = None
     varying_samples = 2  # A step's memory must not depend on its thinnest box.
+    masks_by_stage = True
 
-    def __init__(self, settings: TrainSettings, batch: Batch) -> None:
-        self.settings, self.batch = settings, batch
+    def __init__(self, spec: CascadeSpec, settings: TrainSettings, batch: Batch) -> None:
+        self.spec, self.settings, self.batch = spec, settings, batch
         self.rois: list[Rois] = []  # For each box head.
+        self.masks: list[_MaskRois] = []  # For each mask head.
 
     def anchor_scores(self, logits: tf.Tensor) -> tf.Tensor:
         return logits
@@ -36,18 +46,21 @@ class _Sampling:
         # A diverging RPN proposes NaN, at which ROIAlign would fail before the loss could show it.
         boxes = tf.stop_gradient(tf.where(tf.math.is_finite(proposals), proposals, 0.0))
         boxes = tf.concat([boxes, batch.near_boxes], 1)
-        rois = sample_rois(boxes, batch.boxes, batch.class_ids, batch.crowds, count, batch.seed)
+        iou = self.spec.positive_ious[len(self.rois)]
+        rois = sample_rois(
+            boxes, batch.boxes, batch.class_ids, batch.crowds, count, batch.seed, iou
+        )
         self.rois.append(rois)
         return rois.boxes
 
     def mask_rois(self, head: BoxHeadOutputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        rois = self.rois[min(len(self.masks), len(self.rois) - 1)]
         # Each image's first ROI comes along even if it is no object, so the head always has input.
-        rois = self.rois[-1]
         leading = rois.labels[:, : self.settings.mask_samples]
         slots = tf.cast(tf.where((leading > 0) | (tf.range(tf.shape(leading)[1]) == 0)), tf.int32)
-        self.mask_boxes, self.mask_labels, objects, _ = (tf.gather_nd(x, slots) for x in rois)
-        self.mask_owners = tf.stack([slots[:, 0], objects], 1)
-        return self.mask_boxes, slots[:, 0], tf.maximum(self.mask_labels - 1, 0)
+        boxes, labels, objects, _ = (tf.gather_nd(x, slots) for x in rois)
+        self.masks.append(_MaskRois(boxes, labels, tf.stack([slots[:, 0], objects], 1)))
+        return boxes, slots[:, 0], tf.maximum(labels - 1, 0)
 
 
 def compute_losses(
@@ -57,8 +70,12 @@ def compute_losses(
     dtype: tf.DType = tf.float32,
     features: Sequence[tf.Tensor] = (),
 ) -> tf.Tensor:
-    """float32 [5], in the order of `LOSS_NAMES`. The layers compute in `dtype`."""
-    spec, sampled = network.spec, _Sampling(settings, batch)
+    """float32 [5], in the order of `LOSS_NAMES`. The layers compute in `dtype`.
+
+    Several heads of a kind share one loss, their mean, so together they pull on the pyramid as
+    hard as one head would.
+    """
+    spec, sampled = network.spec, _Sampling(network.spec, settings, batch)
     canvas = tf.shape(batch.canvases)[1:3]
     canvases = tf.cast(normalise(spec, batch.canvases), dtype)
     features = [tf.cast(each, dtype) for each in features]
@@ -72,8 +89,8 @@ def compute_losses(
     rpn_box = losses.box_loss(deltas, wanted, labels)
 
     classes = box = 0.0
-    for rois, head in zip(sampled.rois, outputs.box_heads, strict=True):
-        wanted = deltas_between(rois.boxes, take(batch.boxes, rois.objects), spec.box_delta_scale)
+    for rois, head, scale in zip(sampled.rois, outputs.box_heads, spec.delta_scales, strict=True):
+        wanted = deltas_between(rois.boxes, take(batch.boxes, rois.objects), scale)
         grades = losses.grades(rois.overlaps) if settings.graded_scores else 1.0
         classes += losses.class_loss(head.logits, rois.labels, grades)
         deltas = tf.reshape(head.deltas, [-1, spec.num_classes, 4])
@@ -81,10 +98,10 @@ def compute_losses(
         box += losses.box_loss(tf.reshape(own, tf.shape(wanted)), wanted, rois.labels)
 
     mask = 0.0
-    if outputs.mask_logits is not None:
-        owners = sampled.mask_owners
+    for logits, (boxes, labels, owners) in zip(outputs.mask_logits, sampled.masks, strict=False):
         masks, extents = tf.gather_nd(batch.masks, owners), tf.gather_nd(batch.mask_extents, owners)
-        whole_boxes = sampled.mask_boxes + [0, 0, spec.corner_offset, spec.corner_offset]  # noqa: RUF005
+        whole_boxes = boxes + [0, 0, spec.corner_offset, spec.corner_offset]  # noqa: RUF005
         targets = mask_targets(masks, extents, whole_boxes, spec.mask_size)
-        mask = losses.mask_loss(outputs.mask_logits, targets, sampled.mask_labels)
-    return tf.stack([rpn_class, rpn_box, classes, box, mask])
+        mask += losses.mask_loss(logits, targets, labels)
+    heads = [1, 1, spec.box_heads, spec.box_heads, spec.mask_heads]
+    return tf.stack([rpn_class, rpn_box, classes, box, mask]) / heads

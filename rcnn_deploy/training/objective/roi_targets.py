@@ -9,8 +9,6 @@ import tensorflow as tf
 from rcnn_deploy.network.geometry import take
 from rcnn_deploy.training.batching.compact_masks import COMPACT_MASK
 
-POSITIVE_IOU = 0.5
-
 
 class Rois(NamedTuple):
     """Each image's sampled ROIs, positives first."""
@@ -28,6 +26,7 @@ def sample_rois(
     crowds: tf.Tensor,
     count: int,
     seed: tf.Tensor,
+    positive_iou: float = 0.5,
 ) -> Rois:
     """Draw `count` ROIs an image, at most a third of them positive.
 
@@ -37,7 +36,7 @@ def sample_rois(
     padding = tf.zeros([tf.shape(boxes)[0], count, 4])
     rois = tf.stop_gradient(tf.concat([proposals, boxes, padding], 1))
     # An object's own box is positive unmeasured, which spares a table of objects × objects.
-    matched = tf.reduce_max(_iou(proposals, boxes, class_ids), 2) >= POSITIVE_IOU
+    matched = tf.reduce_max(_iou(proposals, boxes, class_ids), 2) >= positive_iou
     on_crowd = tf.reduce_max(_intersections(proposals, crowds), 2) > 0
     own = (class_ids >= 0) & (_areas(boxes) > 0)
     positive = tf.pad(tf.concat([matched, own], 1), [[0, 0], [0, count]])

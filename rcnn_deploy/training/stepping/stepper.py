@@ -14,6 +14,8 @@ from rcnn_deploy.training.settings import TrainSettings
 from rcnn_deploy.training.stepping import muon
 from rcnn_deploy.training.stepping.optimiser import Optimiser
 
+# Offsets are in pixels, and at the full rate one step could move a tap by a large part of one.
+OFFSET_RATE = 0.1
 # A replica's batch, and the backbone's maps of it if those are kept.
 Inputs = tuple[Batch, list[tf.Tensor]]
 
@@ -82,8 +84,9 @@ def _optimiser(network: MaskRCNN, settings: TrainSettings, scale_loss: bool) -> 
     variables, muon_rates, adam_rates = [], [], []
     for unit in network.all_units():
         layer = unit.layer
+        rate = settings.backbone_rate if layer.stage == "backbone" else 1.0
         for weight in unit.trainable_weights if settings.trains(layer) else ():
             variables.append(weight.value)
             muon_rates.append(settings.muon if weight is unit.kernel and muon.suits(layer) else 0)
-            adam_rates.append(settings.backbone_rate if layer.stage == "backbone" else 1.0)
+            adam_rates.append(rate * OFFSET_RATE if layer.role == "offsets" else rate)
     return Optimiser(variables, scale_loss, muon_rates, adam_rates)

@@ -56,7 +56,7 @@ def resized(build: Builder, spec: CanvasSpec, sides: ir.Value) -> ir.Value:
         halves = build("Div", build("Mul", sides, 2 * spec.long_side), longer)
         return build("Min", size, build("Div", build("Add", halves, 1), 2))
     limited = scaled(spec.long_side, longer)
-    if spec.size_rounding == "down":
+    if spec.size_rounding in ("down", "scaled_half_up"):
         return build("Min", size, limited)
     longest = build("Max", *build.several(2, "Split", size, [1, 1]))
     too_long = _is_positive(build, build("Sub", longest, spec.long_side))

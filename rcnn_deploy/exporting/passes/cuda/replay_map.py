@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import onnx_ir as ir
 
 from rcnn_deploy.core.graph.editing import input_of, stage_of, tagged
@@ -46,14 +48,26 @@ def _suppression(node: ir.Node) -> Suppression:
 
 def _results(spec: ModelSpec) -> list[Result]:
     """Each stage's named results. The feature maps are left out, being too large to compare."""
-    scores = "rpn/logits" if spec.proposals_by_level else "rpn/objectness"
+    scores = "rpn/logits" if spec.ranks_logits else "rpn/objectness"
     return [
         Result(name=scores, kind="features", title="the RPN's scores"),
         Result(name="rpn/deltas", kind="features", title="the RPN's deltas"),
         Result(name="proposals/choices", kind="choices", title="the choice of proposals"),
         Result(name="proposals/boxes", kind="boxes", title="the proposals"),
+        *_cascade_results(spec.box_heads),
         Result(name="box_head/probabilities", kind="probabilities", title="the probabilities"),
         Result(name="box_head/deltas", kind="features", title="the box head's deltas"),
         Result(name="selection/choices", kind="choices", title="the choice of objects"),
         Result(name="selection/boxes", kind="boxes", title="the boxes on the canvas"),
     ]
+
+
+def _cascade_results(heads: int) -> Iterator[Result]:
+    """Each head's logits, and what all but the last hand on to the next."""
+    for n in range(1, heads + 1) if heads > 1 else ():
+        yield Result(name=f"box_head/logits{n}", kind="features", title=f"box head {n}'s logits")
+        if n < heads:
+            yield Result(
+                name=f"box_head/deltas{n}", kind="features", title=f"box head {n}'s deltas"
+            )
+            yield Result(name=f"box_head/boxes{n}", kind="boxes", title=f"box head {n}'s boxes")
