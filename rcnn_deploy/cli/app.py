@@ -1,13 +1,18 @@
-"""The `rcnn-deploy` command. Each subcommand is a job, and its options are the job's keywords."""
+"""The `rcnn-deploy` command. Each subcommand is a job, and its options are the job's keywords.
+
+What only a job needs is imported when one is named, so that `--help` and `--version` are quick.
+"""
 
 from __future__ import annotations
 
+import ast
+import gc
 import inspect
 import io
 import shlex
 import sys
 from collections.abc import Callable, Sequence
-from importlib import metadata
+from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
@@ -15,8 +20,6 @@ import typer
 import rcnn_deploy
 from rcnn_deploy.cli.options import COMMANDS, for_typer
 from rcnn_deploy.core.errors import RcnnDeployError
-from rcnn_deploy.core.progress import reporting
-from rcnn_deploy.core.reports import err, print_blocks
 
 # The command to suggest, from a job's result and options. It may be none.
 _NEXT: dict[str, Callable[[Any, dict[str, Any]], list[object]]] = {
@@ -31,7 +34,9 @@ _NEXT: dict[str, Callable[[Any, dict[str, Any]], list[object]]] = {
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print_blocks(f"rcnn-deploy {metadata.version('rcnn-deploy')}")
+        from importlib import metadata
+
+        typer.echo(f"rcnn-deploy {metadata.version('rcnn-deploy')}")
         raise typer.Exit
 
 
@@ -44,7 +49,20 @@ def _options(
     pass
 
 
+def _list_command(app: typer.Typer, name: str) -> None:
+    """For `--help`: the first line of the job's docstring, read without importing the job."""
+    module: Any = find_spec(f"rcnn_deploy.jobs.{name}")
+    functions = ast.parse(module.loader.get_source(module.name)).body
+    job = next(
+        each for each in functions if isinstance(each, ast.FunctionDef) and each.name == name
+    )
+    app.command(name, help=str(ast.get_docstring(job)).partition("\n")[0])(lambda: None)
+
+
 def _add_command(app: typer.Typer, name: str) -> None:
+    from rcnn_deploy.core.progress import reporting
+    from rcnn_deploy.core.reports import print_blocks
+
     job = getattr(rcnn_deploy, name)
 
     def command(**given: Any) -> None:
@@ -78,12 +96,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
         rich_markup_mode=None,
     )
     app.callback()(_options)
-    first = (sys.argv[1:] if arguments is None else arguments)[:1]
-    for name in COMMANDS.keys() & first or COMMANDS:  # A command imports no job but its own.
-        _add_command(app, name)
+    words = sys.argv[1:] if arguments is None else arguments
+    named = next((word for word in words if not word.startswith("-")), None)
+    for name in [named] if named in COMMANDS else COMMANDS:
+        (_add_command if name == named else _list_command)(app, name)
+    if arguments is None:  # The process is ours, and what it has imported stays to its end.
+        gc.freeze()
     try:
         app(arguments, prog_name="rcnn-deploy")
     except RcnnDeployError as error:
+        from rcnn_deploy.core.reports import err
+
         message = " ".join([f"Error: {error}", *getattr(error, "__notes__", ())])
         err.print(message, style="red", soft_wrap=True)
         sys.exit(error.exit_status)
