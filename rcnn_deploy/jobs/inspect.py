@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Unpack
 
+from rcnn_deploy.checkpoints.keras_file import check_weights, read_settings
 from rcnn_deploy.checkpoints.opening import Foreign, is_checkpoint, open_checkpoint
 from rcnn_deploy.core.contract import output_names
 from rcnn_deploy.core.errors import InputError, require_extra
@@ -26,7 +27,7 @@ from rcnn_deploy.jobs import calling
 from rcnn_deploy.jobs.calling import AnyPath, Classes, Count, ImageSize, Minutes, Name, Reading, job
 from rcnn_deploy.jobs.datasets import data_paths, problem_lines
 from rcnn_deploy.jobs.models import with_training_photos
-from rcnn_deploy.jobs.networks import load_network, read_foreign
+from rcnn_deploy.jobs.networks import read_foreign
 from rcnn_deploy.jobs.tensorflow_start import start_tensorflow
 from rcnn_deploy.training.planning.cost import Hardware
 from rcnn_deploy.training.planning.plan import Plan
@@ -144,11 +145,12 @@ def _describe_model(path: Name, config: Name | None, classes: Classes) -> dict[s
         } | session.info.model_dump(mode="json")
     opened = open_checkpoint(path, config, classes)
     if not isinstance(opened, Foreign):
-        network = load_network(path)
+        spec, photos = read_settings(opened)
+        check_weights(opened, spec)
         return {
-            "parameters": network.count_params(),
-            "training_photos": len(network.training_photos) or None,
-            "spec": network.spec.model_dump(mode="json"),
+            "parameters": spec.layer_table().parameters,
+            "training_photos": len(photos) or None,
+            "spec": spec.model_dump(mode="json"),
         }
     facts = opened.describe()
     if config or classes or not opened.needs_config:

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 
+from rcnn_deploy import inspect
 from rcnn_deploy.core.errors import CheckFailedError, InputError
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
 from rcnn_deploy.network.detector import KerasDetector
@@ -41,6 +42,7 @@ def test_spec_and_weights_come_back(small_network, saved, load):
 
 def test_a_version_1_checkpoint_opens_whole():
     loaded = load_checkpoint(VERSION_1)
+    assert inspect(VERSION_1).facts["parameters"] == loaded.count_params()
     np.testing.assert_equal(loaded.arrays(), random_network(loaded.spec).arrays())
 
 
@@ -55,15 +57,27 @@ def test_a_version_1_checkpoint_opens_whole():
         (lambda c: c["config"]["spec"].update(stem_width=256, stage_blocks=[64] * 4), "weights"),
     ],
 )
-def test_foreign_newer_and_oversized_checkpoints_are_refused(saved, tmp_path, change, message):
+@pytest.mark.parametrize("load", [load_checkpoint, inspect])
+def test_foreign_newer_and_oversized_checkpoints_are_refused(
+    saved, tmp_path, change, message, load
+):
     with pytest.raises(InputError, match=message):
-        load_checkpoint(with_config(saved, tmp_path / "x.keras", change))
+        load(with_config(saved, tmp_path / "x.keras", change))
 
 
 def test_a_truncated_checkpoint_is_refused(saved, tmp_path):
     (tmp_path / "x.keras").write_bytes(saved.read_bytes()[:50_000])
     with pytest.raises(InputError, match="cut short"):
         load_checkpoint(tmp_path / "x.keras")
+
+
+@pytest.mark.parametrize("load", [load_checkpoint, inspect])
+def test_a_checkpoint_that_holds_nan_is_refused(small_network, tmp_path, load):
+    arrays = small_network.arrays()
+    arrays["rpn/deltas/bias"][1] = np.nan
+    save_checkpoint(MaskRCNN.from_arrays(SMALL, arrays), tmp_path / "x.keras")
+    with pytest.raises(InputError, match="NaN or infinity"):
+        load(tmp_path / "x.keras")
 
 
 def test_every_array_must_find_its_weight(small_network):
