@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +18,7 @@ from rcnn_deploy.core.progress import step, warn
 from rcnn_deploy.evaluation.agreement import agreement
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
-from rcnn_deploy.exporting.memory import release_memory
+from rcnn_deploy.exporting.memory import reusing_memory
 from rcnn_deploy.exporting.passes.precision.calibration import calibrate
 from rcnn_deploy.exporting.photos import parity_batches, photo_batches, spread
 from rcnn_deploy.exporting.proof.detecting import detect_with_file
@@ -41,12 +42,14 @@ class Export:
     device: str = "cpu"
     proof: Proof = field(default_factory=Proof)
 
+    @reusing_memory()
     def write(self, path: Path) -> None:
         step("Converting")
         plain = convert(self.network, self.fixed_shape)
         if self.info.precision == "fp32":
             content = self.float32(plain)
             del plain  # A copy of every weight, which the proof has no use for.
+            gc.collect()
             self.prove(content)
         else:
             content = self.prove(self.float32(plain))
@@ -108,7 +111,5 @@ def lowered(
 ) -> ir.Model:
     """`plain` in `info`'s precision, calibrated on `photos` and not yet judged."""
     batches = photo_batches(info.spec, photos, fixed_shape)
-    release_memory()
     statistics = calibrate(labelled(plain, info), batches, len(photos), LOW_SCORE_THRESHOLD)
-    release_memory()
     return rewritten(plain, info, statistics)

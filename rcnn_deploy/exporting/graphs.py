@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.graph.editing import serialise
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.exporting.passes.cpu.bands import cut_into_bands
 from rcnn_deploy.exporting.passes.cpu.roi_parts import align_in_parts
@@ -79,6 +80,6 @@ def labelled(model: ir.Model, info: ModelInfo) -> ir.Model:
 
 
 def checked_bytes(model: ir.Model) -> bytes:
-    proto = ir.to_proto(model)
-    check_graph(proto)
-    return proto.SerializeToString()
+    content = serialise(model)
+    check_graph(model.graph, content)
+    return content

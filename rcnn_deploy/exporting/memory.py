@@ -1,4 +1,4 @@
-"""Giving memory back between the steps of an export."""
+"""Passing memory from one step of an export to the next."""
 
 import ctypes
 import gc
@@ -7,27 +7,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _IS_GLIBC = platform.libc_ver()[0] == "glibc"
-# mallopt's parameters, and the values that glibc would raise them to by itself.
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-_USUAL = {_TRIM_THRESHOLD: 64 << 20, _MMAP_THRESHOLD: 32 << 20}
-
-
-def release_memory() -> None:
-    """Graphs are cycles, which wait for the collector, and glibc keeps what is freed."""
-    gc.collect()
-    if _IS_GLIBC:
-        ctypes.CDLL(None).malloc_trim(0)
+# mallopt's parameters. Setting any stops glibc from raising its two thresholds as it goes, so the
+# usual values are the highest that it would raise them to.
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
+_KEEPING = {_TRIM_THRESHOLD: -1, _MMAP_MAX: 0}
+_USUAL = {_TRIM_THRESHOLD: 64 << 20, _MMAP_THRESHOLD: 32 << 20, _MMAP_MAX: 65536}
 
 
 @contextmanager
-def releasing_at_once() -> Iterator[None]:
-    """Large tensors go back as they are freed. In the heap, their gaps can add a gigabyte."""
-    release_memory()
-    _tune_allocator({_MMAP_THRESHOLD: 1 << 20})
+def reusing_memory() -> Iterator[None]:
+    """Keep what is freed until the block ends.
+
+    Each step copies all the weights, and clearing fresh pages for them takes longer than the copy.
+    """
+    _tune_allocator(_KEEPING)
     try:
         yield
     finally:
         _tune_allocator(_USUAL)
+        gc.collect()  # Graphs are cycles.
+        if _IS_GLIBC:
+            ctypes.CDLL(None).malloc_trim(0)
 
 
 def _tune_allocator(parameters: dict[int, int]) -> None:

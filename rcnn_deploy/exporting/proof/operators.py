@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import onnx
+import onnx_ir as ir
 
 from rcnn_deploy.core.errors import CheckFailedError
 
@@ -18,10 +19,11 @@ ALLOWED_OPERATORS = frozenset(
 )
 
 
-def check_graph(model: onnx.ModelProto) -> None:
+def check_graph(graph: ir.Graph, content: bytes) -> None:
+    """`content` is the file that holds `graph`."""
     strangers = {
         f"{node.domain}.{node.op_type}".lstrip(".")
-        for node in model.graph.node
+        for node in graph
         if node.domain or node.op_type not in ALLOWED_OPERATORS
     }
     advice = "Nothing was written. Install the versions in constraints.txt and export again."
@@ -30,6 +32,6 @@ def check_graph(model: onnx.ModelProto) -> None:
             f"The graph holds unknown operators: {', '.join(sorted(strangers))}. {advice}"
         )
     try:
-        onnx.checker.check_model(model)
+        onnx.checker.check_model(content)
     except onnx.checker.ValidationError as error:
         raise CheckFailedError(f"The graph is not valid ONNX: {error}. {advice}") from None

@@ -2,16 +2,15 @@
 
 Each Keras stage is fed the file's own results from the stage before, so an error shows at the stage
 that makes it and nowhere else. Then both run from the image, and their detections are matched.
+
+The trunk is most of Keras's work, so both comparisons share one run of it from the image. Its
+stages' errors then add up. Only if that fails is each of them fed the file's results too.
 """
 
 from __future__ import annotations
 
 import math
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -19,11 +18,8 @@ import tensorflow as tf
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.core.files.atomic import atomic_path, write_bytes
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.core.spec.stages import CanvasSpec
 from rcnn_deploy.evaluation.matching import match_detections
-from rcnn_deploy.exporting.memory import release_memory, releasing_at_once
 from rcnn_deploy.exporting.proof.parity_report import ParityReport
 from rcnn_deploy.exporting.proof.probing import (
     PROBABILITIES,
@@ -31,110 +27,102 @@ from rcnn_deploy.exporting.proof.probing import (
     with_stage_outputs,
 )
 from rcnn_deploy.inference.runtime.session import Session
-from rcnn_deploy.network.model import MaskRCNN
+from rcnn_deploy.network.model import MaskRCNN, Trunk
+from rcnn_deploy.network.preprocess import lay_out, to_canvas
 
 Outputs = Mapping[str, np.ndarray]
-_BATCHES_A_LOAD = 6
-# From this many canvas pixels in a batch, saving memory is worth a slower run.
-_LARGE_PIXELS = 500_000
+# The stages' tensors wait in memory for Keras, at about 150 bytes for each pixel of the canvas.
+_PIXELS_A_GROUP = 5_000_000
+_BATCHES_A_GROUP = 8
+_CPU = "/cpu:0"  # A GPU would multiply in TF32.
 
 
 def check_parity(
     network: MaskRCNN, content: bytes, batches: Callable[[], Iterable[np.ndarray]], device: str
 ) -> ParityReport:
     """Compare the ONNX file `content` with `network` on the images that `batches` yields."""
-    report = ParityReport()
-    waiting = iter(batches())
-    while group := list(islice(waiting, _BATCHES_A_LOAD)):
+    report, spec = ParityReport(), network.spec
+    for group in _groups(spec, batches()):
         # The probe's extra outputs stop some fusions, so detections come from the file as it is.
-        session = _open(content, device, network.spec, group)
-        report.provider, outputs = session.provider, [_run(session, batch) for batch in group]
-        del session
-        with _probed(content, device, network.spec, group) as stages:
-            for batch, tensors, found in zip(group, stages, outputs, strict=True):
-                report.images += len(batch)
-                _Comparison(network, batch, forced=False).run(report, tensors, found)
+        report.provider, outputs = _run(content, device, group)
+        _, stages = _run(with_stage_outputs(content, spec), device, group)
+        for batch, found in zip(group, outputs, strict=True):
+            report.images += len(batch)
+            _Comparison(network, batch, forced=False).run(report, stages.pop(0), found)
 
     if not report.objects and report.first_departure is None:
         report.forced = True
         batch = next(iter(batches()))
-        with _probed(content, device, network.spec, [batch], forced=True) as (tensors,):
-            _Comparison(network, batch, forced=True).run(report, tensors, tensors)
+        muted = with_stage_outputs(content, spec, mute_background=True)
+        _, (tensors,) = _run(muted, device, [batch], 0.0)
+        _Comparison(network, batch, forced=True).run(report, tensors, tensors)
     return report
 
 
-@contextmanager
-def _probed(
-    content: bytes, device: str, spec: ModelSpec, group: list[np.ndarray], forced: bool = False
-) -> Iterator[list[Outputs]]:
-    """Each batch's stage tensors, on disk: they, the probe and Keras may each take a gigabyte."""
-    with tempfile.TemporaryDirectory(prefix="rcnn-deploy-") as folder, ExitStack() as files:
-        model = Path(folder, "probe.onnx")
-        write_bytes(model, with_stage_outputs(content, spec, mute_background=forced))
-        release_memory()
-        session, stages = _open(model, device, spec, group), []
-        for index, batch in enumerate(group):
-            path = Path(folder, f"{index}.npz")
-            with atomic_path(path) as partial:
-                np.savez(
-                    partial, allow_pickle=False, **_run(session, batch, 0.0 if forced else None)
-                )
-            stages.append(files.enter_context(np.load(path)))
-        del session
-        release_memory()
-        yield stages
+def _groups(spec: ModelSpec, batches: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """The file, its probe and Keras each take a gigabyte or so, and so take turns."""
+    group, pixels = [], 0
+    for batch in batches:
+        group.append(batch)
+        pixels += len(batch) * math.prod(place(spec, *batch.shape[1:3]).canvas)
+        if pixels >= _PIXELS_A_GROUP or len(group) == _BATCHES_A_GROUP:
+            yield group
+            group, pixels = [], 0
+    if group:
+        yield group
 
 
-def _is_large(spec: CanvasSpec, batch: np.ndarray) -> bool:
-    return len(batch) * math.prod(place(spec, *batch.shape[1:3]).canvas) > _LARGE_PIXELS
-
-
-def _memory_for(spec: CanvasSpec, batch: np.ndarray) -> AbstractContextManager[None]:
-    return releasing_at_once() if _is_large(spec, batch) else nullcontext()
-
-
-def _open(model: Path | bytes, device: str, spec: ModelSpec, group: list[np.ndarray]) -> Session:
-    frugal = any(_is_large(spec, batch) for batch in group)
-    return Session(model, device, frugal=frugal)
-
-
-def _run(session: Session, batch: np.ndarray, threshold: float | None = None) -> Outputs:
-    with _memory_for(session.info.spec, batch):
-        return session.run(batch, threshold)
+def _run(
+    content: bytes, device: str, group: list[np.ndarray], threshold: float | None = None
+) -> tuple[str, list[Outputs]]:
+    """The provider, and each batch's outputs. They are copies, or they would hold its memory."""
+    session = Session(content, device)
+    return session.provider, [
+        {name: values.copy() for name, values in session.run(batch, threshold).items()}
+        for batch in group
+    ]
 
 
 class _Comparison:
     def __init__(self, network: MaskRCNN, images: np.ndarray, forced: bool) -> None:
         self.network, self.spec, self.images, self.forced = network, network.spec, images, forced
+        with tf.device(_CPU):
+            pixels = tf.constant(images)
+            canvases = to_canvas(self.spec, pixels, lay_out(self.spec, pixels))
+            # One image at a time, as TensorFlow never gives back the memory that it has needed.
+            trunks = [network.trunk(canvas) for canvas in tf.split(canvases, len(images))]
+            self.trunk = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *trunks)
 
     def run(self, report: ParityReport, stages: Outputs, outputs: Outputs) -> None:
-        self._compare_stages(report, stages)
-        ends = self._compare_ends(self._keras(lambda _, value: value), outputs)
+        by_stage = self._compare_stages(stages, self.trunk)
+        if by_stage.first_departure:
+            by_stage = self._compare_stages(stages, None)
+        report.include(by_stage)
+        ends = self._compare_ends(self._keras(lambda _, value: value, self.trunk), outputs)
         if ends.first_departure and not report.first_departure:
             # Of two scores a rounding apart, either may win. The file's choices have passed their
             # own checks, so let Keras follow those, and compute every number itself.
             report.near_ties += 1
             followed = self._keras(
-                lambda name, own: tf.constant(stages[name]) if name.endswith("/choices") else own
+                lambda name, own: tf.constant(stages[name]) if name.endswith("/choices") else own,
+                self.trunk,
             )
             ends = self._compare_ends(followed, outputs)
-        report.objects += ends.objects
-        for name, error in ends.errors.items():
-            report.record(name, error)
+        report.include(ends)
 
-    def _keras(self, hook: Callable[[str, tf.Tensor], tf.Tensor]) -> Outputs:
+    def _keras(self, hook: Callable[[str, tf.Tensor], tf.Tensor], trunk: Trunk | None) -> Outputs:
         def muting(name: str, value: tf.Tensor) -> tf.Tensor:
             value = hook(name, value)
             muted = self.forced and name == PROBABILITIES
             return value * background_muted(self.spec) if muted else value
 
         threshold = tf.constant(0.0 if self.forced else self.spec.score_threshold)
-        # A GPU would multiply in TF32.
-        with tf.device("/cpu:0"), _memory_for(self.spec, self.images):
-            found = self.network.detect(tf.constant(self.images), threshold, muting)
+        with tf.device(_CPU):
+            found = self.network.detect(tf.constant(self.images), threshold, muting, trunk)
         return {name: value.numpy() for name, value in found.items()}
 
-    def _compare_stages(self, report: ParityReport, stages: Outputs) -> None:
+    def _compare_stages(self, stages: Outputs, trunk: Trunk | None) -> ParityReport:
+        report = ParityReport()
         misfits: list[str] = []
 
         def hook(name: str, own: tf.Tensor) -> tf.Tensor:
@@ -144,12 +132,15 @@ class _Comparison:
             theirs = stages.get(name, np.zeros(0))
             if stage in ("mask_align", "mask_head"):
                 theirs = theirs[: len(own)]  # A GPU's file rounds the count up.
-            report.compare(stage if stage == "pyramid" else name, own.numpy(), theirs)
+            report.compare(
+                stage if stage == "pyramid" else name, np.asarray(memoryview(own)), theirs
+            )
             if own.shape != theirs.shape:
                 misfits.append(name)
             return own if misfits else tf.constant(theirs)
 
-        self._keras(hook)
+        self._keras(hook, trunk)
+        return report
 
     def _compare_ends(self, keras: Outputs, onnx: Outputs) -> ParityReport:
         report = ParityReport()

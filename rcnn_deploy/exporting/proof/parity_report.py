@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,13 +11,18 @@ from rcnn_deploy.core import contract
 from rcnn_deploy.core.errors import CheckFailedError
 from rcnn_deploy.core.reports import Block, Report, Table
 
+# Values are compared so many at a time, which keeps the differences in the processor's cache.
+_RUN = 1 << 16
+
 
 def _largest(keras: np.ndarray, onnx: np.ndarray) -> float:
-    return float(np.abs(keras - onnx).max(initial=0))
+    ours, theirs = keras.reshape(-1), onnx.reshape(-1)
+    runs = (slice(start, start + _RUN) for start in range(0, len(ours), _RUN))
+    return float(np.max([np.abs(ours[run] - theirs[run]).max() for run in runs], initial=0))
 
 
 def _relative(keras: np.ndarray, onnx: np.ndarray) -> float:
-    return _largest(keras, onnx) / max(float(np.abs(keras).max()), 1e-30)
+    return _largest(keras, onnx) / max(float(keras.max()), -float(keras.min()), 1e-30)
 
 
 def _share_different(keras: np.ndarray, onnx: np.ndarray) -> float:
@@ -76,6 +81,11 @@ class ParityReport(Report):
 
     def record(self, name: str, error: float) -> None:
         self.errors[name] = max(self.errors.get(name, 0), math.inf if math.isnan(error) else error)
+
+    def include(self, other: Self) -> None:
+        self.objects += other.objects
+        for name, error in other.errors.items():
+            self.record(name, error)
 
     def compare(self, name: str, keras: np.ndarray, onnx: np.ndarray) -> None:
         self.record(

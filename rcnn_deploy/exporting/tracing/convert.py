@@ -110,7 +110,8 @@ def _delete_unused_nodes(graph: Any, outputs: list[str]) -> None:
         if node is not None and node not in used:
             used.add(node)
             waiting += node.input
-    graph.reset_nodes([node for node in graph.get_nodes() if node in used])
+    if len(used) < len(graph.get_nodes()):
+        graph.reset_nodes([node for node in graph.get_nodes() if node in used])
 
 
 def _find_tags(traced: tf.Graph, converted: Any) -> Iterator[tuple[Any, Tag]]:
