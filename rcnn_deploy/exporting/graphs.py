@@ -45,7 +45,7 @@ def rewritten(
         write_replay_map(model, spec)
         sort_long_rankings(model)
     if info.precision == "int8":
-        to_int8(model, statistics, whole_blends=spec.roi_grid != "unaligned")
+        to_int8(model, statistics, whole_blends=spec.blends_are_whole)
     elif info.precision == "fp16":
         to_fp16(model, statistics)
     elif info.target == "cpu":
@@ -66,7 +66,7 @@ def _speed_up_convolutions(model: ir.Model, spec: ModelSpec) -> None:
     banded = one_canvas and 2 * sides.count(1) > len(sides)
     # Bands hold convolutions and sums alone.
     banded &= all(layer.norm != "group" for layer in layers("backbone", "pyramid"))
-    banded &= spec.pyramid_merge == "sum"
+    banded &= spec.pyramid_merge == "sum" and not spec.deformable_stages
     if banded:
         cut_into_bands(model, canvas[1])
     else:

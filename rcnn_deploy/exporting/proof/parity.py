@@ -132,9 +132,9 @@ class _Comparison:
             theirs = stages.get(name, np.zeros(0))
             if stage in ("mask_align", "mask_head"):
                 theirs = theirs[: len(own)]  # A GPU's file rounds the count up.
-            report.compare(
-                stage if stage == "pyramid" else name, np.asarray(memoryview(own)), theirs
-            )
+            # The pyramid's levels share a check, and so do a cascade's numbered heads.
+            check_name = stage if stage == "pyramid" else name.rstrip("0123456789")
+            report.compare(check_name, np.asarray(memoryview(own)), theirs)  # With no copy.
             if own.shape != theirs.shape:
                 misfits.append(name)
             return own if misfits else tf.constant(theirs)

@@ -53,6 +53,8 @@ CHECKS = {
     "proposals/choices": Check("proposals", "share not chosen by both", 0.01, _share_not_chosen),
     "proposals/boxes": Check("proposals", "boxes, px", 0.01),
     "box_align/pooled": Check("ROIAlign", "box features, relative", 1e-4, _relative),
+    "box_head/logits": Check("box head", "logits, relative", 1e-4, _relative),
+    "box_head/boxes": Check("box head", "boxes for the next head, px", 0.01),
     "box_head/probabilities": Check("box head", "probabilities", 1e-4),
     "box_head/deltas": Check("box head", "deltas, relative", 1e-4, _relative),
     "selection/choices": Check("selection", "share not chosen by both", 0.01, _share_not_chosen),

@@ -12,8 +12,8 @@ def name_by_stage(model: ir.Model) -> None:
     """A node that the converter added joins the latest stage among its inputs."""
     for node in model.graph:
         scope, _, rest = str(node.name).partition("/")
-        # TensorFlow numbers a scope that is opened again: rpn, rpn_1.
-        stage = scope if scope in STAGES else scope.rpartition("_")[0]
+        # A later head has a number, box_head2, and so has a scope that is opened again: rpn_1.
+        stage = scope.rstrip("_0123456789")
         if stage not in STAGES:
             sources = [v.producer() for v in node.inputs if v is not None]
             stage = max((stage_of(n) for n in sources if n), key=STAGES.index, default=STAGES[0])
