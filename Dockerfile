@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY rcnn_deploy rcnn_deploy
 RUN python -m venv /opt/venv \
-    && /opt/venv/bin/pip install --no-cache-dir --constraint constraints.txt ".[cpu,serve]"
+    && /opt/venv/bin/pip install --no-cache-dir --constraint constraints.txt ".[cpu,serve,tiff]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/venv /opt/venv

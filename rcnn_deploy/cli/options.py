@@ -34,6 +34,11 @@ _SHARED: Help = {
         "auto|off|PIXELS",
         "Run large pictures in overlapping tiles of this side. auto does as the model trained.",
     ),
+    "channels": (
+        "N|N,N,N",
+        "The channel to use as grey, or three as red, green and blue: numbers from 1, or stored "
+        "names. A model remembers those that it trained on.",
+    ),
     "image_size": ("PIXELS", "The long side that photos are scaled to. Default: from the data."),
     "time_limit": ("MINUTES", "Fit the whole schedule into this time."),
     "json": ("FILE", "Also write the report as JSON."),
@@ -94,11 +99,11 @@ COMMANDS: dict[str, Help] = {
             "What to write, from pictures,jsonl,coco,masks,csv,labelme,yolo,dataset.",
         ),
         "keep": ("a,b", "Report only these classes."),
-        "every": ("N", "Take every Nth frame of a video or camera."),
+        "every": ("N", "Take every Nth frame of a video, camera or TIFF stack."),
         "coco_ids": ("FILE", "Number the COCO results as this annotation file does."),
         "threads": ("N", "Cores to use; with --ray, for each worker."),
         "batch_size": ("N", "Images of one size to run together; 1 on a CPU, 8 on a GPU."),
-        "max_frames": ("N", "Stop each video or camera after this many frames."),
+        "max_frames": ("N", "Stop each video, camera or stack after this many frames."),
         "ray": ("ADDRESS", "Run on this Ray cluster: HOST:PORT or auto."),
     },
     "evaluate": {

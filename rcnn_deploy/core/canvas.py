@@ -56,8 +56,9 @@ def resized_side(
     """In float64. The order of the operations decides which way a half is rounded."""
     least, limit = max(spec.min_scale, 0.0 if spec.shrink else 1.0), spec.long_side
     scale = ops.maximum(spec.short_side / shortest, least) if spec.short_side else max(least, 1.0)
-    if spec.size_rounding == "down":
-        return ops.floor(side * (ops.minimum(limit / longest, scale) if limit else scale))
+    if spec.size_rounding in ("down", "scaled_half_up"):
+        scaled = side * (ops.minimum(limit / longest, scale) if limit else scale)
+        return ops.floor(scaled if spec.size_rounding == "down" else scaled + 0.5)
     if spec.size_rounding == "half_up":
         scaled = side * scale
         return ops.floor((ops.minimum(scaled, side * limit / longest) if limit else scaled) + 0.5)

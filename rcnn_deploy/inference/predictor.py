@@ -16,14 +16,20 @@ from pydantic import PositiveInt, TypeAdapter, ValidationError
 
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import ImageSource, Pixels
+from rcnn_deploy.core.images import ImageSource, Pixels, check_image_size
+from rcnn_deploy.core.pictures.brightness import Shift
+from rcnn_deploy.core.pictures.channels import ChannelChoice, read_channels
+from rcnn_deploy.core.pictures.view import Rendering, View
+from rcnn_deploy.core.progress import warn_once
 from rcnn_deploy.core.spec import PredictorSpec
 from rcnn_deploy.inference.batches import batches_of, load_batch
 from rcnn_deploy.inference.runtime.session import Session, check_threshold
 from rcnn_deploy.inference.sources.frames import Frame, Source, read_frames
 from rcnn_deploy.inference.strips import is_strip, restored, shrunk
 from rcnn_deploy.inference.tiles.choice import read_tile
+from rcnn_deploy.inference.tiles.survey import Look, look_with
 from rcnn_deploy.inference.tiles.tiler import Tiler
+from rcnn_deploy.inference.tiles.windows import Layout
 
 MAX_BATCH = 256
 GPU_BATCH = 8
@@ -31,6 +37,11 @@ GPU_BATCH = 8
 _GPU_WORKERS = 3
 _MOST_DECODERS = 8
 _SIZES = TypeAdapter(list[tuple[PositiveInt, PositiveInt]])
+_TOP_BITS = (
+    "This model keeps the top 8 bits of a deep picture, so a bright speck or a camera's offset can "
+    "change what it finds. Export it again with --set brightness=percentiles, and if it learnt "
+    "from deep pictures, check it with `evaluate`."
+)
 
 PredictedFrame = tuple[Frame, Detections]
 Stopped = Callable[[], bool]
@@ -50,6 +61,7 @@ class Predictor:
     tile: auto, off, or the side in pixels of the overlapping tiles that a larger picture runs in.
     capture_any_time: let a GPU capture whenever a new size arrives, and not only here and in
         `warm_up`. Only for a program that does no other CUDA work.
+    channels: the one or three to use, by number from 1 or by stored name; by default, the model's.
     """
 
     def __init__(
@@ -60,13 +72,18 @@ class Predictor:
         score_threshold: float | None = None,
         tile: int | str = "auto",
         capture_any_time: bool = False,
+        channels: ChannelChoice = None,
     ) -> None:
         read_tile(tile)
+        self._channels = read_channels(channels)
         if score_threshold is not None:
             check_threshold(score_threshold)
         self.score_threshold = score_threshold
         self.session = Session(model, device, threads, capture_any_time=capture_any_time)
         self._settings, self._tile = (device, threads), tile
+        self.rendering = Rendering.of(self.spec, self._channels)
+        # What runs a picture's tiles in place of this process, such as a Ray cluster.
+        self.look_elsewhere: Callable[[View, Layout], Look] | None = None
         fixed = self.session.fixed_shape
         self.tiler = Tiler(self.spec, tile, fixed[1:] if fixed else None)
         has_one_canvas = fixed or self.spec.canvas == "square"
@@ -93,6 +110,7 @@ class Predictor:
             self.score_threshold,
             self._tile,
             self.session.capture_any_time,
+            self._channels,
         )
 
     def warm_up(
@@ -131,7 +149,7 @@ class Predictor:
 
         sources: an image, folder, glob, video file or camera number, or an iterable of those.
         batch_size: the most neighbours of one size to run together; 1 on a CPU, 8 on a GPU.
-        max_frames: the most frames to take from each video or camera.
+        max_frames: the most frames to take from each video, camera or TIFF stack.
         every: take every Nth of their frames.
         on_error: takes the error of an unusable source, which is then skipped instead of raised.
         """
@@ -161,7 +179,9 @@ class Predictor:
         spare_cores = self.session.on_gpu or self.session.replaying
         decoders = min(self._settings[1] or os.cpu_count() or 1, _MOST_DECODERS) * spare_cores
         workers = _GPU_WORKERS if spare_cores else 1
-        frames = read_frames(sources, self.check_size, on_error, max_frames, decoders, every)
+        frames = read_frames(
+            sources, self.check_size, on_error, max_frames, decoders, every, self.rendering
+        )
         left = threading.Event()
         predict = partial(self._run_frames, size, spare_cores, lambda: left.is_set() or stopped())
         # The model runs in the workers, and the caller's iterable never leaves the caller's thread.
@@ -177,7 +197,12 @@ class Predictor:
                     for earlier in running:
                         yield from earlier.result()
                     raise
-                if batch is not None:
+                if batch and (batch[0].picture.is_large or self.look_elsewhere):
+                    # It is read as it runs, and only the caller's thread can show progress.
+                    while running:
+                        yield from running.pop(0).result()
+                    yield from _unless_unreadable(partial(predict, batch), on_error)
+                elif batch is not None:
                     running.append(pool.submit(predict, batch))
                 # Reading a camera ahead would only make its results older.
                 ahead = 0 if batch is None or batch[0].live else workers
@@ -201,7 +226,7 @@ class Predictor:
     def _run_frames(
         self, size: int, paste: bool, stopped: Stopped, frames: Sequence[Frame]
     ) -> list[PredictedFrame]:
-        found = self._run([frame.image for frame in frames], self.score_threshold, size, stopped)
+        found = self._run([frame.view for frame in frames], self.score_threshold, size, stopped)
         for frame, objects in zip(frames, found, strict=True):
             objects.source, objects.frame, objects.time = frame.source, frame.index, frame.time
             for _ in objects.patches() if paste else ():
@@ -218,7 +243,7 @@ class Predictor:
 
     def batch(
         self,
-        images: Sequence[ImageSource],
+        images: Sequence[ImageSource | View],
         score_threshold: float | None = None,
         stopped: Stopped = lambda: False,
     ) -> list[Detections]:
@@ -226,36 +251,50 @@ class Predictor:
 
         stopped: once it returns true, `StoppedError` is raised in place of the model's next run.
         """
-        pixels = load_batch(images)
-        if not pixels:
+        views = load_batch(images, self.rendering)
+        if not views:
             return []
         threshold = self.score_threshold if score_threshold is None else score_threshold
-        tiled = self.tiler.side(*pixels[0].shape[:2])
-        size = self.batch_size() if tiled or self.session.fixed_shape else len(pixels)
-        return self._run(pixels, threshold, size, stopped)
+        tiled = self.tiler.side(*views[0].shape[:2])
+        size = self.batch_size() if tiled or self.session.fixed_shape else len(views)
+        return self._run(views, threshold, size, stopped)
 
     def check_size(self, height: int, width: int) -> None:
         """Raise unless a picture of this size can be run, whole or in tiles."""
+        if not self.tiler.side(height, width):
+            check_image_size(height, width, "The picture")
         self.session.check_size(*self.tiler.feed(height, width))
 
+    def look_at(self, view: View, layout: Layout) -> Look:
+        """What runs some of a picture's windows here, for a `Tiler` elsewhere."""
+        size = self.batch_size()
+        detect = partial(self._detect, self.score_threshold, size, lambda: False)
+        return look_with(detect, size, view, layout)
+
     def _run(
-        self, images: list[Pixels], threshold: float | None, size: int, stopped: Stopped
+        self, views: list[View], threshold: float | None, size: int, stopped: Stopped
     ) -> list[Detections]:
-        height, width, _ = images[0].shape
+        height, width, _ = views[0].shape
         self.check_size(height, width)
-
-        def detect(waiting: list[Pixels]) -> list[Detections]:
-            found: list[Detections] = []
-            while rest := waiting[len(found) : len(found) + size]:
-                if stopped():
-                    raise StoppedError
-                found += self._run_together(rest[: self.next_count(len(rest), size)], threshold)
-            return found
-
+        if any(isinstance(view.scaling, Shift) for view in views):
+            warn_once(_TOP_BITS)
+        detect = partial(self._detect, threshold, size, stopped)
         if self.tiler.side(height, width):
-            return [self.tiler.run(image, detect, size) for image in images]
+            look_at = self.look_elsewhere or partial(look_with, detect, size)
+            return [self.tiler.run_tiles(view, look_at) for view in views]
         self.tiler.advise(height, width)
-        return detect(images)
+        return detect([view.whole() for view in views])
+
+    def _detect(
+        self, threshold: float | None, size: int, stopped: Stopped, waiting: list[Pixels]
+    ) -> list[Detections]:
+        found: list[Detections] = []
+        while not stopped():  # Also asked where there is nothing to run, as in a no-data margin.
+            if rest := waiting[len(found) : len(found) + size]:
+                found += self._run_together(rest[: self.next_count(len(rest), size)], threshold)
+            if len(found) == len(waiting):
+                return found
+        raise StoppedError
 
     def _run_together(self, images: list[Pixels], threshold: float | None) -> list[Detections]:
         height, width, _ = images[0].shape
@@ -272,6 +311,18 @@ class Predictor:
             Detections.from_outputs(outputs, index, self.spec, (height, width))
             for index in range(len(images))
         ]
+
+
+def _unless_unreadable(
+    predict: Callable[[], list[PredictedFrame]], on_error: Callable[[InputError], None] | None
+) -> list[PredictedFrame]:
+    try:
+        return predict()
+    except InputError as error:
+        if on_error is None:
+            raise
+        on_error(error)
+        return []
 
 
 def _read_sizes(sizes: object) -> list[tuple[int, int]]:

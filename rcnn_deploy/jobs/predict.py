@@ -11,6 +11,8 @@ from rcnn_deploy.checkpoints.opening import refuse_checkpoint
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.interrupts import stop_on_signals
+from rcnn_deploy.core.pictures.channels import ChannelChoice, read_channels
+from rcnn_deploy.core.pictures.limits import MAX_LABELLED_PIXELS
 from rcnn_deploy.core.progress import Progress, count, note, warn
 from rcnn_deploy.core.reports import Caution
 from rcnn_deploy.data.files.parsing import read_json
@@ -19,8 +21,9 @@ from rcnn_deploy.inference.outputs.records import CocoFile, CocoIds, open_record
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.inference.runs.cluster import run_on_ray
 from rcnn_deploy.inference.runs.inputs import Input, plan_inputs
-from rcnn_deploy.inference.runs.pipeline import Saved, Settings, count_pictures, run_inputs
+from rcnn_deploy.inference.runs.pipeline import count_pictures, run_inputs
 from rcnn_deploy.inference.runs.result import PredictResult
+from rcnn_deploy.inference.runs.saving import Saved, Settings
 from rcnn_deploy.jobs.calling import AnyPath, Count, Paths, as_list, job, optional_path
 from rcnn_deploy.jobs.prelabels import LABEL_KINDS, check_label_folders, open_labels
 
@@ -37,6 +40,7 @@ def predict(
     score_threshold: float | None = None,
     keep: str | Sequence[str] | None = None,
     tile: str | int = "auto",
+    channels: ChannelChoice = None,
     coco_ids: AnyPath | None = None,
     device: str = "auto",
     threads: int | None = None,
@@ -56,6 +60,7 @@ def predict(
     kinds = _read_kinds(",".join(as_list(save)))
     left_out: set[Path] = set()
     inputs = plan_inputs([str(source) for source in as_list(sources)], out, left_out.update)
+    _check_sizes(inputs, kinds)
     ids = CocoIds.match(CocoFile(coco_ids, read_json(coco_ids)), inputs) if coco_ids else None
     files = [model, *as_list(coco_ids)]
     records = record_names(kinds, ids)
@@ -65,15 +70,16 @@ def predict(
         destination.check_destination(out, settings.folders, records, files)
         check_label_folders(out, labels)
     options: dict[str, Any] = {"threads": threads, "score_threshold": score_threshold, "tile": tile}
-    options["capture_any_time"] = True
-    # With Ray, this one only refuses a bad file or option before any worker starts.
+    options |= {"capture_any_time": True, "channels": channels}
+    # With Ray, this one refuses a bad file or option before any worker starts.
     predictor = Predictor(model, "cpu" if ray else device, **options)
     where = f"the Ray cluster at {ray}" if ray else predictor.session.where
     if keep is not None:
         settings = replace(settings, keep=find_classes(predictor.spec, keep))
     is_live = any(isinstance(item.source, int) for item in inputs)  # Being stopped is how it ends.
     total = count_pictures(inputs, settings)
-    choices = (score_threshold, max_frames, every, settings.keep, str(tile))
+    chosen = read_channels(channels)
+    choices = (score_threshold, max_frames, every, settings.keep, str(tile), *chosen)
     versions = destination.input_versions(inputs, files, *choices)
 
     with (
@@ -96,7 +102,7 @@ def predict(
                     writers.insert(0, stack.enter_context(folders))
                 if ray:
                     options["device"] = device
-                    outcomes = run_on_ray(ray, model, options, inputs, settings, stop)
+                    outcomes = run_on_ray(ray, predictor, options, inputs, settings, stop)
                 else:
                     outcomes = run_inputs(predictor, inputs, settings, stop.is_set)
                 for outcome in stack.enter_context(closing(outcomes)):
@@ -133,12 +139,24 @@ def predict(
 
 def _describe_kept(result: PredictResult, kinds: set[str], inputs: Sequence[Input]) -> str:
     kept = f"The results of {result.pictures:,} pictures are in {result.out}."
-    if "pictures" not in kinds or all(item.is_still for item in inputs):
+    if "pictures" not in kinds or not any(item.is_video for item in inputs):
         return kept
     # The encoder holds some frames back, so a video can't be promised to have them all.
     if kinds == {"pictures"}:
         kept = f"What could be written is in {result.out}."
     return f"{kept} An annotated video may lack its last seconds."
+
+
+def _check_sizes(inputs: Sequence[Input], kinds: set[str]) -> None:
+    """Before hours of work, refuse what can't hold a picture's masks."""
+    for item in inputs:
+        height, width = item.tiff_size or (0, 0)
+        unfit = sorted(kinds & {"jsonl", "coco", *LABEL_KINDS})
+        if unfit and height * width > MAX_LABELLED_PIXELS:
+            raise InputError(
+                f"{item.label} is {width}×{height}, and --save {','.join(unfit)} holds masks of "
+                f"pictures up to {MAX_LABELLED_PIXELS:,} pixels. Use --save pictures,csv,geojson."
+            )
 
 
 def _read_kinds(text: str) -> set[str]:

@@ -12,7 +12,7 @@ from rcnn_deploy.data.predictions import open_prelabels, refuse_used_folder
 from rcnn_deploy.data.writing import WrittenFormat
 from rcnn_deploy.inference.outputs.destination import marked_folder
 from rcnn_deploy.inference.runs.inputs import Input
-from rcnn_deploy.inference.runs.pipeline import Settings
+from rcnn_deploy.inference.runs.saving import Settings
 
 # Each kind of `--save` is also the name of its folder.
 LABEL_KINDS: dict[str, WrittenFormat] = {"labelme": "labelme", "yolo": "yolo", "dataset": "coco"}

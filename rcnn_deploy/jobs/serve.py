@@ -12,6 +12,7 @@ from rcnn_deploy.checkpoints.opening import refuse_checkpoint
 from rcnn_deploy.core.errors import require_extra
 from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
 from rcnn_deploy.core.interrupts import stop_on_signals
+from rcnn_deploy.core.pictures.channels import ChannelChoice
 from rcnn_deploy.core.progress import Progress, note, warn
 from rcnn_deploy.core.reports import Block, Report
 from rcnn_deploy.inference.predictor import Predictor
@@ -37,6 +38,7 @@ def serve(
     allow_host: Sequence[str] | str | None = None,
     score_threshold: float | None = None,
     tile: str | int = "auto",
+    channels: ChannelChoice = None,
     device: str = "auto",
     threads: int | None = None,
     max_megabytes: Annotated[float, Field(gt=0, le=2000)] = 32,
@@ -55,7 +57,9 @@ def serve(
     refuse_checkpoint(Path(model))
     limits = Limits(max_megabytes=max_megabytes, max_megapixels=max_megapixels, max_queue=max_queue)
     with listen(host, port) as listener:  # A busy port is told before a slow load.
-        predictor = Predictor(model, device, threads, score_threshold, tile, capture_any_time=True)
+        predictor = Predictor(
+            model, device, threads, score_threshold, tile, capture_any_time=True, channels=channels
+        )
         with (
             stop_on_signals(even_if_ignored=True) as stop,
             running(predictor, listener, limits, as_list(allow_host)) as service,

@@ -11,6 +11,7 @@ from typing import Any, Unpack
 from rcnn_deploy.checkpoints.opening import is_checkpoint
 from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.files.training_photos import record_path
+from rcnn_deploy.core.pictures.channels import ChannelChoice, read_channels
 from rcnn_deploy.core.progress import Progress, note, step, warn
 from rcnn_deploy.core.reports import Block, Caution, Report
 from rcnn_deploy.data.options import ReadOptions
@@ -103,6 +104,7 @@ def train(
     teacher: Name | None = None,
     epochs: int | None = None,
     image_size: ImageSize | None = None,
+    channels: ChannelChoice = None,
     time_limit: Minutes | None = None,
     seed: int | None = None,
     settings: AnyPath | None = None,
@@ -126,6 +128,7 @@ def train(
         raise InputError("Give --preset or --from, not both: a checkpoint brings its own network.")
     asked: dict[str, Any] = {"preset": preset, "epochs": epochs, "seed": seed}
     asked |= {"image_size": image_size, "time_limit": time_limit}
+    asked["channels"] = read_channels(channels)
     requested = requested_settings(optional_path(settings), asked)
     run, options = Path(out), ReadOptions(**reading)
     source = None if from_ is None else partial(load_network, from_, config, classes)

@@ -22,7 +22,9 @@ from starlette.exceptions import HTTPException
 
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import MAX_IMAGE_PIXELS, Pixels, load_image, open_image
+from rcnn_deploy.core.images import Pixels, open_image
+from rcnn_deploy.core.pictures.opening import is_tiff, open_pictures, open_view
+from rcnn_deploy.core.pictures.view import View
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.serving.metrics import Metrics
 from rcnn_deploy.serving.schema import Options
@@ -36,11 +38,13 @@ _BATCHES_DECODED = 3
 _MOST_CODERS = 8
 # A thin picture's tiles are mostly padding. They may cover this many times the limit on pixels.
 _MOST_PADDING = 4
+# Of 16-bit RGBA. A TIFF with more channels counts as so many more pixels.
+_PIXEL_BYTES = 8
 
 
 @dataclass(eq=False)
 class _Waiting:
-    image: Pixels
+    image: View
     threshold: float | None
     found: Future[Detections] = field(default_factory=Future)
     is_wanted: bool = True
@@ -66,31 +70,46 @@ class Detector:
     async def answer(self, body: bytes, options: Options) -> str:
         in_thread = partial(asyncio.get_running_loop().run_in_executor, self._coders)
         async with self._room_for(await in_thread(self._count_pixels, body)):
-            image = await in_thread(load_image, body)
+            image = await in_thread(self._decode, body)
             found = await self._detect(_Waiting(image, options.score_threshold))
             self._metrics.count_objects(found)
-            return await in_thread(_as_json, found, image if options.preview else None)
+            return await in_thread(_as_json, found, image.whole() if options.preview else None)
+
+    def _decode(self, body: bytes) -> View:
+        view = open_view(body, self._predictor.rendering)
+        view.whole()
+        return view
 
     def _count_pixels(self, body: bytes) -> int:
         """From the header alone, so that a refusal waits in no queue and decodes nothing."""
         if not body:
             raise InputError(f"The body is empty. {HOW_TO_SEND}")
         try:
-            with open_image(io.BytesIO(body), "The encoded image") as image:
-                width, height = image.size
+            height, width, weight = self._read_header(body)
         except InputError as error:
-            if f"{MAX_IMAGE_PIXELS:,} pixels" in str(error):  # The decoder's limit is above ours.
+            if "; the limit is " in str(error):  # The decoder's limits are above ours.
                 raise self._too_large("too large") from None
             raise InputError(f"{error} {HOW_TO_SEND}") from None
         if width * height > self._max_megapixels * 1e6:
             raise self._too_large(f"{width}×{height}")
+        if width * height * weight > self._max_megapixels * 1e6:
+            raise self._too_large(f"{width}×{height}, and its channels count {weight:.3g} times")
         side = self._predictor.tiler.side(height, width)
         covered = max(width, side) * max(height, side) / 1e6
         if side and covered > _MOST_PADDING * self._max_megapixels:
             raise self._too_large(
                 f"{width}×{height}, and its tiles cover {covered:,.0f} megapixels"
             )
-        return width * height
+        return int(width * height * weight)
+
+    def _read_header(self, body: bytes) -> tuple[int, int, float]:
+        """The height, the width, and how many ordinary pixels' memory one of its pixels takes."""
+        if not is_tiff(body):
+            with open_image(io.BytesIO(body), "The encoded image") as image:
+                return image.height, image.width, 1
+        picture = open_pictures(body, self._predictor.rendering.channels)[0]
+        size = len(picture.channel_names) * picture.dtype.itemsize
+        return *picture.size, max(size / _PIXEL_BYTES, 1)
 
     def _too_large(self, size: str) -> HTTPException:
         return HTTPException(

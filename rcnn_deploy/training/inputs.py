@@ -10,6 +10,10 @@ from typing import Any
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.core.files.outputs import check_folder
+from rcnn_deploy.core.pictures.channels import ChannelError, is_grey
+from rcnn_deploy.core.pictures.opening import is_tiff, open_picture, open_view
+from rcnn_deploy.core.pictures.view import Rendering
+from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.data.loading import load_splits
 from rcnn_deploy.data.options import ReadOptions
@@ -24,6 +28,9 @@ from rcnn_deploy.training.state import (
     refuse_existing_run,
 )
 from rcnn_deploy.training.teacher import Teacher, TeacherLabels, unlabelled_photos
+
+# Only a TIFF shows its channels without being decoded. Of other files, this many are checked.
+PHOTOS_CHECKED = 20
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,27 @@ def read_inputs(
     if record is not None:
         _check_data(inputs, record)
     return inputs
+
+
+def check_channels(spec: ModelSpec, datasets: Sequence[Dataset], is_chosen: bool) -> None:
+    """Refuse now a picture whose channels would stop the training when its turn came.
+
+    is_chosen: the user named the channels, so one picture at least must have them. A grey one
+        can stand in among the others.
+    """
+    paths = dict.fromkeys(sample.path for dataset in datasets for sample in dataset.samples)
+    asked, fits, refusal = Rendering(spec.channels, remembered=not is_chosen), False, None
+    for number, path in enumerate(paths):
+        if is_tiff(path) or (spec.channels and (number < PHOTOS_CHECKED or not fits)):
+            try:
+                open_view(path, asked)
+                fits = True
+            except ChannelError as error:
+                refusal = error
+                if not is_grey(open_picture(path)):
+                    raise
+    if refusal and not fits:
+        raise refusal
 
 
 def other_run_error(run: Path, started: str) -> InputError:

@@ -15,7 +15,7 @@ from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.batching.augment import is_learnable
-from rcnn_deploy.training.inputs import TrainingInputs, other_run_error
+from rcnn_deploy.training.inputs import TrainingInputs, check_channels, other_run_error
 from rcnn_deploy.training.loop import Trainer
 from rcnn_deploy.training.planning.cost import Hardware
 from rcnn_deploy.training.planning.rules import make_plan
@@ -78,6 +78,7 @@ def _new(
     hardware = replace(hardware, replicas=strategy.num_replicas_in_sync)
     spec = spec_for(inputs.settings, source.spec if source else None, *classes)
     data = train, inputs.val
+    check_channels(spec, data, is_chosen="channels" in inputs.settings.model)
     kind = {"fine_tuning": source is not None, "distilling": inputs.teacher_labels is not None}
     plan = make_plan(inputs.settings, spec, inputs.requested, data, hardware, **kind)
     # Workers on unlike machines would plan unlike schedules.

@@ -108,6 +108,8 @@ def requested_settings(file: Path | None, options: Mapping[str, Any]) -> dict[st
     size, model = given.pop("image_size", None), requested.get("model", {})
     if size and isinstance(model, dict):  # Anything else is refused later.
         given["model"] = {"tile": 0} | model | {"short_side": size, "long_side": size}
+    if (channels := given.pop("channels", None)) and isinstance(model, dict):
+        given["model"] = given.get("model", model) | {"channels": list(channels)}
     return requested | given
 
 
@@ -144,7 +146,8 @@ def spec_for(
     # Predict on the canvas that training uses. Tiles are for the new photos to decide.
     base = source and source.replace(canvas="fit", placement="top_left", hidden_classes=0, tile=0)
     masks = masks and settings.model.get("masks", True)
-    fields = dict(base or {}) | settings.model | {"class_names": class_names, "masks": masks}
+    fields = dict(base or {}) | {"brightness": "percentiles"} | settings.model
+    fields |= {"class_names": class_names, "masks": masks}
     spec = ModelSpec.parse(fields, "Training settings, [model]")
     if base and (fixed := spec.structural_differences(base)):
         raise InputError(f"[model] can't change {fixed[0]} with --from: the weights fix it.")

@@ -4,11 +4,12 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-
-import numpy as np
+from pathlib import Path
 
 from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.core.images import Pixels, load_image
+from rcnn_deploy.core.images import Pixels
+from rcnn_deploy.core.pictures.opening import open_view
+from rcnn_deploy.core.pictures.view import Levels, Rendering
 from rcnn_deploy.core.progress import count
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
@@ -28,7 +29,8 @@ class Validation:
     def __init__(
         self, val: Dataset, spec: ModelSpec, settings: TrainSettings, parts: int | None = None
     ) -> None:
-        self._val, self._tiler = val, Tiler(spec)
+        self._val, self._tiler, self._rendering = val, Tiler(spec), Rendering.of(spec)
+        self._levels: dict[Path, Levels] = {}
         self.parts = held_out_parts(val, spec, settings)[:parts]
 
     @property
@@ -59,10 +61,13 @@ class Validation:
         return mark(self.dataset, found)
 
     def _found(self, detect: Callable[[Pixels], Detections]) -> Iterator[Detections]:
-        path, photo = None, np.empty(0, np.uint8)
+        path = None
         for done, (sample, (x1, y1, x2, y2)) in enumerate(self.parts):
             count("Validating", done, len(self.parts))
             if sample.path != path:
-                path, photo = sample.path, load_image(sample.path)
-            yield self._tiler.run(photo[y1:y2, x1:x2], lambda tiles: list(map(detect, tiles)))
+                path = sample.path
+                photo = open_view(path, self._rendering, self._levels.get(path))
+                self._levels[path] = photo.levels
+            part = photo.part((x1, y1, x2, y2))
+            yield self._tiler.run(part, lambda tiles: list(map(detect, tiles)))
         count("Validating", len(self.parts), len(self.parts))

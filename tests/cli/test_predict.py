@@ -13,6 +13,7 @@ from pycocotools.coco import COCO
 
 from rcnn_deploy import Predictor, draw, load_image, save_image
 from rcnn_deploy.data.shapes import write_shapes
+from rcnn_deploy.inference import overview
 from rcnn_deploy.inference.runs import pipeline
 from rcnn_deploy.inference.sources.video import read_video
 from tests.cli.predictions import BUSY, OUT, files, lines
@@ -168,7 +169,7 @@ def on_drawing(monkeypatch, number, action):
             action()
         return draw(*arguments)
 
-    monkeypatch.setattr(pipeline, "draw", drawing)
+    monkeypatch.setattr(overview, "draw", drawing)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

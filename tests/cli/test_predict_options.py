@@ -11,7 +11,8 @@ from rcnn_deploy import Detections, InputError, Predictor, draw, load_image, sav
 from rcnn_deploy.core.masks import PredictedMask
 from rcnn_deploy.inference.outputs.records import open_records, record_names
 from rcnn_deploy.inference.runs.inputs import Input
-from rcnn_deploy.inference.runs.pipeline import Settings, count_pictures
+from rcnn_deploy.inference.runs.pipeline import count_pictures
+from rcnn_deploy.inference.runs.saving import Settings
 from tests.cli.predictions import BUSY, OUT, files, lines
 from tests.inference import toy_model
 from tests.inference.footage import UNEVEN, record, write_clip

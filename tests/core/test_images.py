@@ -13,9 +13,11 @@ from rcnn_deploy.core import images
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.core.images import image_size, load_image, save_image
+from rcnn_deploy.core.pictures import photos
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 GREY = np.repeat(RGB[..., :1], 3, axis=2)
+RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16, 1).repeat(3, axis=2)
 
 # What a camera stores so that a viewer obeying each EXIF orientation shows `upright`.
 STORED = {
@@ -88,7 +90,7 @@ def test_heic_is_read_upright_or_names_its_extra(tmp_path, monkeypatch):
         load_image(path.read_bytes().partition(b"mdat")[0] + b"mdat")
     with pytest.raises(InputError, match=r"End it in \.jpg"):
         save_image(path, RGB)
-    monkeypatch.setattr(images, "find_spec", lambda name: None)
+    monkeypatch.setattr(photos, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"IMG_1.HEIC is a HEIC .* pip install \"\.\[heic\]"):
         load_image(path)
 
@@ -102,7 +104,7 @@ def modes():
     grey, colour = Image.fromarray(GREY[..., 0]), Image.fromarray(RGB)
     palette = Image.fromarray(np.arange(60, dtype=np.uint8).reshape(6, 10))
     palette.putpalette(RGB.tobytes())
-    deep = Image.fromarray(GREY[..., 0].astype(np.uint16) * 257)
+    deep = Image.fromarray(RAMP[..., 0].astype(np.uint16) * 257)
     return {
         "grey": (encoded(grey, "PNG"), GREY),
         "grey and alpha": (encoded(grey.convert("LA"), "PNG"), GREY),
@@ -110,9 +112,9 @@ def modes():
         "GIF": (encoded(palette, "GIF"), RGB),
         "RGBA": (encoded(Image.fromarray(RGB).convert("RGBA"), "PNG"), RGB),
         "CMYK": (encoded(colour.convert("CMYK"), "TIFF"), RGB),
-        "16-bit PNG": (encoded(deep, "PNG"), GREY),
-        "16-bit PGM": (encoded(deep, "PPM"), GREY),
-        "16-bit TIFF": (encoded(deep, "TIFF"), GREY),
+        "16-bit PNG": (encoded(deep, "PNG"), RAMP),
+        "16-bit PGM": (encoded(deep, "PPM"), RAMP),
+        "16-bit TIFF": (encoded(deep, "TIFF"), RAMP),
     }
 
 
@@ -142,7 +144,6 @@ def test_arrays_come_out_as_contiguous_rgb():
         (b"", "damaged"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 1 1\n", "not in a format"),
         (encoded(Image.fromarray(RGB), "PNG")[:100], "truncated"),
-        (Image.new("F", (2, 2)), "float32 samples"),
         (Image.new("RGB", (0, 2)), "empty"),
         ("absent.jpg", "absent.jpg: No such file"),
     ],

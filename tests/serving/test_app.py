@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rcnn_deploy import Predictor, SetupError, load_image
+from rcnn_deploy.core.pictures.opening import open_view
 from rcnn_deploy.serving import detector
 from tests.conftest import ROOT
 from tests.inference import toy_model
@@ -127,11 +128,12 @@ def test_no_answer_holds_a_path(start, tmp_path, caplog):
 def test_a_refused_picture_is_freed_at_once(start, tmp_path, monkeypatch):
     decoded = []
 
-    def decode(body):
-        decoded.append(weakref.ref(image := load_image(body)))
-        return image
+    def decode(*given):
+        view = open_view(*given)
+        decoded.append(weakref.ref(view.whole()))
+        return view
 
-    monkeypatch.setattr(detector, "load_image", decode)
+    monkeypatch.setattr(detector, "open_view", decode)
     client = start(Predictor(toy_model.write(tmp_path / "m.onnx", (1, 8, 8))))
     gc.disable()
     try:

@@ -7,13 +7,15 @@ import signal
 import socket
 import threading
 from collections.abc import Generator, Sequence
-from pathlib import Path
+from itertools import groupby
 from typing import Any
 
 from rcnn_deploy.core.errors import InputError, SetupError, require_extra
 from rcnn_deploy.core.files.atomic import partial_folder
+from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.inference.runs.inputs import Input
-from rcnn_deploy.inference.runs.pipeline import Outcome, Settings
+from rcnn_deploy.inference.runs.pipeline import run_inputs
+from rcnn_deploy.inference.runs.saving import Outcome, Settings
 from rcnn_deploy.inference.runtime.devices import CPU, parse_device
 from rcnn_deploy.inference.runtime.library import brief
 
@@ -22,7 +24,7 @@ _CONNECT_SECONDS = 5
 
 def run_on_ray(
     address: str,
-    model: Path,
+    predictor: Predictor,
     options: dict[str, Any],
     inputs: Sequence[Input],
     settings: Settings,
@@ -31,7 +33,7 @@ def run_on_ray(
     """What `run_inputs` yields, computed on a running cluster. `settings.out` must be absolute.
 
     `address` is the head node's HOST:PORT, or "auto". `options` are `Predictor`'s keywords; each
-    worker gets `threads` cores, or 1.
+    worker gets `threads` cores, or 1. `predictor` joins the tiles of a picture that they share.
     """
     require_extra("ray", "--ray", "ray")
     if any(isinstance(item.source, int) for item in inputs):
@@ -41,6 +43,7 @@ def run_on_ray(
     if wanted and wanted.index:
         raise InputError("Ray gives each worker its GPU. Leave the number out of --device.")
     ray = _connect(address)
+    from rcnn_deploy.inference.runs.shared_tiles import SharedTiles
     from rcnn_deploy.inference.runs.workers import Pool, Worker
 
     try:
@@ -57,15 +60,27 @@ def run_on_ray(
             )
         capacity = min(cores // threads, gpus if on_gpu else cores)
         options = options | {"device": device if on_gpu else "cpu", "threads": threads}
-        actor = ray.remote(num_cpus=threads, num_gpus=int(on_gpu))(Worker)
-        content = ray.put(model.read_bytes())
+        needs = {"num_cpus": threads, "num_gpus": int(on_gpu)}
+        actor = ray.remote(**needs)(Worker)
+        content = ray.put(predictor.session.content())
         with partial_folder(settings.out) as marker:
 
             def start() -> tuple[Any, Any]:
                 worker = actor.remote()
                 return worker, worker.load.remote(content, options, settings, marker)
 
-            yield from Pool(start, capacity, inputs).run(stop.is_set)
+            def is_shared(item: Input) -> bool:
+                """Whether it has tiles, and would keep one worker busy while the others idle."""
+                has_tiles = item.tiff_size and predictor.tiler.side(*item.tiff_size)
+                is_wanted = item.is_large or len(inputs) < capacity
+                return bool(has_tiles) and item.is_still and is_wanted
+
+            predictor.look_elsewhere = SharedTiles(content, options, needs, capacity, stop.is_set)
+            for shared, group in groupby(inputs, is_shared):
+                if shared:
+                    yield from run_inputs(predictor, list(group), settings, stop.is_set)
+                else:
+                    yield from Pool(start, capacity, list(group)).run(stop.is_set)
     except ray.exceptions.RayError as error:
         raise SetupError(
             f"Ray failed: {brief(error)}. Every node needs this rcnn-deploy, with a runtime."

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.folders import FOLDER_MARKER
+from rcnn_deploy.core.images import TIFF_SUFFIXES
 from rcnn_deploy.core.names import UniqueNames, common_depth
+from rcnn_deploy.core.pictures.opening import is_tiff, open_picture
 from rcnn_deploy.inference.sources.paths import expand, is_video_file, label
 
 PICTURES, MASKS = "annotated", "masks"
@@ -18,10 +21,17 @@ class Input:
     source: Path | int  # an absolute path, or a camera
     label: str  # as the user gave it
     name: str  # a relative path without a suffix, unique in the run
+    frames: int = 1  # of an image file
+    tiff_size: tuple[int, int] | None = None  # (height, width), if it is a TIFF that can be read
+    is_large: bool = False  # it is read by window
 
     @property
     def is_still(self) -> bool:
-        return isinstance(self.source, Path) and not is_video_file(self.source)
+        return not self.is_video and self.frames == 1
+
+    @property
+    def is_video(self) -> bool:
+        return isinstance(self.source, int) or is_video_file(self.source)
 
     def picture_name(self, frame: int | None) -> str:
         return self.name if frame is None else f"{self.name}/frame-{frame:06}"
@@ -53,8 +63,18 @@ def plan_inputs(
     inputs = []
     for item, given in distinct.items():
         stem = f"camera-{item}" if isinstance(item, int) else Path(*item.parts[depth:-1], item.stem)
-        inputs.append(Input(item, label(given), names.take(str(stem))))
+        inputs.append(_measured(Input(item, label(given), names.take(str(stem)))))
     return inputs
+
+
+def _measured(item: Input) -> Input:
+    if isinstance(item.source, int) or item.source.suffix.lower() not in TIFF_SUFFIXES:
+        return item
+    with suppress(InputError):  # It is reported in its turn.
+        if is_tiff(item.source):
+            first = open_picture(item.source)
+            return replace(item, frames=first.frames, tiff_size=first.size, is_large=first.is_large)
+    return item
 
 
 def _is_inside(item: Path | int, folders: Sequence[Path]) -> bool:

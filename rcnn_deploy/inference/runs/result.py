@@ -10,7 +10,7 @@ from pathlib import Path
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.reports import Block, Caution, Report
-from rcnn_deploy.inference.runs.pipeline import UnsavedError
+from rcnn_deploy.inference.runs.saving import UnsavedError
 from rcnn_deploy.inference.sources.paths import describe_left_out
 
 _CLASSES_SHOWN = 10

@@ -20,7 +20,8 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError, RcnnDeployError, SetupError
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.inference.runs.inputs import Input
-from rcnn_deploy.inference.runs.pipeline import Outcome, Settings, run_inputs
+from rcnn_deploy.inference.runs.pipeline import run_inputs
+from rcnn_deploy.inference.runs.saving import Outcome, Settings
 
 _MOST_STILLS_A_TASK = 32
 # Even a cluster of one worker gets this many tasks, since more may join it.

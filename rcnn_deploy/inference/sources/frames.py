@@ -14,25 +14,39 @@ import numpy as np
 from PIL import Image
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import ImageSource, Pixels, load_image
+from rcnn_deploy.core.images import ImageSource, Pixels
+from rcnn_deploy.core.pictures.opening import is_tiff, open_pictures, open_view
+from rcnn_deploy.core.pictures.picture import ArrayPicture, Picture
+from rcnn_deploy.core.pictures.view import Rendering, View
 from rcnn_deploy.inference.sources.paths import expand, is_video_file, label
 
 Source = ImageSource | int  # A number is a camera.
 _SINGLE = (str, os.PathLike, int, bytes, bytearray, memoryview, Image.Image)
 # A larger file is decoded in its turn, so that few large pictures wait in memory.
 _MOST_BYTES_AHEAD = 16_000_000
+_PLAIN = Rendering()
 
 
 @dataclass(frozen=True)
 class Frame:
-    """One decoded picture and where it came from."""
+    """One picture and where it came from."""
 
-    image: Pixels
+    view: View
     source: str | None = None  # a path or "camera:N"; None for an image given in memory
-    index: int | None = None  # from 0, within a video or a camera's stream
+    index: int | None = None  # from 0, within a video, a camera's stream or a TIFF's stack
     fps: float | None = None
     live: bool = False
     time: float | None = None  # in seconds from the first frame of a video or a camera's stream
+
+    @property
+    def image(self) -> Pixels:
+        """As the model saw it. A large TIFF is decoded only now, if it is within the limit."""
+        return self.view.whole()
+
+    @property
+    def picture(self) -> Picture:
+        """Its original samples."""
+        return self.view.picture
 
 
 Step = Frame | InputError | Future[Frame]
@@ -45,8 +59,9 @@ def read_frames(
     max_frames: int | None = None,
     decoders: int = 0,
     every: int = 1,
+    rendering: Rendering = _PLAIN,
 ) -> Generator[Frame, None, None]:
-    """Decode `sources` in order. Of each video, take every `every`th frame, up to `max_frames`.
+    """Decode `sources` in order. Of a video or stack, take every `every`th frame, to `max_frames`.
 
     A source that is unreadable or fails `check_size` raises, or goes to `on_error` and is skipped.
     `decoders` threads work that many image files ahead.
@@ -56,7 +71,7 @@ def read_frames(
     with (
         ThreadPoolExecutor(max(decoders, 1), "rcnn-deploy-decode") as pool,
         closing(
-            _steps(sources, check_size, max_frames, every, pool if decoders else None)
+            _steps(sources, check_size, max_frames, every, rendering, pool if decoders else None)
         ) as steps,
     ):
         for step in _ahead(steps, decoders):
@@ -97,6 +112,7 @@ def _steps(
     check_size: Callable[[int, int], None],
     max_frames: int | None,
     every: int,
+    rendering: Rendering,
     pool: Executor | None,
 ) -> Generator[Step, None, None]:
     alone = isinstance(sources, _SINGLE)
@@ -109,10 +125,10 @@ def _steps(
             continue
         for item in items:
             if pool and (content := _encoded_image(item)):
-                yield pool.submit(_decode_still, content, item, check_size)
+                yield pool.submit(_decode_still, content, item, rendering, check_size)
                 continue
             try:
-                with closing(_decode(item, every)) as frames:
+                with closing(_decode(item, rendering, every)) as frames:
                     for frame in islice(frames, max_frames):
                         yield _checked(frame, check_size)
             except InputError as error:
@@ -128,40 +144,47 @@ def _each(sources: Source | Iterable[Source]) -> Iterator[Source]:
 
 
 def _encoded_image(item: Source) -> bytes | None:
-    """A file is read at once, since the caller may write its next picture over it."""
-    if isinstance(item, Path) and not is_video_file(item):
-        with suppress(OSError):
-            return item.read_bytes() if item.stat().st_size <= _MOST_BYTES_AHEAD else None
-    return item if isinstance(item, bytes) else None
+    """A still's file is read at once, since the caller may write its next picture over it."""
+    content = item if isinstance(item, bytes) else None
+    with suppress(OSError, InputError):
+        if isinstance(item, Path) and not is_video_file(item):
+            content = item.read_bytes() if item.stat().st_size <= _MOST_BYTES_AHEAD else None
+        if content and not (is_tiff(content) and len(open_pictures(content)) > 1):
+            return content
+    return None
 
 
-def _decode_still(content: bytes, item: Source, check_size: Callable[[int, int], None]) -> Frame:
-    try:
-        frame = Frame(load_image(content), label(item) if isinstance(item, Path) else None)
-    except InputError:
-        frame = next(_decode(item))  # For an error that names the file.
-    return _checked(frame, check_size)
+def _decode_still(
+    content: bytes, item: Source, rendering: Rendering, check_size: Callable[[int, int], None]
+) -> Frame:
+    source = label(item) if isinstance(item, Path) else None
+    (picture,) = open_pictures(content, rendering.channels, source)
+    return _checked(Frame(View.of(picture, rendering), source), check_size)
 
 
-def _decode(item: Source, every: int = 1) -> Generator[Frame, None, None]:
+def _decode(item: Source, rendering: Rendering, every: int) -> Generator[Frame, None, None]:
     if isinstance(item, int) or (isinstance(item, Path) and is_video_file(item)):
         from rcnn_deploy.inference.sources.video import read_video
 
         with closing(read_video(item, every)) as video:
             for index, image, fps, time in video:
-                yield Frame(image, label(item), index, fps, live=isinstance(item, int), time=time)
-    elif isinstance(item, Path):
-        yield Frame(load_image(item), label(item))
-    else:
-        image = load_image(item)
+                view = View.of(ArrayPicture(image, label(item)), rendering)
+                yield Frame(view, label(item), index, fps, live=isinstance(item, int), time=time)
+    elif isinstance(item, np.ndarray):
         # The caller may refill its array for the next picture while this one is running.
-        shared = isinstance(item, np.ndarray) and np.may_share_memory(image, item)
-        yield Frame(image.copy() if shared else image)
+        yield Frame(open_view(item.copy(), rendering))
+    else:
+        pictures = open_pictures(item, rendering.channels)
+        source = label(item) if isinstance(item, Path) else None
+        for index in range(0, len(pictures), every):
+            view = View.of(pictures[index], rendering)
+            yield Frame(view, source, index if len(pictures) > 1 else None)
 
 
 def _checked(frame: Frame, check_size: Callable[[int, int], None]) -> Frame:
     try:
-        check_size(*frame.image.shape[:2])
+        check_size(*frame.view.shape[:2])
     except InputError as error:
         raise InputError(f"{frame.source}: {error}" if frame.source else str(error)) from None
+    frame.view.loaded()
     return frame

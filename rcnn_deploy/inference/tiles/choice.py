@@ -28,14 +28,20 @@ def read_tile(tile: int | str) -> int | None:
     return int(word)
 
 
+def fitting_tile(spec: ModelSpec | PredictorSpec, longest: int) -> int:
+    """A tile, of a picture this long, that the model sees at about the scale of its training."""
+    seen = min(side for side in (spec.short_side * spec.shrink, spec.long_side, longest) if side)
+    scale = spec.least_trained_scale or _USUAL_SCALE
+    return spec.tile or max(int(seen / scale) // 32 * 32, LEAST_TILE)
+
+
 def advice(spec: ModelSpec | PredictorSpec, height: int, width: int) -> str | None:
     """What to say of a picture that runs whole, if that shrinks it far more than training did."""
     longest, trained = max(height, width), spec.least_trained_scale
     scale = max(place(spec, height, width).resized) / longest
     if scale >= (trained / _TOLERATED_SHRINKING or _EXTREME_SCALE):
         return None
-    seen = min(side for side in (spec.short_side * spec.shrink, spec.long_side, longest) if side)
-    tile = spec.tile or max(int(seen / (trained or _USUAL_SCALE)) // 32 * 32, LEAST_TILE)
+    tile = fitting_tile(spec, longest)
     if longest <= WHOLE_UP_TO * tile:
         return None
     learnt = f", and learnt from none at under {trained:.0%}" if trained else ""

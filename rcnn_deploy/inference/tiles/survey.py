@@ -2,22 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.images import Pixels
+from rcnn_deploy.core.pictures.view import View as Rendered
+from rcnn_deploy.core.progress import track
 from rcnn_deploy.inference.tiles.links import Link, links
 from rcnn_deploy.inference.tiles.merging import Merged, merge
 from rcnn_deploy.inference.tiles.views import Piece, View
 from rcnn_deploy.inference.tiles.windows import Layout, Places, Window
 
+# Fewer windows than this are done too soon to need a progress bar of their own.
+_LEAST_COUNTED = 200
+
 Detect = Callable[[list[Pixels]], list[Detections]]
+# The objects in each of some windows, in their order. None for a window with no data.
+Look = Callable[[list[Window]], Iterator[Detections | None]]
+
+
+def look_with(detect: Detect, batch_size: int, picture: Rendered, layout: Layout) -> Look:
+    def look(windows: list[Window]) -> Iterator[Detections | None]:
+        tiles: list[Pixels] = []
+        has_data: list[bool] = []
+        for done, window in enumerate(windows, start=1):
+            has_data.append(picture.has_data(window))
+            if has_data[-1]:
+                tiles.append(layout.cut(picture, window))
+            if len(tiles) in (0, batch_size) or done == len(windows):
+                found = iter(detect(tiles))
+                yield from (next(found) if ran else None for ran in has_data)
+                tiles, has_data = [], []
+
+    return look
 
 
 class Survey:
-    def __init__(self, layout: Layout, image: Pixels, detect: Detect, batch_size: int) -> None:
-        self.layout, self._image, self._detect, self._size = layout, image, detect, batch_size
+    def __init__(self, layout: Layout, look: Look) -> None:
+        self.layout, self._look = layout, look
         self.views: list[View] = []
         self.objects: list[Merged] = []
         self._places = Places[View](layout)
@@ -29,12 +52,14 @@ class Survey:
         if not windows:
             return
         filed = []
-        # One batch is compared with its neighbours while the model runs on the next.
+        # One window is compared with its neighbours while the model runs on the next.
         with ThreadPoolExecutor(1, "rcnn-deploy-tiles") as pool:
-            for start in range(0, len(windows), self._size):
-                batch = windows[start : start + self._size]
-                found = self._detect([self.layout.cut(self._image, window) for window in batch])
-                filed.append(pool.submit(self._file, batch, found, again))
+            results: Iterable[Detections | None] = self._look(windows)
+            if len(windows) >= _LEAST_COUNTED:
+                results = track("Tiles", results, len(windows))
+            for window, found in zip(windows, results, strict=True):
+                if found is not None:
+                    filed.append(pool.submit(self._file, window, found, again))
         for future in filed:
             future.result()
         self.objects = merge(self._pieces, self._places, self._links)
@@ -46,11 +71,10 @@ class Survey:
             self._links = [link for link in self._links if not {link.piece, link.other} & pieces]
             self.objects = merge(self._pieces, self._places, self._links)
 
-    def _file(self, windows: list[Window], results: list[Detections], again: bool) -> None:
-        for window, found in zip(windows, results, strict=True):
-            view = View(self.layout, window, found, again)
-            for other in self._places.near(view.window):
-                self._links += links(other, view)
-            self._places.add(view.window, view)
-            self.views.append(view)
-            self._pieces += view.pieces
+    def _file(self, window: Window, found: Detections, again: bool) -> None:
+        view = View(self.layout, window, found, again)
+        for other in self._places.near(view.window):
+            self._links += links(other, view)
+        self._places.add(view.window, view)
+        self.views.append(view)
+        self._pieces += view.pieces

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from rcnn_deploy.core.canvas import place, rescaled
 from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.core.images import Pixels
+from rcnn_deploy.core.images import MAX_IMAGE_PIXELS, Pixels
+from rcnn_deploy.core.pictures.opening import open_view
+from rcnn_deploy.core.pictures.view import Rendering, View
 from rcnn_deploy.core.progress import warn
 from rcnn_deploy.core.spec import ModelSpec, PredictorSpec
-from rcnn_deploy.inference.tiles.choice import advice, read_tile
+from rcnn_deploy.inference.tiles.choice import advice, fitting_tile, read_tile
 from rcnn_deploy.inference.tiles.passes import find_objects
-from rcnn_deploy.inference.tiles.survey import Detect, Survey
+from rcnn_deploy.inference.tiles.survey import Detect, Look, Survey, look_with
 from rcnn_deploy.inference.tiles.windows import WHOLE_UP_TO, Layout
 
 # A longer tile is shrunk to this before the model gets it.
@@ -20,6 +25,8 @@ _LONGEST_FEED = 4096
 # its windows can therefore be longer and fewer, within these multiples of a tile.
 _TILE_IN_COARSE_PASS = 40
 _LEAST_COARSER, _MOST_COARSER = 4, 8
+# What a model that never resizes gets of a picture that can't run whole, before its own scale.
+_UNRESIZED_SIDE = 1024
 
 
 class Tiler:
@@ -33,10 +40,12 @@ class Tiler:
     ) -> None:
         asked = read_tile(tile)
         self._spec, self._fixed_size, self._advised = spec, fixed_size, False
-        self._side = spec.tile if asked is None else asked
+        self._side, self._is_auto = spec.tile if asked is None else asked, asked is None
 
     def side(self, height: int, width: int) -> int:
         """The side of this picture's tiles, or 0 if it runs whole."""
+        if self._is_auto and height * width > MAX_IMAGE_PIXELS:
+            return fitting_tile(self._spec, self._spec.long_side or _UNRESIZED_SIDE)
         fits = self._fixed_size in (None, (height, width))
         return 0 if fits and max(height, width) <= WHOLE_UP_TO * self._side else self._side
 
@@ -51,14 +60,20 @@ class Tiler:
             self._advised = True
             warn(text)
 
-    def run(self, image: Pixels, detect: Detect, batch_size: int = 1) -> Detections:
+    def run(self, image: Pixels | View, detect: Detect, batch_size: int = 1) -> Detections:
         """The picture's objects. `detect` gets up to `batch_size` images, all of one size."""
-        height, width, _ = image.shape
+        view = open_view(image, Rendering())
+        height, width, _ = view.shape
         if not self.side(height, width):
             self.advise(height, width)
-            return detect([image])[0]
-        layout = Layout((height, width), self._window(), self.feed(height, width), self._coarser())
-        survey = Survey(layout, image, detect, batch_size)
+            return detect([view.whole()])[0]
+        return self.run_tiles(view, partial(look_with, detect, batch_size))
+
+    def run_tiles(self, view: View, look_at: Callable[[View, Layout], Look]) -> Detections:
+        height, width, _ = view.shape
+        side, feed = self.side(height, width), self.feed(height, width)
+        layout = Layout((height, width), self._window(side), feed, self._coarser(side))
+        survey = Survey(layout, look_at(view, layout))
         objects = find_objects(survey, self._spec.longest_trained_object)
         return Detections(
             np.array([one.box for one in objects], np.float32).reshape(-1, 4),
@@ -67,19 +82,19 @@ class Tiler:
             self._spec.class_names,
             layout.picture,
             tuple(one.mask(layout.picture) for one in objects) if self._spec.masks else None,
-            truncated=any(view.truncated for view in survey.views),
+            truncated=any(window.truncated for window in survey.views),
         )
 
-    def _coarser(self) -> float:
-        side = min(self._side, _LONGEST_FEED)
+    def _coarser(self, tile: int) -> float:
+        side = min(tile, _LONGEST_FEED)
         most = place(self._spec, side, side).resized[0] / _TILE_IN_COARSE_PASS
         return min(max(most, _LEAST_COARSER), _MOST_COARSER)
 
-    def _window(self) -> tuple[int, int]:
+    def _window(self, tile: int) -> tuple[int, int]:
         """A fixed-size file's windows take its shape, at the scale of a square tile."""
         if not self._fixed_size:
-            return self._side, self._side
-        side = min(self._side, _LONGEST_FEED)
-        scale = place(self._spec, side, side).resized[0] / self._side
+            return tile, tile
+        side = min(tile, _LONGEST_FEED)
+        scale = place(self._spec, side, side).resized[0] / tile
         rows, columns = place(self._spec, *self._fixed_size).resized
         return rescaled((rows / scale, columns / scale))

@@ -12,7 +12,9 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from rcnn_deploy.core.canvas import rescaled
-from rcnn_deploy.core.images import Pixels
+from rcnn_deploy.core.pictures.picture import Pixels
+from rcnn_deploy.core.pictures.picture import Window as Window
+from rcnn_deploy.core.pictures.view import View
 
 # Neighbours share at least this much of a tile's side.
 OVERLAP = 1 / 6
@@ -22,7 +24,6 @@ WHOLE_UP_TO = 1.25
 # `(outer - inner) * OUTWARD` is how far each side of one box lies outside the other's.
 OUTWARD = np.array([-1, -1, 1, 1])
 
-Window = tuple[int, int, int, int]
 Item = TypeVar("Item")
 
 
@@ -66,17 +67,11 @@ class Layout:
     def _shape(self, zoom: float) -> tuple[int, int]:
         return math.ceil(self.tile[0] * zoom - 1e-6), math.ceil(self.tile[1] * zoom - 1e-6)
 
-    def cut(self, image: Pixels, window: Window) -> Pixels:
+    def cut(self, view: View, window: Window) -> Pixels:
         """The window at the feed's size. Past the picture it is black, which keeps the scale."""
         x1, y1, x2, y2 = window
-        part = image[y1:y2, x1:x2]
-        if (y2 - y1, x2 - x1) != self.feed:
-            import cv2
-
-            size = np.multiply(part.shape[:2], self.feed) / (y2 - y1, x2 - x1)
-            rows, columns = rescaled(size)
-            method = cv2.INTER_AREA if x2 - x1 > self.feed[1] else cv2.INTER_LINEAR
-            part = np.asarray(cv2.resize(part, (columns, rows), interpolation=method), np.uint8)
+        inside = min(y2, self.picture[0]) - y1, min(x2, self.picture[1]) - x1
+        part = view.resized(window, *rescaled(np.multiply(inside, self.feed) / (y2 - y1, x2 - x1)))
         tile = np.zeros((*self.feed, 3), np.uint8)
         tile[: part.shape[0], : part.shape[1]] = part
         return tile

@@ -12,12 +12,14 @@ from numpy.typing import ArrayLike
 
 from rcnn_deploy.core.boxes import box_area
 from rcnn_deploy.core.canvas import rescaled
-from rcnn_deploy.core.images import Pixels, load_image
+from rcnn_deploy.core.images import MAX_IMAGE_PIXELS, Pixels
 from rcnn_deploy.core.masks import InstanceMask
+from rcnn_deploy.core.pictures.view import Rendering, View
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Sample
 from rcnn_deploy.training.batching.compact_masks import COMPACT_MASK, learnable_mask
 from rcnn_deploy.training.batching.crops import choose_crop
+from rcnn_deploy.training.batching.decoded import open_sample
 from rcnn_deploy.training.batching.resizing import resize
 from rcnn_deploy.training.planning.scale import seen_size, tile_side
 from rcnn_deploy.training.settings import TrainSettings
@@ -27,7 +29,7 @@ LEAST_SIDE = 1.0
 # What a crop leaves of an object is background if it is thinner than this.
 LEAST_PART = 4
 
-Load = Callable[[Sample], Pixels]
+Load = Callable[[Sample], Pixels | View]
 
 
 @dataclass
@@ -40,10 +42,6 @@ class Example:
     masks: np.ndarray  # uint8 [N, COMPACT_MASK, COMPACT_MASK], 0 to 255
     mask_extents: np.ndarray  # The box that each compact mask covers.
     crowds: np.ndarray  # Regions that are neither object nor background.
-
-
-def decode(sample: Sample) -> Pixels:
-    return load_image(sample.path)
 
 
 def is_learnable(spec: ModelSpec, sample: Sample) -> np.ndarray:
@@ -60,7 +58,7 @@ def make_example(
     sample: Sample,
     random: np.random.Generator,
     class_weights: np.ndarray,
-    load: Load = decode,
+    load: Load | None = None,
 ) -> Example:
     jitter = random.uniform(min(settings.scale_jitter), max(settings.scale_jitter))
     photo = np.array([sample.width, sample.height])
@@ -74,8 +72,12 @@ def make_example(
         # The predictor sees an object larger than a tile in a coarser pass, and so does training.
         shrinking = min(max(side, tile or np.inf) / size.max(), 1)
         size, coarseness = np.array(rescaled(size, shrinking)), 1 / shrinking
-    pixels = load(sample)[window[1] : window[3], window[0] : window[2]]
-    image = resize(spec, pixels, size, coarseness)
+    source = load(sample) if load else open_sample(sample, Rendering.of(spec))
+    x1, y1, x2, y2 = window.tolist()
+    if isinstance(source, View) and (x2 - x1) * (y2 - y1) > MAX_IMAGE_PIXELS:
+        image = source.resized((x1, y1, x2, y2), int(size[1]), int(size[0]))
+    else:
+        image = resize(spec, source[y1:y2, x1:x2], size, coarseness)
     scale = size / (window[2:] - window[:2])
 
     def placed(boxes: ArrayLike) -> np.ndarray:

@@ -14,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.network.anchors import anchors_at, count_anchors
 from rcnn_deploy.training.batching.anchor_targets import NEUTRAL, label_anchors, sample_anchors
-from rcnn_deploy.training.batching.augment import Example, Load, decode, make_example
+from rcnn_deploy.training.batching.augment import Example, Load, make_example
 from rcnn_deploy.training.batching.compact_masks import COMPACT_MASK
 from rcnn_deploy.training.batching.crops import class_weights
 from rcnn_deploy.training.batching.decoded import DecodedPhotos
@@ -72,7 +73,7 @@ class Batches:
         """Steps with the same source have the same images, but other anchors and ROIs."""
         return source_of(step, self.settings.repeats, self.settings.seed)
 
-    def examples(self, step: int, replica: int = 0, load: Load = decode) -> list[Example]:
+    def examples(self, step: int, replica: int = 0, load: Load | None = None) -> list[Example]:
         epoch, position = divmod(self.source(step), self.steps_per_epoch)
         size = self.settings.batch_size
         first = (position * self.replicas + replica) * size
@@ -89,7 +90,7 @@ class Batches:
             for slot in range(first, first + size)
         ]
 
-    def batch(self, step: int, replica: int = 0, load: Load = decode) -> Batch:
+    def batch(self, step: int, replica: int = 0, load: Load | None = None) -> Batch:
         random = np.random.default_rng([self.settings.seed, 2, step, replica])
         examples = self.examples(step, replica, load)
         return collate(self.spec, self.settings, examples, self.class_weights, random)
@@ -103,7 +104,9 @@ class Batches:
         """
         waiting: deque[dict[int, Future[Batch]]] = deque()
         with (
-            closing(DecodedPhotos(self.dataset.samples, scratch)) as photos,
+            closing(
+                DecodedPhotos(self.dataset.samples, scratch, Rendering.of(self.spec))
+            ) as photos,
             ThreadPoolExecutor(STEPS_AHEAD * len(replicas)) as pool,
         ):
             batch = functools.partial(self.batch, load=photos.load)

@@ -76,4 +76,5 @@ def validation_work(spec: ModelSpec, val: Dataset, most_tiles: int = 0) -> float
 def _runs(spec: ModelSpec, pixels: float, boxes: float, masks: float) -> dict[str, float]:
     """For each stage, what its layers' work is multiplied by."""
     on_canvas = dict.fromkeys(("backbone", "pyramid", "rpn"), pixels)
-    return on_canvas | dict.fromkeys(spec.box_stages, boxes) | {"mask_head": masks}
+    on_boxes = dict.fromkeys(spec.box_stages, boxes)
+    return on_canvas | on_boxes | dict.fromkeys(spec.mask_stages, masks)

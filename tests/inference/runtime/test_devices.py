@@ -123,7 +123,7 @@ def test_a_gpus_stream_decodes_and_pastes_in_other_threads(machine, toy, tmp_pat
         (tmp_path / "frame.png").write_text("junk")
         yield tmp_path / "frame.png"
 
-    watch(frames, "load_image")
+    watch(frames, "_decode_still")
     watch(masks, "paste")
     stream = Predictor(toy, "cuda").stream(rewritten_file())
     found = list(islice(stream, 20))

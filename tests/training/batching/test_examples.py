@@ -10,9 +10,11 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rcnn_deploy.core import images
 from rcnn_deploy.core.images import save_image
 from rcnn_deploy.core.masks import RleMask
+from rcnn_deploy.core.pictures import photos as decoder
+from rcnn_deploy.core.pictures.opening import open_view
+from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.data.dataset import Dataset, Instance
 from rcnn_deploy.inference.tiles.windows import Layout
 from rcnn_deploy.network.preprocess import lay_out, to_canvas
@@ -59,7 +61,8 @@ def test_every_start_trains_on_the_pixels_that_it_predicts_on(tmp_path, source, 
 def test_an_object_larger_than_a_tile_is_shrunk_as_the_tiler_shrinks_it(tmp_path):
     spec = SMALL.replace(short_side=64, long_side=64, tile=64, masks=False)
     sample, pixels = noise(tmp_path, 400, 400, (Instance(0, (5, 5, 395, 395)),))
-    fed = Layout((400, 400), (64, 64), (64, 64), coarser=4).cut(pixels, (0, 0, 400, 400))
+    view = open_view(pixels, Rendering())
+    fed = Layout((400, 400), (64, 64), (64, 64), coarser=4).cut(view, (0, 0, 400, 400))
     assert np.abs(example_of(spec, sample).image - predicted_on(spec, fed)).max() < 1.5
 
 
@@ -104,7 +107,7 @@ def test_no_width_of_a_straight_stroke_slips_between_the_samples(pool, shape):
 @pytest.fixture
 def large_photos(tmp_path, monkeypatch):
     monkeypatch.setattr(decoded, "LEAST_PIXELS", 10_000)
-    monkeypatch.setattr(images, "open_image", Mock(wraps=images.open_image))
+    monkeypatch.setattr(decoder, "open_image", Mock(wraps=decoder.open_image))
     thing = (Instance(0, (30, 30, 50, 50)),)
     samples = [noise(tmp_path, 200 + n, 300, thing, f"{n}.bmp")[0] for n in range(3)]
     spec = SMALL.replace(short_side=0, long_side=0, masks=False)
@@ -114,7 +117,7 @@ def large_photos(tmp_path, monkeypatch):
 def decodings_for_the_same_batches(batches, folder):
     before = set(folder.iterdir())
     streamed = [each[0] for each in batches.stream(range(12), [0], folder)]
-    decodings = images.open_image.call_count
+    decodings = decoder.open_image.call_count
     np.testing.assert_equal(streamed, [batches.batch(step) for step in range(12)])
     assert set(folder.iterdir()) == before
     return decodings

@@ -1,3 +1,5 @@
+"""Deep files of every format keep all their bits, and older models the rule they learnt with."""
+
 import io
 import struct
 import zlib
@@ -11,9 +13,15 @@ from PIL import Image
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import image_size, load_image
+from rcnn_deploy.core.pictures.opening import open_view
+from rcnn_deploy.core.pictures.view import Rendering
 from tests.core.test_images import STORED, encoded
 
 TWIN = np.random.default_rng(0).integers(0, 256, (40, 64, 3), np.uint8)
+
+
+def top_bits(source):
+    return open_view(source, Rendering(brightness="top_bits")).whole()
 
 
 def deepen(pixels, bits):
@@ -54,7 +62,7 @@ def test_any_depth_in_a_16_bit_file_gives_its_8_bit_twin(tmp_path, suffix, chann
         path.write_bytes(by_opencv(suffix, deepen(twin, bits)))
         with Image.open(path) as opened:
             for source in (path, path.read_bytes(), opened, opened, deepen(twin, bits)):
-                np.testing.assert_array_equal(load_image(source), load_image(twin), strict=True)
+                np.testing.assert_array_equal(top_bits(source), load_image(twin), strict=True)
 
 
 @pytest.mark.parametrize("deflate", [False, True])
@@ -65,7 +73,7 @@ def test_deep_colour_tiffs_of_every_layout_come_out_upright(tmp_path, order, pla
     for orientation, store in STORED.items():
         path.write_bytes(colour_tiff(deepen(store(TWIN), 12), order, orientation, planar, deflate))
         assert image_size(path) == TWIN.shape[:2]
-        np.testing.assert_array_equal(load_image(path), TWIN)
+        np.testing.assert_array_equal(top_bits(path), TWIN)
 
 
 def test_a_deep_colour_png_is_turned_once():
@@ -74,7 +82,7 @@ def test_a_deep_colour_png_is_turned_once():
     chunk = b"eXIf" + exif.tobytes()[6:]
     chunk = struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
     content = by_opencv(".png", deepen(STORED[6](TWIN), 12))
-    np.testing.assert_array_equal(load_image(content[:33] + chunk + content[33:]), TWIN)
+    np.testing.assert_array_equal(top_bits(content[:33] + chunk + content[33:]), TWIN)
 
 
 @given(st.integers(0, 999), st.sampled_from([1, 3]), st.sampled_from([".png", ".tif"]))
@@ -83,13 +91,13 @@ def test_a_full_range_file_keeps_its_high_byte(seed, channels, suffix):
     samples = rng.integers(0, 2 ** rng.integers(1, 17), (6, 10, channels)).astype(np.uint16)
     samples[2, 3:5, 0] = rng.integers(2**15, 2**16)
     expected = load_image((samples >> 8).astype(np.uint8))
-    np.testing.assert_array_equal(load_image(by_opencv(suffix, samples)), expected)
+    np.testing.assert_array_equal(top_bits(by_opencv(suffix, samples)), expected)
 
 
 def test_hot_pixels_do_not_darken_a_dim_image():
     samples, expected = deepen(TWIN, 12), TWIN.copy()
     samples[::9, ::9], expected[::9, ::9] = 0xFFFF, 255
-    np.testing.assert_array_equal(load_image(by_opencv(".png", samples)), expected)
+    np.testing.assert_array_equal(top_bits(by_opencv(".png", samples)), expected)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])

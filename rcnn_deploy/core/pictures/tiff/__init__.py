@@ -1,0 +1,1 @@
+"""TIFFs. tifffile reads their structure and samples, and rasterio their place on a map."""
