@@ -33,7 +33,7 @@ class Engine:
     threads: int | None = None
     profile_prefix: str | None = None
     optimise: bool = True
-    # Run the nodes in the file's order, and free each tensor at once: slower, but in less memory.
+    # Run the nodes in the file's order, and free each tensor at once. For graphs of many outputs.
     frugal: bool = False
 
     def __post_init__(self) -> None:
@@ -70,7 +70,7 @@ class Engine:
         # Workers spin between a run's operators, but give the cores back when it ends.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if self.frugal:
-            options.enable_cpu_mem_arena = options.enable_mem_reuse = False
+            options.enable_mem_reuse = False
             options.execution_order = runtime.ExecutionOrder.PRIORITY_BASED
         if not self.optimise:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -55,7 +55,7 @@ class Node(NamedTuple):
 class Session:
     """An exported model, ready to run. Any number of threads may call `run` at once.
 
-    `profile_prefix` starts onnxruntime's profiler. `frugal` gives up speed for memory on a CPU.
+    `profile_prefix` starts onnxruntime's profiler.
     Without `capture_any_time`, a GPU captures only in `warm_up`.
     """
 
@@ -66,7 +66,6 @@ class Session:
         threads: int | None = None,
         *,
         profile_prefix: str | None = None,
-        frugal: bool = False,
         capture_any_time: bool = True,
     ) -> None:
         self._file, self.capture_any_time = ModelFile(model), capture_any_time
@@ -77,7 +76,7 @@ class Session:
             chosen = replace(chosen, tf32=self.info.precision == "fp16")
             if self.info.precision == "int8" and parse_device(device) is None:
                 chosen = ON_CPU
-        self._open(Engine(chosen, threads, profile_prefix, frugal=frugal and chosen == ON_CPU))
+        self._open(Engine(chosen, threads, profile_prefix))
         if self.on_gpu and self.info.target == "cpu":
             is_int8 = self.info.precision == "int8"
             how = (

@@ -7,6 +7,8 @@ import numpy as np
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.stages import MAX_SIDE
 from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.inference.tiles.choice import LEAST_TILE
+from rcnn_deploy.inference.tiles.windows import WHOLE_UP_TO
 from rcnn_deploy.training.planning.plan import Plan
 from rcnn_deploy.training.planning.scale import (
     most_objects,
@@ -38,6 +40,7 @@ def plan_size(plan: Plan, train: Dataset, thinness: Thinness, most_scale: float)
     """most_scale: the most that there is time to enlarge any photo."""
     if not plan.is_open(*SIZE_KEYS):
         _plan_other_side(plan)
+        _plan_tiles_for_parts(plan, train)
         return
     counts = object_counts(train)
     _plan_scale(plan, train, thinness, counts > 0, most_scale)
@@ -57,6 +60,7 @@ def plan_size(plan: Plan, train: Dataset, thinness: Thinness, most_scale: float)
         _limit_enlarging(
             plan, train, most_scale, "There is no time to train on photos enlarged more"
         )
+    _plan_tiles_for_parts(plan, train)
 
 
 def _small(sizes: np.ndarray) -> float:
@@ -120,6 +124,23 @@ def _plan_dense_tiles(plan: Plan, train: Dataset) -> None:
             reason = f"{most:,} objects are too many for one pass; tiles see them at {scale:.0%}"
             plan.choose(reason, **tiling)
             return
+
+
+def _plan_tiles_for_parts(plan: Plan, train: Dataset) -> None:
+    """A picture and its parts differ in shape. Run whole, each would have a scale of its own."""
+    if plan.spec.tile or not plan.is_open("tile") or not any(s.window for s in train.samples):
+        return
+    sizes = np.array([sample.objects.image_size for sample in train.samples])
+    largest = sizes.prod(axis=1).argmax()
+    scale = photo_scales(plan.spec, train)[largest]
+    # The held-out strip is as long as one of this part's sides, and must run in tiles too.
+    most = (sizes[largest].min() - 1) / WHOLE_UP_TO
+    reason = "The picture is split by area, and tiles show every part of it at one scale"
+    if plan.is_open(*SIZE_KEYS):
+        side = int(np.clip(most * scale // 32 * 32, LEAST_TILE_CANVAS, TILE_CANVAS))
+        plan.choose(reason, short_side=side, long_side=side)
+        most = min(most, side / scale)
+    plan.choose(reason, tile=max(int(most), LEAST_TILE))
 
 
 def _spare_small_photos(plan: Plan, train: Dataset, large: np.ndarray, most_scale: float) -> None:
