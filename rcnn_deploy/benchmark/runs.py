@@ -16,7 +16,7 @@ from rcnn_deploy.benchmark.profiling.peak import measure_peak
 from rcnn_deploy.benchmark.profiling.profile import Profile, profile_model, profile_on_gpu
 from rcnn_deploy.benchmark.results import BenchResult, Measurement
 from rcnn_deploy.benchmark.timing import Latency, interleave, speedup
-from rcnn_deploy.benchmark.workload import choose_images, generate_images, resized_copies
+from rcnn_deploy.benchmark.workload import as_seen, choose_images, generate_images, resized_copies
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import image_size
 from rcnn_deploy.core.progress import count
@@ -52,6 +52,7 @@ def measure(
     with tempfile.TemporaryDirectory(prefix="rcnn-deploy-") as temporary:
         scratch = Path(temporary)
         sessions = [setup.session for setup in setups]
+        paths = as_seen(paths, rounds, setups[0].predictor.spec, scratch)
         workload = choose_images(paths or generate_images(scratch), rounds, sessions)
         for setup in setups:
             fixed = setup.session.fixed_shape

@@ -10,6 +10,9 @@ from PIL import Image
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.folders import find_images
 from rcnn_deploy.core.images import load_image, save_image
+from rcnn_deploy.core.pictures.opening import open_view
+from rcnn_deploy.core.pictures.view import Rendering
+from rcnn_deploy.core.spec.stages import PictureSpec
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.inference.runtime.session import Session
 
@@ -30,6 +33,17 @@ def generate_images(folder: Path) -> list[Path]:
     for path in find_images(folder):
         save_image(path.with_suffix(".jpg"), load_image(path))
     return sorted(folder.glob("*.jpg"))
+
+
+def as_seen(paths: Sequence[Path], most: int, spec: PictureSpec, folder: Path) -> Sequence[Path]:
+    """For a model that chooses channels, RGB copies of up to `most`, which every model can take."""
+    if not spec.channels:
+        return paths
+    chosen = paths[:: max(len(paths) // most, 1)][:most]
+    copies = [folder / f"{index}_{path.stem[:60]}.png" for index, path in enumerate(chosen)]
+    for path, copy in zip(chosen, copies, strict=True):
+        save_image(copy, open_view(path, Rendering.of(spec)).whole())
+    return copies
 
 
 def choose_images(paths: Sequence[Path], most: int, sessions: Sequence[Session]) -> Workload:

@@ -7,7 +7,9 @@ import cv2
 import numpy as np
 
 from rcnn_deploy.core.contract import BatchShape
-from rcnn_deploy.core.images import image_size, load_image
+from rcnn_deploy.core.images import image_size
+from rcnn_deploy.core.pictures.opening import open_view
+from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.photo_search import find_photos
 from rcnn_deploy.inference.tiles.tiler import Tiler
@@ -46,7 +48,7 @@ def photo_batches(
 
 def _as_seen(spec: ModelSpec, path: Path) -> np.ndarray:
     """The photo or, if the model runs it in tiles, the tile in its middle."""
-    image = load_image(path)
+    image = open_view(path, Rendering.of(spec))
     side = Tiler(spec).side(*image.shape[:2]) or max(image.shape)
     top, left = (max(whole - side, 0) // 2 for whole in image.shape[:2])
     return np.ascontiguousarray(image[top : top + side, left : left + side])

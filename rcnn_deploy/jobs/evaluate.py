@@ -13,6 +13,8 @@ from rcnn_deploy.core.errors import CheckFailedError, InputError
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.files.outputs import check_outputs
 from rcnn_deploy.core.files.training_photos import record_path
+from rcnn_deploy.core.pictures.channels import ChannelChoice, read_channels
+from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.core.progress import Progress, note, track
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, score
 from rcnn_deploy.evaluation.errors.analysis import analyse
@@ -42,6 +44,7 @@ def evaluate(
     split: Split = "unseen",
     class_map: Pairs = None,
     tile: str | int = "auto",
+    channels: ChannelChoice = None,
     set: Pairs = None,
     config: Name | None = None,
     classes: Classes = None,
@@ -63,7 +66,7 @@ def evaluate(
     read_tile(tile)
     renames = read_class_map(class_map)
     models = [model] if against is None else [model, against]
-    opened = open_models(models, (config, classes, set), device, tile)
+    opened = open_models(models, (config, classes, set), device, tile, read_channels(channels))
     spec = opened[0][0].spec
     lost_masks = opened[-1][0].spec.masks and not (spec.masks or reading.get("boxes_only"))
     if not spec.masks:
@@ -102,7 +105,8 @@ def evaluate(
     if result.comparison and max_ap_loss is not None:
         result = replace(result, failures=tuple(objections(result.comparison, max_ap_loss)))
     if report:
-        write_page(report, result, marked, as_text(Path(data).resolve().name), notes)
+        name = as_text(Path(data).resolve().name)
+        write_page(report, result, marked, name, notes, Rendering.of(spec, channels))
         result = replace(result, report=as_text(report))
     if json:
         write_json(json, result.to_json())

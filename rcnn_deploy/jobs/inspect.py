@@ -13,14 +13,17 @@ from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.files.folders import unmark_missing
 from rcnn_deploy.core.files.outputs import check_folder, check_outputs, claim_files
-from rcnn_deploy.core.images import load_image, save_image
+from rcnn_deploy.core.images import save_image
+from rcnn_deploy.core.pictures.channels import ChannelChoice, read_channels
+from rcnn_deploy.core.pictures.opening import open_view
+from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.core.progress import Progress, note, track
 from rcnn_deploy.core.reports import Block, Report, Table
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.data.labels.assemble import require_objects
 from rcnn_deploy.data.loading import ReadOptions, describe_paths, survey_dataset, surveyed_splits
 from rcnn_deploy.data.summary import summarise
-from rcnn_deploy.inference.outputs.drawing import draw
+from rcnn_deploy.inference.overview import draw_view
 from rcnn_deploy.inference.runtime.cuda import read_driver
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.jobs import calling
@@ -58,6 +61,7 @@ def inspect(
     count: Count = 8,
     preset: str | None = None,
     image_size: ImageSize | None = None,
+    channels: ChannelChoice = None,
     time_limit: Minutes | None = None,
     settings: AnyPath | None = None,
     config: Name | None = None,
@@ -91,7 +95,8 @@ def inspect(
         shown += list(problem_lines(dataset, LISTED_FILES)) or ["No problems found."]
         if not json and any(len(problem.files) > LISTED_FILES for problem in dataset.problems):
             shown.append("--json FILE lists every file.")
-        asked = {"preset": preset, "image_size": image_size, "time_limit": time_limit}
+        asked: dict[str, Any] = {"preset": preset, "image_size": image_size}
+        asked |= {"time_limit": time_limit, "channels": read_channels(channels)}
         requested = requested_settings(calling.optional_path(settings), asked)
         if plan := _plan(dataset, splits, requested):
             facts["plan"] = plan.to_json()
@@ -194,7 +199,7 @@ def _draw(dataset: Dataset, plan: Plan, out: Path, count: int) -> int:
     require_extra("train", "Drawing batches", "tensorflow")
     batches = [f"batch_{number + 1:03d}.jpg" for number in range(min(count, len(dataset)))]
     claim_files(out, batches, "preview")
-    written = draw_labels(dataset, out, count)
+    written = draw_labels(dataset, out, count, Rendering.of(plan.spec))
     start_tensorflow()
     from rcnn_deploy.training.batching.preview import draw_batches
 
@@ -203,7 +208,9 @@ def _draw(dataset: Dataset, plan: Plan, out: Path, count: int) -> int:
     return len(written)
 
 
-def draw_labels(dataset: Dataset, out_folder: Path, limit: int) -> list[Path]:
+def draw_labels(
+    dataset: Dataset, out_folder: Path, limit: int, rendering: Rendering | None = None
+) -> list[Path]:
     """Draw the labels of up to `limit` images, spread over the dataset. Returns the new files."""
     count = min(limit, len(dataset))
     chosen = [dataset.samples[index * len(dataset) // count] for index in range(count)]
@@ -216,5 +223,5 @@ def draw_labels(dataset: Dataset, out_folder: Path, limit: int) -> list[Path]:
     for sample, path in track("Drawing", zip(chosen, written, strict=True), count):
         ids = sample.objects.class_id + sample.objects.crowd * len(dataset.class_names)
         labels = sample.with_objects(class_id=ids, class_names=names).objects
-        save_image(path, draw(load_image(sample.path), labels))
+        save_image(path, draw_view(open_view(sample.path, rendering or Rendering()), labels))
     return written

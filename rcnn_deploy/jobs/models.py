@@ -1,6 +1,7 @@
 """From an ONNX file or any checkpoint to its objects, the doubtful ones too."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,10 @@ from rcnn_deploy.core.contract import Metadata, ModelInfo
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError, SetupError, install_hint
 from rcnn_deploy.core.files.training_photos import read_record
-from rcnn_deploy.core.images import load_image
+from rcnn_deploy.core.pictures.channels import Channels
+from rcnn_deploy.core.pictures.opening import open_view
+from rcnn_deploy.core.pictures.view import Rendering
+from rcnn_deploy.core.progress import warn_once
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.inference.runtime.devices import CUDA, TENSORRT, parse_device
@@ -21,7 +25,11 @@ Opened = tuple[Metadata[Any], Callable[[Sequence[Path]], Iterator[Detections]]]
 
 
 def open_models(
-    models: Sequence[Name], options: tuple[Any, ...], device: str, tile: str | int
+    models: Sequence[Name],
+    options: tuple[Any, ...],
+    device: str,
+    tile: str | int,
+    channels: Channels = (),
 ) -> list[Opened]:
     """`options`, which are `load_network`'s, go to the first checkpoint."""
     if any(options) and not any(map(is_checkpoint, models)):
@@ -32,14 +40,29 @@ def open_models(
     opened = []
     for model in models:
         if is_checkpoint(model):
-            opened.append(_in_keras(model, options, device, tile))
+            opened.append(_in_keras(model, options, device, tile, channels))
             options = ()
         else:
             predictor = Predictor(
-                model, device, None, LOW_SCORE_THRESHOLD, tile, capture_any_time=True
+                model,
+                device,
+                None,
+                LOW_SCORE_THRESHOLD,
+                tile,
+                capture_any_time=True,
+                channels=channels,
             )
-            opened.append((with_training_photos(predictor.session.info, model), predictor.stream))
+            info = with_training_photos(predictor.session.info, model)
+            opened.append((info, partial(_first_frames, predictor)))
     return opened
+
+
+def _first_frames(predictor: Predictor, paths: Sequence[Path]) -> Iterator[Detections]:
+    """One result for each path, as its labels are for one picture."""
+    for found in predictor.stream(paths, max_frames=1):
+        if found.frame is not None:
+            warn_once("Labels belong to one picture, so only the first frame of a stack is used.")
+        yield found
 
 
 def with_training_photos(info: Metadata[Any], model: Name) -> Metadata[Any]:
@@ -48,7 +71,9 @@ def with_training_photos(info: Metadata[Any], model: Name) -> Metadata[Any]:
     return info.model_copy(update={"training_photos": photos})
 
 
-def _in_keras(model: Name, options: tuple[Any, ...], device: str, tile: str | int) -> Opened:
+def _in_keras(
+    model: Name, options: tuple[Any, ...], device: str, tile: str | int, channels: Channels
+) -> Opened:
     chosen = parse_device(device)
     if chosen and chosen.provider == TENSORRT:
         raise InputError(
@@ -75,6 +100,7 @@ def _in_keras(model: Name, options: tuple[Any, ...], device: str, tile: str | in
             return [detector(image) for image in images]
 
     def predict(paths: Sequence[Path]) -> Iterator[Detections]:
-        return (tiler.run(load_image(path), detect) for path in paths)
+        rendering = Rendering.of(network.spec, channels)
+        return (tiler.run(open_view(path, rendering), detect) for path in paths)
 
     return ModelInfo(spec=network.spec, training_photos=network.training_photos), predict

@@ -10,6 +10,7 @@ import numpy as np
 from rcnn_deploy.core.boxes import Box
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.masks import InstanceMask
+from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.evaluation.errors.analysis import Errors
 from rcnn_deploy.evaluation.errors.causes import CAUSES, CORRECT, Verdicts, judge
 from rcnn_deploy.evaluation.errors.comparison import Comparison, MarkedModel
@@ -54,8 +55,8 @@ _DOUBTS: dict[Doubt, tuple[str, str]] = {
 
 
 class Examples:
-    def __init__(self, marked: MarkedModel) -> None:
-        self.gallery, self._model = Gallery(), marked
+    def __init__(self, marked: MarkedModel, rendering: Rendering) -> None:
+        self.gallery, self._model = Gallery(rendering), marked
         paths = [os.path.abspath(photo.path) for photo in marked.marking.photos]  # noqa: PTH100
         # The page gets passed around, so it doesn't tell where the photos lie.
         folder = os.path.commonpath([os.path.dirname(path) for path in paths])  # noqa: PTH120

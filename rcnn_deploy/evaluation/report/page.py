@@ -7,6 +7,7 @@ from pathlib import Path
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import write_bytes
 from rcnn_deploy.core.files.outputs import check_file
+from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.core.reports import Caution
 from rcnn_deploy.evaluation.errors.analysis import Errors
 from rcnn_deploy.evaluation.errors.causes import CAUSES
@@ -57,9 +58,10 @@ def write_page(
     models: Sequence[MarkedModel],
     data: str,
     notes: Iterable[str],
+    rendering: Rendering,
 ) -> None:
     """`models` are the model and, if `result` has a comparison, the other one."""
-    errors, examples = result.errors, Examples(models[0])
+    errors, examples = result.errors, Examples(models[0], rendering)
     title = f"{short(models[0].name)} on {short(data)}"
     sections = {
         "causes": ("Causes", _causes(result)),

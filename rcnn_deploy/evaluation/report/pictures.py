@@ -13,8 +13,9 @@ from PIL import Image
 
 from rcnn_deploy.core.boxes import Box
 from rcnn_deploy.core.canvas import rescaled
-from rcnn_deploy.core.images import load_image
 from rcnn_deploy.core.masks import InstanceMask, Patch
+from rcnn_deploy.core.pictures.opening import open_view
+from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.data.dataset import Sample
 from rcnn_deploy.evaluation.report.markup import Html, short, tag
 
@@ -90,7 +91,8 @@ def _window(sample: Sample, centre: np.ndarray, half: np.ndarray) -> Window:
 class Gallery:
     """Pictures refer to their pixels by id, so that the page holds those once."""
 
-    def __init__(self) -> None:
+    def __init__(self, rendering: Rendering) -> None:
+        self._rendering = rendering
         self._ids: dict[Path, dict[tuple[Window, tuple[int, int]], str]] = defaultdict(dict)
 
     def picture(self, view: View, shapes: Sequence[Shape], description: str) -> Html:
@@ -126,13 +128,11 @@ class Gallery:
         """What the pictures so far refer to. One photo is decoded at a time."""
         images = []
         for path, ids in self._ids.items():
-            photo = load_image(path)
+            photo = open_view(path, self._rendering)
             for ((x1, y1, x2, y2), (width, height)), name in ids.items():
-                part = photo[y1:y2, x1:x2]
-                if x2 - x1 > width or y2 - y1 > height:
-                    part = np.asarray(
-                        cv2.resize(part, (width, height), interpolation=cv2.INTER_AREA)
-                    )
+                is_shrunk = x2 - x1 > width or y2 - y1 > height
+                size_in_file = (height, width) if is_shrunk else (y2 - y1, x2 - x1)
+                part = photo.resized((x1, y1, x2, y2), *size_in_file)
                 jpeg = io.BytesIO()
                 Image.fromarray(part).save(jpeg, "JPEG", quality=80, subsampling=0)
                 address = "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()

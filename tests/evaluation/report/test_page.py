@@ -13,6 +13,8 @@ from hypothesis import given, settings
 from PIL import Image
 
 from rcnn_deploy.core.masks import PolygonMask, RleMask
+from rcnn_deploy.core.pictures.opening import open_view
+from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.data.labels.geometry import rectangle
 from rcnn_deploy.evaluation.average_precision import score
 from rcnn_deploy.evaluation.errors.analysis import analyse
@@ -58,8 +60,9 @@ def page_of(tmp_path_factory):
             comparison=compare(*marked) if len(models) > 1 else None,
         )
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(pictures, "load_image", lambda _: np.zeros((100, 100, 3), np.uint8))
-            write_page(path, result, marked, name, [name])
+            black = open_view(np.zeros((100, 100, 3), np.uint8), Rendering())
+            patch.setattr(pictures, "open_view", lambda *_: black)
+            write_page(path, result, marked, name, [name], Rendering())
         return Page(path.read_text("utf-8"))
 
     return write
@@ -119,7 +122,9 @@ def test_the_page_stops_growing_with_photos_and_classes(page_of):
 
 
 def drawn(view, *rows):
-    page = Page(Gallery().picture(view, [Shape(*row, "missed", "cat") for row in rows], ""))
+    page = Page(
+        Gallery(Rendering()).picture(view, [Shape(*row, "missed", "cat") for row in rows], "")
+    )
     return [np.array(re.findall(r"-?\d+", p["d"]), int).reshape(-1, 2) for p in page.all("path")]
 
 
@@ -153,15 +158,15 @@ def test_small_mistakes_in_a_large_photo_are_shown_where_they_are_thickest():
 def test_photos_are_cut_shrunk_and_decoded_one_at_a_time(monkeypatch):
     alive, decoded = weakref.WeakValueDictionary(), []
 
-    def load(path):
+    def load(path, rendering):
         assert not alive
         decoded.append(path.name)
         alive[path] = photo = np.zeros((400, 400, 3), np.uint8)
         photo[:200, 200:] = 255
-        return photo
+        return open_view(photo, rendering)
 
-    monkeypatch.setattr(pictures, "load_image", load)
-    gallery = Gallery()
+    monkeypatch.setattr(pictures, "open_view", load)
+    gallery = Gallery(Rendering())
     for name, left in [("a", 0), ("b", 200), ("a", 200), ("a", 0)]:
         gallery.picture(
             View(sample_of(Path(name), 400, 400), (left, 0, left + 200, 100), 50), [], ""
