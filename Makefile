@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 RUNTIME ?= cpu
 BIN = $(VENV)/bin
-EXTRAS = $(RUNTIME),bench,fonts,geo,h5,heic,ray,serve,tiff,train
+EXTRAS = $(RUNTIME),bench,fonts,geo,h5,heic,imagej,ray,serve,tiff,train
 LOWEST ?= .venv-lowest
 
 .PHONY: test browser lint demo test-gpu test-lowest compare-frameworks check-labels

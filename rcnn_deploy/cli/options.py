@@ -49,7 +49,7 @@ _SHARED: Help = {
     "class_map": ("DATA=MODEL,...", "Count a labelled class as one of the model's."),
     "boxes_only": (None, "Use the boxes and ignore any masks."),
     "skip_missing": (None, "Go on without images that are labelled but absent."),
-    "class_attribute": ("NAME|none", "The VIA attribute that is the class."),
+    "class_attribute": ("NAME|none", "The attribute of VIA or of a map layer that is the class."),
     "data_format": (None, "The labels to read, where a folder holds several kinds."),
     "plain_boxes": (None, "For boxes among masks: fill them, or skip their images."),
     "label_frame": (
@@ -96,10 +96,11 @@ COMMANDS: dict[str, Help] = {
         "out": ("DIR", "Default: predictions, then predictions-2 and so on."),
         "save": (
             "KINDS",
-            "What to write, from pictures,jsonl,coco,masks,csv,labelme,yolo,dataset.",
+            "What to write, from pictures,jsonl,coco,masks,csv,geojson,gpkg,labelme,yolo,dataset.",
         ),
         "keep": ("a,b", "Report only these classes."),
         "every": ("N", "Take every Nth frame of a video, camera or TIFF stack."),
+        "pixel_size": ("SIZE", "For real sizes in the CSV, as in 0.65um. Default: the file's own."),
         "coco_ids": ("FILE", "Number the COCO results as this annotation file does."),
         "threads": ("N", "Cores to use; with --ray, for each worker."),
         "batch_size": ("N", "Images of one size to run together; 1 on a CPU, 8 on a GPU."),

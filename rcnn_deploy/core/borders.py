@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 from rcnn_deploy.core.masks import Patch
 
+# A straight edge bends when it goes to another map projection, so it keeps a point this often.
+_LONGEST_EDGE = 256
+
 
 def borders(pixels: NDArray[np.bool_]) -> list[list[NDArray[np.int32]]]:
     """For each part, every pixel corner on its outer border, then on each hole's: [K, (x, y)]."""
@@ -21,6 +24,33 @@ def borders(pixels: NDArray[np.bool_]) -> list[list[NDArray[np.int32]]]:
         part = parts.setdefault(index if parent < 0 else parent, [])
         part.insert(0 if parent < 0 else len(part), ring)
     return list(parts.values())
+
+
+def polygons_with_holes(patch: Patch) -> list[list[NDArray[np.int32]]]:
+    """The mask as polygons that are valid to a GIS: each a closed outer ring, then its holes.
+
+    Pixels that share only a corner go in separate polygons. No ring can then touch itself, and
+    no polygon's inside falls in two.
+    """
+    import cv2
+
+    if not patch.pixels.any():
+        return []
+    _, parts, stats, _ = cv2.connectedComponentsWithStats(
+        patch.pixels.astype(np.uint8), connectivity=4
+    )
+    polygons = []
+    for number, (x, y, width, height, _) in enumerate(stats[1:].tolist(), start=1):
+        (rings,) = borders(parts[y : y + height, x : x + width] == number)
+        origin = np.array([patch.left + x, patch.top + y], np.int32)
+        polygons.append([_closed(ring) + origin for ring in rings])
+    return polygons
+
+
+def _closed(ring: NDArray[np.int32]) -> NDArray[np.int32]:
+    is_kept = _is_corner(ring)
+    is_kept[::_LONGEST_EDGE] = True
+    return np.concatenate([ring[is_kept], ring[:1]])
 
 
 def outline(patch: Patch) -> list[NDArray[np.int32]]:
@@ -59,8 +89,12 @@ def _slits(pixels: NDArray[np.bool_]) -> Iterator[tuple[int, int, int]]:
 def _corners(points: np.ndarray) -> NDArray[np.int32]:
     """A closed path without the points at which it stands still or goes straight on."""
     points = _without_repeats(points)
+    return points[_is_corner(points)]
+
+
+def _is_corner(points: np.ndarray) -> NDArray[np.bool_]:
     arriving = np.sign(points - np.roll(points, 1, axis=0))
-    return points[(arriving != np.roll(arriving, -1, axis=0)).any(axis=1)]
+    return np.any(arriving != np.roll(arriving, -1, axis=0), axis=1)
 
 
 def _without_repeats(points: np.ndarray) -> NDArray[np.int32]:

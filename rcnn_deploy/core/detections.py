@@ -17,14 +17,13 @@ from rcnn_deploy.core.boxes import Box, box_area
 from rcnn_deploy.core.errors import InputError, SetupError
 from rcnn_deploy.core.images import ImageSource, Pixels, load_image
 from rcnn_deploy.core.masks import InstanceMask, Patch, PredictedMask, Rle, RleMask
-from rcnn_deploy.core.measurements import Measurements, measure
+from rcnn_deploy.core.measuring.scale import read_pixel_size, scale_at
+from rcnn_deploy.core.measuring.table import OBJECT_KEYS, PIXEL_KEYS, Row, measure_masks
+from rcnn_deploy.core.pictures.opening import open_pictures
+from rcnn_deploy.core.pictures.picture import Picture
 from rcnn_deploy.core.spec.stages import OutputSpec
 
 _ROWS_SHOWN = 20
-RECORD_KEYS = (
-    *("source", "frame", "time", "class_id", "class_name", "confidence", "x1", "y1", "x2", "y2"),
-    *Measurements._fields,
-)
 
 
 @lru_cache(maxsize=1024)
@@ -225,12 +224,22 @@ class Detections:
     def load_own_image(self, image: ImageSource) -> Pixels:
         """Decode `image`, refusing one of another size than these objects were found in."""
         pixels = load_image(image)
-        if pixels.shape[:2] != self.image_size:
+        self._check_size(*pixels.shape[:2])
+        return pixels
+
+    def _open_own_picture(self, image: ImageSource | Picture) -> Picture:
+        """Of a stack, the frame that these objects were found in."""
+        frames = [image] if isinstance(image, Picture) else open_pictures(image)
+        picture = frames[self.frame if self.frame and self.frame < len(frames) else 0]
+        self._check_size(*picture.size)
+        return picture
+
+    def _check_size(self, height: int, width: int) -> None:
+        if (height, width) != self.image_size:
             raise InputError(
                 f"These detections belong to a {self.image_size[1]}×{self.image_size[0]} image, "
-                f"not one of {pixels.shape[1]}×{pixels.shape[0]}. Pass the image as predicted."
+                f"not one of {width}×{height}. Pass the image as predicted."
             )
-        return pixels
 
     def crops(self, image: ImageSource, *, masked: bool = False) -> list[Pixels]:
         """A copy of the pixels that each box touches; with `masked`, black outside the mask."""
@@ -277,16 +286,32 @@ class Detections:
         """`to_dict` as one line of JSON."""
         return json.dumps(self.to_dict(), ensure_ascii=False)
 
-    def to_records(self) -> list[dict[str, Any]]:
-        """A flat row for each object, with its measurements in pixels; `None` where it has none."""
+    def to_records(
+        self, image: ImageSource | Picture | None = None, *, pixel_size: str | None = None
+    ) -> list[Row]:
+        """A flat row for each object, with its measurements; `None` where it has none.
+
+        `image` adds the mean of each of its channels, and real sizes if its file states a scale.
+        `pixel_size`, such as "0.65um", gives the scale instead.
+        """
+        picture = None if image is None else self._open_own_picture(image)
+        given = None if pixel_size is None else read_pixel_size(pixel_size)
+        if masks := self.instance_masks:
+            scale = scale_at(self.xyxy, picture, given)
+            measured = measure_masks(masks, self.image_size, picture, scale)
+        else:
+            measured = [dict.fromkeys(PIXEL_KEYS) | {"object_id": i + 1} for i in range(len(self))]
         scores = decimals(self.confidence) if self.scored else [None] * len(self)
-        shapes = list(map(measure, self.patches())) or [Measurements()] * len(self)
-        objects = zip(self.class_id.tolist(), scores, decimals(self.xyxy), shapes, strict=True)
-        rows = (
-            (self.source, self.frame, self.time, id_, self.class_names[id_], score, *box, *shape)
-            for id_, score, box, shape in objects
+        objects = (
+            (self.source, self.frame, self.time, id_, self.class_names[id_], score, *box)
+            for id_, score, box in zip(
+                self.class_id.tolist(), scores, decimals(self.xyxy), strict=True
+            )
         )
-        return [dict(zip(RECORD_KEYS, row, strict=True)) for row in rows]
+        return [
+            dict(zip(OBJECT_KEYS, values, strict=True)) | row
+            for values, row in zip(objects, measured, strict=True)
+        ]
 
     def to_coco(
         self, image_id: int | str = 0, category_ids: Mapping[str, int] | None = None

@@ -9,6 +9,7 @@ import pytest
 
 from rcnn_deploy import Detections, InputError, Predictor, draw, load_image, save_image
 from rcnn_deploy.core.masks import PredictedMask
+from rcnn_deploy.core.measuring.table import REAL_KEYS
 from rcnn_deploy.inference.outputs.records import open_records, record_names
 from rcnn_deploy.inference.runs.inputs import Input
 from rcnn_deploy.inference.runs.pipeline import count_pictures
@@ -31,10 +32,13 @@ def test_the_csv_has_a_row_for_each_object(predict):
     assert not Path("in/earlier-1").exists()
     content = Path("in/objects.csv").read_bytes()
     assert content.startswith(b"\xef\xbb\xbf") and '\r\n"in/пусто; нет.png",'.encode() in content
-    records = [row for found in Predictor("toy.onnx").stream("in") for row in found.to_records()]
+    results = Predictor("toy.onnx").stream("in")
+    records = [row for found in results for row in found.to_records(found.source)]
     assert len(records) == 4
     assert rows(Path("in")) == [
-        {key: "" if value is None else str(value) for key, value in row.items()} for row in records
+        dict.fromkeys(REAL_KEYS, "")
+        | {key: "" if value is None else str(value) for key, value in row.items()}
+        for row in records
     ]
 
 

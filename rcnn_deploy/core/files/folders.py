@@ -22,6 +22,7 @@ RECORD_STARTS = {
     "coco_results.json": (b'[\n{"image_id": ', b"[\n]"),
     "coco_images.json": (b'{"info": {}, "annotations": [], "images": [\n',),
     "objects.csv": ('\ufeff"source","frame","time","class_id",'.encode(),),
+    "counts.csv": ('\ufeff"source","frame","time","count","truncated"'.encode(),),
 }
 _PREVIEW = re.compile(r"(labels_\d{3,}_.*|batch_\d{3,})\.jpg", re.DOTALL)
 _STRAY_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN"})

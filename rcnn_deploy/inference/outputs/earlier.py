@@ -22,6 +22,9 @@ from rcnn_deploy.core.files.ledger import file_digest, make_earlier_folder
 from rcnn_deploy.core.files.locks import is_unused
 from rcnn_deploy.inference.runs.inputs import MASKS, PICTURES
 
+GEOJSON, GEOPACKAGE = "geojson", "gpkg"
+# By kind of `--save`, the folder that has a file for each picture.
+FOLDERS = {"pictures": PICTURES, **{kind: kind for kind in (MASKS, GEOJSON, GEOPACKAGE)}}
 _STAMP = ".rcnn-deploy-run"
 _BOOKKEEPING = (FOLDER_MARKER, ".DS_Store", "Thumbs.db")
 
@@ -62,7 +65,7 @@ class EarlierResults:
         self.aside: Path | None = None
         self._names = [
             name
-            for name in (PICTURES, MASKS)
+            for name in FOLDERS.values()
             if (out / name / FOLDER_MARKER).exists() and not is_unused(out / name)
         ]
         self._names += [

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import csv
 import hashlib
-import io
 import json
-import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,17 +14,17 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rcnn_deploy.core.detections import RECORD_KEYS, Detections
+from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.growing import GrowingFile
+from rcnn_deploy.inference.outputs.tables import Tables
 from rcnn_deploy.inference.runs.inputs import Input
 
 LINES, COCO_RESULTS, COCO_IMAGES = "detections.jsonl", "coco_results.json", "coco_images.json"
-TABLE = "objects.csv"
+TABLE, COUNTS = "objects.csv", "counts.csv"
 # A kill may come between two files, and pycocotools refuses a result whose image is not listed.
-_WRITING_ORDER = (LINES, COCO_IMAGES, COCO_RESULTS, TABLE)
+_WRITING_ORDER = (LINES, COCO_IMAGES, COCO_RESULTS, TABLE, COUNTS)
 _MOST_PARTS = 32  # of a path that are compared
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")  # What a spreadsheet would run, quoted or not.
 
 
 class CocoFile(NamedTuple):
@@ -87,6 +84,7 @@ def record_names(kinds: Collection[str], ids: CocoIds | None) -> list[str]:
         COCO_RESULTS: "coco" in kinds or ids is not None,
         COCO_IMAGES: "coco" in kinds and ids is None,
         TABLE: "csv" in kinds,
+        COUNTS: "csv" in kinds,
     }
     return [name for name in wanted if wanted[name]]
 
@@ -97,13 +95,14 @@ def open_records(
     names: Sequence[str],
     ids: CocoIds | None = None,
     on_close: Callable[[dict[str, str]], object] = lambda digests: None,
+    tables: Tables | None = None,
 ) -> Iterator[Callable[[Detections], None]]:
     """Yield a function that adds one picture to each of the files `names` in `out`.
 
     However the block ends, the files are valid and hold the same pictures. With none, none is made.
     `on_close` gets the digest of each file as it was written.
     """
-    with closing(_Records(out, names, ids)) as records:
+    with closing(_Records(out, names, ids, tables or Tables())) as records:
         try:
             yield records.add
         finally:
@@ -118,8 +117,10 @@ class _Progress(NamedTuple):
 
 
 class _Records:
-    def __init__(self, out: Path, names: Sequence[str], ids: CocoIds | None) -> None:
-        self._out, self._ids = out, ids
+    def __init__(
+        self, out: Path, names: Sequence[str], ids: CocoIds | None, tables: Tables
+    ) -> None:
+        self._out, self._ids, self._tables = out, ids, tables
         self._names = [name for name in _WRITING_ORDER if name in names]
         self._files: dict[str, GrowingFile] = {}
         self._tails: dict[str, bytes] = {}
@@ -143,7 +144,9 @@ class _Records:
             results = known.to_coco(image_id, ids.categories if ids else None)
             texts[COCO_RESULTS] = _items(results, done.results)
         if TABLE in self._files:
-            texts[TABLE] = _csv(row.values() for row in found.to_records())
+            texts[TABLE] = self._tables.objects(found)
+        if COUNTS in self._files:
+            texts[COUNTS] = self._tables.counts(found)
         hashes = {name: sha.copy() for name, sha in done.hashes.items()}
         for name, file in self._files.items():
             # A file name that is not UTF-8 comes out as an escape.
@@ -179,23 +182,13 @@ class _Records:
             LINES: ("", ""),
             COCO_IMAGES: (index, f'\n], "categories": {categories}}}\n'),
             COCO_RESULTS: ("[", "\n]\n"),
-            # Excel reads a CSV as UTF-8 only if it starts with a byte order mark.
-            TABLE: ("\ufeff" + _csv([RECORD_KEYS]), ""),
+            TABLE: (self._tables.objects_head, ""),
+            COUNTS: (self._tables.counts_head, ""),
         }
         for name in self._names:
             head, self._tails[name] = map(str.encode, heads_and_tails[name])
             self._files[name] = GrowingFile.create(self._out / name, head, self._tails[name])
             self._done.hashes[name] = hashlib.sha256(head)
-
-
-def _csv(rows: Iterable[Iterable[object]]) -> str:
-    """All text is quoted, since some spreadsheets also split at semicolons and tabs."""
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(
-        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
-        for row in rows
-    )
-    return text.getvalue()
 
 
 def _items(items: Sequence[Any], before: int) -> str:

@@ -13,6 +13,11 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.ledger import file_digest
 from rcnn_deploy.core.images import Pixels, save_image
+from rcnn_deploy.core.measuring.scale import read_pixel_size
+from rcnn_deploy.inference.outputs.earlier import FOLDERS, GEOJSON, GEOPACKAGE
+from rcnn_deploy.inference.outputs.features import write_geojson, write_geopackage
+from rcnn_deploy.inference.outputs.label_images import write_label_png, write_label_tiff
+from rcnn_deploy.inference.outputs.tables import MeasuredDetections
 from rcnn_deploy.inference.outputs.video import write_video
 from rcnn_deploy.inference.overview import draw_view
 from rcnn_deploy.inference.predictor import PredictedFrame
@@ -53,8 +58,7 @@ class Settings:
 
     @property
     def folders(self) -> list[str]:
-        folders = {"pictures": PICTURES, "masks": MASKS}
-        return [folders[kind] for kind in folders if kind in self.kinds]
+        return [FOLDERS[kind] for kind in FOLDERS if kind in self.kinds]
 
     def frame_path(self, name: str) -> Path:
         assert self.frames
@@ -64,15 +68,11 @@ class Settings:
 def save_results(
     item: Input, results: Iterable[PredictedFrame], settings: Settings
 ) -> Iterator[Outcome]:
-    pictures, masks = settings.out / PICTURES, settings.out / MASKS
+    pictures = settings.out / PICTURES
     video = _Video(pictures / f"{item.name}.mp4", settings.every)
     # After a failure, the input's other frames are not written in that folder.
     failures: dict[Path, UnsavedError] = {}
     written: list[Path] = []
-
-    def save(path: Path, pixels: np.ndarray) -> None:
-        save_image(path, pixels)
-        written.append(path)
 
     def saved() -> Iterator[Saved]:
         while written:
@@ -90,15 +90,20 @@ def save_results(
                 with _noting(failures, pictures):
                     picture = draw_view(frame.view, found)
                     if frame.fps is None:
-                        save(pictures / f"{name}{_suffix(item, picture)}", picture)
+                        save_image(path := pictures / f"{name}{_suffix(item, picture)}", picture)
+                        written.append(path)
                     else:
                         video.append(frame, picture)
-            if "masks" in settings.kinds and masks not in failures:
-                depth = np.uint8 if len(found) <= 255 else np.uint16
-                with _noting(failures, masks):
-                    numbers = found.instance_map().astype(depth, copy=False)
-                    save(masks / f"{name}.png", numbers)
             found.source = item.label
+            for kind in (MASKS, GEOJSON, GEOPACKAGE):
+                if kind in settings.kinds and (folder := settings.out / kind) not in failures:
+                    with _noting(failures, folder):
+                        written.append(_save_objects(kind, item, frame, found, settings))
+            if "csv" in settings.kinds:
+                with _noting(failures, settings.out):
+                    picture_or_frame = frame.picture or frame.image
+                    rows = found.to_records(picture_or_frame, pixel_size=settings.pixel_size)
+                    found = MeasuredDetections.of(found, rows)
             yield from saved()
             yield found
     finally:  # The frames so far are a video worth keeping, whatever ended the run.
@@ -108,6 +113,22 @@ def save_results(
         written.append(video.path)
     yield from saved()
     yield from failures.values()
+
+
+def _save_objects(
+    kind: str, item: Input, frame: Frame, found: Detections, settings: Settings
+) -> Path:
+    """Write the picture's file in the folder `kind`, and return its path."""
+    picture, stem = frame.picture, settings.out / kind / item.picture_name(frame.index)
+    if kind != MASKS:
+        write = write_geojson if kind == GEOJSON else write_geopackage
+        write(path := Path(f"{stem}.{kind}"), found, picture.georeference if picture else None)
+    elif picture and picture.is_tiff:
+        size = read_pixel_size(settings.pixel_size) if settings.pixel_size else picture.pixel_size
+        write_label_tiff(path := Path(f"{stem}.tif"), found, picture, Path(str(item.source)), size)
+    else:
+        write_label_png(path := Path(f"{stem}.png"), found)
+    return path
 
 
 def _suffix(item: Input, picture: Pixels) -> str:

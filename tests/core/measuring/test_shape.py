@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 
 from rcnn_deploy import Detections
 from rcnn_deploy.core.masks import Patch, RleMask
-from rcnn_deploy.core.measurements import measure
+from rcnn_deploy.core.measuring.shape import measure
 
 
 def sampled(inside, reach, shift):
@@ -91,9 +91,12 @@ def test_records_hold_plain_values_and_invent_none():
         **{"source": "clip.mp4", "frame": 3, "time": 0.3, "class_id": 1, "class_name": "b"},
         **{"confidence": None, "x1": 7, "y1": 5, "x2": 47, "y2": 25, "area": 800},
         **{"centroid_x": 27, "centroid_y": 15, "length": 40, "width": 20},
+        **{"object_id": 1, "label_area": 800},
         "perimeter": pytest.approx(120, rel=0.02),
     }
-    assert list(blank.values())[-6:] == [0, *[None] * 5]
+    assert list(blank.values())[-8:] == [0, *[None] * 5, 2, 0]
     boxes_only = Detections.from_labels(*labels).to_records()
-    assert [list(row.values())[-7:] for row in boxes_only] == [[y2, *[None] * 6] for y2 in (25, 4)]
+    assert [list(row.values())[-9:] for row in boxes_only] == [
+        [y2, *[None] * 6, id_, None] for y2, id_ in ((25, 1), (4, 2))
+    ]
     assert found[:0].to_records() == []
