@@ -1,4 +1,4 @@
-"""Find the resized and recompressed copies among photos.
+"""Find the resized and recompressed copies among photos, and pictures of the same ground.
 
 Thumbnails suggest pairs, and a closer look at both photos decides. Thumbnails alone would also
 join dark micrographs, or a fixed camera's photos of small objects.
@@ -14,7 +14,9 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from rcnn_deploy.core.images import load_image
+from rcnn_deploy.core.coordinates import LONGITUDE_LATITUDE, to_map
+from rcnn_deploy.core.images import preview_image
+from rcnn_deploy.core.pictures.picture import Georeference
 from rcnn_deploy.data.digests import CELL_SIDE, Fingerprints, shrunk
 from rcnn_deploy.data.files.cache import Cache
 from rcnn_deploy.data.files.slow_steps import track_if_slow
@@ -77,8 +79,26 @@ def likenesses(paths: Sequence[Path], photos: Fingerprints) -> list[str]:
     return [shared[digest] for digest in digests]
 
 
+def touching(pictures: Sequence[tuple[Georeference | None, tuple[int, int]]]) -> list[list[int]]:
+    """The pairs of indices among (georeference, size) that overlap or are neighbours on the map."""
+    placed = [(i, place, size) for i, (place, size) in enumerate(pictures) if place]
+    if len(placed) < 2:
+        return []
+    import shapely
+
+    crs = LONGITUDE_LATITUDE if len({place.crs for _, place, _ in placed}) > 1 else None
+    outlines = [
+        shapely.Polygon(
+            to_map(place, np.array([(-1, -1), (w + 1, -1), (w + 1, h + 1), (-1, h + 1)]), crs)
+        )
+        for _, place, (h, w) in placed
+    ]
+    pairs = shapely.STRtree(outlines).query(outlines, predicate="intersects")
+    return np.array([index for index, *_ in placed])[pairs.T].tolist()
+
+
 def are_copies(one: Path, other: Path) -> bool:
-    images = [Image.fromarray(load_image(path)).convert("YCbCr") for path in (one, other)]
+    images = [Image.fromarray(preview_image(path)).convert("YCbCr") for path in (one, other)]
     sides = np.minimum(images[0].size, images[1].size)
     shrinking = max(LEAST_SHRINKING, sides.max() / LONGEST_SIDE)
     first, second = (shrunk(image, *np.ceil(sides / shrinking).astype(int)) for image in images)

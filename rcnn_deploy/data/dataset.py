@@ -15,7 +15,8 @@ from rcnn_deploy.core.boxes import box_area
 from rcnn_deploy.core.detections import Detections, decimals
 from rcnn_deploy.core.errors import InputError, close_match_hint, listing
 from rcnn_deploy.core.masks import PolygonMask, RleMask
-from rcnn_deploy.data.copies import Groups, likenesses
+from rcnn_deploy.core.pictures.picture import Georeference
+from rcnn_deploy.data.copies import Groups, likenesses, touching
 from rcnn_deploy.data.digests import fingerprints
 from rcnn_deploy.data.labels.entries import clean_name
 from rcnn_deploy.data.labels.geometry import Box, Segmentation, rasterise, rectangle
@@ -58,6 +59,7 @@ class Sample:
     source: the index of its folder, among several that were loaded together.
     window: (x1, y1, x2, y2) in the file, if the sample is only that part of it. Its size and its
         objects are then the window's, but its digest is still the whole picture's.
+    place: the georeference of a whole picture whose labels were taken from the map.
     """
 
     path: Path
@@ -66,6 +68,7 @@ class Sample:
     likeness: str = field(default="", compare=False)
     source: int = field(default=0, compare=False)
     window: tuple[int, int, int, int] | None = None
+    place: Georeference | None = field(default=None, compare=False)
 
     @property
     def height(self) -> int:
@@ -110,7 +113,8 @@ class Sample:
             is_shown = np.array([mask.box()[2] > 0 for mask in masks])
             objects = replace(objects, instance_masks=masks)[is_shown]
         x, y, *_ = self.window or (0, 0)
-        return replace(self, objects=objects, window=(x + left, y + top, x + right, y + bottom))
+        window = x + left, y + top, x + right, y + bottom
+        return replace(self, objects=objects, window=window, place=None)
 
     @property
     def photo(self) -> Hashable:
@@ -183,7 +187,7 @@ class Dataset:
                 f"A validation split needs at least 2 images, and there is {len(self)}. "
                 "Label more images, or give --val."
             )
-        groups = _copies(self.samples)
+        groups = same_scenes(self.samples)
         if len(groups) == 1:
             groups = [[i] for i in range(len(self))]
         random.Random(seed).shuffle(groups)
@@ -230,8 +234,11 @@ class Dataset:
         return replace(self, class_names=names).with_classes(list(dict.fromkeys(names)))
 
 
-def _copies(samples: Sequence[Sample]) -> list[list[int]]:
-    """The samples' indices, grouped by photo. A shared name or digest is enough to join two."""
+def same_scenes(samples: Sequence[Sample]) -> list[list[int]]:
+    """The samples' indices, grouped by what they show.
+
+    A shared name or digest is enough to join two, and so is touching on the map.
+    """
     joined = Groups(len(samples))
     firsts: dict[Path | str, int] = {}
     for index, sample in enumerate(samples):
@@ -239,6 +246,8 @@ def _copies(samples: Sequence[Sample]) -> list[list[int]]:
         photo = sample.path.with_name(sample.path.name.split(".rf.")[0] or sample.path.name)
         for key in (photo, sample.likeness or sample.digest or photo):
             joined.join(index, firsts.setdefault(key, index))
+    for one, other in touching([(s.place, s.objects.image_size) for s in samples]):
+        joined.join(one, other)
     groups: dict[int, list[int]] = {}
     for index in range(len(samples)):
         groups.setdefault(joined.root(index), []).append(index)

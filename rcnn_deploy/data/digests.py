@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from rcnn_deploy.core.images import load_image
+from rcnn_deploy.core.images import preview_image
 from rcnn_deploy.data.files.cache import read_each
 
 # 64 bits: among a million photos, two share a digest once in 37 million such datasets.
@@ -52,7 +52,7 @@ def shrunk(image: Image.Image, width: int, height: int) -> np.ndarray:
 
 
 def _fingerprint(path: Path) -> tuple[str, str, int]:
-    pixels, side = load_image(path), THUMBNAIL_SIDE * CELL_SIDE
+    pixels, side = preview_image(path), THUMBNAIL_SIDE * CELL_SIDE
     levels = shrunk(Image.fromarray(pixels).convert("L"), side, side)
     cells = levels.reshape(THUMBNAIL_SIDE, CELL_SIDE, THUMBNAIL_SIDE, CELL_SIDE).sum((1, 3))
     return pixel_digest(pixels), cells.astype("<i2").tobytes().hex(), min(pixels.shape[:2])

@@ -1,11 +1,13 @@
 """Load a dataset from one or several files or folders, in any mix of the supported formats."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from rcnn_deploy.core.errors import InputError, listing
+from rcnn_deploy.data.areas import split_by_area
 from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.data.files.discovery import read_labels
 from rcnn_deploy.data.joining import Source, join
@@ -59,7 +61,9 @@ def surveyed_splits(
             samples.append(sample)
             sides.append(None if len(used) < 2 else "train" if split == "train" else "val")
     whole = replace(dataset, samples=tuple(samples))
-    return _divide(whole, sides, seed) if len(whole) > 1 else (whole, replace(whole, samples=()))
+    if len(whole) > 1:
+        return _divide(whole, sides, seed)
+    return split_by_area(whole, VALIDATION_FRACTION, seed) or (whole, replace(whole, samples=()))
 
 
 def load_every_split(
@@ -187,7 +191,7 @@ def _own_split(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
 def _divide(whole: Dataset, sides: Sequence[str | None], seed: int) -> tuple[Dataset, Dataset]:
     """(training, validation). `seed` divides the samples that have no side, nor a copy with one."""
     if "val" not in sides:
-        return whole.split(VALIDATION_FRACTION, seed)
+        return _split(whole, seed)
     pairs = list(zip(whole.samples, sides, strict=True))
     placed = {sample.photo for sample, side in pairs if side}
     free = replace(whole, samples=tuple(s for s in whole.samples if s.photo not in placed))
@@ -197,6 +201,17 @@ def _divide(whole: Dataset, sides: Sequence[str | None], seed: int) -> tuple[Dat
     train = tuple(sample for sample in whole.samples if sample.path not in held)
     val = tuple(sample for sample in whole.samples if sample.path in held)
     return replace(whole, samples=train), replace(whole, samples=val, problems=Problems())
+
+
+def _split(whole: Dataset, seed: int) -> tuple[Dataset, Dataset]:
+    by_area = split_by_area(whole, VALIDATION_FRACTION, seed)
+    if not by_area and len(whole) == 1:
+        raise InputError(
+            "A validation split needs at least 2 images, or one with "
+            f"{math.ceil(1 / VALIDATION_FRACTION)} objects that lie apart. Label more, or "
+            "give --val."
+        )
+    return by_area or whole.split(VALIDATION_FRACTION, seed)
 
 
 def _load_pair(

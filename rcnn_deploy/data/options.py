@@ -14,6 +14,9 @@ FormatName = Literal[
     "supervisely",
     "run-length",
     "masks",
+    "cellpose",
+    "imagej",
+    "map",
 ]
 BoxRule = Literal["fill", "skip"]
 # What the labels were drawn on: the photo after its EXIF rotation, before it, or at another size.

@@ -15,7 +15,10 @@ from rcnn_deploy.data.files.label_pictures import (
 )
 from rcnn_deploy.data.options import ReadOptions
 
-LABEL_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".xml", ".csv", ".tsv", ".txt")
+LABEL_FILE_SUFFIXES = (
+    *(".yaml", ".yml", ".json", ".xml", ".csv", ".tsv", ".txt"),
+    *(".geojson", ".gpkg", ".shp"),
+)
 
 
 def find_photos(source: Path) -> list[Path]:

@@ -11,9 +11,10 @@ from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.files.folders import FOLDER_MARKER
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.folder import Folder
+from rcnn_deploy.data.files.layout import CELLPOSE_ENDING
 from rcnn_deploy.data.files.parsing import LabelFile
 from rcnn_deploy.data.files.slow_steps import track_if_slow
-from rcnn_deploy.data.formats import labelme, supervisely, yolo
+from rcnn_deploy.data.formats import labelme, maps, supervisely, yolo
 from rcnn_deploy.data.formats.table import EXPORT, FORMATS, RANKS
 from rcnn_deploy.data.labels.entries import Reading
 from rcnn_deploy.data.options import ReadOptions
@@ -25,6 +26,10 @@ LARGE_FILE_BYTES = 16 * 1024**2
 PRELABELS = (
     f"Folders that `predict` labelled were passed over; to use one, delete its {FOLDER_MARKER}"
 )
+
+
+class NoLabelsError(InputError):
+    """There are no labels at all, as opposed to faulty ones."""
 
 
 def find_folder(path: Path) -> Folder:
@@ -49,6 +54,7 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
     suffixes = {suffix for name in readings for suffix in FORMATS[name].suffixes}
     json_files, complete = _json_files(folder, splits)
     files = [*json_files, *folder.given_files(".xml"), *folder.given_files(".csv", ".tsv")]
+    files += folder.given_files(".npy", ".zip", ".roi", *maps.SUFFIXES)
     files = [file for file in files if file.suffix.lower() in suffixes]
     by_format = _read_files(files, readings, was_given=not path.is_dir())
     unknown = [file for file in by_format.pop(None, ()) if _is_unexpected(file, by_format)]
@@ -68,7 +74,7 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
             f"their own folder: {listing(prelabels, 3)}."
         )
     if not found:
-        raise InputError(_nothing_found(path, chosen, unknown + folder.given_files(".csv")))
+        raise NoLabelsError(_nothing_found(path, chosen, unknown + folder.given_files(".csv")))
     (reading,) = found.values()
     outranked = (name for name in readings if name not in found and FORMATS[name].rank != EXPORT)
     for name in outranked:
@@ -81,7 +87,7 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
     if complete and path.is_dir():
         used = {entry.image for entry in reading.entries}
         for image in folder.other_images(used, anywhere=folder.given == folder.root):
-            if image not in reading.masks:
+            if image not in reading.masks and not CELLPOSE_ENDING.search(image.stem):
                 reading.problems.add("Images that no label file mentions were skipped", image)
     return reading
 
@@ -151,8 +157,8 @@ def _format_of(file: LabelFile, wanted: Collection[str]) -> str | None:
 
 
 def _is_unexpected(file: Path, formats: Collection[str | None]) -> bool:
-    """Tables are common beside labels, and YOLO and Supervisely keep other JSON files there."""
-    if file.suffix.lower() in (".csv", ".tsv") or fold(file.name) == "notes.json":
+    """Tables and archives are common beside labels, as are YOLO's and Supervisely's other JSON."""
+    if file.suffix.lower() not in (".json", ".xml") or fold(file.name) == "notes.json":
         return False
     return not ("supervisely" in formats and supervisely.is_companion(file))
 
@@ -165,5 +171,6 @@ def _nothing_found(path: Path, chosen: str | None, unknown: list[Path]) -> str:
         f"Found no {chosen + ' ' if chosen else ''}labelled images in {path}.{seen} Give a folder "
         "that holds both the images and their labels, as COCO, VIA, LabelMe, YOLO, Pascal VOC, "
         "CVAT, Label Studio or Supervisely files, as a CSV with rows under the headings ImageId "
-        "and EncodedPixels, or as PNGs in a masks folder."
+        "and EncodedPixels, as label images in a masks folder, as Cellpose's files or ImageJ's "
+        "ROIs, or as polygons in GeoJSON, a GeoPackage or a shapefile."
     )

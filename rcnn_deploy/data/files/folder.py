@@ -12,11 +12,14 @@ from rcnn_deploy.core.files.folders import FOLDER_MARKER, find_files, own_files
 from rcnn_deploy.core.images import is_image_file
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.layout import (
+    CELLPOSE_ENDING,
     DERIVED_FOLDER,
     IMAGE_FOLDER,
     LABEL_FOLDER,
+    MASK_ENDING,
     MASK_FOLDER,
     PANOPTIC_FOLDER,
+    PHOTO_ENDING,
     SPLIT_WORD,
 )
 
@@ -166,6 +169,19 @@ class Folder:
         """An image with exactly this `stem_key`."""
         return self._by_stem.get(key, [None])[0]
 
+    def image_beside(self, label: Path, stem: str) -> Path | None:
+        """The image called `stem`, or else the one that has a word more, as in `stem`_img.tif."""
+        key = self.stem_key(label, stem)
+        if image := self.image_at(key):
+            return image
+        found = self._by_stem_less_a_word.get(key, [])
+        if len(found) > 1:
+            raise InputError(
+                f"{label} could label {found[0]} or {found[1]}. Merge the channels into one TIFF, "
+                "or move the others out of the dataset."
+            )
+        return found[0] if found else None
+
     def key(self, path: Path) -> Key:
         """The folded parts of a path below the root."""
         return tuple(map(fold, path.parts[len(self.root.parts) :]))
@@ -266,6 +282,14 @@ class Folder:
     @cached_property
     def _by_stem(self) -> dict[Key, list[Path]]:
         return _index((self.stem_key(path), path) for path in sorted(self.images, key=_is_original))
+
+    @cached_property
+    def _by_stem_less_a_word(self) -> dict[Key, list[Path]]:
+        return _index(
+            (self.stem_key(path, PHOTO_ENDING.sub("", path.stem)), path)
+            for path, *_ in self._by_stem.values()
+            if not (MASK_ENDING.search(path.stem) or CELLPOSE_ENDING.search(path.stem))
+        )
 
     @cached_property
     def _by_bare_stem(self) -> dict[Key, list[Path]]:

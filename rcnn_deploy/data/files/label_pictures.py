@@ -16,14 +16,17 @@ import numpy as np
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file, open_image
 from rcnn_deploy.core.names import common_depth, fold
+from rcnn_deploy.core.pictures.opening import is_tiff, open_picture
 from rcnn_deploy.data.files.folder import absolute, split_named
 from rcnn_deploy.data.files.layout import (
+    CELLPOSE_ENDING,
     DERIVED_FOLDER,
     IMAGE_FOLDER,
     LABEL_FOLDER,
     MASK_ENDING,
     MASK_FOLDER,
     PANOPTIC_FOLDER,
+    PHOTO_ENDING,
 )
 
 # LabelMe and Supervisely paint the labels over the photos, so these are not flat.
@@ -38,6 +41,7 @@ SAMPLES = 8
 FEW_VALUES, SOLID_SHARE = 16, 0.5
 # Compression blurs a black and white mask's edges, but leaves this share near one or the other.
 NEAR_LEVELS, NEAR_SHARE = 16, 0.97
+JUDGED_SIDE = 8192  # A larger TIFF is judged by a corner of this size.
 
 
 class Role(IntEnum):
@@ -57,8 +61,8 @@ def label_pictures(files: Sequence[Path]) -> set[Path]:
         return set()
     lowest: dict[str, Role] = {}
     for path, (role, _) in roles.items():
-        stem = fold(path.stem)
-        lowest[stem] = min(role, lowest.get(stem, role))
+        for stem in map(fold, (path.stem, PHOTO_ENDING.sub("", path.stem))):
+            lowest[stem] = min(role, lowest.get(stem, role))
 
     kinds: dict[tuple[Role, str, str], tuple[list[Path], list[Path]]]
     kinds = defaultdict(lambda: ([], []))
@@ -104,6 +108,8 @@ def _roles(pictures: Sequence[Path]) -> dict[Path, tuple[Role, str]]:
     for path in pictures:
         role, ending = by_folder[path.parts[:-1]], MASK_ENDING.search(path.stem)
         roles[path] = (Role.ENDING, ending[0]) if ending and role[0] < Role.MASK else role
+        if ending := CELLPOSE_ENDING.search(path.stem):
+            roles[path] = (Role.OVERLAY, ending[0])
     return roles
 
 
@@ -122,7 +128,8 @@ def _folder_role(folders: Sequence[str]) -> tuple[Role, str]:
 
 def _photo_names(mask: Path) -> tuple[str, ...]:
     """The stems that its photo could have. masks/NAME/ and NAME/masks/ have a file an object."""
-    return mask.stem, MASK_ENDING.sub("", mask.stem), *mask.parts[-3:-1]
+    stems = (ending.sub("", mask.stem) for ending in (MASK_ENDING, CELLPOSE_ENDING))
+    return mask.stem, *stems, *mask.parts[-3:-1]
 
 
 def _flat_ones(pictures: Sequence[Path]) -> list[Path]:
@@ -145,17 +152,21 @@ def _sample(pictures: Sequence[Path]) -> list[Path]:
 
 def _is_flat(path: Path) -> bool:
     try:
+        if is_tiff(path) and len((picture := open_picture(path)).channel_names) == 1:
+            return _has_flat_values(picture.read((0, 0, JUDGED_SIDE, JUDGED_SIDE))[..., 0])
         with open_image(path, str(path)) as image:
             if image.format == "JPEG":
                 levels = np.array(image.convert("L").histogram())
                 dark, light = levels[:NEAR_LEVELS].sum(), levels[-NEAR_LEVELS:].sum()
                 return bool(dark + light >= NEAR_SHARE * levels.sum())
             if len(image.getbands()) > 1:
-                values = np.asarray(image.convert("RGBA")).view(np.uint32)[..., 0]
-            else:
-                values = np.asarray(image)
+                return _has_flat_values(np.asarray(image.convert("RGBA")).view(np.uint32)[..., 0])
+            return _has_flat_values(np.asarray(image))
     except InputError:  # It stays among the photos, whose reader says what is wrong with it.
         return False
+
+
+def _has_flat_values(values: np.ndarray) -> bool:
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= FEW_VALUES:
         return True

@@ -10,8 +10,9 @@ import numpy as np
 from PIL import Image
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import open_image
+from rcnn_deploy.core.images import check_image_size, open_image
 from rcnn_deploy.core.masks import RleMask
+from rcnn_deploy.core.pictures.opening import is_tiff, open_picture
 from rcnn_deploy.data.files.cache import read_each
 from rcnn_deploy.data.files.limits import MAX_OBJECTS
 
@@ -50,15 +51,45 @@ def _read_files(paths: Sequence[Path], decode: Callable[[Path], Any]) -> dict[Pa
 
 
 def _decode(path: Path, one_object: bool = False) -> tuple[Any, ...]:
-    with open_image(path, str(path)) as image:
-        _refuse_jpeg(image, path)
-        width, height = image.size
-        # A file for each object is nearly all zeros, which need not be copied or searched.
-        used = image.getbbox() if image.mode in ("1", "L", "P", "RGB") else None
-        left, _, right, _ = used or (0, 0, width, height)
-        values = _values(image.crop((left, 0, right, height)))
+    if (values := tiff_numbers(path)) is not None:
+        (height, width), left = values.shape, 0
+    else:
+        with open_image(path, str(path)) as image:
+            _refuse_jpeg(image, path)
+            width, height = image.size
+            # A file for each object is nearly all zeros, which need not be copied or searched.
+            used = image.getbbox() if image.mode in ("1", "L", "P", "RGB") else None
+            left, _, right, _ = used or (0, 0, width, height)
+            values = _values(image.crop((left, 0, right, height)))
     objects = split_objects(values > 0 if one_object else values, path, left, width)
     return height, width, _counts(objects), _is_smoothed(values, len(objects))
+
+
+def tiff_numbers(path: Path) -> np.ndarray | None:
+    """int [height, width], as `_values` gives, if the file is a TIFF of plain numbers.
+
+    Colours, a palette's indices and 8-bit greys are Pillow's to read, as they are in a PNG.
+    """
+    if not is_tiff(path):
+        return None
+    picture = open_picture(path)
+    if picture.frames > 1 or (len(picture.channel_names) > 1 and picture.dtype != np.uint8):
+        raise InputError(
+            f"{path} has several planes, and a label image has one. Save each plane as a picture "
+            "of its own."
+        )
+    if picture.dtype == np.uint8:
+        return None
+    check_image_size(*picture.size, str(path))
+    samples = picture.read()[..., 0]
+    samples = np.where(picture.is_measured(samples), samples, 0)
+    with np.errstate(invalid="ignore"):
+        values = samples.astype(np.int64 if samples.dtype.itemsize > 2 else np.int32)
+    if (values != samples).any():
+        raise InputError(
+            f"{path} has values that are not whole numbers. Give each object one whole number."
+        )
+    return _without_void(values)
 
 
 def _decode_as_one(path: Path) -> tuple[Any, ...]:
@@ -114,9 +145,13 @@ def _values(image: Image.Image) -> np.ndarray:
         values[(rgba[..., 3] == 0) | (values == VOID_COLOUR)] = 0
     else:
         values = np.array(image, np.uint8 if mode in ("L", "P") else np.int32)
+    return _without_void(values, has_palette=mode == "P")
+
+
+def _without_void(values: np.ndarray, has_palette: bool = False) -> np.ndarray:
     if values.max() == WHITE:
         others = np.unique(values[(values > 0) & (values < WHITE)])
-        if len(others) and (mode == "P" or int(others[-1]) == len(others) < WHITE - 1):
+        if len(others) and (has_palette or int(others[-1]) == len(others) < WHITE - 1):
             values[values == WHITE] = 0
     return values
 

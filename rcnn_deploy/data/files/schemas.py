@@ -8,13 +8,13 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
+from rcnn_deploy.core.pictures.limits import MAX_LABELLED_PIXELS
 from rcnn_deploy.data.files.limits import MAX_COORDINATE
 
 Coordinate = Annotated[float, Field(ge=-MAX_COORDINATE, le=MAX_COORDINATE, allow_inf_nan=False)]
 Offset = Annotated[int, Field(ge=-MAX_COORDINATE, le=MAX_COORDINATE)]
 Side = Annotated[int, Field(ge=0, le=MAX_COORDINATE)]
-RunLength = Annotated[int, Field(ge=0, le=MAX_IMAGE_PIXELS)]
+RunLength = Annotated[int, Field(ge=0, le=MAX_LABELLED_PIXELS)]
 Point = tuple[Coordinate, Coordinate]
 T = TypeVar("T")
 

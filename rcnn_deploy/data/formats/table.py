@@ -9,6 +9,7 @@ from rcnn_deploy.data.formats import (
     cvat,
     label_studio,
     labelme,
+    maps,
     masks,
     run_length,
     supervisely,
@@ -16,11 +17,13 @@ from rcnn_deploy.data.formats import (
     voc,
     yolo,
 )
+from rcnn_deploy.data.formats.lab import cellpose, imagej
 from rcnn_deploy.data.labels.entries import Reading
 
 # A tool's own files often lie beside an export of them, and masks beside the labels that they were
-# made from, which say more. So each rank is read only if those before it have no labels.
-EXPORT, TOOLS_OWN, MASKS = RANKS = range(3)
+# made from, which say more. So each rank is read only if those before it have no labels. Outlines
+# come last: Cellpose makes its ROI sets from its masks, and a map may show other things.
+EXPORT, TOOLS_OWN, MASKS, CELLPOSE, OUTLINES = RANKS = range(5)
 
 
 class Format(NamedTuple):
@@ -51,4 +54,7 @@ FORMATS = {
     "run-length": Format(TOOLS_OWN, (".csv", ".tsv"), run_length.recognises, run_length.read),
     "yolo": Format(EXPORT, finish=yolo.read),
     "masks": Format(MASKS, finish=masks.read),
+    "cellpose": Format(CELLPOSE, (".npy",), cellpose.recognises, finish=cellpose.read),
+    "imagej": Format(OUTLINES, (".zip", ".roi"), imagej.recognises, finish=imagej.read),
+    "map": Format(OUTLINES, (".json", *maps.SUFFIXES), maps.recognises, finish=maps.read),
 }

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import image_orientation
+from rcnn_deploy.core.images import check_image_size, image_orientation
 from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.labels.entries import Entry, Label
 from rcnn_deploy.data.labels.geometry import Box, Polygon, extent
@@ -63,6 +63,8 @@ class Alignment:
 
     def move_runs(self, runs: RleMask) -> RleMask:
         transpose, flip_x, flip_y = TURNS[self.orientation]
+        for size in ((runs.height, runs.width), self.upright):
+            check_image_size(*size, "A mask that must be resized or turned")
         mask = runs.mask().T if transpose else runs.mask()
         mask = np.ascontiguousarray(mask[:: -1 if flip_y else 1, :: -1 if flip_x else 1], np.uint8)
         resized = cv2.resize(mask, self.upright[::-1], interpolation=cv2.INTER_NEAREST_EXACT)

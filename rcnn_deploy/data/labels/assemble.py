@@ -16,7 +16,7 @@ from rcnn_deploy.core.images import image_size
 from rcnn_deploy.core.masks import Polygon
 from rcnn_deploy.core.spec import MAX_CLASSES
 from rcnn_deploy.data.dataset import Dataset, Sample
-from rcnn_deploy.data.files.limits import MAX_NAME_LENGTH, MAX_OBJECTS
+from rcnn_deploy.data.files.limits import MAX_MAP_OBJECTS, MAX_NAME_LENGTH, MAX_OBJECTS
 from rcnn_deploy.data.files.slow_steps import track_if_slow
 from rcnn_deploy.data.labels.alignment import Size, make_upright
 from rcnn_deploy.data.labels.entries import Entry, Label, Reading, clean_name
@@ -104,7 +104,8 @@ def assemble(
     for entry, image, size in found:
         if not entry.labels:
             problems.add("Images have no objects, and count as background", image)
-        samples.append(Sample(image, _objects(entry.labels, ids, names, size, has_masks)))
+        objects = _objects(entry.labels, ids, names, size, has_masks)
+        samples.append(Sample(image, objects, place=entry.place))
     dataset = Dataset(tuple(samples), names, has_masks, problems)
     return dataset, [entry.split for entry, _, _ in found]
 
@@ -161,10 +162,10 @@ def _find_images(
         if entry.image is None:
             problems.add(MISSING, entry.title)
             continue
-        if len(entry.labels) > MAX_OBJECTS:
+        if len(entry.labels) > (most := MAX_MAP_OBJECTS if entry.place else MAX_OBJECTS):
             raise InputError(
                 f"{entry.title} has {len(entry.labels):,} objects, over the limit of "
-                f"{MAX_OBJECTS:,} an image. Cut the image into tiles."
+                f"{most:,} an image. Cut the image into tiles."
             )
         try:
             found.append((entry, entry.image, image_size(entry.image)))

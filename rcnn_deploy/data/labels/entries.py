@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,8 +10,10 @@ from functools import lru_cache
 from pathlib import Path
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import check_image_size, image_size
+from rcnn_deploy.core.images import image_size
 from rcnn_deploy.core.masks import RleMask
+from rcnn_deploy.core.pictures.limits import MAX_LABELLED_PIXELS
+from rcnn_deploy.core.pictures.picture import Georeference
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.labels.geometry import Box, Segmentation, extent
 from rcnn_deploy.data.options import ReadOptions
@@ -51,6 +54,7 @@ class Entry:
     stretched: Label Studio's COCO export states a turned photo's stored size, and stretches
         polygons, but not boxes, to it.
     left_out: why the image is no part of the dataset, unless another entry labels it.
+    place: the image's georeference, if the labels were taken from the map.
     """
 
     source: Path
@@ -62,6 +66,7 @@ class Entry:
     relative: bool = False
     stretched: bool = False
     left_out: str | None = None
+    place: Georeference | None = None
 
     def __post_init__(self) -> None:
         self.size = self.size if self.size and all(self.size) else None
@@ -83,7 +88,11 @@ class Entry:
     def mask_size(self) -> tuple[int, int]:
         if self.size is None:
             raise InputError(f"{self.title} has a mask, but not the image's size. Export it again.")
-        check_image_size(*self.size, self.title)
+        if math.prod(self.size) > MAX_LABELLED_PIXELS:
+            raise InputError(
+                f"{self.title} is {self.size[1]}×{self.size[0]}; the limit for labels is "
+                f"{MAX_LABELLED_PIXELS:,} pixels. Cut it into several files."
+            )
         return self.size
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import open_image
-from rcnn_deploy.core.masks import RleMask, uncancelled
+from rcnn_deploy.core.masks import RleMask, run_lengths, uncancelled
 from rcnn_deploy.data.files.limits import MAX_OUTLINE_PIXELS
 from rcnn_deploy.data.labels.entries import Entry, Label, clean_name
 from rcnn_deploy.data.labels.geometry import (
@@ -48,6 +48,14 @@ def join_segmentations(pieces: Sequence[Segmentation], entry: Entry) -> Segmenta
 
 def with_holes(outline: Polygon, holes: Sequence[Polygon], entry: Entry) -> Segmentation:
     return without(_filled([outline], entry), _filled(holes, entry)) if holes else (outline,)
+
+
+def even_odd(outlines: Sequence[Polygon], entry: Entry) -> Segmentation:
+    """The pixels that an odd number of the outlines go round, so that one in another is a hole."""
+    if len(outlines) == 1:
+        return tuple(outlines)
+    edges = [np.cumsum(run_lengths(_filled([each], entry).counts)) for each in outlines]
+    return RleMask.from_edges(np.concatenate(edges), *entry.mask_size())
 
 
 def _filled(outlines: Sequence[Polygon], entry: Entry) -> RleMask:

@@ -36,7 +36,7 @@ def data(tmp_path):
 def test_a_second_reading_decodes_nothing_even_after_a_move(data, monkeypatch):
     first = load_dataset(data).with_digests()
     monkeypatch.delattr(mask_images, "open_image")
-    monkeypatch.delattr(digests, "load_image")
+    monkeypatch.delattr(digests, "preview_image")
     assert load_dataset(data) == first
     moved = load_dataset(data.rename(data.with_name(f"{data.name}-moved")))
     assert objects(moved) == objects(first) and moved.digests == first.digests

@@ -39,5 +39,5 @@ def test_a_vast_mask_needs_no_pixels_and_a_vast_outline_is_refused():
     assert whole.box() == (0, 0, *size)
     with pytest.raises(InputError, match="over the limit of 2,000,000"):
         mask_from_rows(np.arange(12_000) * 12_000, 12_000, entry(size))
-    with pytest.raises(InputError, match="the limit is"):
-        mask_from_rows(np.array([0, 1]), 1, entry((20_000, 20_000)))
+    with pytest.raises(InputError, match="the limit for labels is"):
+        mask_from_rows(np.array([0, 1]), 1, entry((50_000, 50_000)))

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import MAX_IMAGE_PIXELS
 from rcnn_deploy.core.masks import RleMask, run_lengths
+from rcnn_deploy.core.pictures.limits import MAX_LABELLED_PIXELS
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.parsing import LabelFile
 from rcnn_deploy.data.files.schemas import Category, Coordinate, Record, RunLength, Side, check
@@ -186,9 +186,9 @@ def _read_segmentation(value: Any, entry: Entry, index: int) -> Segmentation | N
 def _read_runs(rle: Rle, entry: Entry, index: int) -> RleMask:
     place = f"{entry.source}: the mask of annotations.{index}"
     height, width = rle.size
-    if not 0 < height * width <= MAX_IMAGE_PIXELS:
+    if not 0 < height * width <= MAX_LABELLED_PIXELS:
         raise InputError(
-            f"{place} is {width}x{height}. It must have 1 to {MAX_IMAGE_PIXELS:,} pixels."
+            f"{place} is {width}x{height}. It must have 1 to {MAX_LABELLED_PIXELS:,} pixels."
         )
     entry.size = entry.size or rle.size
     if rle.size != entry.size:

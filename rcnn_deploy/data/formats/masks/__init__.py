@@ -9,7 +9,13 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file
 from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.data.files.folder import Folder
-from rcnn_deploy.data.files.layout import CLASS_FOLDER, MASK_ENDING, MASK_FOLDER
+from rcnn_deploy.data.files.layout import (
+    CELLPOSE_ENDING,
+    CELLPOSE_MASKS,
+    CLASS_FOLDER,
+    MASK_ENDING,
+    MASK_FOLDER,
+)
 from rcnn_deploy.data.files.mask_images import (
     COLOUR,
     WHITE,
@@ -30,6 +36,9 @@ def read(_: list[Path], reading: Reading) -> None:
     folder = reading.folder
     class_maps = {folder.stem_key(path): path for path in _class_maps(folder, folder.files)}
     files = _mask_files(folder)
+    # What Cellpose predicted comes last. Its _seg.npy also has the corrections that were made.
+    if not files and (reading.options.data_format or not folder.given_files("_seg.npy")):
+        files = _predicted_mask_files(folder)
     only_classes = not files
     if only_classes:
         files = {path: _stem(path, folder) for path in _class_maps(folder, folder.given_files(""))}
@@ -56,7 +65,9 @@ def read(_: list[Path], reading: Reading) -> None:
         if shapes and values == {WHITE} and len(shapes := split_patches(shapes[0], path)) > 1:
             text = "Black and white masks were split into one object for each separate patch"
             reading.problems.add(text, path)
-        entry.labels += [Label(name, runs) for runs in shapes]
+        # StarDist gives a negative value to what training should ignore.
+        ignored = [runs for value, runs in objects.items() if value < 0]
+        entry.labels += [Label(name, runs, crowd=runs in ignored) for runs in shapes]
 
 
 def _read_masks(files: dict[Path, str], folder: Folder, reading: Reading) -> tuple[Masks, bool]:
@@ -97,7 +108,11 @@ def _says_instances(path: Path, folder: Folder) -> bool:
 
 def _stem(path: Path, folder: Folder) -> str:
     """The stem of the image that a mask belongs to."""
-    return path.stem if folder.image_at(folder.stem_key(path)) else MASK_ENDING.sub("", path.stem)
+    if folder.image_at(folder.stem_key(path)):
+        return path.stem
+    stem = MASK_ENDING.sub("", path.stem.removesuffix(CELLPOSE_MASKS))
+    image = _cellpose_photo(path, stem, folder)
+    return image.stem if image else stem
 
 
 def _mask_files(folder: Folder) -> dict[Path, str]:
@@ -109,7 +124,28 @@ def _mask_files(folder: Folder) -> dict[Path, str]:
             files[path] = _stem(path, folder)
         elif stem != path.stem and folder.image_at(folder.stem_key(path, stem)):
             files[path] = stem
+        elif image := _cellpose_photo(path, stem, folder):
+            files[path] = image.stem
     return files
+
+
+def _cellpose_photo(mask: Path, stem: str, folder: Folder) -> Path | None:
+    is_named_so = mask.stem.endswith("_masks") and not CELLPOSE_ENDING.search(mask.stem)
+    return folder.image_beside(mask, stem) if is_named_so else None
+
+
+def _predicted_mask_files(folder: Folder) -> dict[Path, str]:
+    stems = {
+        p: p.stem.removesuffix(CELLPOSE_MASKS)
+        for p in filter(is_image_file, folder.given_files(""))
+    }
+    return {
+        path: stem
+        for path, stem in stems.items()
+        if stem != path.stem
+        and not CELLPOSE_ENDING.search(stem)
+        and folder.image_at(folder.stem_key(path, stem))
+    }
 
 
 def _image_of(path: Path, stem: str, folder: Folder) -> tuple[Path | None, bool]:

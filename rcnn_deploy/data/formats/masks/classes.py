@@ -11,6 +11,7 @@ from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.mask_images import COLOUR, WHITE, is_scattered
 from rcnn_deploy.data.files.parsing import read_lines
 from rcnn_deploy.data.formats.class_lists import BACKGROUND, read_class_list
+from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Reading
 
 NAME_FILES = ("labelmap.txt", "class_names.txt", "classes.txt", "labels.txt")
 # CVAT's form is name:red,green,blue:parts:actions.
@@ -77,3 +78,9 @@ def hold_classes(masks: Mapping[Path, Mapping[int, RleMask]], names: Mapping[int
 def _are_mixed(sets: Sequence[set[int]], distinct_share: float) -> bool:
     """Objects take a palette's first colours, or new ones each time. Classes do neither."""
     return distinct_share <= 0.75 and len(set(map(frozenset, sets))) > len(set(map(len, sets)))
+
+
+def only_class(reading: Reading) -> str:
+    """The class of objects whose files name none: that of a class list, if it has just one."""
+    names = list(class_names(reading.folder, set()).values())
+    return names[0] if len(names) == 1 else DEFAULT_CLASS
