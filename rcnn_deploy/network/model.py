@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from rcnn_deploy.checkpoints.keras_file import CHECKPOINT_VERSION
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import ModelSpec, stages
@@ -28,8 +29,6 @@ from rcnn_deploy.network.selection import (
     real_slots,
 )
 from rcnn_deploy.network.units import Unit
-
-CHECKPOINT_VERSION = 1
 
 # Sees each stage's results by name, and returns what the later stages are to use. Export names
 # the graph's tensors through it; `verify` compares them and swaps in the file's.
