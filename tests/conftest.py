@@ -113,8 +113,22 @@ def varying_graph(varying_network):
 
 
 @pytest.fixture(scope="session")
+def cascade_network():
+    from tests.networks import CASCADE, random_network
+
+    return random_network(CASCADE)
+
+
+@pytest.fixture(scope="session")
+def cascade_graph(cascade_network):
+    from rcnn_deploy.exporting.tracing.convert import convert
+
+    return convert(cascade_network)
+
+
+@pytest.fixture(scope="session")
 def cuda_file(request, tmp_path_factory):
-    """Gives the "small", "imported" or "varying" network, exported with `--target cuda`."""
+    """Gives the "small", "imported", "varying" or "cascade" network, for `--target cuda`."""
     # A conversion takes many seconds, so the workers of one run share the files.
     own = tmp_path_factory.getbasetemp()
     folder = own.parent if hasattr(request.config, "workerinput") else own

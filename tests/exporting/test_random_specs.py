@@ -56,6 +56,10 @@ VALUES = {
     "hidden_classes": [0, 2],
     "min_box_side": [0, 1e-2],
     "mask_upsamples": [1, 2, 3],
+    "deformable_stages": [(), (3,), (4, 5)],
+    "deformable_groups": [1, 2],
+    "box_heads": [1, 2],
+    "mask_heads": [1, 2],
 }
 
 
@@ -100,6 +104,10 @@ def test_proposals_by_level_and_several_samples_agree_with_keras():
 
 def test_varying_samples_and_group_norm_agree_with_keras(varying_network, varying_graph):
     prove(varying_network, varying_graph)
+
+
+def test_a_deformable_cascade_agrees_with_keras(cascade_network, cascade_graph):
+    prove(cascade_network, cascade_graph)
 
 
 def test_a_version_1_checkpoint_one_channel_wide_agrees_with_keras():

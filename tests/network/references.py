@@ -68,3 +68,24 @@ def roi_align(spec, maps, box, image, size, canvas):
         lower = features[bottom, left] * (1 - across) + features[bottom, right] * across
         pooled[row, column] = upper * (1 - down) + lower * down
     return pooled
+
+
+def deformable_convolution(x, offsets, kernel, stride, offset_groups):
+    """One image, tap by tap. A position is read through tents, so off the map it is zero."""
+    height, width, channels = x.shape
+    read = np.zeros((*offsets.shape[:2], 3, 3, channels))
+    run = channels // offset_groups
+    for row, column, group, i, j in np.ndindex(*offsets.shape[:2], offset_groups, 3, 3):
+        own, tap = offsets[row, column], 9 * group + 3 * i + j
+        at = np.array([row, column]) * stride + (i - 1, j - 1) + own[2 * tap : 2 * tap + 2]
+        down, across = (
+            np.maximum(1 - abs(a - np.arange(n)), 0)
+            for a, n in zip(at, (height, width), strict=True)
+        )
+        logits = own[18 * offset_groups :]
+        weight = 1 / (1 + math.exp(-logits[tap])) if len(logits) else 1
+        part = slice(group * run, (group + 1) * run)
+        read[row, column, i, j, part] = weight * np.einsum("r,rwc,w", down, x[..., part], across)
+    groups = channels // kernel.shape[2]
+    pairs = zip(np.split(read, groups, -1), np.split(kernel, groups, -1), strict=True)
+    return np.concatenate([np.tensordot(*pair, 3) for pair in pairs], -1)

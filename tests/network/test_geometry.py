@@ -45,6 +45,14 @@ def test_deltas_take_a_box_to_its_target(seed):
     np.testing.assert_allclose(moved, targets, atol=1e-3)
 
 
+def test_shrinking_is_limited_only_where_the_spec_says_so():
+    box, deltas = tf.constant([[0.0, 0, 8, 8]]), tf.constant([[0.0, 0, 3, -3]]) * np.log(2)
+    for limited, height in ((False, 1), (True, 4)):
+        spec = SMALL.replace(max_size_delta=np.log(2), limit_shrinking=limited)
+        (moved,) = apply_deltas(spec, box, deltas, (1, 1, 1, 1)).numpy()
+        np.testing.assert_allclose(moved[2:] - moved[:2], [16, height], atol=1e-5)
+
+
 @given(SEEDS, st.integers(1, 30), st.integers(1, 12))
 def test_suppression_is_greedy_for_each_image(seed, count, limit):
     boxes = random_boxes(np.random.default_rng(seed), 2, count)

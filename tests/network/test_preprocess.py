@@ -1,13 +1,13 @@
 import cv2
 import numpy as np
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
 
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.network.preprocess import lay_out, to_canvas, to_image
-from tests.networks import IMPORTED, SAMPLED, SMALL, VARYING, scene
+from tests.networks import CASCADE, IMPORTED, SAMPLED, SMALL, VARYING, scene
 
 SIDES = st.integers(1, 300)
 SPECS = st.sampled_from(
@@ -16,6 +16,7 @@ SPECS = st.sampled_from(
         IMPORTED,
         SAMPLED,
         VARYING,
+        CASCADE,
         SMALL.replace(short_side=100, long_side=333, shared_canvases=True),
         IMPORTED.replace(canvas="fit", short_side=0, long_side=200, shared_canvases=True),
         IMPORTED.replace(
@@ -70,6 +71,29 @@ def test_antialiasing_is_pillows_to_the_last_grey_level(height, width):
     across = Image.fromarray(image).resize((columns, height), Image.BILINEAR)
     expected[:rows, :columns] = across.resize((columns, rows), Image.BILINEAR)
     np.testing.assert_array_equal(grey_levels(VARYING, image), expected)
+
+
+@given(st.integers(1, 900), st.integers(1, 900), st.sampled_from([96, 601]))
+@example(192, 256, 96)  # Halved exactly, for which OpenCV has other code.
+@example(40, 9000, 601)  # Far positions lose digits in float32.
+def test_fixed_point_is_opencvs_to_the_last_grey_level(height, width, side):
+    spec = CASCADE.replace(short_side=side, long_side=side * 4 // 3)
+    image = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    rows, columns = place(spec, height, width).resized
+    got = grey_levels(spec, image)[:rows, :columns]
+    np.testing.assert_array_equal(got, cv2.resize(image, (columns, rows)))
+
+
+def test_working_out_the_scale_first_tips_some_halves():
+    spec, tipped = CASCADE.replace(short_side=800, long_side=1333), 0
+    other = spec.replace(size_rounding="half_up")
+    for width in range(200, 3000, 2):
+        height = width // 2
+        scale = min(1333 / width, 800 / height)
+        resized = place(spec, height, width).resized
+        assert resized == (int(height * scale + 0.5), int(width * scale + 0.5))
+        tipped += resized != place(other, height, width).resized
+    assert tipped
 
 
 @given(SIDES, SIDES)

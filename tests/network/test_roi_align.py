@@ -127,3 +127,15 @@ def test_several_samples_equal_numpy_on_long_thin_empty_and_edge_boxes(engine, g
     ]
     pooled = aligner(engine, grid, 3, samples, 70)(*maps, boxes, images)
     np.testing.assert_allclose(pooled, expected, atol=1e-4)
+
+
+def test_a_box_without_area_can_be_pooled_to_zeros():
+    boxes = tf.constant([[8.0, 8, 8, 40], [8, 8, 40, 8], [8, 8, 8.01, 40]])
+    sampled, zeroed = (
+        FeatureTable(SMALL.replace(empty_rois=rule), random_maps(1), tf.constant(CANVAS))
+        .align(boxes, tf.zeros(3, tf.int32), 2, samples=0)
+        .numpy()
+        for rule in ("sampled", "zeros")
+    )
+    assert sampled.all() and not zeroed[:2].any()
+    np.testing.assert_array_equal(zeroed[2], sampled[2])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     ConfigDict,
@@ -50,12 +50,16 @@ class PredictorSpec(stages.OutputSpec, stages.CanvasSpec, stages.PictureSpec):
     box_bin_samples: NonNegativeInt = 1
     mask_bin_samples: NonNegativeInt = 1
     roi_level_size: PositiveFloat = 224
+    deformable_stages: tuple[Literal[2, 3, 4, 5], ...] = ()
+    stem_width: PositiveInt = 64
+    bottleneck_width: NonNegativeInt = 0
+    layer_widths: dict[str, PositiveInt] = {}
 
 
 def gathered_values(spec: ModelSpec | PredictorSpec, usually: bool = False) -> int:
-    """The most numbers that ROIAlign gathers at once for one image.
+    """The most numbers that are gathered at once for one image.
 
-    usually: with boxes of the usual shapes, where the number of samples depends on them.
+    usually: by ROIAlign alone, with boxes of the usual shapes, where its samples depend on them.
     """
 
     def rows(samples: int, pool: int) -> int:
@@ -70,10 +74,25 @@ def gathered_values(spec: ModelSpec | PredictorSpec, usually: bool = False) -> i
 
     grouped = not spec.box_bin_samples and spec.proposals >= LEAST_GROUPED
     boxes = math.ceil(spec.proposals / 4) if grouped else spec.proposals
-    return spec.pyramid_width * max(
+    pooled = spec.pyramid_width * max(
         boxes * rows(spec.box_bin_samples, spec.box_pool),
         spec.max_detections * rows(spec.mask_bin_samples, spec.mask_pool),
     )
+    return pooled if usually else max(pooled, _deformed_values(spec))
+
+
+def _deformed_values(spec: ModelSpec | PredictorSpec) -> int:
+    """A deformable convolution gathers four neighbours for each of nine taps."""
+    side, most = (spec.long_side or stages.MAX_SIDE) + spec.canvas_multiple, 0
+    for stage in spec.deformable_stages:
+        prefix, usual = f"backbone/stage{stage}/", spec.bottleneck_width or spec.stem_width
+        own = [
+            width
+            for name, width in spec.layer_widths.items()
+            if name.startswith(prefix) and name.endswith("/conv1")
+        ]
+        most = max(most, 36 * (side >> stage) ** 2 * max([usual << (stage - 2), *own]))
+    return most
 
 
 # The last stage comes first, because pydantic lists the fields of bases in reverse.

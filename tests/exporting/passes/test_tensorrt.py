@@ -21,7 +21,7 @@ from tests.networks import SMALL
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("kind", ["small", "imported", "varying"])
+@pytest.mark.parametrize("kind", ["small", "imported", "varying", "cascade"])
 def test_all_but_the_sorting_goes_into_engines_and_has_a_shape(cuda_file, kind, precision):
     model = onnx.load_model_from_string(cuda_file(kind, precision))
     assert {node.op_type for node in not_taken(model)} <= {"TopK", "NonMaxSuppression", "CumSum"}
@@ -31,7 +31,7 @@ def test_all_but_the_sorting_goes_into_engines_and_has_a_shape(cuda_file, kind, 
             assert all(isinstance(side, int) or side.value for side in value.shape), value.name
 
 
-@pytest.mark.parametrize("kind", ["small", "imported", "varying"])
+@pytest.mark.parametrize("kind", ["small", "imported", "varying", "cascade"])
 def test_the_tensors_that_shapes_depend_on_are_short(cuda_file, kind):
     tensors = shape_tensors(onnx.load_model_from_string(cuda_file(kind)))
     sizes = {v.name: math.prod(v.shape.numpy()) for v in tensors if v.shape.is_static()}
@@ -62,7 +62,7 @@ SCALINGS = [
     SMALL.replace(short_side=8, long_side=0, min_scale=np.nextafter(0.7, 1)),
     *(
         SMALL.replace(short_side=short, long_side=long, size_rounding=rounding)
-        for rounding in ("down", "half_up")
+        for rounding in ("down", "half_up", "scaled_half_up")
         for short, long in ((800, 1333), (16, 0))
     ),
 ]

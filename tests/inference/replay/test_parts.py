@@ -16,7 +16,7 @@ from tests.networks import scene
 # must therefore be constants.
 HOST_INPUTS = {
     **dict.fromkeys(
-        """Add And ArgMax Cast Concat Conv Div Exp Floor Gather GatherElements Greater
+        """Add And ArgMax Cast Concat Conv Div Equal Exp Floor Gather GatherElements Greater
         GreaterOrEqual HardSigmoid Identity Less MatMul Max MaxPool Min Mul Neg Not ReduceMax Relu
         ReduceMean ReduceMin Sigmoid Softmax Sqrt Sub Transpose""".split(),  # noqa: SIM905
         (),
@@ -28,7 +28,13 @@ HOST_INPUTS = {
 
 @pytest.mark.parametrize(
     ("kind", "precision", "batch"),
-    [("small", "fp32", 1), ("small", "fp16", 3), ("imported", "fp16", 1), ("varying", "fp16", 2)],
+    [
+        ("small", "fp32", 1),
+        ("small", "fp16", 3),
+        ("imported", "fp16", 1),
+        ("varying", "fp16", 2),
+        ("cascade", "fp16", 2),
+    ],
 )
 def test_the_replayed_graph_is_static_and_all_on_the_gpu(
     cuda_file, monkeypatch, kind, precision, batch

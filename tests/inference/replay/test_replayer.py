@@ -24,7 +24,7 @@ from tests.inference.replay.comparing import PICTURES, assert_as_the_file, pair
 from tests.networks import SMALL, random_network, scene
 
 
-@pytest.mark.parametrize("kind", ["small", "imported", "varying"])
+@pytest.mark.parametrize("kind", ["small", "imported", "varying", "cascade"])
 def test_mixed_sizes_share_a_capture_and_give_the_files_results(machine, cuda_file, kind, caplog):
     session, plain = pair(cuda_file(kind))
     counts = [
