@@ -53,7 +53,7 @@ class PredictorSpec(stages.OutputSpec, stages.CanvasSpec, stages.PictureSpec):
     deformable_stages: tuple[Literal[2, 3, 4, 5], ...] = ()
     stem_width: PositiveInt = 64
     bottleneck_width: NonNegativeInt = 0
-    layer_widths: dict[str, PositiveInt] = {}
+    layer_widths: dict[str, PositiveInt] = Field({})
 
 
 def gathered_values(spec: ModelSpec | PredictorSpec, usually: bool = False) -> int:
