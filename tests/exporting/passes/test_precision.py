@@ -1,16 +1,20 @@
+from functools import partial
+
 import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
 
 from rcnn_deploy.core.contract import ModelInfo
-from rcnn_deploy.core.graph.editing import constant_of, is_constant, stage_of
+from rcnn_deploy.core.graph.editing import constant_of, is_constant, stage_of, tagged
+from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
 from rcnn_deploy.exporting.passes.precision.calibration import SAMPLES, Statistics, calibrate
 from rcnn_deploy.exporting.passes.precision.int8 import fit_quantiser
 from rcnn_deploy.exporting.photos import photo_batches
+from rcnn_deploy.exporting.tracing.convert import convert
 from tests.graphs import probe
-from tests.networks import IMPORTED, scene
+from tests.networks import IMPORTED, random_network, scene
 
 INFOS = {
     "fp32": ModelInfo(spec=IMPORTED, target="cuda"),
@@ -86,6 +90,22 @@ def test_a_layer_that_would_overflow_stays_in_float32(imported_graph, statistics
 def test_calibration_keeps_a_bounded_sample(statistics):
     sizes = [sum(map(len, seen.samples)) for seen in statistics.values()]
     assert SAMPLES / 2 < max(sizes) <= 2 * SAMPLES
+
+
+def test_calibration_sees_the_values_that_keras_computes():
+    # Wide and large enough for the rewrite that speeds calibration up.
+    spec = IMPORTED.replace(pyramid_width=128, rpn_width=128, short_side=128, long_side=128)
+    network, images, maps = random_network(spec), scene(128, 100)[None], {}
+    network.detect(images, np.float32(0.05), maps.setdefault)
+    plain = labelled(convert(network), ModelInfo(spec=spec))
+    statistics = calibrate(plain, [images], 1, 0.05)
+    levels = (statistics[node.outputs[0].name] for node in tagged(plain.graph, Tag.LEVEL))
+    seen = max(levels, key=lambda level: level.samples[0].size)
+    finest = maps["pyramid/p2"].numpy().transpose(0, 3, 1, 2)
+    close = partial(np.testing.assert_allclose, atol=1e-4 * finest.max())
+    close([seen.low, seen.high], [finest.min(), finest.max()])
+    close(seen.means, [finest.mean((0, 2, 3))])
+    close(seen.samples, [finest.ravel()])
 
 
 def test_a_quantiser_holds_zero_exactly_and_gives_up_rare_extremes():

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import onnx_ir as ir
 
-from rcnn_deploy.core.contract import IMAGES, SCORE_THRESHOLD
+from rcnn_deploy.core.canvas import place
+from rcnn_deploy.core.contract import IMAGES, SCORE_THRESHOLD, ModelInfo
 from rcnn_deploy.core.graph.editing import Builder, expose, input_of, producer_of, serialise
+from rcnn_deploy.exporting.passes.cpu.winograd import use_winograd
 from rcnn_deploy.exporting.passes.layers import is_layer, is_merge, result_of
 from rcnn_deploy.inference.runtime.engine import Engine
 
@@ -29,48 +32,62 @@ class Statistics:
 def calibrate(
     graph: ir.Model, batches: Iterable[np.ndarray], count: int, score_threshold: float
 ) -> dict[str, Statistics]:
-    """Run `count` batches through the float32 `graph`, which reduces each tensor as it goes."""
-    model = graph.clone()
-    probes: dict[str, dict[str, ir.Value]] = {}
-    for node in list(model.graph):
-        if is_layer(node) or is_merge(node):
-            for value in (input_of(node), result_of(node)):
-                if value.name not in probes:
-                    probes[str(value.name)] = _probe(value, SAMPLES // count)
-        if is_layer(node):
-            axes = [0, 2, 3] if node.op_type == "Conv" else [0]
-            mean = Builder(node)("ReduceMean", input_of(node), axes=axes, keepdims=0)
-            probes[str(input_of(node).name)]["mean"] = mean
-    expose(model.graph, (value for probe in probes.values() for value in probe.values()))
-    model.graph.sort()
-    # Each probe comes right after its tensor, which can then be freed. The optimiser would put
-    # every convolution first.
-    engine = Engine(optimise=False, frugal=True)
+    """Run `count` batches through the float32 `graph`, which reduces each tensor as it goes.
+
+    The graph must be labelled with its spec.
+    """
+    model, batches = graph.clone(), iter(batches)
+    probes = _add_probes(model, SAMPLES // count)
+    first = next(batches)
+    spec = ModelInfo.from_metadata(model.metadata_props, "The model").spec
+    use_winograd(model, place(spec, *first.shape[1:3]).canvas, spec.proposals, spec.box_pool)
+    # In the graph's order, each probe comes right after its tensor, which can then be freed.
+    engine = Engine(frugal=True)
     session = engine.open(serialise(model))
     threshold = {SCORE_THRESHOLD: np.array(score_threshold, np.float32)}
 
     statistics = {name: Statistics() for name in probes}
-    for batch in batches:
+    for batch in chain([first], batches):
         outputs = engine.run(session, {IMAGES: batch, **threshold})
         for name, probe in probes.items():
-            seen, got = statistics[name], {key: outputs[str(v.name)] for key, v in probe.items()}
-            seen.low, seen.high = (
-                min(seen.low, float(got["low"])),
-                max(seen.high, float(got["high"])),
-            )
+            # Copies, as an output keeps all of the session's memory from being freed.
+            got = {key: outputs[str(value.name)].copy() for key, value in probe.items()}
+            seen = statistics[name]
+            seen.low = min(seen.low, float(got.get("low", 0)))
+            seen.high = max(seen.high, float(got["high"]))
             seen.samples.append(got["samples"])
             if "mean" in got:
                 seen.means.append(got["mean"])
     return statistics
 
 
+def _add_probes(model: ir.Model, samples: int) -> dict[str, dict[str, ir.Value]]:
+    """New outputs, by the name of the tensor that they describe."""
+    probes: dict[str, dict[str, ir.Value]] = {}
+    for node in list(model.graph):
+        if is_layer(node) or is_merge(node):
+            for value in (input_of(node), result_of(node)):
+                if value.name not in probes:
+                    probes[str(value.name)] = _probe(value, samples)
+        if is_layer(node):
+            axes = [0, 2, 3] if node.op_type == "Conv" else [0]
+            mean = Builder(node)("ReduceMean", input_of(node), axes=axes, keepdims=0)
+            probes[str(input_of(node).name)]["mean"] = mean
+    expose(model.graph, (value for probe in probes.values() for value in probe.values()))
+    model.graph.sort()
+    return probes
+
+
 def _probe(value: ir.Value, samples: int) -> dict[str, ir.Value]:
     build = Builder(producer_of(value))
     flat = build("Reshape", value, [-1])
+    size = build("Gather", build("Shape", flat), 0)
     # An odd step, so that the samples don't keep to a few columns or channels.
-    step = build("Add", build("Mul", build("Div", build("Shape", flat), 2 * samples), 2), 1)
-    return {
-        "low": build("ReduceMin", flat, keepdims=0),
+    step = build("Add", build("Mul", build("Div", size, 2 * samples), 2), 1)
+    probe = {
         "high": build("ReduceMax", flat, keepdims=0),
-        "samples": build("Slice", flat, [0], build("Shape", flat), [0], step),
+        "samples": build("Gather", flat, build("Range", 0, size, step)),
     }
+    if producer_of(value).op_type != "Relu":
+        probe["low"] = build("ReduceMin", flat, keepdims=0)
+    return probe
