@@ -54,6 +54,8 @@ CASES = {
     "predict-16mp-png": command("predict {tiny_onnx} {large_png}"),
     "predict-16mp-jpeg": command("predict {tiny_onnx} {large_jpeg}"),
     "predict-crowd": command("predict {crowd_onnx} {crowd}"),
+    # With the doubtful objects that `evaluate` needs too.
+    "predict-crowd-0.05": command("predict {crowd_onnx} {crowd} --score-threshold 0.05"),
     "predict-resnet50": command("predict {reference_onnx} {photo}"),
     "evaluate-small": command("evaluate {tiny_onnx} {shapes}"),
     "evaluate-many": command("evaluate {tiny_onnx} {many_shapes}"),
