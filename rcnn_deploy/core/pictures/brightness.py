@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rcnn_deploy.core.pictures.picture import SAMPLED_PIXELS, Picture, Pixels, blocks
+from rcnn_deploy.core.pictures.picture import SAMPLED_PIXELS, Picture, Pixels
 
 Rule = Literal["top_bits", "percentiles"]
 
@@ -31,11 +31,11 @@ class Stretch(NamedTuple):
         kind = np.result_type(samples.dtype, np.float32)
         span = np.subtract(self.white, self.black)
         levels = samples.astype(kind)
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"):  # A no-data value may be huge.
             levels -= np.array(self.black, kind)
             levels *= np.divide(255, span, out=np.zeros_like(span), where=span > 0).astype(kind)
         if picture.may_lack_data:
-            levels[~picture.is_measured(samples) | np.isnan(levels)] = 0
+            levels[~picture.is_measured(samples)] = 0
         return np.rint(levels.clip(0, 255, out=levels), out=levels).astype(np.uint8)
 
 
@@ -113,8 +113,8 @@ def top_bits(picture: Picture, channels: Sequence[int]) -> Shift | None:
     if picture.dtype.kind == "f" or picture.dtype == np.int8:
         return None
     peak = most = 0
-    for x1, y1, x2, y2 in blocks(picture.extent):
-        window = x1, y1, x2, y2 + 1
+    for x1, y1, x2, y2 in picture.blocks(picture.extent):
+        window = x1, y1, x2 + 1, y2 + 1
         samples = picture.read(window, channels)
         if samples.min() < 0 or samples.max() > 0xFFFF:
             return None

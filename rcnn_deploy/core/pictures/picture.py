@@ -6,6 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ Window = tuple[int, int, int, int]  # x1, y1, x2, y2, in whole pixels
 
 RGB = ("red", "green", "blue")
 # A pass over a picture reads about this many pixels at a time.
-BLOCK_PIXELS = 4_000_000
+BLOCK_PIXELS = 1024**2
 # What is measured of a larger picture comes from evenly spaced rows with about this many.
 SAMPLED_PIXELS = 1_100_000
 # In real alpha, at least this share of what is not fully transparent is fully opaque.
@@ -50,6 +51,7 @@ class Picture(ABC):
     frames = 1  # how many its file has
     is_tiff = False
     is_georeferenced = False
+    is_tiled = False  # it is stored in squares, and not in rows
     is_inverted = False  # its lowest value is white
     is_large = False  # it is read by window, and never held whole
 
@@ -115,8 +117,8 @@ class Picture(ABC):
 
     def is_measured(self, samples: np.ndarray) -> NDArray[np.bool_]:
         """Which samples are neither the no-data value, nor NaN, nor infinite."""
-        measured = np.isfinite(samples)
-        return measured if self.nodata is None else measured & (samples != self.nodata)
+        measured = np.ones(samples.shape, bool) if self.nodata is None else samples != self.nodata
+        return measured & np.isfinite(samples) if samples.dtype.kind == "f" else measured
 
     def is_shown(self, window: Window | None = None) -> NDArray[np.bool_] | bool:
         """bool [height, width]: what neither alpha nor a mask hides. True stands for all."""
@@ -128,14 +130,25 @@ class Picture(ABC):
         measured = self.is_measured(samples[..., 0])
         for channel in range(1, samples.shape[2]):
             measured |= self.is_measured(samples[..., channel])
-        return measured & self.is_shown(window)
+        shown = self.is_shown(window)
+        return measured if shown is True else measured & shown
+
+    def blocks(self, window: Window, multiple: int = 1) -> Iterator[Window]:
+        """Parts of the window that are cheap to read in turn, with sides a `multiple` of this."""
+        x1, y1, x2, y2 = window
+        columns = max(x2 - x1, 1)
+        if self.is_tiled and self.is_large:
+            columns = min(math.ceil(math.sqrt(BLOCK_PIXELS) / multiple) * multiple, columns)
+        rows = math.ceil(BLOCK_PIXELS / columns / multiple) * multiple
+        for y, x in product(range(y1, y2, rows), range(x1, x2, columns)):
+            yield x, y, min(x + columns, x2), min(y + rows, y2)
 
     def sampled_rows(self, pixels: int = SAMPLED_PIXELS) -> Iterator[Window]:
         """Evenly spaced rows with about this many pixels, or the whole of a small picture."""
         height, width = self.size
         step = min(math.ceil(height * width / pixels), height)
         if step == 1:
-            return blocks(self.extent)
+            return self.blocks(self.extent)
         return ((0, y, width, y + 1) for y in range(step // 2, height, step))
 
 
@@ -166,10 +179,3 @@ def cut(samples: np.ndarray, window: Window, channels: Sequence[int] | None = No
     if channels is None or list(channels) == list(range(samples.shape[2])):
         return part
     return part[..., list(channels)]
-
-
-def blocks(window: Window, multiple: int = 1) -> Iterator[Window]:
-    """Bands that cover the window from the top down, each a `multiple` of so many rows."""
-    x1, y1, x2, y2 = window
-    rows = max(BLOCK_PIXELS // max(x2 - x1, 1) // multiple, 1) * multiple
-    return ((x1, y, x2, min(y + rows, y2)) for y in range(y1, y2, rows))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -15,12 +14,14 @@ from PIL import Image
 from rcnn_deploy.core.pictures.brightness import Rule, Scaling, Shift, find_scaling, top_bits
 from rcnn_deploy.core.pictures.channels import ChannelChoice, Channels, find_channels, read_channels
 from rcnn_deploy.core.pictures.limits import check_image_size
-from rcnn_deploy.core.pictures.picture import Picture, Pixels, Window, blocks, cut
+from rcnn_deploy.core.pictures.picture import Picture, Pixels, Window, cut
 
 if TYPE_CHECKING:
     from rcnn_deploy.core.spec.stages import PictureSpec
 
 OVERVIEW_SIDE = 4096
+# A window of a large picture with more pixels than this is shrunk as it is read.
+_MOST_AT_ONCE = 4_000_000
 _BACKGROUND = (255, 255, 255)
 
 
@@ -94,11 +95,8 @@ class View:
             check_image_size(*self.shape[:2], self.picture.name)
             if self.picture.dtype == np.uint8 and not self.picture.is_large:
                 self._whole = self._render(self.window)
-            else:  # In bands, because scaling takes several times the samples' memory.
-                whole, top = np.empty(self.shape, np.uint8), self.window[1]
-                for band in blocks(self.window):
-                    whole[band[1] - top : band[3] - top] = self._render(band)
-                self._whole = whole
+            else:
+                self._whole = self._assembled(self.window)
         self._whole = np.ascontiguousarray(self._whole)
         return self._whole
 
@@ -118,24 +116,19 @@ class View:
         """Whether any of the window is more than no-data."""
         picture = self.picture
         return not picture.may_lack_data or any(
-            picture.has_data(picture.read(band, self.channels), band).any()
-            for band in blocks(self._in_picture(window))
+            picture.has_data(picture.read(block, self.channels), block).any()
+            for block in picture.blocks(self._in_picture(window))
         )
 
     def resized(self, window: Window, height: int, width: int) -> Pixels:
         """The window's part in the view at this size, in memory that follows that size."""
-        import cv2
-
-        x1, y1, x2, y2 = inside = self._inside(window)
+        x1, y1, x2, y2 = self._inside(window)
         factor = min((y2 - y1) // height, (x2 - x1) // width)
-        if self.picture.is_large and self._whole is None and factor > 1:
-            pixels = np.vstack(list(self._shrunk_bands(inside, factor)))
+        if self.picture.is_large and self._whole is None and (x2 - x1) * (y2 - y1) > _MOST_AT_ONCE:
+            pixels = self._assembled(self._in_picture(window), max(factor, 1))
         else:
             pixels = self[y1:y2, x1:x2]
-        if pixels.shape[:2] == (height, width):
-            return pixels
-        method = cv2.INTER_AREA if pixels.shape[1] > width else cv2.INTER_LINEAR
-        return np.asarray(cv2.resize(pixels, (width, height), interpolation=method), np.uint8)
+        return _resized(pixels, height, width)
 
     def overview(self, side: int = OVERVIEW_SIDE) -> Pixels:
         """All of it, reduced if its long side is over `side`."""
@@ -144,12 +137,16 @@ class View:
         size = (max(round(length * scale), 1) for length in (height, width))
         return self.resized((0, 0, width, height), *size)
 
-    def _shrunk_bands(self, window: Window, factor: int) -> Iterator[Pixels]:
-        import cv2
-
-        for x1, y1, x2, y2 in blocks(window, factor):
-            size = math.ceil((x2 - x1) / factor), math.ceil((y2 - y1) / factor)
-            yield np.asarray(cv2.resize(self[y1:y2, x1:x2], size, interpolation=cv2.INTER_AREA))
+    def _assembled(self, window: Window, factor: int = 1) -> Pixels:
+        """The window, `factor` times smaller, made of blocks so that little else is in memory."""
+        left, top, right, bottom = window
+        shape = math.ceil((bottom - top) / factor), math.ceil((right - left) / factor), 3
+        pixels = np.empty(shape, np.uint8)
+        for x1, y1, x2, y2 in self.picture.blocks(window, factor):
+            part = pixels[(y1 - top) // factor : math.ceil((y2 - top) / factor)]
+            part = part[:, (x1 - left) // factor : math.ceil((x2 - left) / factor)]
+            part[:] = _resized(self._render((x1, y1, x2, y2)), *part.shape[:2])
+        return pixels
 
     def _inside(self, window: Window) -> Window:
         height, width, _ = self.shape
@@ -190,3 +187,13 @@ class View:
         assert self.picture.alpha is not None
         is_shifted = isinstance(self.scaling, Shift)
         return top_bits(self.picture, [self.picture.alpha]) if is_shifted else None
+
+
+def _resized(pixels: Pixels, height: int, width: int) -> Pixels:
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    import cv2
+
+    is_shrunk = pixels.shape[0] > height or pixels.shape[1] > width
+    method = cv2.INTER_AREA if is_shrunk else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(pixels, (width, height), interpolation=method), np.uint8)

@@ -49,7 +49,7 @@ class TiffFrames(Sequence[Picture]):
             limits.check_image_size(*size, name, limits.MAX_TIFF_PIXELS)
             images = metadata.ome_images(file, name)
             series = [one for one in file.series if one.shape and not one.keyframe.is_mask]
-            if not series or (file.is_imagej and series[0].kind == "generic" and _has_lost(file)):
+            if not series or (series[0].kind in ("generic", "uniform") and _is_cut(tiff)):
                 raise tiff.cut_short()
             if series[0].kind not in _KINDS_WITH_SEVERAL_SERIES:
                 series = series[:1]
@@ -75,9 +75,10 @@ class TiffFrames(Sequence[Picture]):
         return picture
 
 
-def _has_lost(file: Any) -> bool:
-    """Whether an ImageJ stack has fewer pages than it says, and not just another layout."""
-    return bool(file.imagej_metadata.get("images", 1) > len(file.pages))
+def _is_cut(tiff: Tiff) -> bool:
+    """tifffile takes what is left of a stack that has lost its end for a plain, shorter one."""
+    listed = (tiff.file.imagej_metadata or {}).get("images", 1)
+    return listed > len(tiff.file.pages) or tiff.has_lost_pages()
 
 
 class _Stack:

@@ -22,8 +22,9 @@ from rcnn_deploy.core.pictures import photos
 from rcnn_deploy.core.pictures.limits import MAX_PIECE_BYTES, check_image_size
 from rcnn_deploy.core.pictures.picture import Window, cut
 
-# Enough for the strips under a row of tiles, across a 16-bit colour picture 80,000 pixels wide.
+# For decoded tiles and strips. It grows if the strips under a single window need more.
 CACHE_BYTES = 256_000_000
+_MOST_PLANES_USED = 4  # red, green, blue and alpha
 _BUILT_IN_CODECS = (COMPRESSION.NONE, COMPRESSION.DEFLATE, COMPRESSION.ADOBE_DEFLATE)
 
 
@@ -40,7 +41,7 @@ class Tiff:
         self.file = TiffFile(self.reopened(), **alone)
         weakref.finalize(self, self.file.close)
         self._decoded: OrderedDict[object, np.ndarray] = OrderedDict()
-        self._decoded_bytes = 0
+        self._decoded_bytes, self._room = 0, CACHE_BYTES
 
     def reopened(self) -> Path | io.BytesIO:
         return self._source if isinstance(self._source, Path) else io.BytesIO(self._source)
@@ -49,6 +50,10 @@ class Tiff:
         with self.lock:
             self.file.filehandle.seek(offset)
             return self.file.filehandle.read(min(count, self.file.filehandle.size))
+
+    def make_room(self, size: int) -> None:
+        """Or each window along a wide picture would decode the same strips again."""
+        self._room = max(self._room, min(size, MAX_PIECE_BYTES))
 
     def cached(self, key: object, decode: Callable[[], np.ndarray]) -> np.ndarray:
         with self.lock:
@@ -60,9 +65,15 @@ class Tiff:
             if key not in self._decoded:
                 self._decoded[key] = samples
                 self._decoded_bytes += samples.nbytes
-            while self._decoded_bytes > CACHE_BYTES and len(self._decoded) > 1:
+            while self._decoded_bytes > self._room and len(self._decoded) > 1:
                 self._decoded_bytes -= self._decoded.popitem(last=False)[1].nbytes
         return samples
+
+    def has_lost_pages(self) -> bool:
+        """Whether its last page points to a further one, past its end. tifffile only logs that."""
+        pointer = self.read_bytes(self.file.pages.next_page_offset, self.file.tiff.offsetsize)
+        order: Any = "little" if self.file.byteorder == "<" else "big"
+        return bool(int.from_bytes(pointer, order) >= self.file.filehandle.size)
 
     def cut_short(self) -> InputError:
         return InputError(
@@ -146,6 +157,9 @@ class Page:
         rows = key.tilelength if key.is_tiled else key.rowsperstrip
         columns = key.tilewidth if key.is_tiled else key.imagewidth
         down, across = math.ceil(key.imagelength / rows), math.ceil(key.imagewidth / columns)
+        if not key.is_tiled:
+            row_bytes = columns * samples[0, 0].nbytes * min(key.shaped[0], _MOST_PLANES_USED)
+            self._tiff.make_room((y2 - y1 + 2 * rows) * row_bytes)
         layer, level = divmod(self._depth, key.tiledepth)
         first = (plane * math.ceil(key.imagedepth / key.tiledepth) + layer) * down * across
         for row, column in product(

@@ -40,7 +40,7 @@ class TiffPicture(Picture):
         count = self._each * len(planes)
         size = math.prod((height, width, count, self.dtype.itemsize))
         self.is_large = height * width > limits.LARGE_PIXELS or size > limits.LARGE_BYTES
-        self.is_georeferenced = is_georeferenced(key)
+        self.is_tiled, self.is_georeferenced = key.is_tiled, is_georeferenced(key)
         if not is_converted:
             self.nodata = nodata_value(key)
             self.is_inverted = key.photometric == PHOTOMETRIC.MINISWHITE
