@@ -26,6 +26,7 @@ _PLAIN_PARAMETER = re.compile(
     r"\+(?:(?:proj|datum|ellps|units|axis|pm|sweep)=\w+|nadgrids=@null"
     r"|(?:[abfhkR]|rf|zone|alpha|gamma|lonc|to_meter|towgs84|(?:lat|lon|[kxy])_\w+)=[-+\d.,e]+)"
     r'(?=[ "])'
+    r'|using[ _]towgs84=[-\d.,]+"'  # in the name that PROJ makes up for a datum
 )
 _NAMES_A_FILE = re.compile(r"=|PARAMETERFILE|PROJ4_GRIDS|GEOIDMODEL", re.IGNORECASE)
 

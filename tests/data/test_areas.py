@@ -9,6 +9,10 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.areas import TRIMMED
 from rcnn_deploy.data.loading import load_splits, survey_dataset, surveyed_splits
 from rcnn_deploy.data.options import ReadOptions
+from rcnn_deploy.training.planning.cost import Hardware
+from rcnn_deploy.training.planning.rules import make_plan
+from rcnn_deploy.training.planning.scale import photo_scales
+from rcnn_deploy.training.settings import requested_settings, resolve_settings, spec_for
 from tests.data.writers import noted
 from tests.maps import HALF_METRE, geotiff, moved, write_layer
 
@@ -106,3 +110,15 @@ def test_a_picture_with_few_objects_is_not_enough(tmp_path):
     town(tmp_path, [Affine.identity()], area=(100, 100))
     with pytest.raises(InputError, match="at least 2 images, or one with 7 objects"):
         load_splits(tmp_path, None, ReadOptions(), 0)
+
+
+@pytest.mark.parametrize("requested", [{}, {"image_size": 256}])
+def test_the_plan_shows_both_parts_and_the_whole_at_one_scale(tmp_path, requested):
+    town(tmp_path, [Affine.identity()])
+    whole, splits = survey_dataset(tmp_path, ReadOptions())
+    parts, requested = surveyed_splits(whole, splits, 0), requested_settings(None, requested)
+    settings = resolve_settings(requested)
+    spec = spec_for(settings, None, whole.class_names, whole.has_masks)
+    spec = make_plan(settings, spec, requested, parts, Hardware.detect(0)).spec
+    scales = [photo_scales(spec, dataset).item() for dataset in (whole, *parts)]
+    assert scales == pytest.approx([scales[0]] * 3, rel=0.01)

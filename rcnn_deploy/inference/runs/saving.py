@@ -101,8 +101,7 @@ def save_results(
                         written.append(_save_objects(kind, item, frame, found, settings))
             if "csv" in settings.kinds:
                 with _noting(failures, settings.out):
-                    picture_or_frame = frame.picture or frame.image
-                    rows = found.to_records(picture_or_frame, pixel_size=settings.pixel_size)
+                    rows = found.to_records(frame.picture, pixel_size=settings.pixel_size)
                     found = MeasuredDetections.of(found, rows)
             yield from saved()
             yield found
@@ -122,8 +121,8 @@ def _save_objects(
     picture, stem = frame.picture, settings.out / kind / item.picture_name(frame.index)
     if kind != MASKS:
         write = write_geojson if kind == GEOJSON else write_geopackage
-        write(path := Path(f"{stem}.{kind}"), found, picture.georeference if picture else None)
-    elif picture and picture.is_tiff:
+        write(path := Path(f"{stem}.{kind}"), found, picture.georeference)
+    elif picture.is_tiff:
         size = read_pixel_size(settings.pixel_size) if settings.pixel_size else picture.pixel_size
         write_label_tiff(path := Path(f"{stem}.tif"), found, picture, Path(str(item.source)), size)
     else:

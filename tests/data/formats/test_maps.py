@@ -86,6 +86,24 @@ def test_one_layer_labels_every_picture_that_it_lies_on(tmp_path):
     assert len(find_photos(tmp_path / "town.gpkg")) == 2
 
 
+def test_a_file_for_each_chip_with_another_name_as_in_spacenet(tmp_path):
+    for number, house in enumerate((shapely.box(50, 9, 100.2, 40), shapely.box(99.8, 9, 130, 40))):
+        place = HALF_METRE @ rasterio.Affine.translation(100 * number, 0)
+        geotiff(tmp_path / f"RGB_img{number}.tif", (100, 100), transform=place)
+        write_layer(tmp_path / f"buildings_img{number}.geojson", [moved(house, HALF_METRE)])
+    assert [s.objects.area.tolist() for s in load_dataset(tmp_path).samples] == [[1550], [930]]
+
+
+def test_a_coordinate_system_that_has_no_code(tmp_path):
+    own = "+proj=tmerc +lon_0=-87.5 +x_0=500000 +ellps=GRS80 +towgs84=59.8,7.3,-41.8"
+    geotiff(tmp_path / "a.tif", crs=own)
+    write_layer(tmp_path / "a.shp", [reprojected(shape, own, UTM) for shape in ON_THE_MAP])
+    write_layer(tmp_path / "a.gpkg", ON_THE_MAP, own)
+    for name in ("a.shp", "a.gpkg"):
+        (sample,) = load_dataset(tmp_path / name).samples
+        np.testing.assert_allclose(sample.objects.xyxy, shapely.bounds(SHAPES), atol=0.05)
+
+
 def test_an_empty_layer_makes_its_picture_background(tmp_path):
     for name, shapes in (("a", ON_THE_MAP), ("b", [])):
         geotiff(tmp_path / f"images/{name}.tif")

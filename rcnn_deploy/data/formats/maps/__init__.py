@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,7 @@ def read(paths: list[Path], reading: Reading) -> None:
         for layer in read_layers(path)
     ]
     owners = [_named_image(layer.path, folder) for layer in layers]
+    taken = set(filter(None, owners))
     entries: dict[Path, Entry] = {}
     objects: list[Unnamed] = []
     for layer, owner in zip(layers, owners, strict=True):
@@ -62,11 +63,11 @@ def read(paths: list[Path], reading: Reading) -> None:
         boxes, used = _boxes(layer.shapes), set[int]()
         with _naming(layer.path):
             layer.crs = _crs_of(layer, boxes, pictures.measured(owner) if owner else None)
-            images = [owner] if owner else pictures.under(layer, boxes, set(filter(None, owners)))
+            images = [owner] if owner else pictures.under(layer, boxes, taken)
             for image in images:
                 entry = entries.get(image) or pictures.entry(image, layer.path)
                 labels = dict(_labels(layer, boxes, entry, reading, used))
-                if owner or labels:
+                if owner or any(_is_well_inside(label, entry) for label in labels.values()):
                     _refuse_repeat(entries.setdefault(image, entry), layer)
                     entry.labels += labels.values()
                     objects += [(entry, labels[i], layer, layer.attributes[i]) for i in labels]
@@ -80,8 +81,7 @@ def read(paths: list[Path], reading: Reading) -> None:
     name_classes(objects, reading)
 
 
-@dataclass(frozen=True)
-class _Measured:
+class _Measured(NamedTuple):
     """size: None if the picture can't be read, which is reported later."""
 
     size: tuple[int, int] | None = None
@@ -107,7 +107,7 @@ class _Pictures:
         return self._measured[image]
 
     def entry(self, image: Path, source: Path) -> Entry:
-        size, place = vars(self.measured(image)).values()
+        size, place = self.measured(image)
         split = self._folder.split_of(image) or self._folder.split_of(source, by_name=True)
         entry = Entry(source, image.name, image, size=size, split=split, place=place)
         if size:
@@ -115,7 +115,7 @@ class _Pictures:
         return entry
 
     def under(self, layer: Layer, boxes: np.ndarray, taken: set[Path]) -> list[Path]:
-        """The georeferenced pictures besides `taken` that the layer's extent reaches."""
+        """The georeferenced pictures besides `taken` that its extent reaches, in its own split."""
         if not (len(boxes) and self._placed):
             return []
         if layer.crs not in self._bounds:
@@ -128,11 +128,17 @@ class _Pictures:
                     row[:] = map_bounds(each.place, each.size, layer.crs)
         extent = np.r_[boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)]
         reached = (self._placed[i] for i in np.flatnonzero(_meet(self._bounds[layer.crs], extent)))
-        return [image for image in reached if image not in taken]
+        split = self._folder.split_of(layer.path)
+        return [
+            image
+            for image in reached
+            if image not in taken and (not split or self._folder.split_of(image) in (split, None))
+        ]
 
     @cached_property
     def _placed(self) -> list[Path]:
-        return [image for image in self._folder.images if self.measured(image).place]
+        photos = (image for image in self._folder.images if not MASK_ENDING.search(image.stem))
+        return [image for image in photos if self.measured(image).place]
 
 
 def _named_image(path: Path, folder: Folder) -> Path | None:
@@ -185,6 +191,13 @@ def _labels(
         outlines = map(as_polygons, shapes[index])
         pieces = [with_holes(outer, holes, entry) for outer, *holes in outlines]
         yield int(near[index]), Label("", join_segmentations(pieces, entry))
+
+
+def _is_well_inside(label: Label, entry: Entry) -> bool:
+    """Polygons that were clipped to one picture often reach a hair into the next."""
+    assert entry.size
+    x1, y1, x2, y2 = np.clip(label.extent, 0, entry.size[::-1] * 2)
+    return bool(min(x2 - x1, y2 - y1) >= 1)
 
 
 def _have_data(image: Path, boxes: np.ndarray) -> np.ndarray:
