@@ -30,6 +30,7 @@ SUFFIXES_BY_FORMAT = {
     "AVIF": ".avif",
 }
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+_BAND_PIXELS = 1 << 16
 
 # By EXIF orientation: whether to swap the axes, and then the steps down and across.
 TO_UPRIGHT = {
@@ -137,7 +138,19 @@ def _stored_samples(image: Image.Image) -> np.ndarray:
         channels = 4 if image.has_transparency_data else 3
         return samples[..., [2, 1, 0, 3][: min(channels, samples.shape[2])]]
     mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
-    return np.array(image if image.mode == mode else image.convert(mode))
+    return _copied(image if image.mode == mode else image.convert(mode))
+
+
+def _copied(image: Image.Image) -> np.ndarray:
+    """In bands that stay in the processor's cache. `np.array` copies the whole three times."""
+    image.load()  # A turned TIFF has its true size only now.
+    width, height = image.size
+    samples = np.empty((height, width, len(image.mode)), np.uint8)
+    step = _BAND_PIXELS // width + 1
+    for top in range(0, height, step):
+        band = image.crop((0, top, width, min(top + step, height)))
+        samples[top : top + step] = np.atleast_3d(band)
+    return samples
 
 
 def undecoded_deep_colour(image: Image.Image) -> bytes | None:
