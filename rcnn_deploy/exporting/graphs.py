@@ -11,6 +11,7 @@ from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.graph.editing import serialise
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.exporting.passes.cpu.bands import cut_into_bands
+from rcnn_deploy.exporting.passes.cpu.deformable import deform_in_parts
 from rcnn_deploy.exporting.passes.cpu.roi_parts import align_in_parts
 from rcnn_deploy.exporting.passes.cpu.sums import declare_sums
 from rcnn_deploy.exporting.passes.cpu.winograd import use_winograd
@@ -52,14 +53,23 @@ def rewritten(
         _speed_up_convolutions(model, spec)
     if info.target == "cuda":
         declare_shapes(model)
+    else:
+        deform_in_parts(model, spec.layer_table(), _usual_canvas(model, spec))
     return labelled(model, info)
 
 
-def _speed_up_convolutions(model: ir.Model, spec: ModelSpec) -> None:
+def _fixed_size(model: ir.Model) -> tuple[int, int] | None:
     height, width = (model.graph.inputs[0].shape or ())[1:3]
-    fixed = (height, width) if isinstance(height, int) and isinstance(width, int) else None
-    canvas = place(spec, *(fixed or USUAL_PHOTO)).canvas
-    one_canvas = fixed is not None or spec.canvas == "square"
+    return (height, width) if isinstance(height, int) and isinstance(width, int) else None
+
+
+def _usual_canvas(model: ir.Model, spec: ModelSpec) -> tuple[int, int]:
+    return place(spec, *(_fixed_size(model) or USUAL_PHOTO)).canvas
+
+
+def _speed_up_convolutions(model: ir.Model, spec: ModelSpec) -> None:
+    canvas = _usual_canvas(model, spec)
+    one_canvas = _fixed_size(model) is not None or spec.canvas == "square"
     layers = spec.layer_table().layers
     # Only a backbone of mostly 1×1 convolutions pays for the changes of layout.
     sides = [layer.shape[0] for layer in layers("backbone")]
