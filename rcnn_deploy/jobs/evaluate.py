@@ -16,6 +16,8 @@ from rcnn_deploy.core.files.training_photos import record_path
 from rcnn_deploy.core.pictures.channels import ChannelChoice, read_channels
 from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.core.progress import Progress, note, track
+from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.data.files.limits import MAX_OBJECTS
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, score
 from rcnn_deploy.evaluation.errors.analysis import analyse
 from rcnn_deploy.evaluation.errors.class_names import correct_spelling
@@ -72,6 +74,7 @@ def evaluate(
     if not spec.masks:
         reading["boxes_only"] = True
     dataset = load_dataset(data, prefer="val", **reading)
+    _check_counts(dataset)
     seen = frozenset[str]().union(*(info.training_photos for info, _ in opened))
     if seen and split == "unseen":
         dataset = dataset.with_digests()
@@ -114,6 +117,16 @@ def evaluate(
         note(*(block for block in result.blocks() if block not in failures))
         raise CheckFailedError(" ".join(failures))
     return result
+
+
+def _check_counts(dataset: Dataset) -> None:
+    """A map layer may have more, but scoring compares every label with every detection."""
+    for sample in dataset.samples:
+        if len(sample.objects) > MAX_OBJECTS:
+            raise InputError(
+                f"{sample.path} has {len(sample.objects):,} objects, and `evaluate` takes "
+                f"{MAX_OBJECTS:,} an image. Cut the picture into several files."
+            )
 
 
 def _no_record(title: str, model: Name) -> str:
