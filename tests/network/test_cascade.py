@@ -81,8 +81,9 @@ def test_every_head_is_saved_and_the_mask_heads_can_be_dropped(cascade_network, 
 
 
 def test_the_heads_lists_can_be_set_and_must_be_long_enough():
-    changed = CASCADE.with_overrides(["cascade_delta_scales=[[1, 1, 2, 2], [3, 3, 4, 4]]"])
-    assert changed.delta_scales[1:] == ((1, 1, 2, 2), (3, 3, 4, 4))
+    for typed in ("[[1, 1, 2, 2], [3, 3, 4, 4]]", "(1, 1, 2, 2),(3, 3, 4, 4)", "1,1,2,2,3,3,4,4"):
+        changed = CASCADE.with_overrides([f"cascade_delta_scales={typed}"])
+        assert changed.delta_scales[1:] == ((1, 1, 2, 2), (3, 3, 4, 4))
     with pytest.raises(InputError, match="box_heads = 3, positive_ious must list 3"):
         CASCADE.with_overrides(["positive_ious=0.5,0.6"])
     with pytest.raises(InputError, match="cascade_delta_scales must list 3"):

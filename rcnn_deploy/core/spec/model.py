@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -211,8 +212,9 @@ class ModelSpec(
             raise InputError(f"--set takes KEY=VALUE, such as max_detections=50, not {text!r}.")
         if key not in type(self).model_fields or not isinstance(getattr(self, key), tuple):
             return key, _read_scalar(value)
-        if key == "cascade_delta_scales":  # A list of lists.
-            return key, _read_scalar(value)
+        if key == "cascade_delta_scales":  # Four numbers for each head, with or without brackets.
+            numbers = [_read_scalar(item) for item in re.findall(r"[^][(),\s]+", value)]
+            return key, [numbers[start : start + 4] for start in range(0, len(numbers), 4)]
         items = [item.strip().strip("\"'") for item in value.strip("[]()").split(",")]
         return key, [item if key == "class_names" else _read_scalar(item) for item in items if item]
 
