@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
@@ -18,47 +18,19 @@ from rcnn_deploy.core.spec.heads import SelectionSpec, numbered
 from rcnn_deploy.network.layers.backbone import Backbone
 from rcnn_deploy.network.layers.heads import BoxHead, MaskHead, mean_of
 from rcnn_deploy.network.layers.pyramid import Pyramid
-from rcnn_deploy.network.layers.rpn import RpnHead, objectness
-from rcnn_deploy.network.preprocess import Layout, lay_out, to_canvas, to_image
+from rcnn_deploy.network.layers.rpn import RpnHead
+from rcnn_deploy.network.preprocess import lay_out, to_canvas, to_image
 from rcnn_deploy.network.proposals import Proposer
 from rcnn_deploy.network.roi_align import FeatureTable
 from rcnn_deploy.network.selection import (
     BoxHeadOutputs,
-    choose_candidates,
-    detections_from,
-    real_slots,
 )
+from rcnn_deploy.network.selectors import Detecting, Hook, RoiSelector
 from rcnn_deploy.network.units import Unit
-
-# Sees each stage's results by name, and returns what the later stages are to use. Export names
-# the graph's tensors through it; `verify` compares them and swaps in the file's.
-Hook = Callable[[str, tf.Tensor], tf.Tensor]
 
 
 def _untouched(_name: str, value: tf.Tensor) -> tf.Tensor:
     return value
-
-
-class RoiSelector(Protocol):
-    """The choices in which predicting and training differ. Each forward pass needs a new one."""
-
-    @property
-    def layout(self) -> Layout | None:
-        """Where the image lies on the canvas, if all of the batch's lie alike."""
-
-    # The samples along a bin's side where the spec lets them vary; 0 does so.
-    varying_samples: int
-    # Whether `mask_rois` is asked again for each mask head. If not, they share the first answer.
-    masks_by_stage: bool
-
-    def anchor_scores(self, logits: tf.Tensor) -> tf.Tensor:
-        """What anchors are ranked by: float32 [batch, anchors]."""
-
-    def box_rois(self, proposals: tf.Tensor) -> tf.Tensor:
-        """The boxes for the next box head: float32 [batch, R, 4]."""
-
-    def mask_rois(self, head: BoxHeadOutputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The boxes for the mask head, float32 [N, 4], and their int32 image and class ids."""
 
 
 class Trunk(NamedTuple):
@@ -74,38 +46,6 @@ class StageOutputs(NamedTuple):
     rpn_deltas: tf.Tensor
     box_heads: list[BoxHeadOutputs]
     mask_logits: list[tf.Tensor]  # For each mask head.
-
-
-class _Detecting:
-    """Every proposal goes to the box head, and the detections that it finds to the mask head."""
-
-    varying_samples = 0
-    masks_by_stage = False
-
-    def __init__(
-        self, spec: SelectionSpec, layout: Layout, threshold: tf.Tensor, hook: Hook
-    ) -> None:
-        self.spec, self.threshold, self.hook = spec, threshold, hook
-        self.layout: Layout = layout
-
-    def anchor_scores(self, logits: tf.Tensor) -> tf.Tensor:
-        return objectness(logits)
-
-    def box_rois(self, proposals: tf.Tensor) -> tf.Tensor:
-        return proposals
-
-    def mask_rois(self, head: BoxHeadOutputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        spec, hook = self.spec, self.hook
-        with tf.name_scope("selection"):
-            chosen = choose_candidates(spec, head, self.layout, self.threshold)
-            found = detections_from(spec, hook("selection/choices", chosen), head, self.layout)
-            self.found = found._replace(boxes=hook("selection/boxes", found.boxes))
-        with tf.name_scope("mask_align"):
-            self.real = tf.reshape(tf.cast(found.real, tf.int32), [-1])
-            slots = real_slots(self.real)
-            boxes = tf.gather(tf.reshape(self.found.boxes, [-1, 4]), slots)
-            class_ids = tf.gather(tf.reshape(found.class_ids, [-1]), slots)
-            return boxes, slots // spec.max_detections, class_ids
 
 
 @keras.saving.register_keras_serializable("rcnn_deploy")
@@ -171,6 +111,21 @@ class MaskRCNN(keras.Model):
 
         with tf.name_scope("box_align"):
             table = FeatureTable(spec.only(stages.RoiAlignSpec), maps, size)
+        heads = self._run_box_heads(table, proposer, proposals, anchors, selector, hook)
+        mask_logits = self._run_mask_heads(table, heads[-1], selector, hook)
+        return StageOutputs(maps, rpn_logits, rpn_deltas, heads, mask_logits)
+
+    def _run_box_heads(
+        self,
+        table: FeatureTable,
+        proposer: Proposer,
+        proposals: tf.Tensor,
+        anchors: tf.Tensor,
+        selector: RoiSelector,
+        hook: Hook,
+    ) -> list[BoxHeadOutputs]:
+        """Each head refines the boxes for the next. The last one's results have no number."""
+        spec = self.spec
         heads: list[BoxHeadOutputs] = []
         for number, head in enumerate(self.box_heads, 1):
             rois = selector.box_rois(proposals)
@@ -195,19 +150,23 @@ class MaskRCNN(keras.Model):
                     shares = hook("box_head/probabilities", shares)
                     deltas = hook("box_head/deltas", deltas)
                 heads.append(BoxHeadOutputs(rois, anchors >= 0, logits, shares, deltas))
+        return heads
 
-        boxes, image_ids, class_ids = selector.mask_rois(heads[-1])
-        mask_logits: list[tf.Tensor] = []
-        for mask_head in self.mask_heads:
-            if mask_logits and selector.masks_by_stage:
-                boxes, image_ids, class_ids = selector.mask_rois(heads[-1])
-            if not mask_logits or selector.masks_by_stage:
+    def _run_mask_heads(
+        self, table: FeatureTable, found: BoxHeadOutputs, selector: RoiSelector, hook: Hook
+    ) -> list[tf.Tensor]:
+        spec, logits = self.spec, []
+        boxes, image_ids, class_ids = selector.mask_rois(found)
+        for number, head in enumerate(self.mask_heads):
+            if number and selector.masks_by_stage:
+                boxes, image_ids, class_ids = selector.mask_rois(found)
+            if not number or selector.masks_by_stage:
                 with tf.name_scope("mask_align"):
                     samples = spec.mask_bin_samples or selector.varying_samples
                     pooled = table.align(boxes, image_ids, spec.mask_pool, samples)
                     pooled = hook("mask_align/pooled", pooled)
-            mask_logits.append(mask_head(pooled, class_ids))
-        return StageOutputs(maps, rpn_logits, rpn_deltas, heads, mask_logits)
+            logits.append(head(pooled, class_ids))
+        return logits
 
     def detect(
         self,
@@ -221,7 +180,7 @@ class MaskRCNN(keras.Model):
         with tf.name_scope("preprocess"):
             layout = lay_out(preprocess, images)
             canvases = hook("preprocess/canvas", to_canvas(preprocess, images, layout))
-        selector = _Detecting(spec.only(SelectionSpec), layout, score_threshold, hook)
+        selector = Detecting(spec.only(SelectionSpec), layout, score_threshold, hook)
         mask_logits = self.forward(canvases, layout.canvas, selector, hook, trunk=trunk).mask_logits
         found, real = selector.found, selector.real
         with tf.name_scope("outputs"):

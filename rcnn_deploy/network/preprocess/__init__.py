@@ -11,9 +11,9 @@ import tensorflow as tf
 from rcnn_deploy.core.canvas import fit_side, resized_side, shared_side
 from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.stages import PreprocessSpec
-from rcnn_deploy.network import fixed_point
-from rcnn_deploy.network.antialiasing import resample
 from rcnn_deploy.network.geometry import as_point, both_corners
+from rcnn_deploy.network.preprocess import fixed_point
+from rcnn_deploy.network.preprocess.antialiasing import resample
 from rcnn_deploy.network.units import tag
 
 # Resizes [batch, lines, N] to another number of lines, given what `_steps` returns.

@@ -10,9 +10,9 @@ import tensorflow as tf
 from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.model import GROUP_ENDS, LEAST_GROUPED
 from rcnn_deploy.core.spec.stages import PYRAMID_LEVELS, RoiAlignSpec
-from rcnn_deploy.network.bins import Span, count_taps, window
 from rcnn_deploy.network.blending import blend
 from rcnn_deploy.network.geometry import as_point
+from rcnn_deploy.network.roi_align.bins import Span, count_taps, window
 from rcnn_deploy.network.units import tag
 
 
