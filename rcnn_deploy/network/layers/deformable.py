@@ -14,7 +14,7 @@ from rcnn_deploy.network.units import Unit, apply_kernel, tag
 class DeformableUnit(Unit):
     """It blends what each tap reads, as ROIAlign does, and multiplies that by its kernel."""
 
-    def call(self, x: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
+    def call(self, x: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:  # type: ignore[override]
         """x: [batch, height, width, channels]. offsets: the result of the row `layer.offsets`."""
         layer, x = self.layer, self.watched(x)
         channels, taps = x.shape[-1], layer.shape[0] ** 2
@@ -51,13 +51,13 @@ def _neighbours(layer: Layer, offsets: tf.Tensor, sides: tf.Tensor) -> list[tf.T
     # From here the axes are [batch, taps × groups, (y, x), (before, after), pixels].
     moves = tf.gather(planes, 2 * channel[:, None, None] + [[0], [1]], axis=1)
     whole = tf.floor(moves)
-    in_kernel = np.stack(np.divmod(tap, side), 1)[..., None] - side // 2 + np.int32([0, 1])
+    in_kernel = np.stack(np.divmod(tap, side), 1)[..., None] - side // 2 + [0, 1]
     pixel = tf.range(height * width)
     row = pixel // width
     centres = tf.stack([row, pixel - row * width])[:, None] * layer.stride
     wanted = tf.cast(whole, tf.int32) + centres + in_kernel[..., None]
     cells = tf.maximum(tf.minimum(wanted, sides[:, None, None] - 1), 0)
-    shares = (moves - whole) * np.float32([[-1], [1]]) + np.float32([[1], [0]])
+    shares = (moves - whole) * [[-1.0], [1.0]] + [[1.0], [0.0]]
     shares *= tf.cast(tf.equal(cells, wanted), tf.float32)
 
     (rows, columns), (down, across) = (tf.unstack(each, 2, axis=2) for each in (cells, shares))
