@@ -17,6 +17,7 @@ from rcnn_deploy import Predictor, SetupError, load_image
 from rcnn_deploy.core.pictures.opening import open_view
 from rcnn_deploy.serving import detector
 from tests.conftest import ROOT
+from tests.core.pictures.files import by_tifffile
 from tests.inference import toy_model
 from tests.serving.clients import PHOTO, encoded, until
 
@@ -176,3 +177,16 @@ def test_metrics_count_and_take_no_label_from_a_client(start, predictor):
     }
     assert metrics['rcnn_objects_total{class_name="blue"}'] == 2
     assert metrics["rcnn_predict_seconds_count"] == metrics["rcnn_batch_size_sum"] == 2
+
+
+def test_a_tiff_is_read_with_the_chosen_channels_and_they_count_towards_its_size(
+    start, toy, tmp_path
+):
+    stack = np.zeros((40, 48, 64), np.uint8)
+    stack[6, 10:20, 5:30] = 255
+    body = by_tifffile(tmp_path / "a.ome.tif", stack, "CYX").read_bytes()
+    predictor = Predictor(toy, channels=7)
+    status, answer = start(predictor).post(body)
+    assert status == 200 and answer["detections"][0]["xyxy"] == [5, 10, 30, 20]
+    assert start(Predictor(toy)).post(body)[0] == 400
+    assert start(predictor, max_megapixels=0.01).post(body)[0] == 413

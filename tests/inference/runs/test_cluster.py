@@ -8,12 +8,16 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 from rcnn_deploy import save_image
 from rcnn_deploy.jobs.predict import KINDS
+from tests.cli import predictions
 from tests.cli.predictions import lines
+from tests.core.pictures.files import by_gdal
+from tests.inference import toy_model
 from tests.inference.footage import moving_square, write_clip
 from tests.inference.toy_model import scene
 
@@ -266,3 +270,34 @@ def test_a_node_without_the_package_is_named_as_the_cause(cluster, toy, tmp_path
     command = [sys.executable, "-c", UNINSTALLED_WORKERS, "predict", toy, "in", "--ray", address]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 2 and "Every node needs this rcnn-deploy" in done.stderr, done.stderr
+
+
+IDLE_DRIVER = """
+import sys
+from rcnn_deploy.cli.app import main
+from rcnn_deploy.inference.predictor import Predictor
+
+def refuse(*arguments):
+    raise AssertionError("The driver ran a tile itself.")
+
+Predictor._run_together = refuse
+main(sys.argv[1:])
+"""
+
+
+def test_workers_share_one_pictures_tiles(cluster, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = toy_model.write("toy.onnx", brightness="percentiles")
+    bands = np.full((150, 200, 5), 700, np.uint16)
+    bands[20:50, 30:60, 4] = bands[100:120, 75:195, 4] = 1500
+    bands[:, :10] = 0
+    by_gdal("map.tif", bands, nodata=0, tiled=True)
+    arguments = ["predict", model, "map.tif", "--tile", "64", "--channels", "5"]
+    assert cli(*arguments, "--out", "local").status == 0
+    address, environment = cluster
+    command = [sys.executable, "-c", IDLE_DRIVER, *arguments, "--out", "ray", "--ray", address]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert len(lines("ray")[0]["detections"]) >= 2 and predictions.files(
+        "ray"
+    ) == predictions.files("local")
