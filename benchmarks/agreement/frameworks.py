@@ -40,6 +40,7 @@ class Model:
     environment: str
     stock: str  # the framework's name for it
     file: str  # within --work
+    steps: int = 110  # of training
 
 
 MODELS = {
@@ -50,6 +51,23 @@ MODELS = {
     "detectron2": Model(
         "detectron2", "detectron2", "mask_rcnn_R_50_FPN_3x", "mask_rcnn_R_50_FPN/model_final.pth"
     ),
+    "detectron2-cascade": Model(
+        "detectron2",
+        "detectron2",
+        "cascade_mask_rcnn_R_50_FPN_3x",
+        "cascade_mask_rcnn_R_50_FPN/model_final.pth",
+        steps=140,
+    ),
+    "mmdetection": Model(
+        "mmdetection", "mmdet3", "mask-rcnn_r50_fpn_1x_coco", "mask-rcnn_r50/epoch_1.pth", steps=330
+    ),
+    "mmdetection-cascade": Model(
+        "mmdetection",
+        "mmdet3",
+        "cascade-mask-rcnn_r50-dconv-c3-c5_fpn_1x_coco",
+        "cascade-mask-rcnn_r50-dconv/epoch_1.pth",
+        steps=330,
+    ),
 }
 
 
@@ -58,7 +76,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog=prog, description=__doc__)
     add = parser.add_argument
     add("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    add("--steps", type=positive, default=110, help="of training, if a checkpoint is not in --work")
+    add("--steps", type=positive, help="of training, if a checkpoint is not in --work")
     add("--speed", action="store_true", help="time them at 800/1333, in place of comparing them")
     add("--systems", metavar="A,B", help="of pytorch, torchvision-onnx, fp32 and int8")
     add("--rounds", type=positive, default=15, help="timed runs of each system")
@@ -93,7 +111,8 @@ class Trial:
         environments = dict(arguments.env)
         self.files = Files(self.folder, given, environments, self.checkpoint, config, ("person",))
         if not self.checkpoint.exists():
-            options = [self.model.stock, PEDESTRIANS / "train", "--steps", arguments.steps]
+            steps = arguments.steps or self.model.steps
+            options = [self.model.stock, PEDESTRIANS / "train", "--steps", steps]
             self._framework("train", *options, "--out", self.folder)
 
     def _framework(self, action: str, *options: object) -> None:

@@ -1,4 +1,4 @@
-"""torchvision and Detectron2 as judges of our imports. Each runs in its own environment.
+"""torchvision, Detectron2 and MMDetection as judges of our imports, each in its own environment.
 
-python -m benchmarks.frameworks {train,predict,onnx,seeded,keys} --help
+python -m benchmarks.frameworks {train,predict,onnx,seeded,keys,configs} --help
 """

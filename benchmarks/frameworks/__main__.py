@@ -15,7 +15,8 @@ from pycocotools import mask as coco_mask
 from benchmarks.frameworks import seeded
 from benchmarks.frameworks.seeds import STORED, sample
 
-FRAMEWORKS = ("torchvision", "detectron2")
+TRAINED = ("torchvision", "detectron2", "mmdetection")
+FRAMEWORKS = (*TRAINED, "mmdetection2")
 RESULTS = ("boxes", "scores", "class_ids", "mask_probabilities", "canvas_boxes")
 
 
@@ -79,16 +80,25 @@ def keys(args: argparse.Namespace) -> None:
         np.savez_compressed(folder / f"{name}.npz", shapes=seeded.as_bytes(shapes))
 
 
+def configs(args: argparse.Namespace) -> None:
+    """Write what MMDetection makes of each config that it ships."""
+    from benchmarks.frameworks.mmdetection.shipped import survey
+
+    args.out.write_text(json.dumps(survey(_module("in", args.framework))))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Run a framework as a judge of our imports.")
     commands = parser.add_subparsers(required=True)
     parsers = {}
     actions = {"train": train, "predict": predict, "onnx": onnx, "seeded": seed, "keys": keys}
-    for name, action in actions.items():
+    judges = {train: TRAINED, predict: TRAINED, keys: TRAINED, onnx: TRAINED[:1]}
+    judges |= {seed: FRAMEWORKS, configs: FRAMEWORKS[2:]}
+    for name, action in (actions | {"configs": configs}).items():
         parsers[name] = each = commands.add_parser(name, help=action.__doc__)
-        each.add_argument("framework", choices=FRAMEWORKS[:1] if action is onnx else FRAMEWORKS)
+        each.add_argument("framework", choices=judges[action])
         each.set_defaults(action=action)
-        if action in (train, predict, onnx):
+        if action in (train, predict, onnx, configs):
             each.add_argument("--out", type=Path, required=True)
         if action in (predict, onnx):
             each.add_argument("checkpoint", type=Path)

@@ -18,9 +18,17 @@ from detectron2.structures import BitMasks, Boxes, Instances
 from detectron2.utils.events import EventStorage
 
 from benchmarks.frameworks import training
-from benchmarks.frameworks.recording import Arrays, channels_last, pyramid_tap, recording, rpn_tap
+from benchmarks.frameworks.recording import (
+    Arrays,
+    channels_last,
+    each_stage,
+    pyramid_tap,
+    recording,
+    rpn_tap,
+)
 
 VERSIONS = {"torch": torch.__version__, "detectron2": detectron2.__version__}
+_HEADS = "detectron2.modeling.roi_heads"
 
 
 def zoo_config(name: str, changes: dict[str, Any]) -> CfgNode:
@@ -41,7 +49,7 @@ def train(name: str, data: Path, folder: Path, steps: int) -> None:
     torch.manual_seed(0)
     changes = {
         "MODEL.BACKBONE.FREEZE_AT": 5,
-        "MODEL.ROI_HEADS.NUM_CLASSES": training.count_classes(data),
+        "MODEL.ROI_HEADS.NUM_CLASSES": len(training.class_names(data)),
         "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": training.ROIS,
         "MODEL.RPN.PRE_NMS_TOPK_TRAIN": 3 * training.PROPOSALS,
         "MODEL.RPN.POST_NMS_TOPK_TRAIN": training.PROPOSALS,
@@ -112,14 +120,15 @@ class Judge:
     def stages(self, photo: np.ndarray) -> Arrays:
         """`detect`'s results, and what led to them."""
         model, heads = self.model, self.model.roi_heads
+        last_predictor = each_stage(heads.box_predictor)[-1]
         taps = {
             model.backbone: pyramid_tap,
             model.proposal_generator.rpn_head: rpn_tap,
             model.proposal_generator: lambda _, out: {"proposals": out[0][0].proposal_boxes.tensor},
             heads.box_pooler: lambda _, out: {"pooled": channels_last(out)},
-            heads.box_predictor: lambda _, out: {
-                "probabilities": out[0].softmax(1).roll(1, 1),
-                "deltas": out[1].unflatten(1, (-1, 4)),
+            last_predictor: lambda _, out: {"deltas": out[1].unflatten(1, (-1, 4))},
+            f"{_HEADS}.fast_rcnn.fast_rcnn_inference_single_image": lambda inputs, _: {
+                "probabilities": inputs[1].roll(1, 1)
             },
             heads: lambda _, out: _on_canvas(out[0][0]),
         }

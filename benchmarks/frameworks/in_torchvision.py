@@ -30,7 +30,7 @@ def train(name: str, data: Path, folder: Path, steps: int) -> None:
     torch.manual_seed(0)
     model = stock(
         name,
-        training.count_classes(data),
+        len(training.class_names(data)),
         min_size=training.WINDOW_WIDTH,
         max_size=training.WINDOW_HEIGHT,
         box_batch_size_per_image=training.ROIS,

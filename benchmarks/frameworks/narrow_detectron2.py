@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import Any
+
+from torchvision.ops import deform_conv2d
 
 from benchmarks.frameworks.in_detectron2 import Judge, zoo_config
 
@@ -62,10 +65,26 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "unaligned_2_samples": _pooler("ROIAlign", 2),
     "unaligned_adaptive": _pooler("ROIAlign", 0),
     "aligned_2_samples": _pooler("ROIAlignV2", 2),
+    "cascade_deformable": {
+        "base": "cascade_mask_rcnn_R_50_FPN_3x",
+        "MODEL.RESNETS.DEFORM_ON_PER_STAGE": [False, False, True, True],
+    },
+    "modulated": {
+        "base": "mask_rcnn_R_50_FPN_3x_dconv_c3-c5",
+        "MODEL.RESNETS.STRIDE_IN_1X1": False,
+        "MODEL.RESNETS.DEFORM_MODULATED": True,
+        "MODEL.RESNETS.DEFORM_NUM_GROUPS": 2,
+    },
 }
 
 
+def _modulated(x: Any, offset: Any, mask: Any, weight: Any, *others: Any) -> Any:
+    """Detectron2 has this only for CUDA. For the plain kind, it too calls torchvision on a CPU."""
+    return deform_conv2d(x, offset, weight, *others[:4], mask=mask)
+
+
 def build(settings: dict[str, Any]) -> tuple[Judge, str]:
+    import_module("detectron2.layers.deform_conv").modulated_deform_conv = _modulated
     changes = dict(settings)
     config = zoo_config(changes.pop("base"), changes)
     return Judge(config), config.dump()

@@ -13,15 +13,22 @@ import numpy as np
 import torch
 
 from benchmarks.frameworks.recording import Arrays
-from benchmarks.frameworks.seeds import sample, seeded_picture, seeded_state, seeded_tensor
+from benchmarks.frameworks.seeds import (
+    CLASS_NAMES,
+    sample,
+    seeded_picture,
+    seeded_state,
+    seeded_tensor,
+)
 
 # The layers whose outputs are scaled, and the standard deviation that each is given.
 _SPREADS = {
-    r"body\.conv1|stem\.conv1|inner_blocks\.\d\.0|fpn_lateral\d": 1.0,
-    r"cls_logits|objectness_logits": 1.0,
-    r"head\.bbox_pred|anchor_deltas": 0.2,
-    r"cls_score|box_predictor\.bbox_pred": 1.0,
-    r"mask_fcn_logits|mask_head\.predictor": 2.0,
+    r"(body|stem|backbone)\.conv1|inner_blocks\.\d\.0|fpn_lateral\d|lateral_convs\.\d\.conv": 1.0,
+    r"conv2_offset|conv_offset": 0.5,
+    r"cls_logits|objectness_logits|rpn_cls": 1.0,
+    r"head\.bbox_pred|anchor_deltas|rpn_reg": 0.2,
+    r"cls_score|box_predictor\.(\d\.)?bbox_pred|fc_cls|fc_reg": 1.0,
+    r"mask_fcn_logits|mask_head\.predictor|conv_logits": 2.0,
 }
 # Of each weight. It moves outputs by more than two runtimes differ, so it flips any near tie.
 _JITTER = 2e-5
@@ -32,7 +39,7 @@ def store(narrow: ModuleType, name: str, folder: Path) -> None:
     judge, config = narrow.build(settings)
     shapes = {key: list(tensor.shape) for key, tensor in judge.model.state_dict().items()}
     # Group norm brings every block back to full strength, which makes a random network chaotic.
-    closing = (key for key in shapes if re.search(r"res\d\.\d+\.conv3\.norm\.weight", key))
+    closing = (key for key in shapes if re.search(r"(conv3\.norm|gn3)\.weight", key))
     damping = {key: 0.3 for key in closing if key.replace("weight", "running_var") not in shapes}
     for seed in range(40):
         _fill(judge, seeded_state(shapes, seed, damping))
@@ -47,11 +54,23 @@ def store(narrow: ModuleType, name: str, folder: Path) -> None:
     if "masks" in stages:
         stages["masks"] = np.packbits(stages["masks"], -1)
     recipe = {"settings": settings, "seed": seed, "gains": gains, "shapes": shapes}
+    if hasattr(judge, "save"):
+        _fill(judge, state)
+        recipe["meta"] = _saved_meta(judge, folder / f"{name}.pth")
     samples = {stage: sample(stage, values) for stage, values in stages.items()}
     np.savez_compressed(folder / f"{name}.npz", recipe=as_bytes(recipe), **samples)
     if config:
         (folder / f"{name}.yaml").write_text(config)
     print(name, "seed", seed, stages["class_ids"], stages["scores"].round(3), flush=True)
+
+
+def _saved_meta(judge: Any, path: Path) -> dict[str, Any]:
+    """What MMDetection saves beside the weights. A few variants are named to keep the file too."""
+    judge.save(path, CLASS_NAMES)
+    meta = torch.load(path)["meta"]
+    if not path.stem.endswith("_saved"):
+        path.unlink()
+    return meta
 
 
 def as_bytes(value: object) -> np.ndarray:
@@ -79,7 +98,7 @@ def _calibrate(judge: Any) -> dict[str, float]:
     hooks = [
         watch(f"{name}.weight", layer, spread)
         for (name, layer), (pattern, spread) in layers
-        if re.fullmatch(rf".*\.({pattern})", name)
+        if re.fullmatch(rf"(.*\.)?({pattern})", name)
     ]
     judge.detect(seeded_picture())
     for hook in hooks:

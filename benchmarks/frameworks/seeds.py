@@ -19,7 +19,8 @@ import numpy as np
 STORED = Path(__file__).resolve().parents[2] / "tests" / "frameworks"
 # Pads to 480 × 544: an odd number of cells at stride 32, where the frameworks' anchors part.
 PICTURE_SIZE = (470, 530)
-_CLOSES_A_BLOCK = re.compile(r"(bn[23]|res\d\.\d+\.conv[23]\.norm)\.weight$")
+CLASS_NAMES = ("cat", "dog", "traffic light")
+_CLOSES_A_BLOCK = re.compile(r"([bg]n[23]|res\d\.\d+\.conv[23]\.norm)\.weight$")
 
 
 def seeded_tensor(key: str, shape: tuple[int, ...], seed: int = 0) -> np.ndarray:
@@ -66,17 +67,19 @@ def sample(stage: str, values: np.ndarray) -> np.ndarray:
         return values[::step, ::step, :: values.shape[-1] // 4]
     if stage in ("objectness", "rpn_deltas"):
         return values[::-211]
-    return values[..., -1] if stage == "pooled" else values
+    return values[..., -1] if stage.startswith("pooled") else values
 
 
 @dataclass(frozen=True)
 class Variant:
     """A narrow network of a framework's, and what the framework computed with it."""
 
-    settings: dict[str, Any]  # torchvision: its builder's arguments; Detectron2: config changes
+    settings: dict[str, Any]  # torchvision's builder's arguments, or changes to a config
     state: dict[str, np.ndarray]  # under the framework's keys
     stages: dict[str, np.ndarray]  # `sample` of each, for `seeded_picture`
     config: Path | None  # Detectron2's whole config.yaml
+    meta: dict[str, Any] | None  # what MMDetection saved beside the weights
+    saved: Path | None  # the file that it saved, if that is kept
 
 
 def stored_variants() -> list[str]:
@@ -90,8 +93,9 @@ def load_variant(name: str) -> Variant:
     if "masks" in stages:
         stages["masks"] = np.unpackbits(stages["masks"], -1, PICTURE_SIZE[1]).astype(bool)
     state = seeded_state(recipe["shapes"], recipe["seed"], recipe["gains"])
-    config = STORED / "seeded" / f"{name}.yaml"
-    return Variant(recipe["settings"], state, stages, config if config.exists() else None)
+    paths = (STORED / "seeded" / f"{name}{suffix}" for suffix in (".yaml", ".pth"))
+    config, saved = (path if path.exists() else None for path in paths)
+    return Variant(recipe["settings"], state, stages, config, recipe.get("meta"), saved)
 
 
 def published_shapes(name: str) -> dict[str, tuple[int, ...]]:

@@ -23,6 +23,7 @@ ROIS = 16
 PROPOSALS = 100
 LEARNING_RATE = 3e-4
 _DETR_PREFIX = "model.backbone.conv_encoder.model."
+_HAS_FUSED_ADAM = torch.__version__ >= "2.4"  # on a CPU. MMDetection needs an older PyTorch.
 
 
 class Example(NamedTuple):
@@ -39,8 +40,9 @@ def backbone_weights() -> dict[str, torch.Tensor]:
     return {key.removeprefix(_DETR_PREFIX): weights[key] for key in keys}
 
 
-def count_classes(data: Path) -> int:
-    return len(json.loads((data / "annotations.json").read_bytes())["categories"])
+def class_names(data: Path) -> tuple[str, ...]:
+    categories = json.loads((data / "annotations.json").read_bytes())["categories"]
+    return tuple(each["name"] for each in sorted(categories, key=lambda each: each["id"]))
 
 
 def fit(
@@ -54,7 +56,7 @@ def fit(
     ids = sorted(coco.imgToAnns)
     order = [i for _ in range(0, steps, len(ids)) for i in rng.sample(ids, len(ids))]
     parameters = [p for p in model.parameters() if p.requires_grad]
-    optimiser = torch.optim.AdamW(parameters, LEARNING_RATE, fused=True)
+    optimiser = torch.optim.AdamW(parameters, LEARNING_RATE, fused=_HAS_FUSED_ADAM)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps, pct_start=0.1)
     for step, image_id in enumerate(order[:steps]):
         parts = losses(_example(coco, data, image_id, rng))

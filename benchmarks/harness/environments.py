@@ -16,7 +16,9 @@ from rcnn_deploy.core.reports import err
 HERE = Path(__file__).resolve().parents[1]  # benchmarks/
 ROOT = HERE.parent
 SHARED = Path(os.environ.get("RCNN_DEPLOY_TEST_DATA", ROOT.parent / "shared")).resolve()
-PEERS = ("matterport", "torch", "openvino", "detectron2", "labelling")
+PEERS = ("matterport", "torch", "openvino", "detectron2", "mmdet3", "mmdet2", "labelling")
+# The peers that come from conda-forge, and what each then needs from PyPI.
+_FROM_CONDA = {"detectron2": [], "mmdet3": [], "mmdet2": ["mmdet==2.28.2"]}
 
 
 def named_path(text: str) -> tuple[str, Path]:
@@ -58,7 +60,7 @@ def python_for(peer: str, given: dict[str, Path]) -> Path:
     installed = folder / "installed.txt"
     if installed.exists() and installed.read_text() == pins.read_text():
         return python
-    (_install_from_conda if peer == "detectron2" else _install_with_pip)(peer, folder, pins)
+    (_install_from_conda if peer in _FROM_CONDA else _install_with_pip)(peer, folder, pins)
     shutil.copy(pins, installed)
     return python
 
@@ -70,6 +72,9 @@ def _install_from_conda(peer: str, folder: Path, pins: Path) -> None:
         )
     command = ["micromamba", "create", "--yes", "--override-channels", "-c", "conda-forge"]
     run_step(f"Installing {pins.name}", *command, "-p", folder, "-f", pins)
+    for package in _FROM_CONDA[peer]:
+        pip = [folder / "bin" / "python", "-m", "pip", "install", "--no-deps"]
+        run_step(f"Installing {package}", *pip, package)
 
 
 def _install_with_pip(peer: str, folder: Path, pins: Path) -> None:

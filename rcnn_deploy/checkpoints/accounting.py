@@ -71,12 +71,13 @@ class ForeignLayers(ABC):
         return (place.layer if kind in ("kernel", "bias") else place.norm) + self.SUFFIXES[kind]
 
     def has(self, name: str, *kinds: str) -> bool:
-        return any(self.key(name, kind) in self.shapes for kind in kinds or ("kernel", "gamma"))
+        keys = (self.key(name, kind) for kind in kinds or ("kernel", "gamma"))
+        return name in self._places and any(key in self.shapes for key in keys)
 
     def count(self, pattern: str, first: int = 1) -> int:
         """How far the file has a series of layers, such as "mask_head/conv{}"."""
         names = (pattern.format(first + n) for n in range(MAX_BLOCKS))
-        found = (n for n, name in enumerate(names, 1) if name in self._places and self.has(name))
+        found = (n for n, name in enumerate(names, 1) if self.has(name))
         return max(found, default=0)
 
     def stage_blocks(self) -> list[int]:
@@ -103,11 +104,15 @@ class ForeignLayers(ABC):
                 f"have from 1 to {MAX_CLASSES:,} classes."
             )
         # Only the numbers of classes and anchors shape the table. The whole spec is checked later.
-        self.table = ModelSpec.model_construct(
+        measured = ModelSpec.model_construct(
             class_names=("",) * self.num_classes,
             anchor_ratios=(1,) * min(self.anchors_per_cell, _MAX_ANCHORS),
             **self.fields,
-        ).layer_table()
+        )
+        try:
+            self.table = measured.layer_table()
+        except ValueError as error:
+            raise InputError(f"{self.source} has widths that don't fit: {error}.") from None
         self._layers = self.table.layers(*stages)
         expected = {
             key: self.their_kernel(layer) if kind == "kernel" else (self.their_outputs(layer),)

@@ -20,8 +20,8 @@ from rcnn_deploy.core.progress import count, note, warn
 READY_SCORE_THRESHOLD = 0.5
 _MATTERPORT = (".h5", ".hdf5")
 _ADVICE = (
-    "Give a .keras, a Matterport .h5, a torchvision or Detectron2 .pth, .pkl or .safetensors, or "
-    "a ready model's name, such as coco."
+    "Give a .keras, a Matterport .h5, a .pth, .pkl or .safetensors of torchvision, Detectron2 or "
+    "MMDetection, or a ready model's name, such as coco."
 )
 
 

@@ -16,7 +16,9 @@ from rcnn_deploy.core.files.atomic import atomic_path
 from rcnn_deploy.core.home import cache_folder
 
 RECOMMENDED = "torchvision/maskrcnn_resnet50_fpn_v2"
-MAX_DOWNLOAD_BYTES = 2**30  # The largest, a ResNeXt-101, has about 107 million float32 weights.
+MAX_DOWNLOAD_BYTES = (
+    2**30
+)  # The largest, a Cascade on ResNeXt-101, has 135 million float32 weights.
 TIMEOUT_SECONDS = 30
 # Bytes so far, and in all if the server says.
 Progress = Callable[[int, int | None], None]
@@ -28,7 +30,7 @@ class ReadyModel:
     url: str
     algorithm: str  # of the digest whose first digits end the file's name
     licence: str
-    config: str | None = None  # Detectron2's, by its path among the zoo's configs
+    config: str | None = None  # by its path among the framework's own configs
     norm_epsilon: float = 1e-5
 
     @property
@@ -68,6 +70,19 @@ def _detectron2(config: str, run: int, digest: str) -> ReadyModel:
     )
 
 
+def _mmdetection(config: str, run: str, ending: str) -> ReadyModel:
+    """run: the folder of the file, whose name is that folder's and then `ending`."""
+    folder, _, name = config.partition("/")
+    return ReadyModel(
+        f"mmdetection/{name}",
+        f"https://download.openmmlab.com/mmdetection/v2.0/{folder}/{run}/{run}{ending}.pth",
+        "sha256",
+        "MMDetection is under the Apache License 2.0. It gives its weights no licence of their "
+        "own, so check the terms of the data they learnt from: COCO and ImageNet.",
+        config,
+    )
+
+
 _MODELS = (
     _torchvision("maskrcnn_resnet50_fpn", "bf2d0c1e"),
     _torchvision("maskrcnn_resnet50_fpn_v2", "73cbd019"),
@@ -86,6 +101,63 @@ _MODELS = (
     _detectron2("Misc/scratch_mask_rcnn_R_50_FPN_3x_gn", 138602908, "01ca85"),
     _detectron2("Misc/scratch_mask_rcnn_R_50_FPN_9x_gn", 183808979, "da7b4c"),
     _detectron2("Misc/scratch_mask_rcnn_R_50_FPN_9x_syncbn", 184226666, "5ce33e"),
+    _detectron2("Misc/mask_rcnn_R_50_FPN_1x_dconv_c3-c5", 138602867, "65c703"),
+    _detectron2("Misc/mask_rcnn_R_50_FPN_3x_dconv_c3-c5", 144998336, "821d0b"),
+    _detectron2("Misc/cascade_mask_rcnn_R_50_FPN_1x", 138602847, "e9d89b"),
+    _detectron2("Misc/cascade_mask_rcnn_R_50_FPN_3x", 144998488, "480dd8"),
+    _mmdetection(
+        "mask_rcnn/mask-rcnn_r50_fpn_1x_coco", "mask_rcnn_r50_fpn_1x_coco", "_20200205-d4b0c5d6"
+    ),
+    _mmdetection(
+        "mask_rcnn/mask-rcnn_r50_fpn_ms-poly-3x_coco",
+        "mask_rcnn_r50_fpn_mstrain-poly_3x_coco",
+        "_20210524_201154-21b550bb",
+    ),
+    _mmdetection(
+        "mask_rcnn/mask-rcnn_r101_fpn_ms-poly-3x_coco",
+        "mask_rcnn_r101_fpn_mstrain-poly_3x_coco",
+        "_20210524_200244-5675c317",
+    ),
+    _mmdetection(
+        "mask_rcnn/mask-rcnn_x101-64x4d_fpn_ms-poly_3x_coco",
+        "mask_rcnn_x101_64x4d_fpn_mstrain-poly_3x_coco",
+        "_20210526_120447-c376f129",
+    ),
+    _mmdetection(
+        "cascade_rcnn/cascade-mask-rcnn_r50_fpn_1x_coco",
+        "cascade_mask_rcnn_r50_fpn_1x_coco",
+        "_20200203-9d4dcb24",
+    ),
+    _mmdetection(
+        "cascade_rcnn/cascade-mask-rcnn_r50_fpn_ms-3x_coco",
+        "cascade_mask_rcnn_r50_fpn_mstrain_3x_coco",
+        "_20210628_164719-5bdc3824",
+    ),
+    _mmdetection(
+        "cascade_rcnn/cascade-mask-rcnn_r101_fpn_ms-3x_coco",
+        "cascade_mask_rcnn_r101_fpn_mstrain_3x_coco",
+        "_20210628_165236-51a2d363",
+    ),
+    _mmdetection(
+        "cascade_rcnn/cascade-mask-rcnn_x101-64x4d_fpn_ms-3x_coco",
+        "cascade_mask_rcnn_x101_64x4d_fpn_mstrain_3x_coco",
+        "_20210719_210311-d3e64ba0",
+    ),
+    _mmdetection(
+        "dcn/mask-rcnn_r50-dconv-c3-c5_fpn_1x_coco",
+        "mask_rcnn_r50_fpn_dconv_c3-c5_1x_coco",
+        "_20200203-4d9ad43b",
+    ),
+    _mmdetection(
+        "dcn/cascade-mask-rcnn_r50-dconv-c3-c5_fpn_1x_coco",
+        "cascade_mask_rcnn_r50_fpn_dconv_c3-c5_1x_coco",
+        "_20200202-42e767a2",
+    ),
+    _mmdetection(
+        "dcn/cascade-mask-rcnn_x101-32x4d-dconv-c3-c5_fpn_1x_coco",
+        "cascade_mask_rcnn_x101_32x4d_fpn_dconv_c3-c5_1x_coco",
+        "-e75f90c8",
+    ),
 )
 MODELS = {model.name: model for model in _MODELS}
 
@@ -99,7 +171,9 @@ def ready_model(name: str) -> ReadyModel | None:
     for model in MODELS.values():
         if wanted == model.name.casefold():
             return model
-    if re.fullmatch(r"(torchvision|detectron2)/[\w-]*", wanted) and not os.path.lexists(name):
+    if re.fullmatch(r"(torchvision|detectron2|mmdetection)/[\w-]*", wanted) and not os.path.lexists(
+        name
+    ):
         family = [each for each in MODELS if each.startswith(wanted.partition("/")[0])]
         raise InputError(
             f"There is no ready model {name}.{close_match_hint(name, family)} "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,7 +58,8 @@ def read_foreign(name: Name, checkpoint: Foreign) -> ImportedCheckpoint:
     ]
     note(Table(f"Settings of {Path(name).name}", ("Setting", "Value", "From"), rows))
     warn(*imported.notes)
-    return imported
+    # No framework has a rule for deep pictures, so they get the one that `train` records.
+    return replace(imported, spec=imported.spec.replace(brightness="percentiles"))
 
 
 def require_export_packages(job: str) -> None:

@@ -14,6 +14,9 @@ from tests.checkpoints.torch_writer import save, state_dict
 def save_variant(name, folder):
     """Returns the checkpoint and its --config."""
     variant = load_variant(name)
+    if variant.meta:
+        content = {"meta": variant.meta, "state_dict": state_dict(variant.state)}
+        return variant.saved or save(content, folder / "model.pth"), None
     path = save({"model": state_dict(variant.state)}, folder / "model.pth")
     if variant.config:
         return path, variant.config

@@ -28,6 +28,8 @@ TENSORS = {
     "rpn_deltas": "rpn/deltas",
     "proposals": "proposals/boxes",
     "pooled": "box_align/pooled",
+    "pooled2": "box_align/pooled2",
+    "pooled3": "box_align/pooled3",
     "probabilities": "box_head/probabilities",
     "deltas": "box_head/deltas",
     "canvas_boxes": "selection/boxes",
@@ -40,14 +42,19 @@ TENSORS = {
 def assert_as_stored(name, spec, tensors):
     variant = load_variant(name)
     stored = dict(variant.stages)
-    if variant.config and variant.settings.get("INPUT.FORMAT") != "RGB":
+    is_detectron2s_bgr = variant.config and variant.settings.get("INPUT.FORMAT") != "RGB"
+    if is_detectron2s_bgr or "to_rgb=False" in str(variant.meta):
         stored["canvas"] = stored["canvas"][..., ::-1]
+    absent = [] if spec.masks else ["mask_probabilities"]
+    absent += ["pooled2", "pooled3"] if spec.box_heads == 1 else []
+    absent += ["canvas_boxes"] if variant.meta else []  # MMDetection may rescale before NMS.
     for stage, tensor in TENSORS.items():
-        if tensor == "masks" and not spec.masks:
+        if stage in absent:
             continue
-        ours = sample(stage, tensors[tensor] if stage == "pooled" else tensors[tensor][0])
+        is_pooled = stage.startswith("pooled")
+        ours = sample(stage, tensors[tensor] if is_pooled else tensors[tensor][0])
         theirs = stored[stage]
-        if stage in ("proposals", "pooled", "probabilities", "deltas"):
+        if is_pooled or stage in ("proposals", "probabilities", "deltas"):
             ours = ours[: (tensors["proposals/choices"] >= 0).sum()]  # The rest is padding.
         if stage == "deltas":  # One box may serve all classes.
             theirs = np.broadcast_to(theirs, ours.shape)
@@ -75,7 +82,14 @@ def test_keras_agrees_stage_by_stage(name, tmp_path):
     assert_as_stored(name, network.spec, {k: v.numpy() for k, v in (tapped | outputs).items()})
 
 
-@pytest.mark.parametrize("name", ["torchvision/mask_v1_shrunk", "detectron2/mask_r50_shrunk"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "torchvision/mask_v1_shrunk",
+        "detectron2/mask_r50_shrunk",
+        "mmdetection2/cascade_caffe_deformable_black",
+    ],
+)
 def test_onnx_agrees_stage_by_stage_for_both_targets(name, tmp_path):
     network = network_of(name, tmp_path)
     plain, spec = convert(network), network.spec

@@ -29,5 +29,6 @@ def test_the_picture_is_the_one_that_the_frameworks_saw():
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_ready_model_has_its_keys_stored(name):
-    [classes] = published_shapes(name)["roi_heads.box_predictor.cls_score.bias"]
+    shapes = published_shapes(name)
+    [[classes]] = {shapes[key] for key in shapes if key.endswith(("cls_score.bias", "fc_cls.bias"))}
     assert classes == (91 if name.startswith("torchvision") else 81)

@@ -1,8 +1,8 @@
-"""Import Detectron2's Mask R-CNN or Faster R-CNN, with the config that it was trained under."""
+"""Import Detectron2's Mask, Faster or Cascade R-CNN, with the config that it was trained under."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,8 @@ from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
 from rcnn_deploy.checkpoints.pytorch.settings import (
     BEHAVIOUR,
     anchor_fields,
+    cascade_fields,
+    check_fit,
     known_names,
     numbered_names,
     within_limits,
@@ -27,6 +29,7 @@ from rcnn_deploy.checkpoints.pytorch.weights import RcnnLayers
 from rcnn_deploy.checkpoints.settings import copied_fields
 from rcnn_deploy.checkpoints.tensor_files import TensorFile
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.spec import ModelSpec
 
 _BEHAVIOUR = BEHAVIOUR | {
     "size_rounding": "half_up",
@@ -35,6 +38,7 @@ _BEHAVIOUR = BEHAVIOUR | {
     "drop_empty_boxes": True,
     "mask_paste": "sampled",
 }
+_DEFORMABLE = ("ON_PER_STAGE", "MODULATED", "NUM_GROUPS")
 
 
 class Detectron2:
@@ -74,17 +78,23 @@ class Detectron2:
             coco_classes.NAMES if is_coco else numbered_names(range(layers.num_classes), notes)
         )
         fields = _spec_fields(values, source) | layers.fields | {"class_names": names}
+        if "deformable_stages" in fields:  # The offsets' width may fit either version.
+            fields["deformable_modulated"] = values["MODEL.RESNETS.DEFORM_MODULATED"]
+            fields["deformable_groups"] = values["MODEL.RESNETS.DEFORM_NUM_GROUPS"]
         spec = within_limits(fields, source, notes)
         weights = layers.convert(self._file.tensors.__getitem__)
         if values["INPUT.FORMAT"] == "BGR":
             weights["backbone/stem/kernel"] = weights["backbone/stem/kernel"][:, :, ::-1]
-        shown = [replace(each, name=key.removeprefix("MODEL.")) for key, each in settings.items()]
+        shown = [
+            replace(each, name=key.removeprefix("MODEL."))
+            for key, each in settings.items()
+            if _applies(key, spec)
+        ]
         if named and not config:
             shown = [replace(setting, origin="publisher") for setting in shown]
         return ImportedCheckpoint(spec, weights, shown, notes)
 
     def _check_fit(self, values: Mapping[str, Any], source: str) -> None:
-        """Another model's config would have the wrong strides or pixel scale too."""
         fields = self.layers.fields
         sizes, ratios = (values[f"MODEL.ANCHOR_GENERATOR.{k}"] for k in ("SIZES", "ASPECT_RATIOS"))
         pairs = {
@@ -94,12 +104,25 @@ class Detectron2:
             "FPN's norm": (NORMS[values["MODEL.FPN.NORM"]], fields["pyramid_norm"]),
             "anchors a cell": (len(sizes[0]) * len(ratios[0]), self.layers.anchors_per_cell),
         }
-        for what, (configured, found) in pairs.items():
-            if configured != found:
-                raise InputError(
-                    f"The config in {source} is not that of {self._path}: they differ in the "
-                    f"{what}, {configured} against {found}. {ADVICE}"
-                )
+        deformable = (values[f"MODEL.RESNETS.DEFORM_{key}"] for key in _DEFORMABLE)
+        pairs["box heads"] = len(_box_weights(values)), self.layers.box_heads
+        check_fit(pairs | self.layers.deformable_fit(*deformable), source, self._path, ADVICE)
+
+
+def _box_weights(values: Mapping[str, Any]) -> Sequence[Sequence[float]]:
+    """For each box head."""
+    if values["MODEL.ROI_HEADS.NAME"] == "CascadeROIHeads":
+        return values["MODEL.ROI_BOX_CASCADE_HEAD.BBOX_REG_WEIGHTS"]
+    return [values["MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS"]]
+
+
+def _applies(key: str, spec: ModelSpec) -> bool:
+    """Whether a setting is worth showing for this network."""
+    if "CASCADE" in key or key == "MODEL.ROI_HEADS.NAME":
+        return spec.box_heads > 1
+    if key == "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS":
+        return spec.box_heads == 1
+    return "DEFORM" not in key or bool(spec.deformable_stages)
 
 
 def _spec_fields(values: Mapping[str, Any], source: str) -> dict[str, Any]:
@@ -111,10 +134,12 @@ def _spec_fields(values: Mapping[str, Any], source: str) -> dict[str, Any]:
         raise InputError(f"{source}: ANCHOR_GENERATOR.OFFSET must be 0 or 0.5, not {offset}.")
     to_rgb = slice(None, None, -1 if values["INPUT.FORMAT"] == "BGR" else 1)
     sizes, ratios = model["ANCHOR_GENERATOR.SIZES"], model["ANCHOR_GENERATOR.ASPECT_RATIOS"]
+    scales = [[1 / weight for weight in weights] for weights in _box_weights(values)]
     return {
         **_BEHAVIOUR,
         **anchor_fields(sizes, ratios, source),
         **copied_fields(KEYS, values),
+        **cascade_fields(scales, model["ROI_BOX_CASCADE_HEAD.IOUS"], "probabilities"),
         "long_side": values["INPUT.MAX_SIZE_TEST"] if values["INPUT.MIN_SIZE_TEST"] else 0,
         "pixel_mean": model["PIXEL_MEAN"][to_rgb],
         "pixel_std": model["PIXEL_STD"][to_rgb],
@@ -124,6 +149,5 @@ def _spec_fields(values: Mapping[str, Any], source: str) -> dict[str, Any]:
         # It drops a side that equals its least, which is 0 by default.
         "min_proposal_side": max(model["PROPOSAL_GENERATOR.MIN_SIZE"], 1e-6),
         "rpn_delta_scale": [1 / weight for weight in model["RPN.BBOX_REG_WEIGHTS"]],
-        "box_delta_scale": [1 / weight for weight in model["ROI_BOX_HEAD.BBOX_REG_WEIGHTS"]],
         "roi_grid": "centres" if pooler == "ROIAlignV2" else "unaligned",
     }

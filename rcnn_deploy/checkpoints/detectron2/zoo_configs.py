@@ -28,6 +28,9 @@ _FOLDERS = {
     "Misc": [
         *(f"mask_rcnn_R_50_FPN_{end}" for end in ("1x_cls_agnostic", "3x_gn", "3x_syncbn")),
         *(f"scratch_mask_rcnn_R_50_FPN_{end}" for end in ("3x_gn", "9x_gn", "9x_syncbn")),
+        *(f"mask_rcnn_R_50_FPN_{length}_dconv_c3-c5" for length in ("1x", "3x")),
+        *(f"cascade_mask_rcnn_R_50_FPN_{length}" for length in ("1x", "3x")),
+        "cascade_mask_rcnn_X_152_32x8d_FPN_IN5k_gn_dconv",
     ],
     **{f"LVIS{version}-InstanceSegmentation": _LVIS for version in ("v0.5", "v1", "")},
     "COCO-Keypoints": [],
@@ -36,8 +39,6 @@ _FOLDERS = {
 _UNSUPPORTED = {
     "C4": "C4",
     "DC5|DilatedC5": "DC5",
-    "cascade": "Cascade R-CNN",
-    "dconv": "deformable convolution",
     "keypoint": "Keypoint R-CNN",
     "panoptic": "panoptic",
     "pointrend": "PointRend",
@@ -80,7 +81,12 @@ def zoo_config(path: str, is_base: bool) -> dict[str, Any] | None:
         return None
     values = FPN_BASE | {"MODEL.RESNETS.DEPTH": 101 if "_101_" in name else 50}
     if "_X_" in name:
-        values |= {"MODEL.RESNETS.NUM_GROUPS": 32} | _STRIDE_IN_3X3 | _DEVIATION
+        values |= {"MODEL.RESNETS.NUM_GROUPS": 32} | _STRIDE_IN_3X3
+        values |= {"MODEL.RESNETS.DEPTH": 152} if "_152_" in name else _DEVIATION
+    if name.startswith("cascade"):
+        values["MODEL.ROI_HEADS.NAME"] = "CascadeROIHeads"
+    if "_dconv" in name:
+        values["MODEL.RESNETS.DEFORM_ON_PER_STAGE"] = [False, True, True, True]
     if name.endswith("_gn"):
         values |= dict.fromkeys(_NORMS, "GN") | _STRIDE_IN_3X3
     if name.endswith("_syncbn"):

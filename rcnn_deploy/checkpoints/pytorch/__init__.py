@@ -1,1 +1,1 @@
-"""What torchvision's and Detectron2's R-CNNs have in common."""
+"""What the R-CNNs of torchvision, Detectron2 and MMDetection have in common."""

@@ -1,10 +1,10 @@
-"""The settings that both frameworks have, and how their anchors, limits and classes become ours."""
+"""The settings that the frameworks share, and how their anchors, limits and classes become ours."""
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -17,7 +17,7 @@ from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.stages import MAX_SIDE, Positive
 
-# What the code of both does, whatever it is told.
+# What the code of each does, whatever it is told.
 BEHAVIOUR = {
     "padding": "mean",
     "anchor_position": "corner",
@@ -68,6 +68,35 @@ def anchor_fields(
         "anchor_corrections": [] if set(corrections) == {1} else corrections,
         "anchor_ratios": [1 / ratio for ratio in ratios[0]],
     }
+
+
+def cascade_fields(
+    delta_scales: Sequence[Sequence[float]], ious: Sequence[float], scores: str
+) -> dict[str, Any]:
+    """delta_scales: one for each box head. ious: at least as many."""
+    first, *later = delta_scales
+    cascade: dict[str, Any] = {
+        "cascade_delta_scales": later,
+        "positive_ious": ious[: len(delta_scales)],
+    }
+    # A refined box may have no area, and is pooled all the same.
+    cascade |= {"cascade_scores": scores, "empty_rois": "zeros"}
+    return {"box_delta_scale": first} | (cascade if later else {})
+
+
+def check_fit(
+    pairs: Mapping[str, tuple[Any, Any]], source: str, checkpoint: object, advice: str
+) -> None:
+    """Another model's config would have the wrong strides or pixel scale too.
+
+    pairs: what the config in `source` says of each thing, and what the tensors do.
+    """
+    for what, (configured, found) in pairs.items():
+        if configured != found:
+            raise InputError(
+                f"The config in {source} is not that of {checkpoint}: they differ in the "
+                f"{what}, {configured} against {found}. {advice}"
+            )
 
 
 def within_limits(fields: dict[str, Any], source: str, notes: list[str]) -> ModelSpec:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,6 +13,10 @@ from rcnn_deploy.checkpoints.accounting import MAX_BLOCKS, ForeignLayers, Place
 from rcnn_deploy.checkpoints.pytorch.kinds import SUPPORTED
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec.layers import Layer, Shape
+
+_MASK_HEADS = ("roi_heads.mask_", "roi_head.mask_")
+# A deformable 3×3 convolution has two offsets for each tap, and a modulated one a weight as well.
+_OFFSETS, _MODULATED = 18, 27
 
 
 def resnet_places(prefix: str = "") -> dict[str, Place]:
@@ -29,6 +34,18 @@ def resnet_places(prefix: str = "") -> dict[str, Place]:
     return found
 
 
+def with_sizes_first(
+    weights: Mapping[str, np.ndarray], ratios: int, sizes: int
+) -> dict[str, np.ndarray]:
+    """For an RPN whose anchors go by ratio and then size. Ours go the other way."""
+    ordered = dict(weights)
+    for name, kind in product(("rpn/logits", "rpn/deltas"), ("kernel", "bias")):
+        array = weights[f"{name}/{kind}"]
+        by_ratio = array.reshape(*array.shape[:-1], ratios, sizes, -1)
+        ordered[f"{name}/{kind}"] = by_ratio.swapaxes(-2, -3).reshape(array.shape)
+    return ordered
+
+
 class TorchLayers(ForeignLayers):
     SUFFIXES: ClassVar = {
         "kernel": ".weight",
@@ -44,7 +61,8 @@ class TorchLayers(ForeignLayers):
         if layer.role == "upsample":
             return inputs, layer.width, 2, 2
         # Our mask head ends in a dense layer, and theirs in a 1×1 convolution.
-        return self.their_outputs(layer), inputs, *(sides or [1, 1] * (layer.stage == "mask_head"))
+        is_mask = layer.stage.startswith("mask_head")
+        return self.their_outputs(layer), inputs, *(sides or [1, 1] * is_mask)
 
     def our_kernel(self, layer: Layer, kernel: np.ndarray) -> np.ndarray:
         if layer.role == "upsample":
@@ -87,9 +105,13 @@ class RcnnLayers(TorchLayers):
             "rpn_convs": 1 + self.count("rpn/hidden{}", first=2),
         }
         self._measure_box_head()
-        self.fields["masks"] = any(key.startswith("roi_heads.mask_") for key in shapes)
+        self.fields["masks"] = any(key.startswith(_MASK_HEADS) for key in shapes)
         if self.fields["masks"]:
             self._measure_mask_head()
+        self.box_heads = 1 + self.count("box_head{}/logits", first=2)
+        self.mask_heads = self.fields["masks"] + self.count("mask_head{}/logits", first=2)
+        if self.box_heads > 1:
+            self.fields |= {"box_heads": self.box_heads, "mask_heads": self.mask_heads or 1}
         self.account()
 
     @property
@@ -99,6 +121,22 @@ class RcnnLayers(TorchLayers):
     def describe(self) -> dict[str, object]:
         family = "resnext" if self.fields.get("bottleneck_groups", 1) > 1 else "resnet"
         return {"backbone": f"{family}{self.depth}", **super().describe()}
+
+    def deformable_fit(
+        self, stages: Sequence[bool], modulated: bool, groups: int
+    ) -> dict[str, tuple[Any, Any]]:
+        """What a config says of the deformable convolutions, beside what the tensors do."""
+        found = self.fields.get("deformable_stages", [])
+        pairs: dict[str, tuple[Any, Any]] = {
+            "deformable stages": ([n for n, is_on in enumerate(stages, 2) if is_on], found)
+        }
+        if found:
+            width = groups * (_MODULATED if modulated else _OFFSETS)
+            pairs["deformable offsets"] = width, self._offsets(found[0])
+        return pairs
+
+    def _offsets(self, stage: int) -> int:
+        return self.kernel(f"backbone/stage{stage}/block0/offsets")[0]
 
     def their_outputs(self, layer: Layer) -> int:
         outputs = super().their_outputs(layer)
@@ -121,6 +159,12 @@ class RcnnLayers(TorchLayers):
             width, per_group, _, _ = self.kernel("backbone/stage2/block0/conv2")
             self.fields["bottleneck_width"] = 0 if width == self.fields["stem_width"] else width
             self.fields["bottleneck_groups"] = 1 if width % per_group else width // per_group
+        first_blocks = {n: f"backbone/stage{n}/block0/offsets" for n in range(2, 6)}
+        if stages := [n for n, name in first_blocks.items() if self.has(name, "kernel")]:
+            width = self._offsets(stages[0])
+            modulated = width % _MODULATED == 0
+            self.fields |= {"deformable_stages": stages, "deformable_modulated": modulated}
+            self.fields["deformable_groups"] = width // (_MODULATED if modulated else _OFFSETS) or 1
 
     def _measure_convs(self, head: str) -> int:
         """Measure a head's 3×3 convolutions. Returns their width, or 0 if it has none."""

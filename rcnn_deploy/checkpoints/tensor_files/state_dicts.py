@@ -17,7 +17,7 @@ _USUAL_NAME = re.compile(
     r"((model|net|network|module|detector|state|dict|weights)[_/.]?)*", re.IGNORECASE
 )
 _AVERAGE = re.compile(r"ema(?![a-z])|swa|avg|averag|shadow", re.IGNORECASE)
-_HEAD = re.compile(r"(?<![^.])(rpn|proposal_generator|roi_heads)\.")
+_HEAD = re.compile(r"(?<![^.])(rpn|proposal_generator|roi_heads?)\.")
 # What a subclass of the model may hold that is no layer: a buffer of its own, or a loss's.
 _NO_LAYER = re.compile(r"[^.]*$|\w*(loss|criterion|metric|ema(?![a-z]))\w*\.", re.IGNORECASE)
 _WRAPPERS = re.compile(r"((module|model|net|network|detector)\.)*")

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import product
 
 from rcnn_deploy.checkpoints import coco_classes, zoo
 from rcnn_deploy.checkpoints.class_outputs import keep_classes
 from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
 from rcnn_deploy.checkpoints.pytorch.settings import known_names, numbered_names, within_limits
-from rcnn_deploy.checkpoints.pytorch.weights import RcnnLayers
+from rcnn_deploy.checkpoints.pytorch.weights import RcnnLayers, with_sizes_first
 from rcnn_deploy.checkpoints.settings import Setting, settle
 from rcnn_deploy.checkpoints.tensor_files import TensorFile
 from rcnn_deploy.checkpoints.torchvision.config import ARGUMENTS, read_arguments, spec_fields
@@ -46,11 +45,7 @@ class Torchvision:
         fields = spec_fields(values, source) | layers.fields
         spec = within_limits(fields | {"class_names": [*map(str, ids)]}, source, notes)
         weights = layers.convert(self._file.tensors.__getitem__)
-        for name, kind in product(("rpn/logits", "rpn/deltas"), ("kernel", "bias")):
-            # Its anchors go by ratio and then size, and ours the other way.
-            array = weights[f"{name}/{kind}"]
-            by_ratio = array.reshape(*array.shape[:-1], ratios, sizes, -1)
-            weights[f"{name}/{kind}"] = by_ratio.swapaxes(-2, -3).reshape(array.shape)
+        weights = with_sizes_first(weights, ratios, sizes)
         if len(names) < len(ids):
             spec, weights = keep_classes(spec, weights, [id_ - 1 for id_ in coco_classes.IDS])
         if "group" not in layers.fields.values():

@@ -83,7 +83,7 @@ def test_without_a_config_the_one_beside_it_is_suggested(tmp_path):
     ("text", "words"),
     [
         ("_BASE_: ../Base-RCNN-C4.yaml", "C4"),
-        ("_BASE_: cascade_mask_rcnn_R_50_FPN_3x.yaml", "Cascade"),
+        ("_BASE_: cascade_mask_rcnn_R_50_FPN_3x.yaml", "box heads, 3 against 1"),
         ("_BASE_: gone.yaml", "neither a file nor"),
         ("_BASE_: c.yaml", "circle"),
         ("_BASE_: mask_rcnn_X_101_32x8d_FPN_3x.yaml", "depth, 101 against 50"),
