@@ -34,13 +34,19 @@ def mosaics(photos: list[Photo]) -> list[Photo]:
     return [_mosaic(photos[i : i + tiles]) for i in range(0, len(photos) - tiles + 1, tiles)]
 
 
+def cell(index: int) -> tuple[int, int, int, int]:
+    """The top, left, bottom and right of a mosaic's photo."""
+    row, column = divmod(index, ACROSS)
+    top, bottom = (edge * MOSAIC_HEIGHT // DOWN for edge in (row, row + 1))
+    left, right = (edge * MOSAIC_WIDTH // ACROSS for edge in (column, column + 1))
+    return top, left, bottom, right
+
+
 def _mosaic(photos: list[Photo]) -> Photo:
     pixels = np.zeros((MOSAIC_HEIGHT, MOSAIC_WIDTH, 3), np.uint8)
     boxes = []
     for index, photo in enumerate(photos):
-        row, column = divmod(index, ACROSS)
-        top, bottom = (edge * MOSAIC_HEIGHT // DOWN for edge in (row, row + 1))
-        left, right = (edge * MOSAIC_WIDTH // ACROSS for edge in (column, column + 1))
+        top, left, bottom, right = cell(index)
         source, size = Image.fromarray(photo.pixels), (right - left, bottom - top)
         pixels[top:bottom, left:right] = source.resize(size, Image.Resampling.BILINEAR)
         boxes.append(photo.boxes * np.tile(np.divide(size, source.size), 2) + [left, top] * 2)
