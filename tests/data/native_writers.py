@@ -167,5 +167,20 @@ def sartorius(folder, photos):
     kaggle(folder, photos, ("id", "annotation", "cell_type"), "C")
 
 
+def qupath(folder, photos):
+    put_photos(folder, photos)
+    for photo in photos:
+        features = [
+            {
+                "type": "Feature",
+                "geometry": {"type": "Polygon", "coordinates": [[*points, points[0]]]},
+                "properties": {"objectType": "annotation", "classification": {"name": name}},
+            }
+            for name, points in photo.objects
+        ]
+        put(folder / f"{photo.stem}.json", {"type": "FeatureCollection", "features": features})
+
+
 BOX_WRITERS = [cvat, label_studio, label_studio_min, supervisely]
 WRITERS = [*BOX_WRITERS, cvat_masks, label_studio_brush, supervisely_bitmaps, kaggle, sartorius]
+WRITERS += [qupath]

@@ -24,6 +24,7 @@ def data(shared):
         ("balloon/val", 13, 50, 1, True),
         ("coco", 20, 253, 80, True),
         ("coco/annotations/instances_val2017.json", 20, 253, 80, True),
+        ("aerial/atlanta.geojson", 1, 43, 1, True),
         ("pedestrians", 140, 347, 1, True),
         ("formats/cvat/polygons", 6, 29, 23, True),
         ("formats/label_studio/coco_polygons_windows", 17, 52, 5, True),
@@ -163,3 +164,9 @@ def test_voc_with_masks_for_one_image(data):
 def test_own_split_is_used(data):
     train, val = load_splits(data / "pedestrians", None, ReadOptions(), seed=0)
     assert (len(train), len(val)) == (110, 30)
+
+
+def test_stardists_own_micrograph(data, tmp_path):
+    for name in ("nuclei.tif", "nuclei_labels.tif"):
+        shutil.copyfile(data / "formats/tiff" / name, tmp_path / name)
+    assert [len(sample.objects) for sample in load_dataset(tmp_path).samples] == [125]

@@ -11,7 +11,7 @@ from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.files.folders import FOLDER_MARKER
 from rcnn_deploy.core.names import fold
 from rcnn_deploy.data.files.folder import Folder
-from rcnn_deploy.data.files.layout import CELLPOSE_ENDING
+from rcnn_deploy.data.files.layout import CELLPOSE_ENDING, has_cellposes_masks
 from rcnn_deploy.data.files.parsing import LabelFile
 from rcnn_deploy.data.files.slow_steps import track_if_slow
 from rcnn_deploy.data.formats import labelme, maps, supervisely, yolo
@@ -86,8 +86,11 @@ def read_labels(path: Path, options: ReadOptions, splits: Collection[str] = ()) 
         reading.problems.add(PRELABELS, place)
     if complete and path.is_dir():
         used = {entry.image for entry in reading.entries}
+        is_cellposes = has_cellposes_masks(folder.files)
         for image in folder.other_images(used, anywhere=folder.given == folder.root):
-            if image not in reading.masks and not CELLPOSE_ENDING.search(image.stem):
+            if image not in reading.masks and not (
+                is_cellposes and CELLPOSE_ENDING.search(image.stem)
+            ):
                 reading.problems.add("Images that no label file mentions were skipped", image)
     return reading
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence, Set
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -20,7 +20,10 @@ from rcnn_deploy.data.files.layout import (
     MASK_FOLDER,
     PANOPTIC_FOLDER,
     PHOTO_ENDING,
-    SPLIT_WORD,
+    Key,
+    is_under,
+    split_named,
+    without_roles,
 )
 
 # Photos that only some programs open. Those that can't be decoded are at least reported.
@@ -30,8 +33,6 @@ ORIGINAL_SUFFIX = re.compile(
     re.IGNORECASE,
 )
 LABEL_SUFFIXES = (".json", ".xml", ".txt")
-
-Key = tuple[str, ...]
 
 
 def absolute(path: Path) -> Path:
@@ -44,24 +45,6 @@ def path_parts(name: str) -> list[str]:
     return [part for part in re.split(r"[\\/]", name.strip()) if part not in ("", ".")]
 
 
-@lru_cache(maxsize=4096)
-def split_named(words: Key) -> str | None:
-    """The last of `words` that names a split, as train, val or test."""
-    matches = (SPLIT_WORD.fullmatch(fold(word)) for word in reversed(words))
-    return next((match[1] for match in matches if match), None)
-
-
-@lru_cache(maxsize=4096)
-def _without_roles(folders: Key) -> Key:
-    roles = (LABEL_FOLDER, MASK_FOLDER, IMAGE_FOLDER, DERIVED_FOLDER)
-    return tuple(name for name in folders if not any(role.fullmatch(name) for role in roles))
-
-
-@lru_cache(maxsize=4096)
-def _is_under(role: re.Pattern[str], folders: Key) -> bool:
-    return any(role.fullmatch(name) for name in folders)
-
-
 def _is_original(path: Path) -> bool:
     return ORIGINAL_SUFFIX.fullmatch(path.suffix) is not None
 
@@ -71,7 +54,7 @@ def _has_own_photos(folder: Path) -> bool:
     files = find_files(folder)
     photos = [path for path in files if is_image_file(path)]
     depth = len(folder.parts)
-    if any(_is_under(IMAGE_FOLDER, tuple(map(fold, path.parts[depth:-1]))) for path in photos):
+    if any(is_under(IMAGE_FOLDER, tuple(map(fold, path.parts[depth:-1]))) for path in photos):
         return True
     labels = {path.with_suffix("") for path in files if path.suffix.lower() in LABEL_SUFFIXES}
     # PNGs could be masks, and a JPEG or two a preview.
@@ -125,7 +108,7 @@ class Folder:
             for path in self.files
             if (is_image_file(path) or _is_original(path))
             and not self.is_mask(path)
-            and not _is_under(DERIVED_FOLDER, self.key(path)[:-1])
+            and not is_under(DERIVED_FOLDER, self.key(path)[:-1])
             and not (path.suffix == ".png" and self._panoptic_names.intersection(self.key(path)))
         ]
 
@@ -136,9 +119,7 @@ class Folder:
 
     def is_mask(self, path: Path) -> bool:
         # A folder called "mask" that has label files in it holds photos of masks.
-        return (
-            _is_under(MASK_FOLDER, self.key(path)[:-1]) and path.parent not in self._label_folders
-        )
+        return is_under(MASK_FOLDER, self.key(path)[:-1]) and path.parent not in self._label_folders
 
     @cached_property
     def surroundings(self) -> list[list[Path]]:
@@ -152,7 +133,7 @@ class Folder:
         above = [parent for parent in start.parents if parent.is_relative_to(self.root)]
         if start != self.root:
             groups += [[path for path in self.files if path.parent == parent] for parent in above]
-            groups.append([f for f in self.files if _is_under(IMAGE_FOLDER, self.key(f)[:1])])
+            groups.append([f for f in self.files if is_under(IMAGE_FOLDER, self.key(f)[:1])])
         root = absolute(self.root)
         if split_named((root.name,)):
             groups.append(sorted(path for path in root.parent.glob("[!.]*.*") if path.is_file()))
@@ -219,7 +200,7 @@ class Folder:
         """The images in a folder parallel to `source`, or else with the longest such ending."""
         stem = key[-1].rpartition(".")[0]
         own = self.stem_key(source)[:-1]
-        parallel = (*own, *_without_roles(key[:-1]), stem)
+        parallel = (*own, *without_roles(key[:-1]), stem)
         if found := [p for p in self._by_stem.get(parallel, ()) if fold(p.name) == key[-1]]:
             return found
         for start in range(len(key)):
@@ -244,7 +225,7 @@ class Folder:
 
     def stem_key(self, path: Path, stem: str | None = None) -> Key:
         """Equal for train/images/a.jpg, train/labels/a.txt and labels/train/a.txt."""
-        return (*_without_roles(self.key(path)[:-1]), fold(stem or path.stem))
+        return (*without_roles(self.key(path)[:-1]), fold(stem or path.stem))
 
     def _choose(
         self, found: Sequence[Path], source: Path, name: str, *, by_name: bool

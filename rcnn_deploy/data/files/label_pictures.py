@@ -17,7 +17,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import is_image_file, open_image
 from rcnn_deploy.core.names import common_depth, fold
 from rcnn_deploy.core.pictures.opening import is_tiff, open_picture
-from rcnn_deploy.data.files.folder import absolute, split_named
+from rcnn_deploy.data.files.folder import absolute
 from rcnn_deploy.data.files.layout import (
     CELLPOSE_ENDING,
     DERIVED_FOLDER,
@@ -27,6 +27,8 @@ from rcnn_deploy.data.files.layout import (
     MASK_FOLDER,
     PANOPTIC_FOLDER,
     PHOTO_ENDING,
+    has_cellposes_masks,
+    split_named,
 )
 
 # LabelMe and Supervisely paint the labels over the photos, so these are not flat.
@@ -56,7 +58,7 @@ class Role(IntEnum):
 
 def label_pictures(files: Sequence[Path]) -> set[Path]:
     """Those of `files` that are masks or drawings of the labels of others among them."""
-    roles = _roles(list(filter(is_image_file, files)))
+    roles = _roles(list(filter(is_image_file, files)), has_cellposes_masks(files))
     if not any(role for role, _ in roles.values()):
         return set()
     lowest: dict[str, Role] = {}
@@ -98,7 +100,7 @@ def is_mask_folder(folder: Path, pictures: Sequence[Path]) -> bool:
     )
 
 
-def _roles(pictures: Sequence[Path]) -> dict[Path, tuple[Role, str]]:
+def _roles(pictures: Sequence[Path], is_cellposes: bool) -> dict[Path, tuple[Role, str]]:
     """Each picture's role, and the folder's name or the ending that gives it."""
     parents = {path.parts[:-1] for path in pictures}
     # A folder that holds all of the pictures can't tell masks from photos.
@@ -108,7 +110,7 @@ def _roles(pictures: Sequence[Path]) -> dict[Path, tuple[Role, str]]:
     for path in pictures:
         role, ending = by_folder[path.parts[:-1]], MASK_ENDING.search(path.stem)
         roles[path] = (Role.ENDING, ending[0]) if ending and role[0] < Role.MASK else role
-        if ending := CELLPOSE_ENDING.search(path.stem):
+        if is_cellposes and (ending := CELLPOSE_ENDING.search(path.stem)):
             roles[path] = (Role.OVERLAY, ending[0])
     return roles
 

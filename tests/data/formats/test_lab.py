@@ -67,6 +67,11 @@ def test_what_cellpose_predicted_gives_way_to_what_was_corrected(tmp_path):
     assert noted(load_dataset(tmp_path), "--data-format cellpose") == 1
 
 
+def test_cellposes_endings_mean_nothing_without_its_masks(tmp_path):
+    photos = [save(tmp_path / name) for name in ("lava.png", "lava_flows.png")]
+    assert find_photos(tmp_path) == photos
+
+
 def test_masks_that_two_photos_could_own(tmp_path):
     for name in ("a_dapi.tif", "a_gfp.tif"):
         save(tmp_path / name)

@@ -264,6 +264,14 @@ class TestNoOtherFileIsOpened:
         with pytest.raises(InputError, match=message):
             load_dataset(data)
 
+    def test_by_a_code_that_is_also_a_files_name(self, data, monkeypatch):
+        monkeypatch.chdir(data.parent)
+        (data.parent / "other.wkt").rename("ESRI:OTHER")
+        crs = {"type": "name", "properties": {"name": "ESRI:OTHER"}}
+        (data / "a.geojson").write_text(collection(ON_THE_MAP, crs=crs))
+        with pytest.raises(InputError, match="can't be converted"):
+            load_dataset(data)
+
     def test_by_a_geopackages_view(self, data):
         write_layer(data / "a.gpkg", ON_THE_MAP, layer="houses")
         with closing(sqlite3.connect(data / "a.gpkg")) as database, database:

@@ -12,7 +12,8 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.masks import RleMask
-from rcnn_deploy.data.files.folder import Folder, split_named
+from rcnn_deploy.data.files.folder import Folder
+from rcnn_deploy.data.files.layout import split_named
 from rcnn_deploy.data.files.parsing import LabelFile, read_start
 from rcnn_deploy.data.files.schemas import (
     Offset,

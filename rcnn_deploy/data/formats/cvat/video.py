@@ -11,8 +11,8 @@ from pydantic import PositiveInt
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.names import fold
-from rcnn_deploy.data.files.folder import Folder, split_named
-from rcnn_deploy.data.files.layout import LABEL_FOLDER
+from rcnn_deploy.data.files.folder import Folder
+from rcnn_deploy.data.files.layout import LABEL_FOLDER, split_named
 from rcnn_deploy.data.files.schemas import Record, Side, check
 from rcnn_deploy.data.labels.entries import Entry, Reading
 

@@ -27,6 +27,8 @@ from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import shares_inside
 
 SAYS_INSTANCES = re.compile(r"instance|object|ped", re.IGNORECASE)
+# Where the corrections to what Cellpose predicted are saved. Its own masks then give way.
+CORRECTED = ("_seg.npy", "rois.zip", "roiset.zip", ".roi")
 
 # For each mask file, its image's entry and the pixels of each value.
 Masks = dict[Path, tuple[Entry, dict[int, RleMask]]]
@@ -36,8 +38,7 @@ def read(_: list[Path], reading: Reading) -> None:
     folder = reading.folder
     class_maps = {folder.stem_key(path): path for path in _class_maps(folder, folder.files)}
     files = _mask_files(folder)
-    # What Cellpose predicted comes last. Its _seg.npy also has the corrections that were made.
-    if not files and (reading.options.data_format or not folder.given_files("_seg.npy")):
+    if not files and (reading.options.data_format or not folder.given_files(*CORRECTED)):
         files = _predicted_mask_files(folder)
     only_classes = not files
     if only_classes:
