@@ -6,7 +6,6 @@ What only a job needs is imported when one is named, so that `--help` and `--ver
 from __future__ import annotations
 
 import ast
-import gc
 import inspect
 import io
 import shlex
@@ -20,6 +19,7 @@ import typer
 import rcnn_deploy
 from rcnn_deploy.cli.options import COMMANDS, for_typer
 from rcnn_deploy.core.errors import RcnnDeployError
+from rcnn_deploy.jobs.imports import sparing_imports
 
 # The command to suggest, from a job's result and options. It may be none.
 _NEXT: dict[str, Callable[[Any, dict[str, Any]], list[object]]] = {
@@ -98,10 +98,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     app.callback()(_options)
     words = sys.argv[1:] if arguments is None else arguments
     named = next((word for word in words if not word.startswith("-")), None)
-    for name in [named] if named in COMMANDS else COMMANDS:
-        (_add_command if name == named else _list_command)(app, name)
-    if arguments is None:  # The process is ours, and what it has imported stays to its end.
-        gc.freeze()
+    with sparing_imports(own_process=arguments is None):
+        for name in [named] if named in COMMANDS else COMMANDS:
+            (_add_command if name == named else _list_command)(app, name)
     try:
         app(arguments, prog_name="rcnn-deploy")
     except RcnnDeployError as error:

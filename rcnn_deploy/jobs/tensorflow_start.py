@@ -1,36 +1,21 @@
 """Importing TensorFlow for a job."""
 
-import gc
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 from rcnn_deploy.core.errors import SetupError
+from rcnn_deploy.jobs.imports import sparing_imports
 
 _LOCK = threading.Lock()
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """The import makes so many objects that each full search for garbage takes half a second."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if gc.get_freeze_count():  # The program spares its start-up objects, as the command does.
-            gc.freeze()
-        if was_enabled:
-            gc.enable()
 
 
 def start_tensorflow() -> None:
     """Import it quietly, sharing a GPU with onnxruntime. One already imported is left as it is."""
     with _LOCK, ExitStack() as restore:
         if "tensorflow" not in sys.modules:
-            restore.enter_context(_without_collecting())
+            restore.enter_context(sparing_imports())
         if "keras" not in sys.modules:  # Keras reads its backend once, as it is imported.
             if "KERAS_BACKEND" in os.environ:
                 restore.callback(os.environ.update, KERAS_BACKEND=os.environ["KERAS_BACKEND"])
