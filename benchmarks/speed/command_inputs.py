@@ -29,6 +29,12 @@ LARGE_SIZE = (3456, 4608)  # 16 megapixels
 CROWD_PHOTOS, CROWD_SIDE = 12, 1536  # About 350 shapes in each.
 CROWD_SETTINGS = {"short_side": CROWD_SIDE, "long_side": CROWD_SIDE, "max_detections": 800}
 CROWD_SETTINGS |= {"pre_nms_proposals": 6000, "proposals": 2000}
+_GIVEN = {
+    "reference": CHECKPOINT,
+    "config": CONFIG,
+    "pedestrians": PEDESTRIANS / "val",
+    "photo": PEDESTRIANS / "val/FudanPed00003.jpg",
+}
 _SAVE_REFERENCE = """
 import pathlib, sys
 from rcnn_deploy.jobs.networks import load_network
@@ -54,15 +60,13 @@ class Inputs:
     work: Path
     tree: Path  # the source that makes the models
 
+    @property
+    def names(self) -> set[str]:
+        return _GIVEN.keys() | self._recipes().keys()
+
     def path(self, name: str) -> Path:
-        given = {
-            "reference": CHECKPOINT,
-            "config": CONFIG,
-            "pedestrians": PEDESTRIANS / "val",
-            "photo": min((PEDESTRIANS / "val").glob("*.jpg")),
-        }
-        if name in given:
-            return given[name]
+        if name in _GIVEN:
+            return _GIVEN[name]
         file, make = self._recipes()[name]
         folder, unfinished = self.work / name, self.work / f"{name}.unfinished"
         if not folder.exists():
