@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
+import numpy as np
 import onnx_ir as ir
 
 from rcnn_deploy.core.canvas import shared_sides
@@ -24,9 +24,10 @@ from rcnn_deploy.exporting.photos import parity_batches, photo_batches, spread
 from rcnn_deploy.exporting.proof.detecting import detect_with_file
 from rcnn_deploy.exporting.proof.gate import Proof, split_photos
 from rcnn_deploy.exporting.proof.parity import check_parity
+from rcnn_deploy.exporting.proof.trunks import running_ahead
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.runtime.session import Session
-from rcnn_deploy.network.model import MaskRCNN
+from rcnn_deploy.network.model import MaskRCNN, Trunk
 
 PARITY_PHOTOS = 4
 
@@ -45,14 +46,15 @@ class Export:
     @reusing_memory()
     def write(self, path: Path) -> None:
         step("Converting")
-        plain = convert(self.network, self.fixed_shape)
-        if self.info.precision == "fp32":
+        with running_ahead(self.network, self._parity_batches()) as trunks:
+            plain = convert(self.network, self.fixed_shape)
             content = self.float32(plain)
+        if self.info.precision == "fp32":
             del plain  # A copy of every weight, which the proof has no use for.
             gc.collect()
-            self.prove(content)
+            self.prove(content, trunks)
         else:
-            content = self.prove(self.float32(plain))
+            self.prove(content, trunks)
             content = self._on_shared_canvases(content) or self._lower(plain, self.info, content)
         write_bytes(path, content)
 
@@ -81,11 +83,12 @@ class Export:
     def float32(self, plain: ir.Model) -> bytes:
         return checked_bytes(rewritten(plain, self.info.model_copy(update={"precision": "fp32"})))
 
-    def prove(self, content: bytes) -> bytes:
+    def _parity_batches(self) -> Iterator[np.ndarray]:
+        return parity_batches(self.info.spec, spread(self.photos, PARITY_PHOTOS), self.fixed_shape)
+
+    def prove(self, content: bytes, trunks: list[Trunk] | None = None) -> bytes:
         step("Checking against Keras")
-        photos = spread(self.photos, PARITY_PHOTOS)
-        batches = partial(parity_batches, self.info.spec, photos, self.fixed_shape)
-        report = check_parity(self.network, content, batches, self.device)
+        report = check_parity(self.network, content, self._parity_batches, self.device, trunks)
         self.proof.require_parity(report, "Nothing was written.")
         return content
 

@@ -25,9 +25,14 @@ def reusing_memory() -> Iterator[None]:
         yield
     finally:
         _tune_allocator(_USUAL)
-        gc.collect()  # Graphs are cycles.
-        if _IS_GLIBC:
-            ctypes.CDLL(None).malloc_trim(0)
+        release_memory()
+
+
+def release_memory() -> None:
+    """Graphs are cycles, which wait for the collector, and glibc keeps what is freed."""
+    gc.collect()
+    if _IS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _tune_allocator(parameters: dict[int, int]) -> None:

@@ -10,7 +10,9 @@ stages' errors then add up. Only if that fails is each of them fed the file's re
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
+from itertools import islice
 
 import numpy as np
 import tensorflow as tf
@@ -20,78 +22,64 @@ from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.evaluation.matching import match_detections
+from rcnn_deploy.exporting.memory import release_memory
 from rcnn_deploy.exporting.proof.parity_report import ParityReport
 from rcnn_deploy.exporting.proof.probing import (
     PROBABILITIES,
     background_muted,
     with_stage_outputs,
 )
+from rcnn_deploy.exporting.proof.trunks import CPU, run_trunk
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.network.model import MaskRCNN, Trunk
-from rcnn_deploy.network.preprocess import lay_out, to_canvas
 
 Outputs = Mapping[str, np.ndarray]
-# The stages' tensors wait in memory for Keras, at about 150 bytes for each pixel of the canvas.
-_PIXELS_A_GROUP = 5_000_000
-_BATCHES_A_GROUP = 8
-_CPU = "/cpu:0"  # A GPU would multiply in TF32.
+# The file and its probe may each need a gigabyte to run, so one is closed before the other runs.
+_BATCHES_A_LOAD = 16
 
 
 def check_parity(
-    network: MaskRCNN, content: bytes, batches: Callable[[], Iterable[np.ndarray]], device: str
+    network: MaskRCNN,
+    content: bytes,
+    batches: Callable[[], Iterable[np.ndarray]],
+    device: str,
+    trunks: list[Trunk] | None = None,
 ) -> ParityReport:
-    """Compare the ONNX file `content` with `network` on the images that `batches` yields."""
+    """Compare the ONNX file `content` with `network` on the images that `batches` yields.
+
+    trunks: of the first batches, where they have been run. Each is removed as it is used.
+    """
     report, spec = ParityReport(), network.spec
-    for group in _groups(spec, batches()):
+    waiting = iter(batches())
+    while group := list(islice(waiting, _BATCHES_A_LOAD)):
         # The probe's extra outputs stop some fusions, so detections come from the file as it is.
-        report.provider, outputs = _run(content, device, group)
-        _, stages = _run(with_stage_outputs(content, spec), device, group)
+        session = Session(content, device)
+        probe = Session(with_stage_outputs(content, spec), device)
+        release_memory()  # Loading takes twice what a session keeps.
+        report.provider = session.provider
+        # Copies, as an output keeps all of the session's memory from being freed.
+        outputs = [deepcopy(session.run(batch)) for batch in group]
+        del session
         for batch, found in zip(group, outputs, strict=True):
             report.images += len(batch)
-            _Comparison(network, batch, forced=False).run(report, stages.pop(0), found)
+            trunk = trunks.pop(0) if trunks else run_trunk(network, batch)
+            _Comparison(network, batch, trunk, forced=False).run(report, probe.run(batch), found)
+            del trunk
+        del probe
 
     if not report.objects and report.first_departure is None:
         report.forced = True
         batch = next(iter(batches()))
-        muted = with_stage_outputs(content, spec, mute_background=True)
-        _, (tensors,) = _run(muted, device, [batch], 0.0)
-        _Comparison(network, batch, forced=True).run(report, tensors, tensors)
+        probe = Session(with_stage_outputs(content, spec, mute_background=True), device)
+        tensors, trunk = probe.run(batch, 0.0), run_trunk(network, batch)
+        _Comparison(network, batch, trunk, forced=True).run(report, tensors, tensors)
     return report
 
 
-def _groups(spec: ModelSpec, batches: Iterable[np.ndarray]) -> Iterator[list[np.ndarray]]:
-    """The file, its probe and Keras each take a gigabyte or so, and so take turns."""
-    group, pixels = [], 0
-    for batch in batches:
-        group.append(batch)
-        pixels += len(batch) * math.prod(place(spec, *batch.shape[1:3]).canvas)
-        if pixels >= _PIXELS_A_GROUP or len(group) == _BATCHES_A_GROUP:
-            yield group
-            group, pixels = [], 0
-    if group:
-        yield group
-
-
-def _run(
-    content: bytes, device: str, group: list[np.ndarray], threshold: float | None = None
-) -> tuple[str, list[Outputs]]:
-    """The provider, and each batch's outputs. They are copies, or they would hold its memory."""
-    session = Session(content, device)
-    return session.provider, [
-        {name: values.copy() for name, values in session.run(batch, threshold).items()}
-        for batch in group
-    ]
-
-
 class _Comparison:
-    def __init__(self, network: MaskRCNN, images: np.ndarray, forced: bool) -> None:
-        self.network, self.spec, self.images, self.forced = network, network.spec, images, forced
-        with tf.device(_CPU):
-            pixels = tf.constant(images)
-            canvases = to_canvas(self.spec, pixels, lay_out(self.spec, pixels))
-            # One image at a time, as TensorFlow never gives back the memory that it has needed.
-            trunks = [network.trunk(canvas) for canvas in tf.split(canvases, len(images))]
-            self.trunk = tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *trunks)
+    def __init__(self, network: MaskRCNN, images: np.ndarray, trunk: Trunk, forced: bool) -> None:
+        self.network, self.spec, self.images = network, network.spec, images
+        self.trunk, self.forced = trunk, forced
 
     def run(self, report: ParityReport, stages: Outputs, outputs: Outputs) -> None:
         by_stage = self._compare_stages(stages, self.trunk)
@@ -117,7 +105,7 @@ class _Comparison:
             return value * background_muted(self.spec) if muted else value
 
         threshold = tf.constant(0.0 if self.forced else self.spec.score_threshold)
-        with tf.device(_CPU):
+        with tf.device(CPU):
             found = self.network.detect(tf.constant(self.images), threshold, muting, trunk)
         return {name: value.numpy() for name, value in found.items()}
 
