@@ -52,8 +52,8 @@ def measure(
     with tempfile.TemporaryDirectory(prefix="rcnn-deploy-") as temporary:
         scratch = Path(temporary)
         sessions = [setup.session for setup in setups]
-        paths = as_seen(paths, rounds, setups[0].predictor.spec, scratch)
-        workload = choose_images(paths or generate_images(scratch), rounds, sessions)
+        seen = as_seen(paths, rounds, setups[0].predictor.spec, scratch)
+        workload = choose_images(seen or generate_images(scratch), rounds, sessions)
         for setup in setups:
             fixed = setup.session.fixed_shape
             setup.images = (
