@@ -114,5 +114,6 @@ def lowered(
 ) -> ir.Model:
     """`plain` in `info`'s precision, calibrated on `photos` and not yet judged."""
     batches = photo_batches(info.spec, photos, fixed_shape)
+    gc.collect()  # Earlier graphs are cycles, each with a copy of every weight.
     statistics = calibrate(labelled(plain, info), batches, len(photos), LOW_SCORE_THRESHOLD)
     return rewritten(plain, info, statistics)

@@ -11,7 +11,7 @@ from rcnn_deploy.core.errors import CheckFailedError, InputError
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
 from rcnn_deploy.network.detector import KerasDetector
 from rcnn_deploy.network.model import MaskRCNN
-from tests.networks import SMALL, random_network, scene
+from tests.networks import CASCADE, SMALL, random_network, scene
 
 # Written by format version 1 from `random_network`. Every later version must open it.
 VERSION_1 = Path(__file__).with_name("version_1.keras")
@@ -78,6 +78,12 @@ def test_a_checkpoint_that_holds_nan_is_refused(small_network, tmp_path, load):
     save_checkpoint(MaskRCNN.from_arrays(SMALL, arrays), tmp_path / "x.keras")
     with pytest.raises(InputError, match="NaN or infinity"):
         load(tmp_path / "x.keras")
+
+
+def test_inspect_finds_the_weights_of_every_kind_of_layer(tmp_path):
+    network = MaskRCNN(CASCADE)
+    save_checkpoint(network, tmp_path / "x.keras")
+    assert inspect(tmp_path / "x.keras").facts["parameters"] == network.count_params()
 
 
 def test_every_array_must_find_its_weight(small_network):
