@@ -44,8 +44,8 @@ def load_image(source: ImageSource, channels: ChannelChoice = None) -> Pixels:
 def preview_image(path: Path) -> Pixels:
     """A picture to tell the file by, which needs no choice of channels and is never too large.
 
-    Checkpoints and runs store digests of it, so it must stay as it is for any file that an
-    earlier release could read. That is why it keeps the top bits.
+    Checkpoints and runs store digests of it, so for grey and RGB files it must stay as earlier
+    releases decoded them. That is why it keeps the top bits.
     """
     picture = open_picture(path)
 

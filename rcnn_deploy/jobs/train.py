@@ -11,7 +11,7 @@ from typing import Any, Unpack
 from rcnn_deploy.checkpoints.opening import is_checkpoint
 from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.files.training_photos import record_path
-from rcnn_deploy.core.pictures.channels import ChannelChoice, read_channels
+from rcnn_deploy.core.pictures.channels import ChannelChoice, Channels, read_channels
 from rcnn_deploy.core.progress import Progress, note, step, warn
 from rcnn_deploy.core.reports import Block, Caution, Report
 from rcnn_deploy.data.options import ReadOptions
@@ -128,11 +128,11 @@ def train(
         raise InputError("Give --preset or --from, not both: a checkpoint brings its own network.")
     asked: dict[str, Any] = {"preset": preset, "epochs": epochs, "seed": seed}
     asked |= {"image_size": image_size, "time_limit": time_limit}
-    asked["channels"] = read_channels(channels)
+    asked["channels"] = chosen = read_channels(channels)
     requested = requested_settings(optional_path(settings), asked)
     run, options = Path(out), ReadOptions(**reading)
     source = None if from_ is None else partial(load_network, from_, config, classes)
-    tutor = _teacher(teacher, () if from_ else (config, classes)) if teacher else None
+    tutor = _teacher(teacher, () if from_ else (config, classes), chosen) if teacher else None
     step("Reading the labels and photos")
     inputs = read_inputs(
         data_paths(data), data_paths(val), options, run, requested, bool(source), resume, tutor
@@ -156,13 +156,13 @@ def train(
     return TrainResult(run / BEST, run / LAST, record.history, record.teacher, record.step, chosen)
 
 
-def _teacher(model: Name, options: tuple[Any, ...]) -> Teacher:
+def _teacher(model: Name, options: tuple[Any, ...], channels: Channels) -> Teacher:
     # Running it would start TensorFlow before the workers have found each other.
     if os.environ.get("TF_CONFIG") and is_checkpoint(model):
         raise InputError("On several machines, --teacher takes an ONNX file. Export it first.")
 
     def opened() -> Opened:
-        info, predict = open_models([model], options, "auto", "auto")[0]
+        info, predict = open_models([model], options, "auto", "auto", channels)[0]
         if not (info.training_photos or is_checkpoint(model)):
             note(
                 f"{model} has no record of its training photos, so `evaluate` can't leave them out "

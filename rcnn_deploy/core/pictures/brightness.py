@@ -45,7 +45,7 @@ class Shift(NamedTuple):
     bits: int
 
     def apply(self, picture: Picture, samples: np.ndarray) -> Pixels:
-        return (samples >> self.bits).clip(max=255).astype(np.uint8)
+        return np.minimum(samples >> self.bits, np.uint8(255)).astype(np.uint8)
 
 
 Scaling = Stretch | Shift | None  # None for samples that are 8-bit already
@@ -110,7 +110,7 @@ def top_bits(picture: Picture, channels: Sequence[int]) -> Shift | None:
 
     The bits in use are those of the brightest value that two neighbouring pixels reach.
     """
-    if picture.dtype.kind == "f" or picture.dtype == np.int8:
+    if picture.dtype.kind == "f":
         return None
     peak = most = 0
     for x1, y1, x2, y2 in picture.blocks(picture.extent):

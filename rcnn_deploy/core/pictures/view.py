@@ -162,7 +162,8 @@ class View:
         pixels = picture.read(window, self.channels)
         if self.scaling is not None:
             pixels = self.scaling.apply(picture, pixels)
-        if picture.is_inverted:
+        # The models that keep the top bits learnt from deep pictures that were never inverted.
+        if picture.is_inverted and not isinstance(self.scaling, Shift):
             pixels = 255 - pixels
         if len(self.channels) == 1:
             pixels = np.repeat(pixels, 3, axis=2)
