@@ -27,7 +27,7 @@ lint: $(VENV)/.installed
 demo: $(VENV)/.installed
 	$(BIN)/rcnn-deploy demo
 
-# torchvision and Detectron2 judge our imports of their checkpoints. OPTIONS=--speed times them.
+# torchvision, Detectron2 and MMDetection judge our imports of their files. OPTIONS=--speed times them.
 compare-frameworks: $(VENV)/.installed
 	$(BIN)/python -m benchmarks.agreement.frameworks $(OPTIONS)
 

@@ -14,16 +14,18 @@ Help = dict[str, tuple[str | None, str]]  # By keyword: the value's placeholder,
 _SHARED: Help = {
     "checkpoint": (
         "CHECKPOINT",
-        "A .keras from `train`; a Matterport, torchvision or Detectron2 file; or a ready model's "
-        "name, such as coco.",
+        "A .keras from `train`; a Matterport, torchvision, Detectron2 or MMDetection file; or a "
+        "ready model's name, such as coco.",
     ),
     "output": ("MODEL.onnx", "The ONNX file to write."),
     "config": (
         "FILE[:CLASS]|NAME",
         "What another framework's checkpoint was trained with. Matterport: your Python config "
         "(read, never run), a log with the output of config.display(), TOML, coco, pixellib or "
-        "default. Detectron2: config.yaml, a pickled cfg, or a zoo config's name. torchvision: "
-        "TOML with those of the model's arguments that you changed and the file doesn't hold.",
+        "default. Detectron2: config.yaml, a pickled cfg, or a zoo config's name. MMDetection: "
+        "a .py config (read, never run) or a packaged config's name, if the file holds none. "
+        "torchvision: TOML with those of the model's arguments that you changed and the file "
+        "doesn't hold.",
     ),
     "classes": ("a,b|FILE", "Such a checkpoint's class names, without the background."),
     "set": ("KEY=VALUE", "Change a setting; `inspect` lists them."),
