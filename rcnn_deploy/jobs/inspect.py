@@ -140,7 +140,7 @@ def _usable_gpus() -> int:
 
 def _describe_model(path: Name, config: Name | None, classes: Classes) -> dict[str, Any]:
     if not is_checkpoint(path):
-        session = Session(Path(path), "cpu")
+        session = Session(Path(path), "cpu", optimise=False)
         photos = with_training_photos(session.info, path).training_photos
         return {
             "bytes": Path(path).stat().st_size,

@@ -149,7 +149,7 @@ def _copied(image: Image.Image) -> np.ndarray:
     step = _BAND_PIXELS // width + 1
     for top in range(0, height, step):
         band = image.crop((0, top, width, min(top + step, height)))
-        samples[top : top + step] = np.atleast_3d(band)
+        samples[top : top + step] = np.atleast_3d(np.asarray(band))
     return samples
 
 

@@ -55,7 +55,7 @@ class Node(NamedTuple):
 class Session:
     """An exported model, ready to run. Any number of threads may call `run` at once.
 
-    `profile_prefix` starts onnxruntime's profiler.
+    `profile_prefix` starts onnxruntime's profiler. Without `optimise`, it loads faster to be read.
     Without `capture_any_time`, a GPU captures only in `warm_up`.
     """
 
@@ -67,6 +67,7 @@ class Session:
         *,
         profile_prefix: str | None = None,
         capture_any_time: bool = True,
+        optimise: bool = True,
     ) -> None:
         self._file, self.capture_any_time = ModelFile(model), capture_any_time
         self.name = self._file.name
@@ -76,7 +77,7 @@ class Session:
             chosen = replace(chosen, tf32=self.info.precision == "fp16")
             if self.info.precision == "int8" and parse_device(device) is None:
                 chosen = ON_CPU
-        self._open(Engine(chosen, threads, profile_prefix))
+        self._open(Engine(chosen, threads, profile_prefix, optimise))
         if self.on_gpu and self.info.target == "cpu":
             is_int8 = self.info.precision == "int8"
             how = (
