@@ -19,6 +19,7 @@ from rcnn_deploy.core.pictures.photos import SUFFIXES_BY_FORMAT
 from rcnn_deploy.core.pictures.photos import exif_orientation as exif_orientation
 from rcnn_deploy.core.pictures.photos import open_image as open_image
 from rcnn_deploy.core.pictures.picture import Pixels as Pixels
+from rcnn_deploy.core.pictures.png import is_plain, write_png
 from rcnn_deploy.core.pictures.view import Rendering, View
 
 _WRITTEN_SUFFIXES = frozenset(" ".join(SUFFIXES_BY_FORMAT.values()).split())
@@ -26,7 +27,6 @@ TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".btf", ".tf8"})
 IMAGE_SUFFIXES = _WRITTEN_SUFFIXES | TIFF_SUFFIXES | {".heic", ".heif", ".hif"}
 # A preview shows the mean of at most this many channels.
 _MOST_MIXED = 8
-_LONGEST_PNG_SIDE = 1_000_000  # libpng's
 
 
 def load_image(source: ImageSource, channels: ChannelChoice = None) -> Pixels:
@@ -95,11 +95,11 @@ def save_image(path: str | os.PathLike[str], pixels: np.ndarray) -> None:
         raise InputError(
             f"{file} is not an image's name that can be written. End it in .jpg or .png."
         )
-    image = None if file.suffix.lower() == ".png" and _is_plain(pixels) else _to_pillow(pixels)
+    image = None if file.suffix.lower() == ".png" and is_plain(pixels) else _to_pillow(pixels)
     with atomic_path(file) as partial:
         try:
             if image is None:
-                partial.write_bytes(_encoded_png(pixels).data)
+                write_png(partial, pixels)
             else:
                 image.save(partial, quality=92, compress_level=3)
         except (OSError, ValueError) as error:
@@ -108,23 +108,6 @@ def save_image(path: str | os.PathLike[str], pixels: np.ndarray) -> None:
             raise InputError(
                 f"Can't write {file}: {error}. Give RGB uint8, or end the name in .tif."
             ) from None
-
-
-def _is_plain(pixels: object) -> bool:
-    """Whether it is an array of 8-bit RGB or 8- or 16-bit grey, of a size that OpenCV writes."""
-    if not isinstance(pixels, np.ndarray) or pixels.ndim < 2 or not pixels.size:
-        return False
-    is_grey = pixels.ndim == 2 and pixels.dtype in (np.uint8, np.uint16)
-    is_rgb = pixels.shape[2:] == (3,) and pixels.dtype == np.uint8
-    return (is_grey or is_rgb) and max(pixels.shape) <= _LONGEST_PNG_SIDE
-
-
-def _encoded_png(pixels: np.ndarray) -> np.ndarray:
-    """OpenCV uses one filter where Pillow tries five, and takes a third of the time."""
-    import cv2
-
-    is_rgb = pixels.ndim == 3
-    return cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if is_rgb else pixels)[1]
 
 
 def _to_pillow(pixels: object) -> Image.Image:

@@ -30,7 +30,7 @@ def test_other_readers_get_the_very_pixels(tmp_path_factory, form, height, width
         np.testing.assert_array_equal(read, pixels)
 
 
-@pytest.mark.parametrize("size", [(1100, 700), (3, 400_000)])
+@pytest.mark.parametrize("size", [(1800, 1700), (3, 400_000)])
 def test_a_picture_of_several_bands_is_written_and_read_whole(tmp_path, size):
     pixels = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
     save_image(tmp_path / "a.png", pixels)
