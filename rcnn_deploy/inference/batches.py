@@ -1,7 +1,9 @@
-"""Making batches, which are lists of pictures of one size."""
+"""Making and running batches, which are lists of pictures of one size."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from typing import TypeVar
 
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.pictures.opening import open_view
@@ -10,6 +12,8 @@ from rcnn_deploy.inference.sources.frames import Frame
 
 # A batch closes early at this many input pixels, so that large photos don't pile up in memory.
 _BATCH_PIXELS = 32_000_000
+
+Result = TypeVar("Result")
 
 
 def load_batch(images: object, rendering: Rendering) -> list[View]:
@@ -47,3 +51,43 @@ def batches_of(frames: Iterator[Frame], size: int) -> Iterator[list[Frame]]:
         raise
     if batch:
         yield batch
+
+
+def run_in_order(
+    batches: Iterator[list[Frame]],
+    predict: Callable[[list[Frame]], list[Result]],
+    pool: Executor,
+    workers: int,
+    is_slow: Callable[[Frame], bool],
+    on_error: Callable[[InputError], None] | None,
+) -> Iterator[Result]:
+    """`predict` runs in the pool, and the caller's iterable never leaves the caller's thread.
+
+    is_slow: whether a frame runs on that thread too, which alone can show its progress. Such a
+        frame is read as it runs, so it may only then prove unreadable.
+    """
+    running: list[Future[list[Result]]] = []
+    while True:
+        try:
+            batch = next(batches, None)
+        except Exception:
+            for earlier in running:
+                yield from earlier.result()
+            raise
+        if batch and is_slow(batch[0]):
+            while running:
+                yield from running.pop(0).result()
+            try:
+                yield from predict(batch)
+            except InputError as error:
+                if on_error is None:
+                    raise
+                on_error(error)
+        elif batch:
+            running.append(pool.submit(predict, batch))
+        # Reading a camera ahead would only make its results older.
+        ahead = 0 if batch is None or batch[0].live else workers
+        while len(running) > ahead or (workers > 1 and running and running[0].done()):
+            yield from running.pop(0).result()
+        if batch is None:
+            return

@@ -6,7 +6,7 @@ import numbers
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ from rcnn_deploy.core.pictures.channels import ChannelChoice, read_channels
 from rcnn_deploy.core.pictures.view import Rendering, View
 from rcnn_deploy.core.progress import warn_once
 from rcnn_deploy.core.spec import PredictorSpec
-from rcnn_deploy.inference.batches import batches_of, load_batch
+from rcnn_deploy.inference.batches import batches_of, load_batch, run_in_order
 from rcnn_deploy.inference.runtime.session import Session, check_threshold
 from rcnn_deploy.inference.sources.frames import Frame, Source, read_frames
 from rcnn_deploy.inference.strips import is_strip, restored, shrunk
@@ -184,32 +184,15 @@ class Predictor:
         )
         left = threading.Event()
         predict = partial(self._run_frames, size, spare_cores, lambda: left.is_set() or stopped())
-        # The model runs in the workers, and the caller's iterable never leaves the caller's thread.
+
+        def is_slow(frame: Frame) -> bool:
+            return frame.picture.is_large or self.look_elsewhere is not None
+
         with closing(frames), suppress(StoppedError), ExitStack() as stack:
             pool = stack.enter_context(ThreadPoolExecutor(workers, "rcnn-deploy"))
             stack.callback(left.set)  # Or Ctrl-C would wait for all the tiles of the workers.
             batches = batches_of(frames, size)
-            running: list[Future[list[PredictedFrame]]] = []
-            while True:
-                try:
-                    batch = next(batches, None)
-                except Exception:
-                    for earlier in running:
-                        yield from earlier.result()
-                    raise
-                if batch and (batch[0].picture.is_large or self.look_elsewhere):
-                    # It is read as it runs, and only the caller's thread can show progress.
-                    while running:
-                        yield from running.pop(0).result()
-                    yield from _unless_unreadable(partial(predict, batch), on_error)
-                elif batch is not None:
-                    running.append(pool.submit(predict, batch))
-                # Reading a camera ahead would only make its results older.
-                ahead = 0 if batch is None or batch[0].live else workers
-                while len(running) > ahead or (spare_cores and running and running[0].done()):
-                    yield from running.pop(0).result()
-                if batch is None:
-                    return
+            yield from run_in_order(batches, predict, pool, workers, is_slow, on_error)
 
     def batch_size(self, asked: int | None = None) -> int:
         """The most images to run together, if the caller would like `asked`."""
@@ -311,18 +294,6 @@ class Predictor:
             Detections.from_outputs(outputs, index, self.spec, (height, width))
             for index in range(len(images))
         ]
-
-
-def _unless_unreadable(
-    predict: Callable[[], list[PredictedFrame]], on_error: Callable[[InputError], None] | None
-) -> list[PredictedFrame]:
-    try:
-        return predict()
-    except InputError as error:
-        if on_error is None:
-            raise
-        on_error(error)
-        return []
 
 
 def _read_sizes(sizes: object) -> list[tuple[int, int]]:

@@ -128,11 +128,15 @@ def train(
         raise InputError("Give --preset or --from, not both: a checkpoint brings its own network.")
     asked: dict[str, Any] = {"preset": preset, "epochs": epochs, "seed": seed}
     asked |= {"image_size": image_size, "time_limit": time_limit}
-    asked["channels"] = chosen = read_channels(channels)
+    asked["channels"] = read_channels(channels)
     requested = requested_settings(optional_path(settings), asked)
     run, options = Path(out), ReadOptions(**reading)
     source = None if from_ is None else partial(load_network, from_, config, classes)
-    tutor = _teacher(teacher, () if from_ else (config, classes), chosen) if teacher else None
+    tutor = (
+        _teacher(teacher, () if from_ else (config, classes), asked["channels"])
+        if teacher
+        else None
+    )
     step("Reading the labels and photos")
     inputs = read_inputs(
         data_paths(data), data_paths(val), options, run, requested, bool(source), resume, tutor

@@ -126,8 +126,11 @@ def _check_settings(
     for key in requested:
         value = values[key]
         if key == "model":  # A preset's own keys are no part of the request.
-            value = {name: value[name] for name in asked["model"]}
-        if value != stored[key]:
+            for name in asked["model"]:
+                if (old := stored[key].get(name)) != value[name]:
+                    before, now = {} if old is None else {name: old}, {name: value[name]}
+                    raise other_run_error(run, f"with model = {before}, not {now}")
+        elif value != stored[key]:
             raise other_run_error(run, f"with {key} = {stored[key]}, not {requested[key]}")
 
 

@@ -38,7 +38,7 @@ def by_window(monkeypatch):
     monkeypatch.setattr(limits, "LARGE_PIXELS", 100_000)
     monkeypatch.setattr(picture, "BLOCK_PIXELS", 128**2)
     monkeypatch.setattr(view, "_MOST_AT_ONCE", 128**2)
-    monkeypatch.setattr(pages, "CACHE_BYTES", 200_000)
+    monkeypatch.setattr("rcnn_deploy.core.pictures.tiff.file.CACHE_BYTES", 200_000)
 
 
 def boxes(found):

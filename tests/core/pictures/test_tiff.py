@@ -87,7 +87,7 @@ def test_subsampled_jpeg_tiles_give_what_pillow_gives(tmp_path, by_window):
 def test_the_strips_under_a_row_of_windows_are_decoded_once(tmp_path, by_window, monkeypatch):
     decoded, decode = [], pages.Page._decode
     monkeypatch.setattr(pages.Page, "_decode", lambda *a: decoded.append(a[1]) or decode(*a))
-    monkeypatch.setattr(pages, "CACHE_BYTES", 100)
+    monkeypatch.setattr("rcnn_deploy.core.pictures.tiff.file.CACHE_BYTES", 100)
     profile = {"compress": "deflate", "blockysize": 2, "interleave": "band"}
     picture = open_picture(by_gdal(tmp_path / "a.tif", random_samples((90, 300, 3)), **profile))
     for left in range(0, 300, 30):
@@ -241,7 +241,7 @@ def test_without_imagecodecs_pillow_decodes_what_it_can_and_the_rest_names_the_e
 def test_only_the_tiles_under_a_window_are_decoded(tmp_path, by_window, monkeypatch):
     decoded, decode = [], pages.Page._decode
     monkeypatch.setattr(pages.Page, "_decode", lambda *a: decoded.append(a[1]) or decode(*a))
-    monkeypatch.setattr(pages, "CACHE_BYTES", 4 * 32 * 16 * 2)
+    monkeypatch.setattr("rcnn_deploy.core.pictures.tiff.file.CACHE_BYTES", 4 * 32 * 16 * 2)
     samples = random_samples((160, 320, 2))
     picture = open_picture(by_gdal(tmp_path / "a.tif", samples, interleave="band", **TILED))
     for window in [(30, 10, 40, 20), (31, 11, 39, 19), (0, 100, 10, 110), (0, 0, 5, 5)]:

@@ -21,7 +21,8 @@ from rcnn_deploy.core.pictures.channels import Channels
 from rcnn_deploy.core.pictures.photos import explained
 from rcnn_deploy.core.pictures.picture import Picture
 from rcnn_deploy.core.pictures.tiff import metadata
-from rcnn_deploy.core.pictures.tiff.pages import Page, Tiff
+from rcnn_deploy.core.pictures.tiff.file import Tiff
+from rcnn_deploy.core.pictures.tiff.pages import Page
 from rcnn_deploy.core.pictures.tiff.picture import Plane, TiffPicture
 
 # tifffile logs what it dislikes in files that it reads well. Python would print that.

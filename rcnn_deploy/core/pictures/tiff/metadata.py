@@ -14,7 +14,7 @@ from tifffile import RESUNIT, TiffFile
 from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.pictures.limits import MAX_PLANES
 from rcnn_deploy.core.pictures.picture import Georeference, PixelSize
-from rcnn_deploy.core.pictures.tiff.pages import Tiff
+from rcnn_deploy.core.pictures.tiff.file import Tiff
 
 MICROMETRE = "µm"
 _MICROMETRES = {"um", "micron", "microns", "micrometer", "micrometre", "μm", "\\u00b5m"}

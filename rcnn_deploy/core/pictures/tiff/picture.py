@@ -17,7 +17,8 @@ from rcnn_deploy.core.pictures import limits
 from rcnn_deploy.core.pictures.photos import explained
 from rcnn_deploy.core.pictures.picture import RGB, Georeference, Picture, PixelSize, Window, cut
 from rcnn_deploy.core.pictures.tiff import metadata
-from rcnn_deploy.core.pictures.tiff.pages import Page, Tiff, is_georeferenced, nodata_value
+from rcnn_deploy.core.pictures.tiff.file import Tiff
+from rcnn_deploy.core.pictures.tiff.pages import Page, is_georeferenced, nodata_value
 
 Plane = Page | np.ndarray  # An array is [height, width, channels].
 
