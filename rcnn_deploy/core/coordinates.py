@@ -53,7 +53,7 @@ def map_bounds(place: Georeference, size: tuple[int, int], crs: str | None) -> B
     """A box in `crs` around a picture of this `size`."""
     height, width = size
     corners = to_map(place, np.array([[0, 0], [width, 0], [0, height], [width, height]]))
-    left, bottom, right, top = *corners.min(axis=0), *corners.max(axis=0)
+    left, bottom, right, top = np.r_[corners.min(axis=0), corners.max(axis=0)].tolist()
     if place.crs and crs and place.crs != crs:
         from rasterio.warp import transform_bounds
 
@@ -81,8 +81,9 @@ def ground_steps(place: Georeference, pixels: np.ndarray) -> np.ndarray | None:
     except CoordinateError:
         return None
     triples = in_space.reshape(-1, 3, 3)
+    steps = (triples[:, 1:] - triples[:, :1]).transpose(0, 2, 1)
     # R keeps the lengths of the two steps and the angle between them, in their own plane.
-    return np.linalg.qr((triples[:, 1:] - triples[:, :1]).transpose(0, 2, 1), mode="r")
+    return np.linalg.qr(steps).R
 
 
 @lru_cache(maxsize=256)

@@ -35,7 +35,7 @@ def measure_masks(
     scale: Scale | None,
 ) -> list[Row]:
     """For each mask, `PIXEL_KEYS`, and what the scale and the picture add if they are given."""
-    rows = []
+    rows: list[Row] = []
     for index, (mask, label_area) in enumerate(zip(masks, label_areas(masks, size), strict=True)):
         shape = measure(mask.patch())
         rows.append(dict(zip(PIXEL_KEYS, (*shape, index + 1, label_area), strict=True)))

@@ -4,6 +4,7 @@ import io
 import json
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,7 +76,7 @@ def write_geopackage(path: Path, found: Detections, place: Georeference | None) 
         rows.append(properties)
     columns = [np.array([row[key] for row in rows], kind) for key, kind in _FIELDS.items()]
     content = io.BytesIO()
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _undated():
         warnings.filterwarnings("ignore", "'crs' was not provided")
         write(
             content,
@@ -89,6 +90,19 @@ def write_geopackage(path: Path, found: Detections, place: Georeference | None) 
             dataset_options={"VERSION": "1.2"},  # Older GIS programs warn of a later one.
         )
     write_bytes(path, content.getvalue())
+
+
+@contextmanager
+def _undated() -> Iterator[None]:
+    """A GeoPackage records when it was written. With a fixed date, equal runs write equal bytes."""
+    import pyogrio
+
+    before = pyogrio.get_gdal_config_option("OGR_CURRENT_DATE")
+    pyogrio.set_gdal_config_options({"OGR_CURRENT_DATE": "1970-01-01T00:00:00.000Z"})
+    try:
+        yield
+    finally:
+        pyogrio.set_gdal_config_options({"OGR_CURRENT_DATE": before})
 
 
 def _features(found: Detections, place: Georeference | None, crs: str | None) -> Iterator[Feature]:

@@ -44,8 +44,8 @@ def write_label_tiff(
             options |= {"resolution": in_a_centimetre, "resolutionunit": "centimeter"}
     with atomic_path(path) as partial:
         if picture.is_large:
-            layout = {"shape": found.image_size, "dtype": dtype, "tile": (BLOCK_SIDE, BLOCK_SIDE)}
-            tifffile.imwrite(partial, _tiles(found, dtype), bigtiff=True, **layout, **options)
+            options |= {"shape": found.image_size, "dtype": dtype, "tile": (BLOCK_SIDE, BLOCK_SIDE)}
+            tifffile.imwrite(partial, _tiles(found, dtype), bigtiff=True, **options)
         else:  # ImageJ opens neither tiles nor BigTIFF.
             tifffile.imwrite(partial, _whole(found, dtype), **options)
 

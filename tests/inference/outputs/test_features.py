@@ -100,3 +100,9 @@ def test_no_objects_make_an_empty_layer(tmp_path):
     for write, name in ((write_geojson, "a.geojson"), (write_geopackage, "a.gpkg")):
         write(tmp_path / name, speckled()[:0], place(UTM, HALF_METRE))
         assert len(read_layer(tmp_path / name)[1]) == 0
+
+
+def test_a_geopackage_is_the_same_every_time(tmp_path):
+    for name in ("a.gpkg", "b.gpkg"):
+        write_geopackage(tmp_path / name, speckled(), place(UTM, HALF_METRE))
+    assert (tmp_path / "a.gpkg").read_bytes() == (tmp_path / "b.gpkg").read_bytes()

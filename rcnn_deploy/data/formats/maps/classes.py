@@ -29,18 +29,20 @@ def name_classes(objects: Sequence[Unnamed], reading: Reading) -> None:
     for index, (*_, attributes) in enumerate(objects):
         for key, value in attributes.items():
             columns.setdefault(key, {})[index] = _plain(value)
+    column: dict[int, Any] = {}
     if chosen is None:
         column = _known_column(columns)
-        if not column:
-            reading.ambiguity = _doubt(objects, columns)
-    elif (column := {} if chosen == "none" else columns.get(chosen)) is None:
+        reading.ambiguity = None if column else _doubt(objects, columns)
+    elif chosen != "none" and chosen in columns:
+        column = columns[chosen]
+    elif chosen != "none":
         reading.ambiguity = (
             f"No object in {reading.folder.given} has the attribute {chosen!r}."
             f"{close_match_hint(chosen, columns)} There are {listing(columns, 12)}. {_ADVICE}"
         )
     unnamed = "" if column else only_class(reading)
     for index, (_, label, _, _) in enumerate(objects):
-        label.name = str((column or {}).get(index, unnamed))
+        label.name = str(column.get(index, unnamed))
     reading.numbered = bool(column) and all(label.name.isdecimal() for _, label, _, _ in objects)
 
 

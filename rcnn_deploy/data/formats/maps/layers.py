@@ -160,7 +160,7 @@ def _read_shapefile(path: Path) -> Iterator[Layer]:
     with warnings.catch_warnings(action="ignore"):  # pyshp remarks on much that it reads well.
         file = shapefile.Reader(**files, encoding="latin-1")
         for index, shape in enumerate(file.iterShapes()):
-            record = file.record(index) if parts["dbf"] else {}
+            record: Any = file.record(index) if parts["dbf"] else {}
             if record is not None:  # None marks a feature that was deleted.
                 values = record.as_dict() if parts["dbf"] else {}
                 is_polygon = shape.shapeTypeName.startswith("POLYGON")
