@@ -7,7 +7,7 @@ result to the float nodes after it. Once those are redone too, it is unused and 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -24,6 +24,7 @@ from rcnn_deploy.core.graph.editing import (
     tagged,
 )
 from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.exporting.passes.cpu.stem import convolve_packed, is_stem
 from rcnn_deploy.exporting.passes.layers import (
     MOVERS,
     has_relu,
@@ -135,7 +136,7 @@ class _Rewriter:
         build = Builder(node)
         neighbours, quantiser = self._quantised[input_of(node, 1)]
         blend = build.again(node, input_of(node), build("Cast", neighbours, to=ir.DataType.FLOAT))
-        if not whole_blends:  # The weight that is missing goes to a real zero.
+        if quantiser.zero and not whole_blends:  # The weight that is missing goes to a real zero.
             missing = build("Sub", np.float32(1), build("ReduceSum", input_of(node), [2]))
             blend = build("Add", blend, build("Mul", missing, np.float32(quantiser.zero)))
         rounded = build("QuantizeLinear", blend, np.float32(1), np.uint8(0))
@@ -158,10 +159,17 @@ class _Rewriter:
             kernel, constant_of(node.inputs[2]), seen, x_quantiser
         )
         whole_bias = np.rint(bias / (scales * x_quantiser.scale)).astype(np.int32)
-        weights = (integers, scales, np.zeros(len(scales), np.int8))
-        y = build(
-            "QLinearConv", x, *x_quantiser, *weights, *quantiser, whole_bias, **node.attributes
-        )
+
+        def apply(x: ir.Value, kernel: np.ndarray, **attributes: Any) -> ir.Value:
+            repeats = len(kernel) // len(integers)
+            weights = (kernel, np.tile(scales, repeats), np.zeros(len(kernel), np.int8))
+            inputs = (x, *x_quantiser, *weights, *quantiser, np.tile(whole_bias, repeats))
+            return build("QLinearConv", *inputs, **attributes)
+
+        if is_stem(node):
+            y = convolve_packed(build, x, integers, apply)
+        else:
+            y = apply(x, integers, **node.attributes)
         self._adopt(build, result_of(node), y, quantiser)
 
     def multiply(self, node: ir.Node, seen: Statistics) -> None:
