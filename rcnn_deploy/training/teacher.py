@@ -36,6 +36,14 @@ class Teacher:
     open: Callable[[], tuple[Metadata[Any], Predict]]
 
 
+def as_labels(found: Detections, threshold: float) -> Detections:
+    """The objects that a model reports, and its doubtful ones as regions to ignore."""
+    is_sure = found.confidence >= threshold
+    is_apart = box_iou(found.xyxy, found.xyxy[is_sure]).max(1, initial=0) < DUPLICATE_IOU
+    is_doubtful = is_apart & (found.confidence >= DOUBTFUL_SHARE * threshold)
+    return replace(found, crowd=~is_sure)[is_sure | is_doubtful]
+
+
 class TeacherLabels(BaseModel):
     """What a teacher found. A run keeps it, since another machine's results differ slightly."""
 
@@ -52,14 +60,10 @@ class TeacherLabels(BaseModel):
         spec, objects = info.spec, {}
         results = track("Asking the teacher", predict([each.path for each in photos]), len(photos))
         for photo, found in zip(photos, results, strict=True):
-            sure = found[found.confidence >= spec.score_threshold]
-            apart = box_iou(found.xyxy, sure.xyxy).max(1, initial=0) < DUPLICATE_IOU
-            doubtful = apart & (found.confidence >= DOUBTFUL_SHARE * spec.score_threshold)
-            doubtful &= found.confidence < spec.score_threshold
+            labels = as_labels(found, spec.score_threshold)
             objects[photo.digest] = [
-                (each.class_id, each.box, crowd, getattr(each.segmentation, "counts", None))
-                for crowd, part in ((False, sure), (True, found[doubtful]))
-                for each in predicted_sample(photo.path, part).instances
+                (each.class_id, each.box, each.crowd, getattr(each.segmentation, "counts", None))
+                for each in predicted_sample(photo.path, labels).instances
             ]
         return cls(
             teacher=teacher.name,

@@ -1,0 +1,96 @@
+"""From a choice of widths to the narrower network's spec and weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rcnn_deploy.narrowing.bases import Basis, Moments, decoder, encode
+from rcnn_deploy.narrowing.groups import ChannelGroup
+from rcnn_deploy.narrowing.widths import Cut
+from rcnn_deploy.network.model import MaskRCNN
+
+
+def apply_cut(
+    network: MaskRCNN,
+    groups: Sequence[ChannelGroup],
+    bases: Sequence[Basis],
+    moments: Mapping[str, Moments],
+    cut: Cut,
+) -> MaskRCNN:
+    spec, arrays = network.spec, network.arrays()
+    # Every width is spelt out, since a layer's usual one may follow the pyramid's.
+    widths = spec.layer_widths | {
+        layer.name: cut.widths.get(group.name, group.width)
+        for group in groups
+        for layer in group.writers
+    }
+    narrowed = [pair for pair in zip(groups, bases, strict=True) if pair[0].name in cut.widths]
+    for unit in network.all_units():
+        if any(group.is_linear and unit.layer in group.writers for group, _ in narrowed):
+            _fold_norm(arrays, unit.layer.name, *map(np.asarray, unit.folded()), spec.norm_epsilon)
+    for group, basis in narrowed:
+        _narrow_group(arrays, group, basis.encoder(cut.widths[group.name]), moments)
+
+    levels = [layer.name for layer in network.table.layers("pyramid") if layer.role == "level"]
+    pyramid_width = max(widths.pop(name, spec.pyramid_width) for name in levels)
+    for layer in network.table.layers("pyramid"):
+        if layer.role == "lateral":
+            widths.setdefault(layer.name, layer.width)
+    blocks, names = _without_blocks(network, cut.blocks)
+
+    def renamed(items: Mapping) -> dict:
+        pairs = ((key.split("/"), value) for key, value in items.items())
+        moved = ((names.get("/".join(key[:3]), "/".join(key[:3])), key[3:], v) for key, v in pairs)
+        return {"/".join([start, *rest]): value for start, rest, value in moved if start}
+
+    spec = spec.replace(
+        layer_widths=renamed(widths), pyramid_width=pyramid_width, stage_blocks=blocks
+    )
+    return MaskRCNN.from_arrays(spec, renamed(arrays), network.training_photos)
+
+
+def _narrow_group(
+    arrays: dict[str, np.ndarray],
+    group: ChannelGroup,
+    encoder: np.ndarray,
+    moments: Mapping[str, Moments],
+) -> None:
+    """A dense layer's rows or columns may hold several pixels, each with all of the channels."""
+    for layer in group.writers:
+        for kind in layer.weights:
+            whole = arrays[f"{layer.name}/{kind}"]
+            # A norm's scale can't be mixed, but `_fold_norm` has made it the same for all.
+            is_scale = encoder.ndim > 1 and kind in ("gamma", "variance")
+            own = np.arange(encoder.shape[-1]) if is_scale else encoder
+            narrow = encode(whole.reshape(-1, group.width), own)
+            arrays[f"{layer.name}/{kind}"] = narrow.reshape(*whole.shape[:-1], -1)
+    measured = [moments[layer.name] for layer in group.readers if layer.name in moments]
+    for layer in group.readers:
+        kernel = arrays[f"{layer.name}/kernel"]
+        estimate = decoder(moments.get(layer.name, measured[0]).values, encoder)
+        narrow = estimate @ kernel.reshape(-1, group.width, kernel.shape[-1])
+        arrays[f"{layer.name}/kernel"] = narrow.reshape(*kernel.shape[:-2], -1, kernel.shape[-1])
+
+
+def _fold_norm(
+    arrays: dict[str, np.ndarray], name: str, kernel: np.ndarray, bias: np.ndarray, epsilon: float
+) -> None:
+    """Leave the layer's batch norm with nothing to do but to add the bias."""
+    if f"{name}/variance" in arrays:
+        zeros = np.zeros_like(bias)
+        scale = {"gamma": zeros + np.float32(np.sqrt(1 + epsilon)), "variance": zeros + 1}
+        for kind, values in ({"kernel": kernel, "beta": bias, "mean": zeros} | scale).items():
+            arrays[f"{name}/{kind}"] = values
+
+
+def _without_blocks(network: MaskRCNN, removed: Sequence[str]) -> tuple[list[int], dict[str, str]]:
+    """The number of blocks left in each stage, and each block's new name, or "" if it has none."""
+    counts, names = [], dict.fromkeys(removed, "")
+    for stage, count in enumerate(network.spec.stage_blocks, start=2):
+        old = [f"backbone/stage{stage}/block{number}" for number in range(count)]
+        kept = [name for name in old if name not in removed]
+        names |= dict(zip(kept, old, strict=False))
+        counts.append(len(kept))
+    return counts, names

@@ -1,0 +1,102 @@
+"""Narrowing and recovery, on small networks that are wider than they need to be."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from rcnn_deploy.data.loading import load_dataset
+from rcnn_deploy.data.shapes import CLASS_NAMES, write_shapes
+from rcnn_deploy.narrowing import narrower, recovery, views
+from rcnn_deploy.narrowing.costs import Rates
+from rcnn_deploy.narrowing.groups import channel_groups
+from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
+from rcnn_deploy.network.model import MaskRCNN
+from tests.networks import CASCADE, IMPORTED, SMALL, random_network
+
+WIDTHS = {"stem_width": 32, "pyramid_width": 32, "rpn_width": 32, "mask_width": 32, "box_width": 48}
+WIDTHS |= {"class_names": CLASS_NAMES, "stage_blocks": (1, 3, 1, 1)}
+SPECS = {
+    "basic blocks, a normed pyramid": SMALL.replace(**WIDTHS, pyramid_norm="batch", box_convs=1),
+    "bottlenecks, no P2": IMPORTED.replace(**WIDTHS, rpn_levels=(3, 4), roi_first_level=3),
+    "a deformable cascade": CASCADE.replace(**WIDTHS, deformable_groups=1),
+}
+IDLE_BLOCK = "backbone/stage3/block1"
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shapes")
+    write_shapes(folder, 8, seed=0)
+    return load_dataset(folder)
+
+
+@pytest.fixture(autouse=True)
+def same_on_any_processor(monkeypatch):
+    monkeypatch.setattr(views, "compute_dtype", lambda *_: tf.float32)
+    monkeypatch.setattr(narrower, "MEASURED_PIXELS", 0)
+    monkeypatch.setattr(narrower, "LEAST_VIEWS", 8)
+    monkeypatch.setattr(narrower, "VIEWS_A_CLASS", 0)
+
+
+def padded_network(spec):
+    """Each group's channels are multiples of 16 real ones, and one block adds nothing."""
+    network, random = random_network(spec), np.random.default_rng(0)
+    arrays = network.arrays()
+    for group in channel_groups(network.table):
+        sources = random.permutation(np.arange(group.width) % 16)
+        factors = random.uniform(0.5, 1.5, group.width).astype(np.float32)
+        for layer in group.writers:
+            scaled = ("kernel", "bias") if layer.norm == "none" else ("gamma", "beta")
+            for kind in layer.weights:
+                whole = arrays[f"{layer.name}/{kind}"]
+                copies = whole.reshape(-1, group.width)[:, sources]
+                copies *= factors if kind in scaled else 1
+                arrays[f"{layer.name}/{kind}"] = copies.reshape(whole.shape)
+    last = network.table.steps[IDLE_BLOCK].sources[0]
+    arrays[f"{last}/gamma"] *= 1e-4
+    arrays[f"{last}/beta"] *= 0
+    return MaskRCNN.from_arrays(spec, arrays)
+
+
+def work_of(network):
+    return sum(layer.work for layer in network.table.layers("backbone"))
+
+
+def loss_on(shown, network, chosen):
+    errors = (error for targets in chosen for error in shown.residuals(network, targets))
+    return sum(float(tf.nn.l2_loss(error)) for error in errors) / len(chosen)
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_what_is_redundant_goes_and_the_outputs_stay(name, photos, tmp_path):
+    original = padded_network(SPECS[name])
+    tool = narrower.Narrower(original, photos)
+    narrow = tool.narrowed(original, Rates(1, 10), time_share=0.0, most_loss=0.03)
+    assert narrow.spec.stage_blocks == (1, 2, 1, 1)
+    assert narrow.spec.pyramid_width == 16
+    assert work_of(narrow) < work_of(original) / 3
+    unseen = [tool.views.add(original.spec)]
+    stranger = random_network(narrow.spec, seed=1)
+    assert loss_on(tool.views, original, unseen) < 1e-6
+    assert loss_on(tool.views, narrow, unseen) < 0.003 < loss_on(tool.views, stranger, unseen) / 100
+
+    save_checkpoint(narrow, tmp_path / "narrow.keras")
+    opened = load_checkpoint(tmp_path / "narrow.keras")
+    assert opened.spec == narrow.spec and opened.training_photos == photos.digests
+
+
+def test_recovery_undoes_damage_on_views_that_it_never_saw(photos, monkeypatch):
+    original, random = (
+        random_network(SMALL.replace(class_names=CLASS_NAMES)),
+        np.random.default_rng(0),
+    )
+    arrays = {name: a * random.uniform(0.9, 1.1, a.shape) for name, a in original.arrays().items()}
+    damaged, shown = MaskRCNN.from_arrays(original.spec, arrays), views.Views(original, photos)
+    unseen = [shown.add(original.spec) for _ in range(16)][-4:]
+    del shown.stored[-4:]
+    before = loss_on(shown, damaged, unseen)
+    monkeypatch.setattr(recovery, "MOST_STEPS", 100)
+    monkeypatch.setattr(recovery, "NEW_VIEWS", 0)
+    training = recovery.Recovery(damaged, shown)
+    training.run(seconds=1e9)
+    assert training.steps == 100 and loss_on(shown, damaged, unseen) < before / 2
