@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from typing import Any
 
 from rcnn_deploy.core.canvas import place
-from rcnn_deploy.core.contract import ModelInfo
+from rcnn_deploy.core.contract import ModelInfo, Precision
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.training.planning.scale import seen_size
@@ -33,29 +33,43 @@ class Move:
         )
 
 
-def ladders(original: ModelInfo, data: Dataset) -> list[list[Move]]:
-    """A ladder is a list of ever bolder changes to one setting. Those that cost least AP lead."""
+def ladders(
+    original: ModelInfo, data: Dataset, precision: Precision, held: Set[str] = frozenset()
+) -> list[list[Move]]:
+    """A ladder is a list of ever bolder changes to one setting. Those that cost least AP lead.
+
+    held: the keys that no move may change.
+    """
     spec = original.spec
-    precision = "int8" if original.target == "cpu" else "fp16"
-    fitted = Move("fitted canvas", {"canvas": "fit", "canvas_multiple": 32})
     shared = Move("fp16 on shared canvases", {"precision": "fp16", "shared_canvases": True})
-    return [
+    every = [
         [shared] if precision == "fp16" else [],
         [Move(precision, {"precision": precision})],
-        list(_fewer_proposals(spec, data)),
-        [fitted] if fitted.applied_to(original) != original else [],
+        list(_fewer_proposals(spec, data, held)),
+        list(_less_padding(spec)),
         list(_fewer_levels(spec)),
         list(_smaller_images(spec, data)),
     ]
+    return [[move for move in ladder if held.isdisjoint(move.changes)] for ladder in every]
 
 
-def _fewer_proposals(spec: ModelSpec, data: Dataset) -> Iterator[Move]:
+def _less_padding(spec: ModelSpec) -> Iterator[Move]:
+    """Steps of 64 leave a centred image where it was among the coarsest cells, as 32 may not."""
+    if spec.canvas == "square" and spec.placement == "centre":
+        yield Move("canvas fitted to 64 pixels", {"canvas": "fit", "canvas_multiple": 64})
+    if (spec.canvas, spec.canvas_multiple) != ("fit", 32):
+        yield Move("fitted canvas", {"canvas": "fit", "canvas_multiple": 32})
+
+
+def _fewer_proposals(spec: ModelSpec, data: Dataset, held: Set[str]) -> Iterator[Move]:
     least = PROPOSALS_PER_OBJECT * max(len(sample.objects) for sample in data.samples)
     for count in PROPOSAL_COUNTS:
         if least <= count < spec.proposals:
             enough = max(300, 2 * count) if spec.proposals_by_level else max(1000, 6 * count)
-            before_nms = min(spec.pre_nms_proposals, enough)
-            yield Move(f"{count} proposals", {"proposals": count, "pre_nms_proposals": before_nms})
+            changes = {"proposals": count}
+            if "pre_nms_proposals" not in held:
+                changes["pre_nms_proposals"] = min(spec.pre_nms_proposals, enough)
+            yield Move(f"{count} proposals", changes)
 
 
 def _fewer_levels(spec: ModelSpec) -> Iterator[Move]:
@@ -86,6 +100,12 @@ def sacrifices(original: ModelInfo, tuned: ModelInfo, data: Dataset) -> list[str
     """What `tuned` can no longer do, in sentences."""
     before, after = original.spec, tuned.spec
     notes = []
+    if after.layer_widths != before.layer_widths:
+        weights = [f"{spec.layer_table().parameters / 1e6:.1f}" for spec in (after, before)]
+        notes.append(
+            f"It is narrowed to {weights[0]} of its {weights[1]} million weights. It suits photos "
+            "like those it was given, and may be much worse than the original on others."
+        )
     if tuned.precision != original.precision:
         notes.append(f"It computes in {tuned.precision}, calibrated for photos like these.")
     if after.proposals != before.proposals:
@@ -116,5 +136,5 @@ def _smallest_objects(spec: ModelSpec, data: Dataset) -> str:
         total += len(sample.objects)
     return (
         f"It is likely to miss objects under about {sorted(limits)[len(limits) // 2]:.0f} pixels "
-        f"across in photos of this size; {smaller} of the {total} labelled objects are that small."
+        f"across in photos of this size; {smaller} of the {total} objects in them are that small."
     )

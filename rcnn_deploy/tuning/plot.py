@@ -3,6 +3,7 @@
 from matplotlib.figure import Figure
 
 from rcnn_deploy.core.files.atomic import atomic_path
+from rcnn_deploy.tuning.proxy import allowed_fall
 from rcnn_deploy.tuning.result import TuneResult
 
 STYLES = {
@@ -16,7 +17,13 @@ def plot_trials(result: TuneResult) -> None:
     figure = Figure(figsize=(8, 5), layout="constrained")
     axes = figure.subplots()
     original = result.trials[0].verdict
-    axes.axhline(original.ap - result.budget, color="grey", linestyle="--", label="budget")
+    kind, allowed = "Box" if original.mask_ap is None else "Mask", result.budget
+    basis = "on the search's images"
+    if result.unsteadiness:
+        allowed = allowed_fall(kind.lower(), result.budget, result.unsteadiness)
+        basis = "against the original's objects"
+    axes.axhline(original.ap - allowed, color="grey", linestyle="--", label="budget")
+    axes.set(xlabel="Times as fast as the original", ylabel=f"{kind} AP {basis}")
     unlabelled = set(STYLES)
     for trial in result.trials:
         kind = trial.outcome if trial.outcome in STYLES else "not kept"
@@ -25,8 +32,6 @@ def plot_trials(result: TuneResult) -> None:
         # Steeply, since the steps that lose nothing crowd along one level line.
         axes.annotate(trial.name, point, (2, 7), textcoords="offset points", size=8, rotation=65)
         unlabelled.discard(kind)
-    kind = "Box" if original.mask_ap is None else "Mask"
-    axes.set(xlabel="Times as fast as the original", ylabel=f"{kind} AP on the search's images")
     axes.margins(0.1, 0.3)
     axes.grid(alpha=0.3)
     axes.legend()

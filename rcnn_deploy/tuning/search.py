@@ -1,198 +1,205 @@
-"""The search: keep each move that is faster and within the budget, then confirm on other images."""
+"""The search: keep each change that is faster and within the budget, then confirm the fastest."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections import Counter
+from collections.abc import Set
+from dataclasses import replace
 
-import onnx_ir as ir
-
-from rcnn_deploy.benchmark.timing import interleave, speedup
-from rcnn_deploy.core.contract import ModelInfo
-from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.core.images import load_image
-from rcnn_deploy.core.progress import note, step
+from rcnn_deploy.core.contract import ModelInfo, Precision
+from rcnn_deploy.core.errors import listing
+from rcnn_deploy.core.progress import note, step, warn
 from rcnn_deploy.data.dataset import Dataset
-from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
-from rcnn_deploy.evaluation.selection import ON_TRAINING_PHOTOS, Selection
-from rcnn_deploy.exporting.exporter import lowered
-from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
-from rcnn_deploy.exporting.photos import spread
 from rcnn_deploy.exporting.proof.gate import LEAST_PHOTOS
-from rcnn_deploy.exporting.proof.limits import LEAST_OBJECTS, shortfalls
-from rcnn_deploy.exporting.tracing.convert import convert
-from rcnn_deploy.inference.predictor import Predictor
+from rcnn_deploy.exporting.proof.limits import LEAST_OBJECTS
+from rcnn_deploy.inference.runtime.devices import choose_device
+from rcnn_deploy.inference.runtime.engine import Engine
+from rcnn_deploy.narrowing.costs import Rates
+from rcnn_deploy.narrowing.narrower import Narrower
+from rcnn_deploy.narrowing.recovery import Recovery
 from rcnn_deploy.network.model import MaskRCNN
-from rcnn_deploy.tuning.judging import Judge, Verdict
-from rcnn_deploy.tuning.moves import Move, ladders
+from rcnn_deploy.tuning.moves import ladders
+from rcnn_deploy.tuning.photos import thinned
+from rcnn_deploy.tuning.proxy import self_labelled
+from rcnn_deploy.tuning.trials import Candidate, Trials
 
-CONFIRMING_SHARE = 0.4
-MOST_IMAGES = 300  # On each side of the split.
-CALIBRATION_PHOTOS = 16
-TIMING_ROUNDS = 12
-# A move must be this much faster to be worth any risk.
+# A change must be this much faster to be worth any risk.
 LEAST_GAIN = 1.02
-
-
-@dataclass
-class Trial:
-    name: str
-    info: ModelInfo
-    verdict: Verdict
-    speedup: float = 1.0  # Over the original.
-    outcome: str = "kept"
-    confirmation: Verdict | None = None
-
-    def describe(self) -> str:
-        return f"        {self.speedup:.2f}× as fast, AP {self.verdict.ap:.1f}: {self.outcome}"
+# The original may take this share of the time to find the objects in the photos that it teaches by.
+LABELLING_SHARE = 0.08
+# The first cut takes only what is nearly free, and makes all later trials quicker.
+FIRST_TIME_SHARE, FIRST_LOSS = 0.35, 0.02
+# A narrowed network's time falls as about this power of its loss rises.
+TIME_POWER = 0.55
+# A change of settings must beat narrowing by a lower power, since recovery makes up for part of it.
+RIVAL_POWER = 0.3
+# Each later cut aims at this much of the budget before recovery, and leaves so much of the time.
+AIM, DEEPEST_CUT, SHALLOWEST_CUT = 1.1, 0.6, 0.85
+# Smaller losses are lost in the noise, so they count as this share of the budget.
+LEAST_SPENT = 0.25
+# A recovery gets this share of the time that is left, or all of it if another round won't fit.
+RECOVERY_SHARE, LEAST_RECOVERY = 0.35, 20.0
+MOST_FAILED_CUTS = 2
 
 
 class Search:
-    """`seconds` bounds the search; confirming and writing the result come on top."""
+    """It ends by `deadline`, in `time.monotonic`'s terms. Confirming comes on top."""
 
-    def __init__(
-        self,
-        network: MaskRCNN,
-        original: ModelInfo,
-        selection: Selection,
-        budget: float,
-        seconds: float,
-        device: str,
-    ) -> None:
-        self._more_photos = "Give more labelled photos of its classes" + (
-            f" that it didn't train on, {ON_TRAINING_PHOTOS}" if selection.left_out else "."
-        )
-        if len(selection.judged) < LEAST_PHOTOS:
-            raise InputError(
-                f"Tuning a model takes at least {LEAST_PHOTOS} images to judge it on, and there "
-                f"are {len(selection.judged)}. {self._more_photos}"
-            )
-        self._deadline = time.monotonic() + seconds
-        self.network, self.device = network, device
-        # Training photos can't judge a model, but do show how crowded and small its objects get.
-        self.data = selection.whole
+    def __init__(self, trials: Trials, deadline: float, precision: Precision) -> None:
+        self.trials, self.precision, self._deadline = trials, precision, deadline
+        self.kept = [trials.original]
+        self.tried = [trials.original.trial]
         self.timed_out = False
-        searched, confirming = selection.judged.with_likeness().split(CONFIRMING_SHARE, seed=0)
-        self._calibration = spread(paths(searched), CALIBRATION_PHOTOS)
-        self._timing_images = [load_image(p) for p in spread(paths(searched), TIMING_ROUNDS)]
-        self._plain: tuple[MaskRCNN, ir.Model] | None = None
+        self.not_narrowed: str | None = None  # Why, if narrowing was wanted.
+        # The photos that show how crowded and how small the objects get.
+        self.data = trials.photos.whole if trials.photos.is_labelled else trials.searching.data
+        self._trial_seconds = 0.0
 
-        step("Measuring the original")
-        self._original = self._load(self.build(original))
-        # Leave time for a dozen trials or so, however slow the model or large the data.
-        (each,) = interleave({"": self._timed(self._original)}, 1, 1).values()
-        count = min(max(int(seconds / 12 / each[0]), 2 * LEAST_PHOTOS), MOST_IMAGES)
-        self.searching, self.confirming = (
-            self._judge(_thinned(part, count), budget) for part in (searched, confirming)
-        )
-        self.trials = [Trial("original", original, self.searching.verdict(self.searching.original))]
-        self._kept: list[tuple[Trial, ir.Model | None]] = [(self.trials[0], None)]
-        self._fastest = self._original
-
-    def run(self) -> None:
-        note(self.trials[0].describe())
-        longest_trial = 0.0
-        for ladder in ladders(self.trials[0].info, self.data):
+    def run(self, held: Set[str], narrowing: bool) -> None:
+        """held: the keys of the spec that must stay as they are."""
+        note(self.tried[0].describe())
+        narrower = self._narrower() if narrowing else None
+        if narrower:
+            step("Narrowing")
+            best = self.kept[-1].network
+            if network := narrower.narrowed(
+                best, self._rates(self.precision), FIRST_TIME_SHARE, FIRST_LOSS
+            ):
+                self._try_network(network, "")
+        for ladder in ladders(self.tried[0].info, self.data, self.precision, held):
             for move in ladder:
-                if move.applied_to(best := self._kept[-1][0].info) == best:
+                best = self.kept[-1]
+                info = move.applied_to(best.trial.info)
+                if info == best.trial.info:
                     continue
-                started = time.monotonic()
-                if started + longest_trial > self._deadline:
+                if not self._has_time_for(self._trial_seconds):
                     self.timed_out = True
                     return
-                trial = self._try(move)
-                longest_trial = max(longest_trial, time.monotonic() - started)
-                self.trials.append(trial)
-                note(trial.describe())
-                if trial.verdict.objection:
+                has_rival = narrower is not None and "precision" not in move.changes
+                if not self._try(move.name, best.network, info, has_rival):
                     break
+        if narrower:
+            self._narrow_further(narrower)
 
-    def confirm(self) -> tuple[Trial, ir.Model | None, float]:
+    def confirm(self) -> tuple[Candidate, float]:
         """The fastest kept model that holds on unseen images, and the uncertainty of its loss.
 
-        Each call gives a slower one. The last is the original, which has no graph here.
+        Each call gives a slower one, and the last is the original.
         """
         while True:
-            trial, model = self._kept.pop()
-            step(f"Confirming '{trial.name}' on {len(self.confirming.data)} images")
-            if model is None:
-                found = self.confirming.original
-            else:
-                predictor = self._load(model)
-                found = _detect(predictor, self.confirming.data)
-            trial.confirmation = self.confirming.verdict(found)
-            if model is None or not trial.confirmation.objection:
-                break
-            trial.outcome = f"unconfirmed: {trial.confirmation.objection}"
-        trial.outcome = "chosen"
-        if model is not None:
-            trial.speedup = self._speedup(self._original, predictor)
-        return trial, model, self.confirming.uncertainty(found)
+            candidate = self.kept.pop()
+            trial, uncertainty = candidate.trial, self.trials.confirm(candidate)
+            objection = trial.confirmation and trial.confirmation.objection
+            if not (objection and self.kept):
+                trial.outcome = "chosen"
+                return candidate, uncertainty
+            trial.outcome = f"unconfirmed: {objection}"
 
-    def plain(self, info: ModelInfo) -> tuple[MaskRCNN, ir.Model]:
-        if self._plain is None or self._plain[0].spec != info.spec:
-            network = self.network.with_spec(info.spec)
-            self._plain = network, convert(network)
-        return self._plain
-
-    def build(self, info: ModelInfo) -> ir.Model:
-        plain = self.plain(info)[1]
-        if info.precision == "fp32":
-            return rewritten(plain, info)
-        return lowered(plain, info, self._calibration)
-
-    def _try(self, move: Move) -> Trial:
-        step(f"Trying {move.name}")
-        best = self._kept[-1][0]
-        info = move.applied_to(best.info)
-        model = self.build(info)
-        predictor = self._load(model)
-        verdict = self.searching.verdict(_detect(predictor, self.searching.data))
-        if "precision" in move.changes and (lacking := shortfalls(verdict.agreement)):
-            verdict = replace(verdict, objection=verdict.objection or lacking[0])
-        gain = self._speedup(self._fastest, predictor)
-        trial = Trial(move.name, info, verdict, best.speedup * gain)
-        if verdict.objection or gain < LEAST_GAIN:
-            trial.outcome = verdict.objection or "no faster"
-        else:
-            self._kept.append((trial, model))
-            self._fastest = predictor
-        return trial
-
-    def _judge(self, data: Dataset, budget: float) -> Judge:
-        threshold = self._original.spec.score_threshold
-        found = _detect(self._original, data)
-        objects = sum(int((each.confidence >= threshold).sum()) for each in found)
-        if objects < LEAST_OBJECTS or not data.has_objects:
-            raise InputError(
-                f"The model finds {objects} objects in {len(data)} of these images, too few to "
-                f"judge by. {self._more_photos}"
+    def _narrower(self) -> Narrower | None:
+        """None, with a warning, if narrowing on these photos could lose a class."""
+        trials, photos = self.trials, self.trials.photos.learning
+        if photos is None:
+            return self._without_narrowing(
+                f"that takes {2 * LEAST_PHOTOS} different photos. Give more; they need no labels."
             )
-        return Judge(data, found, threshold, budget)
+        if not self._has_time_for(LEAST_RECOVERY):
+            return self._without_narrowing("the time limit was too short. Raise --time-limit.")
+        step("Finding the objects to narrow it for")
+        count = int(LABELLING_SHARE * self._seconds_left / trials.seconds_a_photo)
+        photos, spec = thinned(photos, max(count, 2 * LEAST_PHOTOS)), self.tried[0].info.spec
+        found = map(trials.original_objects, photos.samples)
+        boxes = [replace(objects, instance_masks=None) for objects in found]
+        photos = self_labelled(photos, boxes, spec.score_threshold)
+        if not trials.photos.is_labelled:
+            self.data = replace(photos, samples=photos.samples + self.data.samples)
+        counts = _class_counts(photos)
+        shown = [name for name in spec.class_names if counts[name] >= LEAST_OBJECTS]
+        if rare := [name for name in spec.class_names if name not in shown]:
+            keeping = f", or leave them out with --keep {listing(shown, 10)}" if shown else ""
+            return self._without_narrowing(
+                f"it could lose {listing(rare, 10)}: the model finds under {LEAST_OBJECTS} of each "
+                f"in the {len(photos)} photos that it would learn from. "
+                f"Add photos of them{keeping}."
+            )
+        return Narrower(trials.original.network, photos)
 
-    def _load(self, model: ir.Model) -> Predictor:
-        predictor = Predictor(checked_bytes(model), self.device, capture_any_time=True)
-        if predictor.session.replaying:  # Or a capture would be made in a timed round.
-            predictor.warm_up([image.shape[:2] for image in self._timing_images])
-        return predictor
+    def _without_narrowing(self, reason: str) -> None:
+        self.not_narrowed = f"The network was not narrowed, since {reason}"
+        warn(self.not_narrowed)
 
-    def _timed(self, predictor: Predictor) -> Callable[[int], object]:
-        images = self._timing_images
-        return lambda index: list(predictor(images[index % len(images)]).patches())
+    def _narrow_further(self, narrower: Narrower) -> None:
+        """Cut and recover, in rounds. A failed cut gets more recovery, and then is halved."""
+        round_seconds, failures = 3 * self._trial_seconds, 0
+        while failures < MOST_FAILED_CUTS and self._has_time_for(round_seconds + LEAST_RECOVERY):
+            started, best = time.monotonic(), self.kept[-1]
+            share = min(max((self._spent(best) / AIM) ** TIME_POWER, DEEPEST_CUT), SHALLOWEST_CUT)
+            step("Narrowing further")
+            info = best.trial.info
+            network = best.network.with_spec(info.spec)
+            narrow = narrower.narrowed(
+                network, self._rates(info.precision), share ** (0.5**failures)
+            )
+            if narrow is None:
+                return
+            recovery = Recovery(narrow, narrower.views)
+            round_seconds = time.monotonic() - started + self._trial_seconds
+            for suffix in (", recovered", ", recovered longer"):
+                left = self._seconds_left - self._trial_seconds
+                seconds = RECOVERY_SHARE * left
+                if left - seconds < round_seconds + 2 * LEAST_RECOVERY:
+                    seconds = left
+                step("Recovering")
+                recovery.run(max(seconds, 1))
+                if self._try_network(narrow, suffix):
+                    break
+                is_hopeless = not self.tried[-1].verdict.objection  # It is only too slow.
+                if is_hopeless or not self._has_time_for(self._trial_seconds + LEAST_RECOVERY):
+                    return
+            else:
+                failures += 1
 
-    def _speedup(self, slower: Predictor, faster: Predictor) -> float:
-        calls = {"slower": self._timed(slower), "faster": self._timed(faster)}
-        return speedup(*interleave(calls, TIMING_ROUNDS, warmup=1).values())
+    def _try_network(self, network: MaskRCNN, suffix: str) -> bool:
+        info = self.kept[-1].trial.info.model_copy(update={"spec": network.spec})
+        return self._try(f"{network.table.parameters / 1e6:.1f}M weights{suffix}", network, info)
+
+    def _try(self, name: str, network: MaskRCNN, info: ModelInfo, has_rival: bool = False) -> bool:
+        """Keep it if it is worth its loss. Returns whether a bolder change is worth trying.
+
+        has_rival: whether narrowing could use the budget instead.
+        """
+        step(f"Trying {name}")
+        started, best = time.monotonic(), self.kept[-1]
+        candidate = self.trials.run(name, network, info, best)
+        self._trial_seconds, trial = time.monotonic() - started, candidate.trial
+        gain = trial.speedup / best.trial.speedup
+        rival_gain = (self._spent(candidate) / self._spent(best)) ** RIVAL_POWER
+        if trial.verdict.objection:
+            trial.outcome = trial.verdict.objection
+        elif gain < LEAST_GAIN:
+            trial.outcome = "no faster"
+        elif has_rival and gain < rival_gain:
+            trial.outcome = "gains less than narrowing would"
+        else:
+            self.kept.append(candidate)
+        self.tried.append(trial)
+        note(trial.describe())
+        return trial.outcome == "kept" or (trial.outcome == "no faster" and network is best.network)
+
+    def _rates(self, precision: Precision) -> Rates:
+        return Rates.measure(Engine(choose_device(self.trials.device)), precision)
+
+    def _spent(self, candidate: Candidate) -> float:
+        """The share of the budget that it has used."""
+        budget = self.trials.searching.budget
+        return max(candidate.trial.verdict.worst_loss / budget, LEAST_SPENT) if budget else 1.0
+
+    @property
+    def _seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def _has_time_for(self, seconds: float) -> bool:
+        return self._seconds_left > seconds
 
 
-def paths(data: Dataset) -> list[Path]:
-    return [sample.path for sample in data.samples]
-
-
-def _thinned(data: Dataset, count: int) -> Dataset:
-    return data if len(data) <= count else data.split(count / len(data), seed=0)[1]
-
-
-def _detect(predictor: Predictor, data: Dataset) -> Sequence[Detections]:
-    return [predictor(path, score_threshold=LOW_SCORE_THRESHOLD) for path in paths(data)]
+def _class_counts(photos: Dataset) -> Counter[str]:
+    """Doubtful objects count too, since they also show the network what a class looks like."""
+    return Counter(str(name) for sample in photos.samples for name in sample.objects.class_name)

@@ -12,8 +12,9 @@ from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.exporting.exporter import Export
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
-from rcnn_deploy.tuning import search
+from rcnn_deploy.tuning import search, trials
 from rcnn_deploy.tuning.moves import Move
+from tests.networks import SMALL, random_network
 from tests.released.results import MODELS
 
 
@@ -28,7 +29,7 @@ def test_a_model_that_fails_the_last_gate_gives_way_to_the_next(cli, tmp_path, m
     monkeypatch.setattr(search, "ladders", lambda *_: [moves])
     # Whatever the clock and these random weights say, both moves reach the last gate.
     monkeypatch.setattr(search, "LEAST_GAIN", 0)
-    monkeypatch.setattr(search, "shortfalls", lambda _: [])
+    monkeypatch.setattr(trials, "shortfalls", lambda _: [])
     monkeypatch.setattr(Export, "gated", Mock(side_effect=CheckFailedError("lost too much")))
 
     options = ["-o", "m.onnx", "--max-ap-loss", 100, "--device", "cpu", "--json", "r.json"]
@@ -51,3 +52,39 @@ def test_the_labels_are_not_replaced_by_the_report(cli, tmp_path):
     done = cli("tune", MODELS["ours.keras"], tmp_path, "-o", tmp_path / "m.onnx", "--json", labels)
     assert done.status == 2 and "not an earlier report" in done.err
     assert len(load_dataset(tmp_path)) == 2
+
+
+def test_photos_alone_give_a_narrowed_model_and_its_checkpoint(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_shapes(tmp_path / "photos", 16, seed=0, size=64)
+    (tmp_path / "photos/annotations.json").unlink()
+    wide = random_network(SMALL.replace(rpn_width=64, box_width=64, score_threshold=0.1))
+    save_checkpoint(wide, tmp_path / "m.keras")
+    original = Path("m.keras").read_bytes()
+    # One cut, which is kept whatever the clock and these random weights say.
+    monkeypatch.setattr(search, "ladders", lambda *_: [])
+    monkeypatch.setattr(search, "LEAST_GAIN", 0)
+    monkeypatch.setattr(search, "MOST_FAILED_CUTS", 0)
+    monkeypatch.setattr(search, "FIRST_LOSS", 1e9)
+
+    options = ["-o", "m.onnx", "--keep", "dog", "--precision", "fp32", "--json", "r.json"]
+    done = cli("tune", "m.keras", "photos", *options, "--max-ap-loss", 100, "--device", "cpu")
+    assert done.status == 0 and "an estimated" in done.out, done.err
+    assert not json.loads(Path("r.json").read_bytes())["labelled"]
+    # The original has the checkpoint's usual name, and keeps it.
+    assert Path("m.keras").read_bytes() == original
+    narrow, info = load_checkpoint(Path("m.tune.keras")), Predictor("m.onnx", "cpu").session.info
+    assert narrow.table.parameters < wide.table.parameters and narrow.spec.class_names == ("dog",)
+    assert (
+        len(narrow.training_photos) == 8 and read_record(Path("m.onnx")) == narrow.training_photos
+    )
+    assert "narrowed to" in info.notes[0] and any("only an estimate" in n for n in info.notes)
+    assert cli("verify", "m.tune.keras", "m.onnx").status == 0
+
+
+def test_faulty_labels_are_not_taken_for_none(cli, tmp_path):
+    write_shapes(tmp_path, 8, seed=0, size=32)
+    labels = tmp_path / "annotations.json"
+    labels.write_bytes(labels.read_bytes()[:200])
+    done = cli("tune", MODELS["ours.keras"], tmp_path, "-o", tmp_path / "m.onnx")
+    assert done.status == 2 and "annotations.json" in done.err

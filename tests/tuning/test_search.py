@@ -1,78 +1,132 @@
 """The search's decisions, on stand-in models whose speed and mistakes are known."""
 
 import json
+import re
+import time
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.detections import Detections
+from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.data.shapes import CLASS_NAMES, write_shapes
 from rcnn_deploy.evaluation.selection import Selection
 from rcnn_deploy.tuning import result
+from rcnn_deploy.tuning import search as searching
 from rcnn_deploy.tuning.judging import Judge
 from rcnn_deploy.tuning.moves import ladders, sacrifices
-from rcnn_deploy.tuning.search import CONFIRMING_SHARE, Search
+from rcnn_deploy.tuning.photos import divide_photos
+from rcnn_deploy.tuning.proxy import measure_unsteadiness, self_labelled
+from rcnn_deploy.tuning.trials import Trials
 from tests.networks import IMPORTED
 
 ORIGINAL = ModelInfo(
     spec=IMPORTED.replace(class_names=(*CLASS_NAMES, "star"), proposals=1000, masks=False)
 )
+NO_STAR = ModelInfo(spec=ORIGINAL.spec.replace(class_names=CLASS_NAMES))
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shapes")
-    write_shapes(folder, 30, seed=0)
+    write_shapes(folder, 60, seed=0)
     return load_dataset(folder)
 
 
-def perfect(sample):
-    boxes, ids = zip(*((i.box, i.class_id) for i in sample.instances), strict=True)
-    return Detections.from_labels(boxes, ids, ORIGINAL.spec.class_names, (128, 128))
+def perfect(sample, spec=ORIGINAL.spec):
+    objects = sample.objects
+    return Detections.from_labels(
+        objects.xyxy, objects.class_id, spec.class_names, objects.image_size
+    )
 
 
-def stand_in_search(data, misses):
-    """`misses(info, path)` says whether a model finds nothing in that image."""
-    samples = {sample.path: sample for sample in data.samples}
+class Network:
+    """Its width is its RPN's. `recoveries` counts how often it was trained at that width."""
+
+    def __init__(self, spec, recoveries=0):
+        self.spec, self.recoveries, self.table = spec, recoveries, spec.layer_table()
+
+    def with_spec(self, spec):
+        return Network(spec, self.recoveries)
+
+
+def width_of(spec):
+    return spec.layer_widths.get("rpn/hidden", 1000)
+
+
+@pytest.fixture
+def stand_in_search(data, monkeypatch):
+    """`misses(info, network, path)` says whether a model finds nothing in that image."""
+    samples, taught = {sample.path: sample for sample in data.samples}, []
 
     def cost(info):
         spec = info.spec
         levels = len(spec.rpn_levels) + 5 - spec.roi_first_level
-        return spec.proposals * levels * spec.long_side * (2 if info.precision == "fp32" else 1)
+        size = spec.proposals * levels * spec.long_side * width_of(spec)
+        return size * (2 if info.precision == "fp32" else 1)
 
-    class StandIn(Search):
-        def build(self, info):
-            return info
+    def narrower(_original, photos):
+        def narrowed(network, _rates, share, *_):
+            width = round(share * width_of(network.spec))
+            return Network(network.spec.replace(layer_widths={"rpn/hidden": width}))
 
-        def _load(self, info):
-            def predict(path, **_):
-                return perfect(samples[path])[: 0 if misses(info, path) else None]
+        taught.extend(sample.path for sample in photos.samples)
+        return SimpleNamespace(narrowed=narrowed, views=None)
 
-            predict.spec, predict.cost = info.spec, cost(info)
-            return predict
+    def recovery(network, _views):
+        return SimpleNamespace(run=lambda _: setattr(network, "recoveries", network.recoveries + 1))
 
-        def _timed(self, predictor):
-            return lambda _: None
+    def open_sample(sample, rendering):
+        view = samples[sample.path].cut(*sample.window) if sample.window else samples[sample.path]
+        return SimpleNamespace(sample=view, loaded=lambda: None)
 
-        def _speedup(self, slower, faster):
-            return slower.cost / faster.cost
+    monkeypatch.setattr(searching, "Narrower", narrower)
+    monkeypatch.setattr(searching.Rates, "measure", lambda *_: None)
+    monkeypatch.setattr(searching, "Recovery", recovery)
+    monkeypatch.setattr("rcnn_deploy.tuning.trials.open_sample", open_sample)
 
-    search = StandIn(None, ORIGINAL, Selection(data, data), 1.0, 600, "cpu")
-    search.run()
-    return search
+    def run(misses, original=ORIGINAL, narrowing=False, labelled=True, held=(), photos=data):
+        class StandIn(Trials):
+            def build(self, network, info):
+                return info, network
+
+            def _load(self, model):
+                def predict(view, **_):
+                    found = perfect(view.sample, original.spec)
+                    return found[: 0 if misses(*model, view.sample.path) else None]
+
+                predict.cost = cost(model[0])
+                return predict
+
+            def _timed(self, predictor):
+                return lambda _: None
+
+            def _speedup(self, slower, faster):
+                return slower.cost / faster.cost
+
+        parts = divide_photos(Selection(photos, photos), labelled, narrowing)
+        trials = StandIn(Network(original.spec), original, parts, 1.0, 1e6, "cpu")
+        search = searching.Search(trials, time.monotonic() + 1e6, "int8")
+        search.run(frozenset(held), narrowing)
+        search.taught = taught
+        return search
+
+    return run
 
 
-def test_each_ladder_stops_at_its_first_loss(data):
-    def misses(info, _):
+def test_each_ladder_stops_at_its_first_loss(data, stand_in_search):
+    def misses(info, *_):
         return (
             info.spec.proposals < 100 or 3 not in info.spec.rpn_levels or info.spec.long_side < 96
         )
 
-    search = stand_in_search(data, misses)
-    chosen, _, uncertainty = search.confirm()
-    outcomes = {trial.name: trial.outcome.split()[0] for trial in search.trials}
+    search = stand_in_search(misses)
+    candidate, uncertainty = search.confirm()
+    chosen, outcomes = candidate.trial, {t.name: t.outcome.split()[0] for t in search.tried}
     assert outcomes == {
         "original": "kept",
         "int8": "kept",
@@ -82,6 +136,7 @@ def test_each_ladder_stops_at_its_first_loss(data):
         "no proposals from P2": "kept",
         "no P2": "kept",
         "no proposals from P3": "loses",
+        "canvas fitted to 64 pixels": "no",
         "fitted canvas": "no",
         "long side 96": "chosen",
         "long side 64": "loses",
@@ -90,22 +145,120 @@ def test_each_ladder_stops_at_its_first_loss(data):
     notes = " ".join(sacrifices(ORIGINAL, chosen.info, data))
     assert "int8" in notes and "100 proposals" in notes and "under about 15 pixels" in notes
     assert result.caveats(search, uncertainty) == [
-        "The data has no star. The tuned model may be much worse at those."
+        "The photos that judged it have no star. The tuned model may be much worse at those."
     ]
     assert "too small to tell" in result.caveats(search, 1.5)[-1]
     tuned = result.TuneResult(
-        "m", "p", "d", 18, 12, search.trials, chosen, 1.0, uncertainty, [], []
+        "m", "p", "d", 18, 12, search.tried, chosen, 1.0, uncertainty, [], [], "c"
     )
     assert json.loads(json.dumps(tuned.to_json()))["chosen"]["name"] == "long side 96"
     assert "On 12 images that the search didn't see" in repr(tuned)
 
 
-def test_a_model_that_fails_on_unseen_images_gives_way_to_a_slower_one(data):
-    unseen = {sample.path for sample in data.split(CONFIRMING_SHARE, seed=0)[1].samples}
-    search = stand_in_search(data, lambda info, path: info.spec.proposals < 300 and path in unseen)
-    chosen, _, _ = search.confirm()
-    assert chosen.name == "300 proposals"
-    assert search.trials[3].outcome.startswith("unconfirmed: loses")
+def test_a_model_that_fails_on_unseen_images_gives_way_to_a_slower_one(data, stand_in_search):
+    unseen = {s.path for s in divide_photos(Selection(data, data), True, False).confirming.samples}
+    search = stand_in_search(lambda info, _, path: info.spec.proposals < 300 and path in unseen)
+    assert search.confirm()[0].trial.name == "300 proposals"
+    assert search.tried[3].outcome.startswith("unconfirmed: loses")
+
+
+def test_a_key_that_was_set_is_held(stand_in_search):
+    held = ("short_side", "canvas", "pre_nms_proposals", "roi_first_level")
+    spec = stand_in_search(lambda *_: False, held=held).confirm()[0].trial.info.spec
+    assert [getattr(spec, key) for key in held] == [getattr(ORIGINAL.spec, key) for key in held]
+    assert (spec.long_side, spec.proposals, spec.rpn_levels) == (128, 50, (4, 5, 6))
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_narrowing_goes_on_while_recovery_keeps_up(data, stand_in_search, labelled):
+    def misses(info, network, _):
+        width = width_of(info.spec)
+        return width < 90 or (width < 150 and network.recoveries < 2)
+
+    search = stand_in_search(misses, NO_STAR, narrowing=True, labelled=labelled)
+    narrowed = [trial for trial in search.tried if "weights" in trial.name]
+    steps = [(width_of(trial.info.spec), trial.outcome == "kept") for trial in narrowed]
+    # After a cut has failed twice, the next ones are half as deep, until another fails twice.
+    assert steps == [
+        *((350, True), (210, True), (126, False), (126, True), (76, False), (76, False)),
+        *((98, False), (98, True), (76, False), (76, False)),
+    ]
+    candidate, uncertainty = search.confirm()
+    assert width_of(candidate.network.spec) == 98
+    assert "suits photos like those" in sacrifices(NO_STAR, candidate.trial.info, data)[0]
+    assert ("only an estimate" in " ".join(result.caveats(search, uncertainty))) != labelled
+    judges = search.trials.searching, search.trials.confirming
+    judged = {sample.path for judge in judges for sample in judge.data.samples}
+    assert len(search.taught) == 36 and len(judged) == 24 and judged.isdisjoint(search.taught)
+
+
+@pytest.mark.parametrize(
+    ("count", "original", "reason"),
+    [
+        (60, ORIGINAL, f"it could lose star: .* --keep {CLASS_NAMES[0]}"),
+        (15, NO_STAR, "that takes 16 different photos"),
+    ],
+)
+def test_a_network_is_not_narrowed_where_a_class_could_be_lost(
+    data, stand_in_search, caplog, count, original, reason
+):
+    photos = replace(data, samples=data.samples[:count])
+    search = stand_in_search(lambda *_: False, original, True, False, photos=photos)
+    candidate, uncertainty = search.confirm()
+    assert not candidate.trial.info.spec.layer_widths and candidate.trial.speedup > 2
+    said = result.caveats(search, uncertainty)[0]
+    assert re.search(reason, said) and said in caplog.text
+
+
+def test_too_few_photos_or_objects_are_refused(data, stand_in_search):
+    with pytest.raises(InputError, match="at least 8 photos, and there are 7"):
+        stand_in_search(lambda *_: False, photos=replace(data, samples=data.samples[:7]))
+    with pytest.raises(InputError, match="finds 0 objects"):
+        stand_in_search(lambda *_: True, labelled=False)
+
+
+def test_photos_that_the_model_trained_on_teach_and_all_others_judge(data):
+    photos = divide_photos(Selection(data, replace(data, samples=data.samples[:20])), True, True)
+    assert photos.learning.samples == data.samples[20:]
+    assert (len(photos.searching), len(photos.confirming)) == (12, 8)
+
+
+def test_box_ap_counts_as_well_as_mask_ap(data):
+    original = [replace(s.objects, scored=True) for s in data.samples]
+    sides = [np.tile(each.xyxy[:, 2:] - each.xyxy[:, :2], 2) for each in original]
+    loose = [
+        replace(d, xyxy=d.xyxy + s * [-0.05, 0, 0.05, 0])
+        for d, s in zip(original, sides, strict=True)
+    ]
+    verdict = Judge(data, original, 0.5, 1.0).verdict(loose)
+    assert verdict.ap_loss == 0 and verdict.objection == "loses 10.0 box AP"
+
+
+def test_one_class_may_not_pay_for_the_others(data):
+    def spoilt(found):
+        width = (found.xyxy[:, 2] - found.xyxy[:, 0]) * (found.class_id == 0)
+        return replace(found, xyxy=found.xyxy + np.outer(width, [0, 0, 0.3, 0]))
+
+    original = [perfect(sample) for sample in data.samples]
+    verdict = Judge(data, original, 0.5, 15.0).verdict([*map(spoilt, original)])
+    assert verdict.ap_loss < 15 and verdict.objection == f"loses 40.0 box AP for {CLASS_NAMES[0]}"
+
+
+def test_without_labels_a_fall_counts_for_more_in_a_steadier_model(data):
+    def loosened(sample, share):
+        found = perfect(sample)
+        width = found.xyxy[:, 2] - found.xyxy[:, 0]
+        return replace(found, xyxy=found.xyxy + np.outer(width, [0, 0, share, 0]))
+
+    original = [perfect(sample) for sample in data.samples]
+    photos, losses = self_labelled(data, original, 0.5), []
+    for wobble, expected in ((0.14, 20), (0.3, 40)):
+        unsteadiness = measure_unsteadiness(photos, lambda s, w=wobble: loosened(s, w))
+        assert unsteadiness["box"] == pytest.approx(expected, abs=5)
+        judge = Judge(photos, original, 0.5, 1.0, unsteadiness)
+        verdict = judge.verdict([loosened(sample, 0.14) for sample in data.samples])
+        losses.append((verdict.ap, verdict.objection is None))
+    assert losses == [(pytest.approx(80), False), (pytest.approx(80), True)]
 
 
 def test_agreement_objects_where_ap_cannot(data):
@@ -127,7 +280,9 @@ def test_a_loss_in_few_images_is_uncertain(data):
 def test_crowded_data_keeps_its_proposals(data):
     crowded = replace(data.samples[0], objects=data.samples[0].objects[[0] * 30])
     moves = [
-        move for ladder in ladders(ORIGINAL, replace(data, samples=(crowded,))) for move in ladder
+        move
+        for ladder in ladders(ORIGINAL, replace(data, samples=(crowded,)), "int8")
+        for move in ladder
     ]
     assert [move.name for move in moves if "proposals" in move.changes] == ["300 proposals"]
 
