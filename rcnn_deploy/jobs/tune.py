@@ -96,7 +96,7 @@ def tune(
     return result
 
 
-def _checkpoint_path(output: Path, inputs: Sequence[Path]) -> Path:
+def _checkpoint_path(output: Path, inputs: Sequence[AnyPath]) -> Path:
     """`fast.keras` for `fast.onnx`, unless that is the user's, as the original may well be."""
     for suffix in (".keras", ".tune.keras"):
         path = output.parent / f"{output.stem}{suffix}"

@@ -10,6 +10,7 @@ from rcnn_deploy.narrowing.bases import Basis, Moments, decoder, encode
 from rcnn_deploy.narrowing.groups import ChannelGroup
 from rcnn_deploy.narrowing.widths import Cut
 from rcnn_deploy.network.model import MaskRCNN
+from rcnn_deploy.network.units import Unit
 
 
 def apply_cut(
@@ -29,7 +30,7 @@ def apply_cut(
     narrowed = [pair for pair in zip(groups, bases, strict=True) if pair[0].name in cut.widths]
     for unit in network.all_units():
         if any(group.is_linear and unit.layer in group.writers for group, _ in narrowed):
-            _fold_norm(arrays, unit.layer.name, *map(np.asarray, unit.folded()), spec.norm_epsilon)
+            _fold_norm(arrays, unit)
     for group, basis in narrowed:
         _narrow_group(arrays, group, basis.encoder(cut.widths[group.name]), moments)
 
@@ -74,15 +75,14 @@ def _narrow_group(
         arrays[f"{layer.name}/kernel"] = narrow.reshape(*kernel.shape[:-2], -1, kernel.shape[-1])
 
 
-def _fold_norm(
-    arrays: dict[str, np.ndarray], name: str, kernel: np.ndarray, bias: np.ndarray, epsilon: float
-) -> None:
+def _fold_norm(arrays: dict[str, np.ndarray], unit: Unit) -> None:
     """Leave the layer's batch norm with nothing to do but to add the bias."""
-    if f"{name}/variance" in arrays:
-        zeros = np.zeros_like(bias)
-        scale = {"gamma": zeros + np.float32(np.sqrt(1 + epsilon)), "variance": zeros + 1}
-        for kind, values in ({"kernel": kernel, "beta": bias, "mean": zeros} | scale).items():
-            arrays[f"{name}/{kind}"] = values
+    if unit.layer.norm == "batch":
+        kernel, bias = map(np.asarray, unit.folded())
+        ones = np.ones_like(bias)
+        own = {"kernel": kernel, "beta": bias, "mean": 0 * ones, "variance": ones}
+        own["gamma"] = ones * (1 + unit.norms.norm_epsilon) ** 0.5
+        arrays |= {f"{unit.layer.name}/{kind}": values for kind, values in own.items()}
 
 
 def _without_blocks(network: MaskRCNN, removed: Sequence[str]) -> tuple[list[int], dict[str, str]]:

@@ -20,7 +20,9 @@ from rcnn_deploy.training.settings import TrainSettings
 from rcnn_deploy.training.stepping.devices import compute_dtype
 
 # A crop grows to hold its object whole.
-AUGMENTING = TrainSettings(crop=256, scale_jitter=(0.7, 1.3), colour_jitter=0.3)
+AUGMENTING = TrainSettings.model_validate(
+    {"crop": 256, "scale_jitter": (0.7, 1.3), "colour_jitter": 0.3}
+)
 # A few shapes are faster than many, since TensorFlow prepares its kernels for each.
 SIDE_STEP = 64
 MOST_BYTES = 1_500_000_000

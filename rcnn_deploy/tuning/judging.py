@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.data.dataset import Dataset
@@ -20,7 +20,7 @@ DISAGREEMENT_PER_POINT = 0.05
 LEAST_DISAGREEMENT = 0.02
 # One class may lose this many budgets. Before that, its fall in AP is lessened by what chance
 # could do, which is so many points divided by the root of its number of objects.
-BUDGETS_A_CLASS, CLASS_CHANCE = 2, 40
+BUDGETS_A_CLASS, CLASS_CHANCE = 3, 40
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Judge:
         return self._loss(kind, fall + margin) - self._loss(kind, fall)
 
     def _loss(self, kind: str, fall: float) -> float:
-        return estimated_loss(kind, fall, self.unsteadiness) if self.unsteadiness else fall
+        return estimated_loss(fall, self.unsteadiness[kind]) if self.unsteadiness else fall
 
     def _objections(
         self, losses: Mapping[str, float], scores: Scores, agreed: Agreement
@@ -99,7 +99,9 @@ class Judge:
             yield f"misses {1 - agreed.recall:.0%} of the original's objects"
         if agreed.precision < least:
             yield f"{1 - agreed.precision:.0%} of its objects are new"
-        yield from shifts(agreed, 1 - least)  # AP reads only the order of the scores.
+        # AP reads only the order of the scores.
+        yield from shifts(replace(agreed, by_class={}), 1 - least)
+        yield from shifts(agreed, BUDGETS_A_CLASS * (1 - least))
         for name, before in self.scores.by_class.items():
             for kind in self._kinds if before.objects >= LEAST_OBJECTS else ():
                 fall = _fall(before, scores.by_class[name], kind)

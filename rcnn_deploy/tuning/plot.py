@@ -20,7 +20,7 @@ def plot_trials(result: TuneResult) -> None:
     kind, allowed = "Box" if original.mask_ap is None else "Mask", result.budget
     basis = "on the search's images"
     if result.unsteadiness:
-        allowed = allowed_fall(kind.lower(), result.budget, result.unsteadiness)
+        allowed = allowed_fall(result.budget, result.unsteadiness[kind.lower()])
         basis = "against the original's objects"
     axes.axhline(original.ap - allowed, color="grey", linestyle="--", label="budget")
     axes.set(xlabel="Times as fast as the original", ylabel=f"{kind} AP {basis}")

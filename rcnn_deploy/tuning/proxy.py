@@ -5,7 +5,7 @@ A fall is therefore measured against the original's *unsteadiness*: how far its 
 the photos are moved a little. A model that differs by much less than that is as good as it was.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from rcnn_deploy.core.detections import Detections
@@ -16,8 +16,8 @@ from rcnn_deploy.training.teacher import as_labels
 # A photo is moved by cutting this share of its size from its top and its left.
 MARGIN = 1 / 11
 # The real points of AP that are lost by a fall as large as the unsteadiness.
-# Boxes lose less, as much of their fall is NMS keeping another box of the same object.
-LOSS_AT_UNSTEADINESS = {"mask": 4.0, "box": 2.5}
+# It has been measured as about 1 on new photos, and as 4 or more on those that a model trained on.
+LOSS_AT_UNSTEADINESS = 3.0
 # Outside this range, the measure says more about the few photos than about the model.
 LEAST_UNSTEADINESS, MOST_UNSTEADINESS = 10.0, 60.0
 
@@ -51,11 +51,11 @@ def measure_unsteadiness(
     }
 
 
-def estimated_loss(kind: str, fall: float, unsteadiness: Mapping[str, float]) -> float:
+def estimated_loss(fall: float, unsteadiness: float) -> float:
     """New errors are independent of the original's own, so it is their squares that add up."""
-    return LOSS_AT_UNSTEADINESS[kind] * (max(fall, 0) / unsteadiness[kind]) ** 2
+    return LOSS_AT_UNSTEADINESS * (max(fall, 0) / unsteadiness) ** 2
 
 
-def allowed_fall(kind: str, loss: float, unsteadiness: Mapping[str, float]) -> float:
+def allowed_fall(loss: float, unsteadiness: float) -> float:
     """The inverse of `estimated_loss`."""
-    return unsteadiness[kind] * (loss / LOSS_AT_UNSTEADINESS[kind]) ** 0.5
+    return unsteadiness * (loss / LOSS_AT_UNSTEADINESS) ** 0.5

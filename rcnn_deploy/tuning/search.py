@@ -60,9 +60,8 @@ class Search:
         narrower = self._narrower() if narrowing else None
         if narrower:
             step("Narrowing")
-            best = self.kept[-1].network
             if network := narrower.narrowed(
-                best, self._rates(self.precision), FIRST_TIME_SHARE, FIRST_LOSS
+                self.kept[-1].network, self._rates(self.precision), FIRST_TIME_SHARE, FIRST_LOSS
             ):
                 self._try_network(network, "")
         for ladder in ladders(self.tried[0].info, self.data, self.precision, held):
@@ -98,11 +97,13 @@ class Search:
         """None, with a warning, if narrowing on these photos could lose a class."""
         trials, photos = self.trials, self.trials.photos.learning
         if photos is None:
-            return self._without_narrowing(
+            self._without_narrowing(
                 f"that takes {2 * LEAST_PHOTOS} different photos. Give more; they need no labels."
             )
+            return None
         if not self._has_time_for(LEAST_RECOVERY):
-            return self._without_narrowing("the time limit was too short. Raise --time-limit.")
+            self._without_narrowing("the time limit was too short. Raise --time-limit.")
+            return None
         step("Finding the objects to narrow it for")
         count = int(LABELLING_SHARE * self._seconds_left / trials.seconds_a_photo)
         photos, spec = thinned(photos, max(count, 2 * LEAST_PHOTOS)), self.tried[0].info.spec
@@ -115,11 +116,12 @@ class Search:
         shown = [name for name in spec.class_names if counts[name] >= LEAST_OBJECTS]
         if rare := [name for name in spec.class_names if name not in shown]:
             keeping = f", or leave them out with --keep {listing(shown, 10)}" if shown else ""
-            return self._without_narrowing(
+            self._without_narrowing(
                 f"it could lose {listing(rare, 10)}: the model finds under {LEAST_OBJECTS} of each "
                 f"in the {len(photos)} photos that it would learn from. "
                 f"Add photos of them{keeping}."
             )
+            return None
         return Narrower(trials.original.network, photos)
 
     def _without_narrowing(self, reason: str) -> None:

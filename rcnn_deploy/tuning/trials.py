@@ -90,7 +90,7 @@ class Trials:
         self.original = Candidate(first, network, model, found)
 
     def original_objects(self, sample: Sample) -> Detections:
-        return self._original(self._open(sample), score_threshold=LOW_SCORE_THRESHOLD)
+        return self._original.batch([self._open(sample)], LOW_SCORE_THRESHOLD)[0]
 
     def run(self, name: str, network: MaskRCNN, info: ModelInfo, best: Candidate) -> Candidate:
         """Judge and time `network` as `info` describes it. `best` is the fastest kept so far."""
@@ -158,7 +158,7 @@ class Trials:
 
     def _timed(self, predictor: Predictor) -> Callable[[int], object]:
         images = self._timing_images
-        return lambda index: list(predictor(images[index % len(images)]).patches())
+        return lambda index: list(predictor.batch([images[index % len(images)]])[0].patches())
 
     def _speedup(self, slower: Predictor, faster: Predictor) -> float:
         calls = {"slower": self._timed(slower), "faster": self._timed(faster)}
@@ -168,4 +168,4 @@ class Trials:
 
     def _detect(self, predictor: Predictor, data: Dataset) -> list[Detections]:
         views = map(self._open, data.samples)
-        return [predictor(view, score_threshold=LOW_SCORE_THRESHOLD).encoded() for view in views]
+        return [predictor.batch([view], LOW_SCORE_THRESHOLD)[0].encoded() for view in views]

@@ -95,12 +95,11 @@ def stand_in_search(data, monkeypatch):
                 return info, network
 
             def _load(self, model):
-                def predict(view, **_):
-                    found = perfect(view.sample, original.spec)
-                    return found[: 0 if misses(*model, view.sample.path) else None]
+                def batch(views, _threshold):
+                    found = perfect(views[0].sample, original.spec)
+                    return [found[: 0 if misses(*model, views[0].sample.path) else None]]
 
-                predict.cost = cost(model[0])
-                return predict
+                return SimpleNamespace(batch=batch, cost=cost(model[0]))
 
             def _timed(self, predictor):
                 return lambda _: None
@@ -240,8 +239,8 @@ def test_one_class_may_not_pay_for_the_others(data):
         return replace(found, xyxy=found.xyxy + np.outer(width, [0, 0, 0.3, 0]))
 
     original = [perfect(sample) for sample in data.samples]
-    verdict = Judge(data, original, 0.5, 15.0).verdict([*map(spoilt, original)])
-    assert verdict.ap_loss < 15 and verdict.objection == f"loses 40.0 box AP for {CLASS_NAMES[0]}"
+    verdict = Judge(data, original, 0.5, 11.0).verdict([*map(spoilt, original)])
+    assert verdict.ap_loss < 11 and verdict.objection == f"loses 40.0 box AP for {CLASS_NAMES[0]}"
 
 
 def test_without_labels_a_fall_counts_for_more_in_a_steadier_model(data):
