@@ -233,14 +233,16 @@ def test_box_ap_counts_as_well_as_mask_ap(data):
     assert verdict.ap_loss == 0 and verdict.objection == "loses 10.0 box AP"
 
 
-def test_one_class_may_not_pay_for_the_others(data):
-    def spoilt(found):
-        width = (found.xyxy[:, 2] - found.xyxy[:, 0]) * (found.class_id == 0)
+def test_one_class_may_not_pay_for_another(data):
+    def spoilt(sample, class_id):
+        found = perfect(sample)
+        width = (found.xyxy[:, 2] - found.xyxy[:, 0]) * (found.class_id == class_id)
         return replace(found, xyxy=found.xyxy + np.outer(width, [0, 0, 0.3, 0]))
 
-    original = [perfect(sample) for sample in data.samples]
-    verdict = Judge(data, original, 0.5, 11.0).verdict([*map(spoilt, original)])
-    assert verdict.ap_loss < 11 and verdict.objection == f"loses 40.0 box AP for {CLASS_NAMES[0]}"
+    before, after = ([spoilt(sample, index) for sample in data.samples] for index in (1, 0))
+    verdict = Judge(data, before, 0.5, 1.0).verdict(after)
+    assert verdict.ap_loss == pytest.approx(0)
+    assert verdict.objection == f"loses 40.0 box AP for {CLASS_NAMES[0]}"
 
 
 def test_without_labels_a_fall_counts_for_more_in_a_steadier_model(data):
