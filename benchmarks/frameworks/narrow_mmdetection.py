@@ -15,6 +15,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "faster_r18_saved": {
         "base": "faster-rcnn_r50_fpn_1x_coco",
         **SAVED,
+        **SHRUNK,
+        f"{_PIPELINE}.0.to_float32": True,
         f"{_ANCHORS}.scales": [6, 9],
         "model.rpn_head.num_convs": 2,
         "model.data_preprocessor.pad_size_divisor": 64,
@@ -29,10 +31,10 @@ VARIANTS: dict[str, dict[str, Any]] = {
         **{f"model.roi_head.{h}_roi_extractor.roi_layer.aligned": False for h in ("bbox", "mask")},
         "everywhere": {"reg_class_agnostic": True, "sampling_ratio": 2},
     },
-    "group_norm_octaves_float": {
+    "group_norm_octaves": {
         "base": "mask-rcnn_r50_fpn_gn-all_2x_coco",
         **SHRUNK,
-        f"{_PIPELINE}.0.to_float32": True,
+        "model.data_preprocessor.std": [57.375, 57.12, 58.395],
         f"{_ANCHORS}.scales": None,
         f"{_ANCHORS}.octave_base_scale": 6,
         f"{_ANCHORS}.scales_per_octave": 2,

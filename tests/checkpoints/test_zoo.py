@@ -18,6 +18,7 @@ from tests.checkpoints.variants import before_0_13
 CONTENT = bytes(range(256)) * 3000
 FIRST = "torchvision/maskrcnn_resnet50_fpn"
 DETECTRON2 = "detectron2/mask_rcnn_R_50_FPN_3x"
+MMDETECTION = "mmdetection/mask-rcnn_r50_fpn_1x_coco"
 
 
 @pytest.fixture(autouse=True)
@@ -130,12 +131,17 @@ def test_a_renamed_copy_is_known_by_its_digest(tmp_path, monkeypatch):
     assert zoo.identify(tmp_path / "mine.pth").norm_epsilon == 0
 
 
-@pytest.mark.parametrize(("name", "licence"), [(FIRST, "BSD"), (DETECTRON2, "CC BY-SA")])
+@pytest.mark.parametrize(
+    ("name", "licence"), [(FIRST, "BSD"), (DETECTRON2, "CC BY-SA"), (MMDETECTION, "Apache")]
+)
 def test_a_file_like_the_published_one_opens_by_name(server, tmp_path, monkeypatch, name, licence):
     arrays = {key: np.ones(shape, np.float32) for key, shape in published_shapes(name).items()}
     path = tmp_path / "published"
     if name == DETECTRON2:
         save_zoo_pickle(arrays, path)
+    elif name == MMDETECTION:  # Such a file may hold the config of a release before 2.0.
+        meta = {"config": "model = dict(type='MaskRCNN', bbox_head=dict(num_classes=81))"}
+        save({"meta": meta, "state_dict": state_dict(arrays)}, path, legacy=True)
     else:
         save(state_dict(before_0_13(arrays)), path, legacy=True)
     server.body, server.length = path.read_bytes(), path.stat().st_size

@@ -1,4 +1,4 @@
-"""torchvision's and Detectron2's checkpoints, through the commands."""
+"""The checkpoints of torchvision, Detectron2 and MMDetection, through the commands."""
 
 import json
 import subprocess
@@ -70,6 +70,13 @@ def test_inspect_needs_no_tensorflow(tmp_path):
     facts = json.loads(Path("r").read_text())
     assert (facts["format"], facts["backbone"]) == ("detectron2", "resnext101")
     assert facts["spec"]["short_side"] == 470
+
+
+def test_an_mmdetection_checkpoint_is_inspected_with_no_options(cli):
+    done = cli("inspect", load_variant("mmdetection/faster_r18_saved").saved, "--json", "r.json")
+    facts = json.loads(Path("r.json").read_text())
+    assert done.status == 0 and (facts["format"], facts["backbone"]) == ("mmdetection", "resnet18")
+    assert facts["spec"]["class_names"] == ["cat", "dog", "traffic light"]
 
 
 def test_predict_and_bench_send_a_checkpoint_to_export(cli):

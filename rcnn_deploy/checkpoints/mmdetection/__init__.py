@@ -9,7 +9,7 @@ from typing import Any
 from rcnn_deploy.checkpoints import coco_classes, zoo
 from rcnn_deploy.checkpoints.class_names import checked_names, read_class_names
 from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
-from rcnn_deploy.checkpoints.mmdetection.config import ADVICE, over, read_config, read_stored
+from rcnn_deploy.checkpoints.mmdetection.config import ADVICE, read_config, read_stored
 from rcnn_deploy.checkpoints.mmdetection.evaluation import Tree
 from rcnn_deploy.checkpoints.mmdetection.keys import places
 from rcnn_deploy.checkpoints.mmdetection.parts import Node
@@ -60,7 +60,6 @@ class MMDetection:
             for name, each in settings.items()
             if (spec.masks or not name.startswith("mask_"))
             and (name not in SHOWN_IF_UNUSUAL or each.value != KEYS[name].default)
-            and name != "mask_head"
         ]
         return ImportedCheckpoint(spec, weights, shown, notes)
 
@@ -98,12 +97,13 @@ class MMDetection:
     def _tree(self, config: str | None, notes: list[str]) -> Tree:
         if config is None:
             return self._own_tree()
-        tree = read_config(config, notes)
+        own_notes: list[str] = []
+        tree = read_config(config, own_notes)
         model = tree.get("model", {})
-        is_fragment = tree and isinstance(model, dict) and "type" not in model
-        return (
-            over(self._own_tree(), tree, config) if is_fragment and not self.needs_config else tree
-        )
+        if self.needs_config or not isinstance(model, dict) or "type" in model:
+            notes += own_notes
+            return tree
+        return read_config(config, notes, under=self._own_tree())
 
     def _against_own(self, given: dict[str, Setting], notes: list[str]) -> dict[str, Setting]:
         """Say where --config differs from the checkpoint. What they share is the checkpoint's."""
@@ -116,9 +116,12 @@ class MMDetection:
         origin: Origin = "publisher" if self._published else "checkpoint"
         stored = stated(KEYS, own, self._source, origin)
         changed = [
-            each for name, each in given.items() if own.get(name, KEYS[name].default) != each.value
+            Setting(name, each.value, "config")
+            for name, each in given.items()
+            if own.get(name, KEYS[name].default) != each.value
         ]
-        changed = [Setting(each.name, each.value, "config") for each in changed]
+        if not changed:
+            notes.append("--config changes none of the settings that the checkpoint holds.")
         return settle(KEYS, changed + stored, self._path, notes)
 
     def _refuse_by_config(self) -> None:

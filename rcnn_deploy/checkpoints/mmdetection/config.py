@@ -25,9 +25,12 @@ ADVICE = (
 )
 
 
-def read_config(name: str, notes: list[str]) -> Tree:
-    """name: a file, or one of the packaged configs. A file beats a packaged config's name."""
-    return _in_either_version(name, notes, lambda reader: reader.named(name, Path()))
+def read_config(name: str, notes: list[str], under: Tree | None = None) -> Tree:
+    """name: a file, or one of the packaged configs. A file beats a packaged config's name.
+
+    under: a config to take as the first of the file's bases.
+    """
+    return _in_either_version(name, notes, lambda reader: reader.named(name, Path(), under=under))
 
 
 def read_stored(text: str, source: str) -> Tree:
@@ -41,11 +44,6 @@ def read_stored(text: str, source: str) -> Tree:
     return _in_either_version(source, [], lambda reader: reader.variables(code, source, None))
 
 
-def over(stored: Tree, changes: Tree, source: str) -> Tree:
-    """`changes` to the checkpoint's own config, as if that were their `_base_`."""
-    return _in_either_version(source, [], lambda reader: reader.evaluator.merged(stored, changes))
-
-
 def _in_either_version(source: str, notes: list[str], read: Callable[[_Reader], Tree]) -> Tree:
     """Some bases, such as coco_instance.py, are in both. Only 3.x has a `data_preprocessor`."""
     try:
@@ -53,8 +51,6 @@ def _in_either_version(source: str, notes: list[str], read: Callable[[_Reader], 
         model = tree.get("model")
         if reader.has_chosen and isinstance(model, dict) and "data_preprocessor" not in model:
             tree = read(reader := _Reader("2"))
-    except NeedsRunningError as error:
-        raise InputError(f"{source} {error}, and no config is ever run. {ADVICE}") from None
     except RecursionError:
         raise InputError(f"{source} is nested too deeply, or holds itself. {ADVICE}") from None
     notes += reader.notes
@@ -63,12 +59,14 @@ def _in_either_version(source: str, notes: list[str], read: Callable[[_Reader], 
 
 class _Reader:
     def __init__(self, version: str) -> None:
-        self.evaluator, self._version = Evaluator(), version
+        self._evaluator, self._version = Evaluator(), version
         self.has_chosen = False  # whether a base was one that both versions have
         self.notes: list[str] = []
         self._opened = 0
 
-    def named(self, name: str, folder: Path | None, child: object = None) -> Tree:
+    def named(
+        self, name: str, folder: Path | None, child: object = None, under: Tree | None = None
+    ) -> Tree:
         """child: the config whose `_base_` this is, if it is one."""
         self._opened += 1
         if self._opened > MAX_CONFIG_FILES:
@@ -77,7 +75,7 @@ class _Reader:
             )
         path = folder and folder / expand_home(name)
         if path and os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a long name)
-            return self.variables(parse_python(path, ADVICE), path, path.parent)
+            return self.variables(parse_python(path, ADVICE), path, path.parent, under)
         names = packaged_names(name)
         ours = [each for each in names if each.startswith(self._version)] or names
         # Alone and with its suffix, a name is that of a file in the current folder.
@@ -87,14 +85,16 @@ class _Reader:
         self.has_chosen |= len(names) > 1
         if name.endswith(".py") and "::" not in name:
             self.notes.append(f"{path} is not there, so the packaged config of that name is taken.")
-        return packaged_config(ours[0], self.evaluator)
+        return packaged_config(ours[0])
 
-    def variables(self, code: ast.Module, source: object, folder: Path | None) -> Tree:
-        base: Tree = {}
+    def variables(
+        self, code: ast.Module, source: object, folder: Path | None, under: Tree | None = None
+    ) -> Tree:
+        base = dict(under or {})
         for name in _bases(code, source):
             base |= self.named(name, folder, source)
         try:
-            return self.evaluator.variables(code.body, base)
+            return self._evaluator.variables(code.body, base)
         except NeedsRunningError as error:
             raise InputError(f"{source} {error}, and no config is ever run. {ADVICE}") from None
 

@@ -141,7 +141,7 @@ class Evaluator:
         self._spend(1)
         match node:
             case ast.Constant(value):
-                return value
+                return UNKNOWN if isinstance(value, int) and value >= 2**63 else value
             case ast.Set([ast.Set([ast.Attribute() as inner])]):  # {{_base_.name}}
                 return self.copied(self._value(inner))
             case ast.Name() | ast.Attribute() | ast.Subscript():

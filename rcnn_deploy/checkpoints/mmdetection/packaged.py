@@ -28,7 +28,7 @@ def packaged_names(path: str) -> list[str]:
     return [name for name in records() if ending and name.endswith(ending)]
 
 
-def packaged_config(name: str, evaluator: Evaluator) -> Tree:
+def packaged_config(name: str) -> Tree:
     record = records()[name]
-    like = packaged_config(record["like"], evaluator) if "like" in record else {}
-    return evaluator.merged(like, record["changes"])
+    like = packaged_config(record["like"]) if "like" in record else {}
+    return Evaluator().merged(like, record["changes"])

@@ -64,7 +64,7 @@ KEYS = {
     "rcnn.score_thr": Key(Fraction, 0.05, "score_threshold"),
     "rcnn.iou_threshold": Key(Fraction, 0.5, "detection_nms"),
     "rcnn.max_per_img": Key(int, 100, "max_detections"),
-    "mask_head": Key(bool, False),
+    "mask_head": Key(bool, True),
     "mask_roi_extractor.output_size": Key(int, 14, "mask_pool"),
     "mask_roi_extractor.sampling_ratio": Key(Samples, 0, "mask_bin_samples"),
 }

@@ -9,10 +9,10 @@ import pytest
 
 from benchmarks.frameworks.seeds import CLASS_NAMES, load_variant
 from rcnn_deploy.checkpoints.mmdetection.config import read_config
-from rcnn_deploy.checkpoints.mmdetection.evaluation import Evaluator
 from rcnn_deploy.checkpoints.mmdetection.packaged import packaged_config, records
 from rcnn_deploy.checkpoints.mmdetection.settings import config_values
 from rcnn_deploy.checkpoints.opening import open_checkpoint
+from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.errors import InputError
 from tests.checkpoints.torch_writer import save, state_dict
 from tests.checkpoints.variants import assert_same, imported_variant
@@ -130,6 +130,13 @@ def test_a_few_lines_change_the_checkpoints_own_config():
     found = imported(written("model = dict(test_cfg=dict(rcnn=dict(score_thr=0.3)))"))
     assert found.spec.score_threshold == 0.3 and "rcnn.score_thr = 0.05" in found.notes[0]
     assert [each.name for each in found.settings if each.origin == "config"] == ["rcnn.score_thr"]
+    assert imported(written(f"{STEPS}[1].scale = (600, 900)")).spec.short_side == 600
+    assert "changes none" in imported(written("test_pipeline = []")).notes[0]
+
+
+def test_a_scale_factor_of_one_keeps_the_pictures_size():
+    spec = imported(written(f"{STEPS}[1] = dict(type='Resize', scale_factor=1.0)")).spec
+    assert place(spec, 3000, 101).canvas == (3008, 128)
 
 
 @pytest.mark.parametrize(
@@ -207,7 +214,7 @@ def test_the_config_names_the_part_whose_tensors_are_left_over():
 def test_our_records_give_the_counts_that_mmdetections_own_files_gave():
     counts = Counter()
     for name in records():
-        tree = packaged_config(name, Evaluator())
+        tree = packaged_config(name)
         if "model" not in tree or "/_base_/" in name:
             continue
         try:
