@@ -34,8 +34,8 @@ TIME_POWER = 0.55
 RIVAL_POWER = 0.3
 # Each later cut aims at this much of the budget before recovery, and leaves so much of the time.
 AIM, DEEPEST_CUT, SHALLOWEST_CUT = 1.1, 0.6, 0.85
-# Smaller losses are lost in the noise, so they count as this share of the budget.
-LEAST_SPENT = 0.25
+# Chance alone moves a loss by about this share of the budget.
+NOISE = 0.25
 # A recovery gets this share of the time that is left, or all of it if another round won't fit.
 RECOVERY_SHARE, LEAST_RECOVERY = 0.35, 20.0
 MOST_FAILED_CUTS = 2
@@ -173,7 +173,7 @@ class Search:
         candidate = self.trials.run(name, network, info, best)
         self._trial_seconds, trial = time.monotonic() - started, candidate.trial
         gain = trial.speedup / best.trial.speedup
-        rival_gain = (self._spent(candidate) / self._spent(best)) ** RIVAL_POWER
+        rival_gain = (self._spent(candidate) / (self._spent(best) + NOISE)) ** RIVAL_POWER
         if trial.verdict.objection:
             trial.outcome = trial.verdict.objection
         elif gain < LEAST_GAIN:
@@ -192,7 +192,7 @@ class Search:
     def _spent(self, candidate: Candidate) -> float:
         """The share of the budget that it has used."""
         budget = self.trials.searching.budget
-        return max(candidate.trial.verdict.worst_loss / budget, LEAST_SPENT) if budget else 1.0
+        return max(candidate.trial.verdict.worst_loss / budget, NOISE) if budget else 1.0
 
     @property
     def _seconds_left(self) -> float:
