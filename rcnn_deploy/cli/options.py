@@ -145,7 +145,10 @@ COMMANDS: dict[str, Help] = {
     },
     "tune": {
         "data": ("PHOTOS", "Photos like those the model will see, with or without labels."),
-        "max_ap_loss": ("POINTS", "The box AP and mask AP, out of 100, that speed may cost."),
+        "max_ap_loss": (
+            "POINTS",
+            "The mask AP, out of 100, that speed may cost; boxes get twice it.",
+        ),
         "keep": ("a,b", "Make a model of only these classes."),
         "precision": (None, "The number format to try. Default: int8 on a CPU, fp16 on CUDA."),
         "no_narrowing": (None, "Leave the network's layers and weights as they are."),

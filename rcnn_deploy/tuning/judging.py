@@ -18,6 +18,8 @@ from rcnn_deploy.tuning.proxy import estimated_loss
 # Even a budget of 0 allows the second figure, since any change at all disagrees a little.
 DISAGREEMENT_PER_POINT = 0.05
 LEAST_DISAGREEMENT = 0.02
+# Beside masks, boxes may lose this many budgets. They move more, and say less of an object.
+BUDGETS_FOR_BOXES = 2
 # One class may lose this many budgets. Before that, its fall in AP is lessened by what chance
 # could do, which is so many points divided by the root of its number of objects.
 BUDGETS_A_CLASS, CLASS_CHANCE = 3, 40
@@ -41,8 +43,9 @@ class Verdict:
         return self.box_ap if self.mask_ap is None else self.mask_ap
 
     @property
-    def worst_loss(self) -> float:
-        return max(self.ap_loss, self.box_ap_loss)
+    def charged_loss(self) -> float:
+        """What must stay within the budget."""
+        return max(self.ap_loss, self.box_ap_loss / BUDGETS_FOR_BOXES)
 
 
 class Judge:
@@ -62,7 +65,9 @@ class Judge:
         self.data, self.original, self.threshold, self.budget = data, original, threshold, budget
         self.unsteadiness = unsteadiness
         self.scores = average_precision(data, original)
-        self._kinds = ["box"] if self.scores.mask_ap is None else ["mask", "box"]
+        with_masks = {"mask": budget, "box": BUDGETS_FOR_BOXES * budget}
+        self._allowed = {"box": budget} if self.scores.mask_ap is None else with_masks
+        self._kinds = list(self._allowed)
 
     def verdict(self, found: Sequence[Detections]) -> Verdict:
         scores = average_precision(self.data, found)
@@ -92,7 +97,7 @@ class Judge:
     ) -> Iterator[str]:
         loses = "loses about" if self.unsteadiness else "loses"
         for kind, loss in losses.items():
-            if loss > self.budget:
+            if loss > self._allowed[kind]:
                 yield f"{loses} {loss:.1f} {kind} AP"
         least = 1 - max(DISAGREEMENT_PER_POINT * self.budget, LEAST_DISAGREEMENT)
         if agreed.recall < least:
@@ -106,7 +111,7 @@ class Judge:
             for kind in self._kinds if before.objects >= LEAST_OBJECTS else ():
                 fall = _fall(before, scores.by_class[name], kind)
                 beyond_chance = self._loss(kind, fall - CLASS_CHANCE / math.sqrt(before.objects))
-                if beyond_chance > BUDGETS_A_CLASS * self.budget:
+                if beyond_chance > BUDGETS_A_CLASS * self._allowed[kind]:
                     yield f"{loses} {self._loss(kind, fall):.1f} {kind} AP for {name}"
 
 

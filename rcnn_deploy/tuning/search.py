@@ -23,7 +23,7 @@ from rcnn_deploy.tuning.proxy import self_labelled
 from rcnn_deploy.tuning.trials import Candidate, Trials
 
 # A change must be this much faster to be worth any risk.
-LEAST_GAIN = 1.02
+LEAST_GAIN, LEAST_GAIN_OVER_NARROWING = 1.02, 1.05
 # The original may take this share of the time to find the objects in the photos that it teaches by.
 LABELLING_SHARE = 0.08
 # The first cut takes only what is nearly free, and makes all later trials quicker.
@@ -178,7 +178,7 @@ class Search:
             trial.outcome = trial.verdict.objection
         elif gain < LEAST_GAIN:
             trial.outcome = "no faster"
-        elif has_rival and gain < rival_gain:
+        elif has_rival and gain < max(rival_gain, LEAST_GAIN_OVER_NARROWING):
             trial.outcome = "gains less than narrowing would"
         else:
             self.kept.append(candidate)
@@ -192,7 +192,7 @@ class Search:
     def _spent(self, candidate: Candidate) -> float:
         """The share of the budget that it has used."""
         budget = self.trials.searching.budget
-        return max(candidate.trial.verdict.worst_loss / budget, NOISE) if budget else 1.0
+        return max(candidate.trial.verdict.charged_loss / budget, NOISE) if budget else 1.0
 
     @property
     def _seconds_left(self) -> float:
