@@ -86,8 +86,13 @@ def compare(survey: dict[str, Any]) -> dict[str, Any]:
         else:
             read += 1
             wrong += [f"{name}: {key}" for key in differences(path, theirs["facts"])]
-    causes = dict(refused.most_common())
-    return {"read": read, "refused": refused.total(), "wrong": wrong, "causes": causes}
+    return {
+        "read": read,
+        "refused": refused.total(),
+        "wrong": wrong,
+        "causes": dict(refused.most_common()),
+        "unloadable_by_mmdetection": [name for name in survey["broken"] if "rcnn" in name],
+    }
 
 
 def main() -> None:

@@ -20,8 +20,8 @@ FRAMEWORKS = (*TRAINED, "mmdetection2")
 RESULTS = ("boxes", "scores", "class_ids", "mask_probabilities", "canvas_boxes")
 
 
-def _module(kind: str, framework: str) -> ModuleType:
-    return import_module(f"benchmarks.frameworks.{kind}_{framework}")
+def _module(prefix: str, framework: str) -> ModuleType:
+    return import_module(f"benchmarks.frameworks.{prefix}{framework}")
 
 
 def _read(path: Path) -> np.ndarray:
@@ -31,12 +31,12 @@ def _read(path: Path) -> np.ndarray:
 def train(args: argparse.Namespace) -> None:
     """Train a stock model briefly on a folder with a COCO annotations.json."""
     args.out.mkdir(parents=True, exist_ok=True)
-    _module("in", args.framework).train(args.model, args.data, args.out, args.steps)
+    _module("in_", args.framework).train(args.model, args.data, args.out, args.steps)
 
 
 def predict(args: argparse.Namespace) -> None:
     """Write PHOTO.npz with the framework's results for each photo, and found.json with masks."""
-    framework = _module("in", args.framework)
+    framework = _module("in_", args.framework)
     judge = framework.Judge.load(args.checkpoint, args.sides, args.threshold)
     args.out.mkdir(parents=True, exist_ok=True)
     images = []
@@ -58,13 +58,13 @@ def predict(args: argparse.Namespace) -> None:
 
 def onnx(args: argparse.Namespace) -> None:
     """Export a checkpoint with torchvision's own exporter, traced on a photo with objects."""
-    judge = _module("in", args.framework).Judge.load(args.checkpoint, args.sides, args.threshold)
+    judge = _module("in_", args.framework).Judge.load(args.checkpoint, args.sides, args.threshold)
     judge.export(_read(args.photo), args.out)
 
 
 def seed(args: argparse.Namespace) -> None:
     """Store the narrow variants' outputs under tests/frameworks/seeded."""
-    narrow, folder = _module("narrow", args.framework), STORED / "seeded" / args.framework
+    narrow, folder = _module("narrow.", args.framework), STORED / "seeded" / args.framework
     folder.mkdir(parents=True, exist_ok=True)
     for name in args.variants or narrow.VARIANTS:
         seeded.store(narrow, name, folder)
@@ -75,7 +75,7 @@ def keys(args: argparse.Namespace) -> None:
     folder = STORED / "published" / args.framework
     folder.mkdir(parents=True, exist_ok=True)
     for name in args.models:
-        state = _module("in", args.framework).published_state(name)
+        state = _module("in_", args.framework).published_state(name)
         shapes = {key: list(tensor.shape) for key, tensor in state.items()}
         np.savez_compressed(folder / f"{name}.npz", shapes=seeded.as_bytes(shapes))
 
@@ -84,7 +84,7 @@ def configs(args: argparse.Namespace) -> None:
     """Write what MMDetection makes of each config that it ships."""
     from benchmarks.frameworks.mmdetection.shipped import survey
 
-    args.out.write_text(json.dumps(survey(_module("in", args.framework))))
+    args.out.write_text(json.dumps(survey(_module("in_", args.framework))))
 
 
 def main() -> None:

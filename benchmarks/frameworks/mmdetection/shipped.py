@@ -27,7 +27,7 @@ def survey(framework: ModuleType) -> dict[str, Any]:
     for path in sorted(CONFIGS.rglob("*.py")):
         name = str(path.relative_to(CONFIGS).with_suffix(""))
         try:
-            config = framework.Config.fromfile(str(path))
+            config = framework.Config.fromfile(str(path), import_custom_modules=False)
         except (OSError, ImportError):  # A base or another package is missing.
             broken.append(name)
             continue

@@ -10,7 +10,6 @@ from rcnn_deploy.checkpoints import coco_classes, zoo
 from rcnn_deploy.checkpoints.class_names import checked_names, read_class_names
 from rcnn_deploy.checkpoints.imported import ImportedCheckpoint
 from rcnn_deploy.checkpoints.mmdetection.config import ADVICE, read_config, read_stored
-from rcnn_deploy.checkpoints.mmdetection.evaluation import Tree
 from rcnn_deploy.checkpoints.mmdetection.keys import places
 from rcnn_deploy.checkpoints.mmdetection.parts import Node
 from rcnn_deploy.checkpoints.mmdetection.pipeline import evaluation_dataset
@@ -20,6 +19,7 @@ from rcnn_deploy.checkpoints.mmdetection.settings import (
     config_values,
     spec_fields,
 )
+from rcnn_deploy.checkpoints.mmdetection.trees import Tree
 from rcnn_deploy.checkpoints.pytorch.settings import check_fit, numbered_names, within_limits
 from rcnn_deploy.checkpoints.pytorch.weights import RcnnLayers, with_sizes_first
 from rcnn_deploy.checkpoints.settings import Origin, Setting, settle, stated
@@ -156,8 +156,8 @@ class MMDetection:
             return read_class_names(classes, count)
         if self._published:
             return coco_classes.NAMES
-        holders = (_section(self._meta, "dataset_meta"), self._meta)
-        holders += (_section(dataset.values, "metainfo"), dataset.values)
+        holders = [_section(self._meta, "dataset_meta"), self._meta]
+        holders += [_section(dataset.values, "metainfo"), dataset.values]
         lists = [each.get(key) for each in holders for key in ("classes", "CLASSES")]
         # ("cat") is a common slip for ("cat",). Text with a dot is the path of a file of names.
         lists = [[each] if isinstance(each, str) and "." not in each else each for each in lists]

@@ -7,8 +7,9 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from rcnn_deploy.checkpoints.mmdetection.evaluation import Evaluator, NeedsRunningError, Tree
+from rcnn_deploy.checkpoints.mmdetection.evaluation import Evaluator
 from rcnn_deploy.checkpoints.mmdetection.packaged import packaged_config, packaged_names
+from rcnn_deploy.checkpoints.mmdetection.trees import NeedsRunningError, Tree
 from rcnn_deploy.checkpoints.parsing import (
     MAX_TEXT_BYTES,
     SYNTAX_ERRORS,

@@ -11,7 +11,7 @@ import re
 from functools import cache
 from importlib.resources import files
 
-from rcnn_deploy.checkpoints.mmdetection.evaluation import Evaluator, Tree
+from rcnn_deploy.checkpoints.mmdetection.trees import Tree, Trees
 
 
 @cache
@@ -31,4 +31,4 @@ def packaged_names(path: str) -> list[str]:
 def packaged_config(name: str) -> Tree:
     record = records()[name]
     like = packaged_config(record["like"]) if "like" in record else {}
-    return Evaluator().merged(like, record["changes"])
+    return Trees().merged(like, record["changes"])

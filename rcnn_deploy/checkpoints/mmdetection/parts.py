@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rcnn_deploy.checkpoints.mmdetection.config import ADVICE
-from rcnn_deploy.checkpoints.mmdetection.evaluation import Tree
+from rcnn_deploy.checkpoints.mmdetection.trees import Tree
 from rcnn_deploy.checkpoints.script.values import UNKNOWN
 from rcnn_deploy.core.errors import InputError
 

@@ -48,7 +48,8 @@ def evaluation_dataset(config: Node) -> Node:
 
 def picture_settings(config: Node) -> dict[str, Any]:
     """Under the names of `settings.KEYS`."""
-    steps, found = evaluation_dataset(config).children("pipeline"), {}
+    steps = evaluation_dataset(config).children("pipeline")
+    found: dict[str, Any] = {}
     if preprocessor := _preprocessor(config):
         found |= _normalising(preprocessor.checked(_PREPROCESSOR))
         found["to_rgb"] = bool(preprocessor.get("bgr_to_rgb") or preprocessor.get("rgb_to_bgr"))

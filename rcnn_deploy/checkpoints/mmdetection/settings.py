@@ -9,9 +9,9 @@ from pydantic import Field, PositiveInt
 
 from rcnn_deploy.checkpoints.mmdetection import parts
 from rcnn_deploy.checkpoints.mmdetection.config import ADVICE
-from rcnn_deploy.checkpoints.mmdetection.evaluation import Tree
 from rcnn_deploy.checkpoints.mmdetection.parts import Node
 from rcnn_deploy.checkpoints.mmdetection.pipeline import picture_settings
+from rcnn_deploy.checkpoints.mmdetection.trees import Tree
 from rcnn_deploy.checkpoints.pytorch.settings import BEHAVIOUR, anchor_fields, cascade_fields
 from rcnn_deploy.checkpoints.settings import Key, checked, copied_fields
 from rcnn_deploy.core.errors import InputError

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rcnn_deploy.checkpoints.mmdetection.evaluation import Evaluator, NeedsRunningError
+from rcnn_deploy.checkpoints.mmdetection.evaluation import Evaluator
+from rcnn_deploy.checkpoints.mmdetection.trees import NeedsRunningError
 from rcnn_deploy.checkpoints.script.values import UNKNOWN
 
 BASE = {"model": {"head": {"classes": 80, "stds": [1, 2]}, "heads": [{"n": 1}, {"n": 2}]}}

@@ -1,0 +1,1 @@
+"""Each judge's variants: networks that are narrow enough for tests to run."""
