@@ -6,13 +6,16 @@ ground is on both sides. Positions in a scene are the pixels of its first pictur
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
 
 from rcnn_deploy.core.coordinates import to_map, to_pixels
 from rcnn_deploy.data.dataset import Dataset, Sample, same_scenes
+from rcnn_deploy.data.digests import BUT
 from rcnn_deploy.data.problems import Problems
 
 TRIMMED = "Pictures are labelled only in part, and the area around the labels was left out"
@@ -22,6 +25,7 @@ MARGIN = 2
 LEAST_SIDE = 16  # of a part, in pixels
 # An object that the line cuts is lost to both sides, so that is worse than one too many held out.
 CUT_COST = 2
+_WINDOW = re.compile(r"\d{1,9}(,\d{1,9}){3}")
 
 
 def split_by_area(whole: Dataset, fraction: float, seed: int) -> tuple[Dataset, Dataset] | None:
@@ -57,6 +61,26 @@ def split_by_area(whole: Dataset, fraction: float, seed: int) -> tuple[Dataset, 
         side += dataset.samples
     train, held_out = map(tuple, sides)
     return replace(whole, samples=train), replace(whole, samples=held_out, problems=Problems())
+
+
+def training_record(train: Dataset, held_out: Dataset) -> frozenset[str]:
+    """The digests of the training photos. That of a split picture names its held-out window."""
+    strips = {sample.digest: sample.window for sample in held_out.samples if sample.window}
+    whole = {s.digest for s in train.samples if not s.window or s.digest not in strips}
+    return frozenset(whole | {f"{d}{BUT}{','.join(map(str, w))}" for d, w in strips.items()})
+
+
+def unseen_strips(data: Dataset, record: Set[str]) -> Iterator[Sample]:
+    """Of each picture that was split, the part that every training in `record` held out."""
+    windows = defaultdict(list)
+    for digest, _, text in (entry.partition(BUT) for entry in record):
+        windows[digest].append(text.split(",") if _WINDOW.fullmatch(text) else [0] * 4)
+    for sample in data.with_digests().samples:
+        if sample.digest in windows:
+            held = np.array([[0, 0, sample.width, sample.height], *windows[sample.digest]], int)
+            start, stop = held[:, :2].max(axis=0), held[:, 2:].min(axis=0)
+            if (stop - start >= LEAST_SIDE).all():
+                yield sample.cut(*start.tolist(), *stop.tolist())
 
 
 def _parted(

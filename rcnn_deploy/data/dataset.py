@@ -15,9 +15,11 @@ from rcnn_deploy.core.boxes import box_area
 from rcnn_deploy.core.detections import Detections, decimals
 from rcnn_deploy.core.errors import InputError, close_match_hint, listing
 from rcnn_deploy.core.masks import PolygonMask, RleMask
+from rcnn_deploy.core.pictures.opening import open_view
 from rcnn_deploy.core.pictures.picture import Georeference
+from rcnn_deploy.core.pictures.view import Levels, Rendering, View
 from rcnn_deploy.data.copies import Groups, likenesses, touching
-from rcnn_deploy.data.digests import fingerprints
+from rcnn_deploy.data.digests import BUT, fingerprints
 from rcnn_deploy.data.labels.entries import clean_name
 from rcnn_deploy.data.labels.geometry import Box, Segmentation, rasterise, rectangle
 from rcnn_deploy.data.problems import Problems
@@ -122,6 +124,11 @@ class Sample:
         return self.likeness or self.digest or self.path.resolve(), self.window
 
 
+def open_sample(sample: Sample, rendering: Rendering, levels: Levels | None = None) -> View:
+    view = open_view(sample.path, rendering, levels)
+    return view.part(sample.window) if sample.window else view
+
+
 @dataclass(frozen=True)
 class Dataset:
     """If `has_masks`, every object has a mask that covers a pixel; if not, none has."""
@@ -170,9 +177,12 @@ class Dataset:
     def digests(self) -> frozenset[str]:
         return frozenset(sample.digest for sample in self.with_digests().samples)
 
-    def without(self, digests: Set[str]) -> Dataset:
-        """The photos that have none of these digests."""
-        samples = self.with_digests().samples
+    def without(self, record: Set[str]) -> Dataset:
+        """The photos of which no part is in this record of training photos."""
+        samples, digests = (
+            self.with_digests().samples,
+            {entry.partition(BUT)[0] for entry in record},
+        )
         return replace(self, samples=tuple(s for s in samples if s.digest not in digests))
 
     def split(self, fraction: float, seed: int) -> tuple[Dataset, Dataset]:

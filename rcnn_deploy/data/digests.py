@@ -14,6 +14,8 @@ from rcnn_deploy.data.files.cache import read_each
 
 # 64 bits: among a million photos, two share a digest once in 37 million such datasets.
 DIGEST_CHARACTERS = 16
+# In a record of training photos, "DIGEST-but-x1,y1,x2,y2" is a picture without this window.
+BUT = "-but-"
 # Each thread holds one decoded photo.
 MOST_THREADS = 8
 # A thumbnail's cell is the sum of 4x4 grey levels, which keeps the faint detail of a dark photo.

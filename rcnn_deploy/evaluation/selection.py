@@ -1,10 +1,11 @@
 """The part of a dataset that a model is judged on, under the model's class names."""
 
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from rcnn_deploy.core.errors import InputError, close_match_hint, listing
+from rcnn_deploy.data.areas import unseen_strips
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, clean_name
 
@@ -31,8 +32,12 @@ def select(
     training_photos: Set[str],
     split: Split = "unseen",
     class_map: Mapping[str, str] | None = None,
+    with_strips: bool = False,
 ) -> Selection:
-    """`class_map` goes from the data's names to the model's `class_names`."""
+    """`class_map` goes from the data's names to the model's `class_names`.
+
+    with_strips: keep the held-out part of a picture that training split by area.
+    """
     renames = (
         _checked(class_map, data, class_names) if class_map else _implied_renames(data, class_names)
     )
@@ -40,6 +45,12 @@ def select(
     judged = data = data.renamed(renames)
     if split == "unseen" and training_photos:
         judged = data.without(training_photos)
+        if with_strips and (strips := tuple(unseen_strips(data, training_photos))):
+            judged = replace(judged, samples=judged.samples + strips)
+            notes.append(
+                f"Training split {len(strips):,} of these pictures by area, so only the strip that "
+                "it held out is judged."
+            )
         if data.has_objects and not judged.has_objects:
             rest = ", and the others have no labelled object" if len(judged) else ""
             raise InputError(

@@ -74,11 +74,14 @@ def evaluate(
     if not spec.masks:
         reading["boxes_only"] = True
     dataset = load_dataset(data, prefer="val", **reading)
-    _check_counts(dataset)
     seen = frozenset[str]().union(*(info.training_photos for info, _ in opened))
     if seen and split == "unseen":
         dataset = dataset.with_digests()
-    selections = [select(dataset, i.spec.class_names, seen, split, renames) for i, _ in opened]
+    selections = [
+        select(dataset, info.spec.class_names, seen, split, renames, with_strips=True)
+        for info, _ in opened
+    ]
+    _check_counts(selections[0].judged)
     notes = list(dict.fromkeys(text for selection in selections for text in selection.notes))
     if split == "unseen":
         named = zip(_titles(models), models, opened, strict=True)
@@ -90,8 +93,8 @@ def evaluate(
 
     datasets, markings = [selection.judged for selection in selections], []
     for (_, predict), judged in zip(opened, datasets, strict=True):
-        paths = [sample.path for sample in judged.samples]
-        markings.append(mark(judged, track("Predicting", predict(paths), len(paths))))
+        photos = [sample if sample.window else sample.path for sample in judged.samples]
+        markings.append(mark(judged, track("Predicting", predict(photos), len(photos))))
     thresholds = [max(info.spec.score_threshold, LOW_SCORE_THRESHOLD) for info, _ in opened]
     marked = list(
         map(MarkedModel, _titles(models), thresholds, correct_spelling(datasets, markings))

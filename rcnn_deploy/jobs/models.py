@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from rcnn_deploy.core.errors import InputError, SetupError, install_hint
 from rcnn_deploy.core.files.training_photos import read_record
 from rcnn_deploy.core.pictures.channels import Channels
 from rcnn_deploy.core.pictures.opening import open_view
-from rcnn_deploy.core.pictures.view import Rendering
+from rcnn_deploy.core.pictures.view import Rendering, View
 from rcnn_deploy.core.progress import warn_once
+from rcnn_deploy.data.dataset import Sample, open_sample
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.inference.runtime.devices import CUDA, TENSORRT, parse_device
@@ -21,7 +23,8 @@ from rcnn_deploy.inference.tiles.tiler import Tiler
 from rcnn_deploy.jobs.calling import Name
 from rcnn_deploy.jobs.networks import load_network
 
-Opened = tuple[Metadata[Any], Callable[[Sequence[Path]], Iterator[Detections]]]
+Photo = Path | Sample  # A sample is a window of its file.
+Opened = tuple[Metadata[Any], Callable[[Sequence[Photo]], Iterator[Detections]]]
 
 
 def open_models(
@@ -53,8 +56,22 @@ def open_models(
                 channels=channels,
             )
             info = with_training_photos(predictor.session.info, model)
-            opened.append((info, partial(_first_frames, predictor)))
+            opened.append((info, partial(_in_onnx, predictor)))
     return opened
+
+
+def _open(photo: Photo, rendering: Rendering) -> View:
+    return (
+        open_sample(photo, rendering) if isinstance(photo, Sample) else open_view(photo, rendering)
+    )
+
+
+def _in_onnx(predictor: Predictor, photos: Sequence[Photo]) -> Iterator[Detections]:
+    for are_windows, group in groupby(photos, lambda photo: isinstance(photo, Sample)):
+        if are_windows:
+            yield from (predictor.batch([_open(photo, predictor.rendering)])[0] for photo in group)
+        else:
+            yield from _first_frames(predictor, [p for p in group if not isinstance(p, Sample)])
 
 
 def _first_frames(predictor: Predictor, paths: Sequence[Path]) -> Iterator[Detections]:
@@ -99,8 +116,8 @@ def _in_keras(
         with tf.device(place):
             return [detector(image) for image in images]
 
-    def predict(paths: Sequence[Path]) -> Iterator[Detections]:
+    def predict(photos: Sequence[Photo]) -> Iterator[Detections]:
         rendering = Rendering.of(network.spec, channels)
-        return (tiler.run(open_view(path, rendering), detect) for path in paths)
+        return (tiler.run(_open(photo, rendering), detect) for photo in photos)
 
     return ModelInfo(spec=network.spec, training_photos=network.training_photos), predict

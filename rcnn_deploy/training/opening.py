@@ -12,6 +12,7 @@ from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.files.locks import lock_folder
 from rcnn_deploy.core.progress import note, warn
 from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.data.areas import training_record
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.batching.augment import is_learnable
@@ -49,12 +50,12 @@ def open_run(
         if is_chief(strategy) and not inputs.resume:
             refuse_existing_run(inputs.run)
         state = _resumed(inputs, strategy) if inputs.resume else _new(inputs, load_source, strategy)
-        val = inputs.val
+        val, own = inputs.val, training_record(inputs.train, inputs.val)
         if inputs.teacher_labels:  # The teacher's training photos would flatter its student too.
             state.training_photos |= inputs.teacher_labels.training_photos
         else:
-            val = _unseen(val, state.training_photos - inputs.train.digests)
-        state.training_photos |= inputs.train.digests
+            val = _unseen(val, state.training_photos - own)
+        state.training_photos |= own
         if state.record.content_digest is None:
             masks = state.record.spec.masks
             state.record.content_digest = content_digest(inputs.train, inputs.val, masks=masks)

@@ -6,7 +6,7 @@ import rasterio
 import shapely
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.data.areas import TRIMMED
+from rcnn_deploy.data.areas import TRIMMED, training_record, unseen_strips
 from rcnn_deploy.data.loading import load_splits, survey_dataset, surveyed_splits
 from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.training.planning.cost import Hardware
@@ -78,9 +78,21 @@ def test_the_seed_decides_and_inspect_agrees(tmp_path):
         parts = load_splits(tmp_path, None, ReadOptions(), seed)
         assert parts == surveyed_splits(*surveyed, seed)
         windows.append(parts[1].samples[0].window)
-        # The whole picture counts as trained on, or `evaluate` would flatter the model with it.
-        assert parts[0].digests == surveyed[0].digests
     assert len(set(windows)) > 1
+
+
+def test_only_what_every_training_held_out_is_unseen(tmp_path):
+    town(tmp_path, [Affine.identity()])
+    whole = survey_dataset(tmp_path, ReadOptions())[0]
+    splits = [load_splits(tmp_path, None, ReadOptions(), seed) for seed in range(4)]
+    for first, second in product(splits, repeat=2):
+        record = training_record(*first) | training_record(*second)
+        common = shapely.intersection(
+            *(shapely.box(*v.samples[0].window) for _, v in (first, second))
+        )
+        windows = [strip.window for strip in unseen_strips(whole, record)]
+        assert windows == ([common.bounds] if common.area else [])
+        assert not whole.without(record) and not list(unseen_strips(whole, record | whole.digests))
 
 
 def test_a_parts_masks_are_the_pictures(tmp_path):

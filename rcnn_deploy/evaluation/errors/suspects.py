@@ -90,6 +90,8 @@ def find_suspects(
             labelled = None if label is None else photo.labels[label]
             found = None if prediction is None else photo.found[prediction]
             box = labelled.xyxy[0] if labelled else photo.found.xyxy[prediction]
+            if window := photo.sample.window:  # The box is to be found in the whole file.
+                box = box + window[:2] * 2
             labelled_as = marking.names[labelled.class_id[0]] if labelled else None
             predicted_as = marking.names[photo.class_id[prediction]] if found else None
             if doubt == "misspelt_class" and label is not None:

@@ -14,9 +14,8 @@ from PIL import Image
 from rcnn_deploy.core.boxes import Box
 from rcnn_deploy.core.canvas import rescaled
 from rcnn_deploy.core.masks import InstanceMask, Patch
-from rcnn_deploy.core.pictures.opening import open_view
 from rcnn_deploy.core.pictures.view import Rendering
-from rcnn_deploy.data.dataset import Sample
+from rcnn_deploy.data.dataset import Sample, open_sample
 from rcnn_deploy.evaluation.report.markup import Html, short, tag
 
 MOST_SHAPES = 400
@@ -94,9 +93,11 @@ class Gallery:
     def __init__(self, rendering: Rendering) -> None:
         self._rendering = rendering
         self._ids: dict[Path, dict[tuple[Window, tuple[int, int]], str]] = defaultdict(dict)
+        self._samples: dict[Path, Sample] = {}
 
     def picture(self, view: View, shapes: Sequence[Shape], description: str) -> Html:
         ids = self._ids[view.sample.path]
+        self._samples[view.sample.path] = view.sample
         photo = ids.setdefault((view.window, view.size), f"p{sum(map(len, self._ids.values()))}")
         visible = [shape for shape in shapes if view.shows(shape)]
         drawn = sorted(visible, key=lambda shape: not shape.stands_out)[:MOST_SHAPES]
@@ -128,7 +129,7 @@ class Gallery:
         """What the pictures so far refer to. One photo is decoded at a time."""
         images = []
         for path, ids in self._ids.items():
-            photo = open_view(path, self._rendering)
+            photo = open_sample(self._samples[path], self._rendering)
             for ((x1, y1, x2, y2), (width, height)), name in ids.items():
                 is_shrunk = x2 - x1 > width or y2 - y1 > height
                 size_in_file = (height, width) if is_shrunk else (y2 - y1, x2 - x1)

@@ -16,10 +16,9 @@ from rcnn_deploy.core.images import MAX_IMAGE_PIXELS, Pixels
 from rcnn_deploy.core.masks import InstanceMask
 from rcnn_deploy.core.pictures.view import Rendering, View
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.data.dataset import Sample
+from rcnn_deploy.data.dataset import Sample, open_sample
 from rcnn_deploy.training.batching.compact_masks import COMPACT_MASK, learnable_mask
 from rcnn_deploy.training.batching.crops import choose_crop
-from rcnn_deploy.training.batching.decoded import open_sample
 from rcnn_deploy.training.batching.resizing import resize
 from rcnn_deploy.training.planning.scale import seen_size, tile_side
 from rcnn_deploy.training.settings import TrainSettings

@@ -16,18 +16,13 @@ from rcnn_deploy.core.pictures.opening import is_tiff, open_view
 from rcnn_deploy.core.pictures.picture import cut
 from rcnn_deploy.core.pictures.view import Levels, Rendering, View
 from rcnn_deploy.core.progress import warn
-from rcnn_deploy.data.dataset import Sample
+from rcnn_deploy.data.dataset import Sample, open_sample
 
 # A smaller photo decodes in a small part of a step's time.
 LEAST_PIXELS = 2_000_000
 MOST_BYTES, MOST_OF_FREE_SPACE = 20 * 10**9, 0.5
 # Decoding takes several times a photo's own memory.
 DECODED_AT_ONCE = 2
-
-
-def open_sample(sample: Sample, rendering: Rendering, levels: Levels | None = None) -> View:
-    view = open_view(sample.path, rendering, levels)
-    return view.part(sample.window) if sample.window else view
 
 
 class DecodedPhotos:
