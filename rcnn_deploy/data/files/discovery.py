@@ -26,6 +26,8 @@ LARGE_FILE_BYTES = 16 * 1024**2
 PRELABELS = (
     f"Folders that `predict` labelled were passed over; to use one, delete its {FOLDER_MARKER}"
 )
+# A GIS leaves these beside any picture or shapefile that it opens.
+GIS_NOTES = (".aux.xml", ".shp.xml", ".tif.xml")
 
 
 class NoLabelsError(InputError):
@@ -162,6 +164,8 @@ def _format_of(file: LabelFile, wanted: Collection[str]) -> str | None:
 def _is_unexpected(file: Path, formats: Collection[str | None]) -> bool:
     """Tables and archives are common beside labels, as are YOLO's and Supervisely's other JSON."""
     if file.suffix.lower() not in (".json", ".xml") or fold(file.name) == "notes.json":
+        return False
+    if file.name.lower().endswith(GIS_NOTES):
         return False
     return not ("supervisely" in formats and supervisely.is_companion(file))
 

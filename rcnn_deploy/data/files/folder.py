@@ -262,13 +262,15 @@ class Folder:
 
     @cached_property
     def _by_stem(self) -> dict[Key, list[Path]]:
-        return _index((self.stem_key(path), path) for path in sorted(self.images, key=_is_original))
+        index = _index((self.stem_key(p), p) for p in sorted(self.images, key=_is_original))
+        # QuPath and Fiji take all of .ome.tif for the suffix, so a.geojson labels a.ome.tif.
+        return {(*key[:-1], key[-1].removesuffix(".ome")): index[key] for key in index} | index
 
     @cached_property
     def _by_stem_less_a_word(self) -> dict[Key, list[Path]]:
         return _index(
             (self.stem_key(path, PHOTO_ENDING.sub("", path.stem)), path)
-            for path, *_ in self._by_stem.values()
+            for path in dict.fromkeys(paths[0] for paths in self._by_stem.values())
             if not (MASK_ENDING.search(path.stem) or CELLPOSE_ENDING.search(path.stem))
         )
 

@@ -68,7 +68,8 @@ def _decode(path: Path, one_object: bool = False) -> tuple[Any, ...]:
 def tiff_numbers(path: Path) -> np.ndarray | None:
     """int [height, width], as `_values` gives, if the file is a TIFF of plain numbers.
 
-    Colours, a palette's indices and 8-bit greys are Pillow's to read, as they are in a PNG.
+    Colours, a palette's indices and 8-bit greys are Pillow's to read, as they are in a PNG. But it
+    would invert ImageJ's masks, whose objects are stored as 255 and shown in black.
     """
     if not is_tiff(path):
         return None
@@ -78,7 +79,7 @@ def tiff_numbers(path: Path) -> np.ndarray | None:
             f"{path} has several planes, and a label image has one. Save each plane as a picture "
             "of its own."
         )
-    if picture.dtype == np.uint8:
+    if picture.dtype == np.uint8 and not (picture.is_inverted and picture.alpha is None):
         return None
     check_image_size(*picture.size, str(path))
     samples = picture.read()[..., 0]

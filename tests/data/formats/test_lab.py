@@ -223,3 +223,17 @@ def test_a_damaged_or_oversized_set(tmp_path, content, message):
         archive.writestr("1.roi", content)
     with pytest.raises(InputError, match=message):
         load_dataset(tmp_path)
+
+
+def test_imagejs_mask_with_an_inverting_lookup_table_is_read_as_stored(tmp_path):
+    save(tmp_path / "a.tif")
+    mask = np.isin(LABELS, (1, 300)) * np.uint8(255)
+    tifffile.imwrite(tmp_path / "a_mask.tif", mask, photometric="miniswhite", imagej=True)
+    assert areas(tmp_path) == {"a.tif": [400, 300]}
+
+
+@pytest.mark.parametrize("photo", ["a.ome.tif", "a_img.ome.tif"])
+def test_ome_tif_counts_as_one_suffix(tmp_path, photo):
+    save(tmp_path / photo)
+    roiwrite(tmp_path / f"{photo.partition('.')[0]}.zip", [ImagejRoi.frompoints(SQUARE)])
+    assert areas(tmp_path) == {photo: [400]}

@@ -24,8 +24,9 @@ from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.files.layout import MASK_ENDING
 from rcnn_deploy.data.files.parsing import LabelFile
 from rcnn_deploy.data.files.slow_steps import track_if_slow
+from rcnn_deploy.data.formats.maps import qupath
 from rcnn_deploy.data.formats.maps.classes import Unnamed, name_classes
-from rcnn_deploy.data.formats.maps.layers import Layer, Polygons, read_layers
+from rcnn_deploy.data.formats.maps.layers import Layer, bounding_boxes, read_layers
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.outlines import as_polygons
 from rcnn_deploy.data.labels.parts import join_segmentations, with_holes
@@ -56,11 +57,13 @@ def read(paths: list[Path], reading: Reading) -> None:
     entries: dict[Path, Entry] = {}
     objects: list[Unnamed] = []
     for layer, owner in zip(layers, owners, strict=True):
+        if regions := qupath.drop_regions(layer):
+            reading.problems.add(qupath.REGIONS, layer.path, regions)
         if layer.skipped:
             reading.problems.add(NO_AREA_SHAPES, layer.path, layer.skipped)
-        if layer.skipped and not layer.shapes:
+        if (layer.skipped or regions) and not layer.shapes:
             continue  # A picture with only points on it is not known to be background.
-        boxes, used = _boxes(layer.shapes), set[int]()
+        boxes, used = bounding_boxes(layer.shapes), set[int]()
         with _naming(layer.path):
             layer.crs = _crs_of(layer, boxes, pictures.measured(owner) if owner else None)
             images = [owner] if owner else pictures.under(layer, boxes, taken)
@@ -181,7 +184,7 @@ def _labels(
     # Rounded, so that a point on a pixel's corner is not left a hair to one side of it.
     moved = iter(np.split(points.round(3), np.cumsum([len(ring) for ring in rings])))
     shapes = [[[next(moved) for _ in polygon] for polygon in layer.shapes[i]] for i in near]
-    in_pixels = _boxes(shapes)
+    in_pixels = bounding_boxes(shapes)
     inside = np.flatnonzero(_meet(in_pixels, bounds))
     used.update(near[inside].tolist())
     has_data = _have_data(entry.image, in_pixels[inside])
@@ -203,7 +206,7 @@ def _is_well_inside(label: Label, entry: Entry) -> bool:
 def _have_data(image: Path, boxes: np.ndarray) -> np.ndarray:
     """bool [N]. A town's buildings also lie under the blank margin of a picture of part of it."""
     picture, has_data = open_picture(image), np.ones(len(boxes), bool)
-    if picture.nodata is None and picture.alpha is None:
+    if not picture.may_lack_data:
         return has_data
     inside = boxes.clip(0, picture.size[::-1] * 2)
     centres = ((inside[:, :2] + inside[:, 2:]) / 2).astype(int)
@@ -213,11 +216,6 @@ def _have_data(image: Path, boxes: np.ndarray) -> np.ndarray:
         window = (max(x - 2, 0), max(y - 2, 0), x + 3, y + 3)  # A lone pixel may be a dark shadow.
         has_data[index] = picture.has_data(picture.read(window), window).any()
     return has_data
-
-
-def _boxes(shapes: list[Polygons]) -> np.ndarray:
-    outlines = (np.concatenate([outer for outer, *_ in polygons]) for polygons in shapes)
-    return np.reshape([(points.min(axis=0), points.max(axis=0)) for points in outlines], (-1, 4))
 
 
 def _meet(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:

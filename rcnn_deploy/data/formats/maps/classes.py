@@ -41,6 +41,9 @@ def name_classes(objects: Sequence[Unnamed], reading: Reading) -> None:
             f"{close_match_hint(chosen, columns)} There are {listing(columns, 12)}. {_ADVICE}"
         )
     unnamed = "" if column else only_class(reading)
+    # A polygon that is added to a layer of our own results has no attributes yet.
+    if CLASS_ATTRIBUTES[0] in columns and len(names := set(column.values())) == 1:
+        unnamed = str(names.pop())
     for index, (_, label, _, _) in enumerate(objects):
         label.name = str(column.get(index, unnamed))
     reading.numbered = bool(column) and all(label.name.isdecimal() for _, label, _, _ in objects)

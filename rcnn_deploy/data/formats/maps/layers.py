@@ -51,6 +51,11 @@ class Layer:
             self.skipped += 1
 
 
+def bounding_boxes(shapes: list[Polygons]) -> np.ndarray:
+    outlines = (np.concatenate([outer for outer, *_ in polygons]) for polygons in shapes)
+    return np.reshape([(points.min(axis=0), points.max(axis=0)) for points in outlines], (-1, 4))
+
+
 def read_layers(path: Path) -> list[Layer]:
     reader = {".gpkg": _read_geopackage, ".shp": _read_shapefile}.get(path.suffix.lower())
     if reader:
@@ -100,6 +105,12 @@ def _read_geojson(path: Path) -> Iterator[Layer]:
         is_default = named[2].upper() == "CRS84"
         layer.crs = LONGITUDE_LATITUDE if is_default else f"{named[1]}:{named[2]}".upper()
     for feature in [content] if content.get("type") == "Feature" else content["features"]:
+        plane = (feature["geometry"] or {}).get("plane", {})  # QuPath's
+        if plane.get("z") or plane.get("t"):
+            raise InputError(
+                f"{path} has objects past the first of several slices or frames. Save each as a "
+                "picture of its own, with its objects."
+            )
         layer.add(feature["geometry"], feature.get("properties") or {})
     yield layer
 
