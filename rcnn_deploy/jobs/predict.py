@@ -9,12 +9,11 @@ from typing import Any
 from rcnn_deploy.checkpoints.class_outputs import find_classes
 from rcnn_deploy.checkpoints.opening import refuse_checkpoint
 from rcnn_deploy.core.detections import Detections
-from rcnn_deploy.core.errors import InputError, close_match_hint, require_extra
+from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.interrupts import stop_on_signals
 from rcnn_deploy.core.measuring.scale import read_pixel_size
 from rcnn_deploy.core.pictures.channels import ChannelChoice, read_channels
 from rcnn_deploy.core.pictures.limits import MAX_LABELLED_PIXELS
-from rcnn_deploy.core.pictures.opening import open_picture
 from rcnn_deploy.core.progress import Progress, count, note, warn
 from rcnn_deploy.core.reports import Caution
 from rcnn_deploy.data.files.parsing import read_json
@@ -23,8 +22,9 @@ from rcnn_deploy.inference.outputs.records import CocoFile, CocoIds, open_record
 from rcnn_deploy.inference.outputs.tables import Tables
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.inference.runs.cluster import run_on_ray
-from rcnn_deploy.inference.runs.inputs import Input, plan_inputs
+from rcnn_deploy.inference.runs.inputs import Input, measured, plan_inputs
 from rcnn_deploy.inference.runs.pipeline import count_pictures, run_inputs
+from rcnn_deploy.inference.runs.places import check_places
 from rcnn_deploy.inference.runs.result import PredictResult
 from rcnn_deploy.inference.runs.saving import Saved, Settings
 from rcnn_deploy.jobs.calling import AnyPath, Count, Paths, as_list, job, optional_path
@@ -65,7 +65,7 @@ def predict(
     left_out: set[Path] = set()
     inputs = plan_inputs([str(source) for source in as_list(sources)], out, left_out.update)
     _check_sizes(inputs, kinds)
-    _check_map_extra(inputs, kinds)
+    check_places(inputs, kinds)
     scale = () if pixel_size is None else read_pixel_size(pixel_size)
     ids = CocoIds.match(CocoFile(coco_ids, read_json(coco_ids)), inputs) if coco_ids else None
     files = [model, *as_list(coco_ids)]
@@ -83,12 +83,15 @@ def predict(
     if keep is not None:
         settings = replace(settings, keep=find_classes(predictor.spec, keep))
     is_live = any(isinstance(item.source, int) for item in inputs)  # Being stopped is how it ends.
+    seen = predictor.rendering.channels  # These may show that a TIFF's pages are not frames.
+    inputs = [measured(item, seen) if seen and item.frames > 1 else item for item in inputs]
     total = count_pictures(inputs, settings)
     chosen = read_channels(channels)
     choices = (score_threshold, max_frames, every, settings.keep, str(tile), *chosen, *scale)
     versions = destination.input_versions(inputs, files, *choices)
     reported = [predictor.spec.class_names[id_] for id_ in settings.keep or ()]
-    tables = Tables.plan(reported or predictor.spec.class_names, inputs if "csv" in kinds else ())
+    counted = reported or predictor.spec.class_names
+    tables = Tables.plan(counted, inputs if "csv" in kinds else (), seen)
 
     with (
         stop_on_signals(even_if_ignored=is_live) as stop,
@@ -165,15 +168,6 @@ def _check_sizes(inputs: Sequence[Input], kinds: set[str]) -> None:
                 f"{item.label} is {width}×{height}, and --save {','.join(unfit)} holds masks of "
                 f"pictures up to {MAX_LABELLED_PIXELS:,} pixels. Use --save pictures,csv,geojson."
             )
-
-
-def _check_map_extra(inputs: Sequence[Input], kinds: set[str]) -> None:
-    """GeoJSON in pixels needs no extra."""
-    if "gpkg" in kinds:
-        require_extra("geo", "--save gpkg", "rasterio", "shapely", "pyogrio")
-    tiffs = (open_picture(str(item.source)) for item in inputs if item.tiff_size)
-    if "geojson" in kinds and any(picture.is_georeferenced for picture in tiffs):
-        require_extra("geo", "--save geojson for a GeoTIFF", "rasterio", "shapely")
 
 
 def _read_kinds(text: str) -> set[str]:

@@ -107,7 +107,15 @@ class Detector:
         if not is_tiff(body):
             with open_image(io.BytesIO(body), "The encoded image") as image:
                 return image.height, image.width, 1
-        picture = open_pictures(body, self._predictor.rendering.channels)[0]
+        pictures = open_pictures(body, self._predictor.rendering.channels)
+        picture = pictures[0]
+        # A second page of another size is a thumbnail.
+        if len(pictures) > 1 and pictures[1].size == picture.size:
+            raise HTTPException(
+                400,
+                f"The TIFF has {len(pictures):,} frames, and an answer is for one picture. Send "
+                "each frame alone.",
+            )
         size = len(picture.channel_names) * picture.dtype.itemsize
         return *picture.size, max(size / _PIXEL_BYTES, 1)
 

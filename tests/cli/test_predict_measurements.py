@@ -7,7 +7,9 @@ import pytest
 import rasterio
 import shapely
 import tifffile
+from rasterio.control import GroundControlPoint
 
+import rcnn_deploy
 from rcnn_deploy import save_image
 from rcnn_deploy.core import errors
 from rcnn_deploy.core.measuring import scale
@@ -36,9 +38,12 @@ def column(key, kind=float):
 
 
 @pytest.mark.parametrize("is_large", [False, True])
-def test_a_geotiffs_results_agree_with_each_other_and_lie_on_it(predict, monkeypatch, is_large):
+@pytest.mark.parametrize("order", ["little", "big"])
+def test_a_geotiffs_results_agree_with_each_other_and_lie_on_it(
+    predict, monkeypatch, is_large, order
+):
     crs, transform = PLACES["turned"]
-    geotiff(Path("a.tif"), OVERLAPPING, crs, transform, tiled=True)
+    geotiff(Path("a.tif"), OVERLAPPING, crs, transform, tiled=True, endianness=order)
     if is_large:
         monkeypatch.setattr(limits, "LARGE_PIXELS", 100)
     assert predict("a.tif", "--save", "csv,masks,geojson,gpkg").status == 0
@@ -114,3 +119,46 @@ def test_without_the_geo_extra(predict, monkeypatch):
     assert done.status == 0 and "'geo' extra" in done.err and column("unit", str) == [""] * 3
     assert open_picture(OUT / "masks/a.tif").is_georeferenced
     assert predict("in", "--save", "geojson").status == 0
+
+
+def test_pages_that_are_taken_for_channels_are_all_measured_and_count_as_one_picture(predict):
+    tifffile.imwrite("a.tif", np.stack([OVERLAPPING[..., 0], np.full((60, 90), 255, np.uint8)]))
+    events = []
+    rcnn_deploy.predict("toy.onnx", "a.tif", save="csv", channels=2, progress=events.append)
+    assert column("mean_2") == [255] * 3
+    assert {event.total for event in events if str(event) == "Predicting"} == {1}
+
+
+def test_a_later_series_with_more_channels_has_all_its_means(predict):
+    with tifffile.TiffWriter("a.ome.tif") as file:
+        file.write(np.zeros((20, 20), np.uint8))
+        file.write(OVERLAPPING)
+    assert predict("a.ome.tif", "--save", "csv").status == 0
+    assert column("mean_3")[2] == 230
+
+
+@pytest.mark.parametrize("kind", ["geojson", "gpkg"])
+@pytest.mark.parametrize(
+    ("name", "sidecar"),
+    [("a.tif", "a.tfw"), ("a.jpg", "a.JGW"), ("a.png", "a.wld"), ("a.png", "a.png.aux.xml")],
+)
+def test_a_picture_that_only_another_file_places_gets_no_layer_in_pixels(
+    predict, kind, name, sidecar
+):
+    save_image(name, OVERLAPPING)
+    Path(sidecar).write_text("<PAMDataset><GeoTransform>1, 2, 0, 3, 0, -2</GeoTransform>")
+    refused = predict(name, "--save", kind)
+    assert refused.status == 2 and sidecar in refused.err and not OUT.exists()
+
+
+def test_other_georeferences_that_give_no_longitude(predict):
+    points = [GroundControlPoint(*corner, *corner) for corner in ((0, 0), (0, 9), (9, 0))]
+    geotiff(Path("a.tif"), OVERLAPPING, transform=None, gcps=points)
+    assert "gdalwarp" in predict("a.tif", "--save", "gpkg").err
+    geotiff(Path("b.tif"), OVERLAPPING, crs=None)
+    Path("b.tfw").write_text("A file's own georeference comes first.")
+    done = predict("b.tif", "--save", "geojson")
+    assert done.status == 0 and "names no coordinate system" in " ".join(done.err.split())
+    save_image("c.png", OVERLAPPING)
+    Path("c.png.aux.xml").write_text("<PAMDataset><PAMRasterBand/></PAMDataset>")
+    assert predict("c.png", "--save", "geojson").status == 0

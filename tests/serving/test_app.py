@@ -190,3 +190,9 @@ def test_a_tiff_is_read_with_the_chosen_channels_and_they_count_towards_its_size
     assert status == 200 and answer["detections"][0]["xyxy"] == [5, 10, 30, 20]
     assert start(Predictor(toy)).post(body)[0] == 400
     assert start(predictor, max_megapixels=0.01).post(body)[0] == 413
+
+
+def test_a_stack_is_refused_and_not_answered_by_its_first_frame(start, predictor, tmp_path):
+    stack = by_tifffile(tmp_path / "a.tif", np.zeros((5, 48, 64), np.uint8), "ZYX", imagej=True)
+    status, answer = start(predictor).post(stack.read_bytes())
+    assert status == 400 and "5 frames" in str(answer)

@@ -6,6 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rcnn_deploy.core.masks import InstanceMask, Patch
 from rcnn_deploy.core.pictures.picture import Picture, Window
@@ -19,7 +20,7 @@ class Block(NamedTuple):
     window: Window
     patches: dict[int, Patch]
 
-    def numbers(self, dtype: type) -> np.ndarray:
+    def numbers(self, dtype: DTypeLike) -> np.ndarray:
         """Its part of the label image: i + 1 on mask i. The earlier mask wins an overlap."""
         x1, y1, x2, y2 = self.window
         numbers: np.ndarray = np.zeros((y2 - y1, x2 - x1), dtype)
@@ -61,9 +62,9 @@ def label_areas(masks: Sequence[InstanceMask], size: tuple[int, int]) -> list[in
 
 
 def mean_samples(masks: Sequence[InstanceMask], picture: Picture) -> np.ndarray:
-    """[N, channels]: the mean of the file's own values under each mask, without no-data pixels.
+    """[N, channels]: the mean of the file's own values under each mask, without no-data.
 
-    NaN for a mask that has no pixel with data.
+    As in GDAL, each channel has its own no-data. NaN where a mask has nothing else.
     """
     sums, counts = np.zeros((2, len(masks), len(picture.channel_names)))
     for window, patches in blocks(masks, picture.size):
@@ -71,8 +72,8 @@ def mean_samples(masks: Sequence[InstanceMask], picture: Picture) -> np.ndarray:
         has_data = picture.has_data(samples, window)
         for index, patch in patches.items():
             under = samples[patch.window][patch.pixels & has_data[patch.window]]
-            is_number = np.isfinite(under)
-            sums[index] += under.sum(axis=0, dtype=np.float64, where=is_number)
-            counts[index] += is_number.sum(axis=0)
+            is_measured = picture.is_measured(under)
+            sums[index] += under.sum(axis=0, dtype=np.float64, where=is_measured)
+            counts[index] += is_measured.sum(axis=0)
     with np.errstate(invalid="ignore"):
         return sums / counts

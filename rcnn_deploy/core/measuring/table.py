@@ -43,6 +43,7 @@ def measure_masks(
             sizes = map(significant, _real_sizes(mask, shape, scale.steps[index]))
             rows[-1].update(zip(REAL_KEYS, (scale.unit, *sizes), strict=True))
     if picture and masks:
+        picture = picture.untinted or picture
         # Transparency is no part of the scene.
         channels = [index for index in range(len(picture.channel_names)) if index != picture.alpha]
         for row, means in zip(rows, mean_samples(masks, picture), strict=True):

@@ -98,6 +98,8 @@ def _range(values: np.ndarray) -> tuple[float, float]:
             if low - least > high - low:
                 values = values[values > least]
     black, white = _percentiles(values)
+    if black == white == least < most:  # Nearly all is a background that was subtracted to a floor.
+        return least, _range(values[values > least])[1] if values.max() > least else most
     return (black, white) if black < white else (least, most)
 
 

@@ -78,6 +78,14 @@ def open_picture(source: ImageSource) -> Picture:
     return open_pictures(source)[0]
 
 
+def most_channels(path: Path, channels: Channels) -> int:
+    """How many channels there are to measure, in the TIFF's frame that has most."""
+    from rcnn_deploy.core.pictures.tiff.frames import TiffFrames
+
+    pictures = TiffFrames(path, str(path), channels).one_of_each_kind()
+    return max(len((picture.untinted or picture).channel_names) for picture in pictures)
+
+
 def open_view(
     source: ImageSource | View, rendering: Rendering, levels: Levels | None = None
 ) -> View:

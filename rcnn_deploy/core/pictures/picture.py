@@ -49,8 +49,10 @@ class Picture(ABC):
     nodata: float | None = None
     orientation = 1  # a TIFF's tag, by which it has been turned upright
     frames = 1  # how many its file has
+    untinted: Picture | None = None  # its intensities, if its colours are only a lookup table's
     is_tiff = False
     is_georeferenced = False
+    needs_warping = False  # it is placed on the map only by control points or a sensor's model
     is_tiled = False  # it is stored in squares, and not in rows
     is_inverted = False  # its lowest value is white
     is_large = False  # it is read by window, and never held whole

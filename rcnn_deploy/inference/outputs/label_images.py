@@ -36,16 +36,17 @@ def write_label_tiff(
         with tifffile.TiffFile(source) as file:
             tags = file.pages.first.tags
             options["extratags"] = [tags[code].astuple() for code in _GEOTIFF_TAGS if code in tags]
+            options["byteorder"] = file.byteorder  # The tags are copied as the bytes they are.
     if size and size.unit in METRES:
         in_a_centimetre = [0.01 / (side * METRES[size.unit]) for side in (size.x, size.y)]
-        if all(
-            2**-31 < count < 2**31 for count in in_a_centimetre
-        ):  # A TIFF's fractions end there.
+        # A TIFF's fractions end there.
+        if all(2**-31 < count < 2**31 for count in in_a_centimetre):
             options |= {"resolution": in_a_centimetre, "resolutionunit": "centimeter"}
     with atomic_path(path) as partial:
         if picture.is_large:
             options |= {"shape": found.image_size, "dtype": dtype, "tile": (BLOCK_SIDE, BLOCK_SIDE)}
-            tifffile.imwrite(partial, _tiles(found, dtype), bigtiff=True, **options)
+            tiles = _tiles(found, np.dtype(dtype).newbyteorder(options.get("byteorder", "=")))
+            tifffile.imwrite(partial, tiles, bigtiff=True, **options)
         else:  # ImageJ opens neither tiles nor BigTIFF.
             tifffile.imwrite(partial, _whole(found, dtype), **options)
 
@@ -58,7 +59,7 @@ def _whole(found: Detections, dtype: type) -> np.ndarray:
     return numbers
 
 
-def _tiles(found: Detections, dtype: type) -> Iterator[bytes]:
+def _tiles(found: Detections, dtype: np.dtype) -> Iterator[bytes]:
     """Every tile, row by row. They are compressed here, so that the empty ones cost nothing."""
     empty = zlib.compress(np.zeros((BLOCK_SIDE, BLOCK_SIDE), dtype).data)
     used = blocks(found.instance_masks or (), found.image_size)

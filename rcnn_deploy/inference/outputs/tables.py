@@ -13,7 +13,8 @@ from typing import Self
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.measuring.table import OBJECT_KEYS, PIXEL_KEYS, REAL_KEYS, Row, mean_key
-from rcnn_deploy.core.pictures.opening import is_tiff, open_picture
+from rcnn_deploy.core.pictures.channels import Channels
+from rcnn_deploy.core.pictures.opening import is_tiff, most_channels
 from rcnn_deploy.inference.runs.inputs import Input
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")  # What a spreadsheet would run, quoted or not.
@@ -44,12 +45,13 @@ class Tables:
     channels: int = _COLOURS
 
     @classmethod
-    def plan(cls, counted: Sequence[str], inputs: Iterable[Input]) -> Self:
+    def plan(cls, counted: Sequence[str], inputs: Iterable[Input], chosen: Channels) -> Self:
+        """chosen: the channels that the model sees, which can make a TIFF's pages channels."""
         channels = 1
         for source in (item.source for item in inputs):
             with suppress(InputError):  # It is reported in its turn.
                 if isinstance(source, Path) and is_tiff(source):
-                    channels = max(channels, len(open_picture(source).channel_names))
+                    channels = max(channels, most_channels(source, chosen))
                 else:
                     channels = max(channels, _COLOURS)
         return cls(list(dict.fromkeys(counted)), channels)

@@ -10,7 +10,8 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.folders import FOLDER_MARKER
 from rcnn_deploy.core.images import TIFF_SUFFIXES
 from rcnn_deploy.core.names import UniqueNames, common_depth
-from rcnn_deploy.core.pictures.opening import is_tiff, open_picture
+from rcnn_deploy.core.pictures.channels import Channels
+from rcnn_deploy.core.pictures.opening import is_tiff, open_pictures
 from rcnn_deploy.inference.sources.paths import expand, is_video_file, label
 
 PICTURES, MASKS = "annotated", "masks"
@@ -63,16 +64,17 @@ def plan_inputs(
     inputs = []
     for item, given in distinct.items():
         stem = f"camera-{item}" if isinstance(item, int) else Path(*item.parts[depth:-1], item.stem)
-        inputs.append(_measured(Input(item, label(given), names.take(str(stem)))))
+        inputs.append(measured(Input(item, label(given), names.take(str(stem)))))
     return inputs
 
 
-def _measured(item: Input) -> Input:
+def measured(item: Input, channels: Channels = ()) -> Input:
+    """With what its header says, if it is a TIFF."""
     if isinstance(item.source, int) or item.source.suffix.lower() not in TIFF_SUFFIXES:
         return item
     with suppress(InputError):  # It is reported in its turn.
         if is_tiff(item.source):
-            first = open_picture(item.source)
+            first = open_pictures(item.source, channels)[0]
             return replace(item, frames=first.frames, tiff_size=first.size, is_large=first.is_large)
     return item
 

@@ -90,3 +90,10 @@ def test_a_pixel_size_as_people_type_it(text):
 def test_a_pixel_size_that_is_not_one(text):
     with pytest.raises(InputError, match=r"such as 0\.65um"):
         read_pixel_size(text)
+
+
+def test_each_band_has_its_own_no_data(tmp_path):
+    bands = np.full((*SIZE, 2), 40, np.int16)
+    bands[:5, :, 1] = -9999
+    (row,) = found(block(0, 0, 10, 10)).to_records(geotiff(tmp_path / "a.tif", bands, nodata=-9999))
+    assert row["mean_1"] == row["mean_2"] == 40

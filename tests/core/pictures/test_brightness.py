@@ -109,3 +109,10 @@ def test_every_window_of_a_large_picture_has_the_whole_ones_scaling(tmp_path, re
     np.testing.assert_array_equal(view[20:90, 70:200], whole[20:90, 70:])
     np.testing.assert_array_equal(view.part((70, 20, 120, 90))[5:9, 3:99], whole[25:29, 73:120])
     assert_alike(view.overview(32), cv2.resize(whole, (32, 32), interpolation=cv2.INTER_AREA))
+
+
+def test_a_speck_does_not_darken_a_lone_cell_on_a_background_of_zeros():
+    clean = np.maximum(cells(count=1, side=700).astype(int) - 80, 0).astype(np.uint16)
+    specked = clean.copy()
+    specked[:2, :2] = 65535
+    assert_alike(load_image(specked)[2:], load_image(clean)[2:])

@@ -2,6 +2,7 @@
 
 import sys
 import tracemalloc
+import zlib
 from contextlib import suppress
 
 import numpy as np
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from rcnn_deploy import load_image
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.pictures.opening import open_picture, open_pictures
+from rcnn_deploy.core.pictures.tiff import pages
 from tests.core.pictures.files import TRANSFORM, by_gdal, by_tifffile, random_samples, with_tags
 
 SAMPLES = random_samples((32, 32))
@@ -35,6 +37,7 @@ def assert_refused_in_little_memory(path, cause):
         ({}, {"ImageWidth": 10**5, "ImageLength": 10**5, "RowsPerStrip": 10**5}, "holds less"),
         ({"tile": (16, 16)}, {"ImageWidth": 10**5, "ImageLength": 10**5}, "holds less"),
         ({"tile": (32, 32)}, {"TileWidth": 2**20, "TileLength": 2**20}, "pieces of"),
+        ({"tile": (32, 32)}, {"TileWidth": 2**14, "TileLength": 2**14}, "far larger than"),
         (
             {"compression": "zlib"},
             {"ImageWidth": 10**5, "ImageLength": 10**5, "RowsPerStrip": 10**5},
@@ -62,6 +65,23 @@ def test_an_absurd_number_of_frames_is_refused(tmp_path, options, old, new):
     path = by_tifffile(tmp_path / "a.tif", np.stack([SAMPLES] * 2), "TYX", **options)
     tifffile.tiffcomment(path, tifffile.tiffcomment(path).replace(old, new))
     assert_refused_in_little_memory(path, "planes|holds less")
+
+
+def test_without_imagecodecs_a_strip_is_unpacked_only_as_far_as_its_size(tmp_path, monkeypatch):
+    sizes = []
+
+    def unpack(content, out=None):  # As tifffile's own does, whatever `out` is.
+        sizes.append(len(samples := zlib.decompress(content)))
+        return samples
+
+    monkeypatch.setattr(pages, "find_spec", lambda name: None)
+    monkeypatch.setattr(
+        tifffile.TIFF, "DECOMPRESSORS", {tifffile.COMPRESSION.ADOBE_DEFLATE: unpack}
+    )
+    strips = iter([zlib.compress(SAMPLES.tobytes() + bytes(10**6))])
+    path = by_tifffile(tmp_path / "a.tif", strips, shape=(32, 32), dtype="u2", compression="zlib")
+    np.testing.assert_array_equal(open_picture(path).read()[..., 0], SAMPLES)
+    assert sizes == [SAMPLES.nbytes]
 
 
 @pytest.fixture(scope="module")

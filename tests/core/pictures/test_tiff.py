@@ -236,6 +236,10 @@ def test_without_imagecodecs_pillow_decodes_what_it_can_and_the_rest_names_the_e
         path = by_gdal(tmp_path / "b.tif", samples, compress="lzw", interleave="band")
         with pytest.raises(InputError, match=r"b\.tif is a TIFF that needs .*\[tiff\]"):
             open_picture(path).read()
+    for dtype in ("i2", "i4", "f4"):
+        by_tifffile(path, random_samples((20, 30), dtype), compression="lzw", byteorder=">")
+        with pytest.raises(InputError, match=r"needs .*\[tiff\]"):
+            open_picture(path).read()
 
 
 def test_only_the_tiles_under_a_window_are_decoded(tmp_path, by_window, monkeypatch):

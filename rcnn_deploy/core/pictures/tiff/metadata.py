@@ -11,8 +11,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from tifffile import RESUNIT, TiffFile
 
-from rcnn_deploy.core.errors import InputError, require_extra
-from rcnn_deploy.core.pictures.limits import MAX_PLANES
+from rcnn_deploy.core.errors import require_extra
 from rcnn_deploy.core.pictures.picture import Georeference, PixelSize
 from rcnn_deploy.core.pictures.tiff.file import Tiff
 
@@ -24,34 +23,16 @@ _LARGEST_MICROMETRES = 10
 _ONE_FILE = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_PAM_ENABLED": "NO"}
 
 
-def _xml(text: object) -> Element:
+def read_xml(text: object) -> Element:
     with suppress(ParseError):
         return fromstring(text if isinstance(text, str) else "")
     return Element("nothing")
 
 
-def ome_images(file: TiffFile, name: str) -> list[Element]:
-    """The `Pixels` of each OME image. tifffile makes lists as long as these claim, so check."""
-    images = _xml(file.ome_metadata).findall("{*}Image/{*}Pixels")
-    sizes = (math.prod(int(image.get(f"Size{axis}", 1)) for axis in "CZT") for image in images)
-    counts = (
-        int(data.get("PlaneCount", data.get("NumPlanes", 1)))
-        for image in images
-        for data in image.findall("{*}TiffData")
-    )
-    if max(sum(map(abs, sizes)), sum(map(abs, counts))) > MAX_PLANES:
-        raise too_many_planes(name)
-    return images
-
-
-def too_many_planes(name: str) -> InputError:
-    return InputError(f"{name} claims over {MAX_PLANES:,} planes. Split it into several files.")
-
-
 def gdal_bands(page: Any) -> dict[str, dict[int, str]]:
     """By role, such as "description" or "colorinterp", the text of each band that has one."""
     roles: dict[str, dict[int, str]] = defaultdict(dict)
-    for item in _xml(page.tags.valueof("GDAL_METADATA")).findall("Item[@sample][@role]"):
+    for item in read_xml(page.tags.valueof("GDAL_METADATA")).findall("Item[@sample][@role]"):
         if item.attrib["sample"].isdecimal():
             roles[item.attrib["role"]][int(item.attrib["sample"])] = item.text or ""
     return roles

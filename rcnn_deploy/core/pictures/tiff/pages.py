@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from functools import cached_property, partial
 from importlib.util import find_spec
 from itertools import product
@@ -18,7 +19,10 @@ from rcnn_deploy.core.pictures.picture import Window, cut
 from rcnn_deploy.core.pictures.tiff.file import Tiff
 
 _MOST_PLANES_USED = 4  # red, green, blue and alpha
-_BUILT_IN_CODECS = (COMPRESSION.NONE, COMPRESSION.DEFLATE, COMPRESSION.ADOBE_DEFLATE)
+_DEFLATE = (COMPRESSION.DEFLATE, COMPRESSION.ADOBE_DEFLATE)
+_BUILT_IN_CODECS = (COMPRESSION.NONE, *_DEFLATE)
+# A tile may be larger than its picture, but no program writes a tile of more bytes for that.
+_MOST_PADDED_BYTES = 140_000_000
 
 
 class Page:
@@ -62,6 +66,10 @@ class Page:
             raise InputError(
                 f"{self._tiff.name} is stored in pieces of {piece / 1e9:,.1f} GB, and the limit is "
                 f"{MAX_PIECE_BYTES / 1e9} GB. Save it as a tiled TIFF."
+            )
+        if piece > max(4 * key.nbytes, _MOST_PADDED_BYTES):
+            raise InputError(
+                f"{self._tiff.name} has tiles that are far larger than its picture. Save it again."
             )
 
     @cached_property
@@ -136,6 +144,10 @@ class Page:
         """A tile or strip, [depth, height, width, samples]."""
         page, key = self._page, self._key
         content = self._tiff.read_bytes(page.dataoffsets[index], page.databytecounts[index])
+        if key.compression in _DEFLATE and not _has_imagecodecs():
+            # tifffile's stand-in for imagecodecs unpacks all that it is given, however much.
+            size = math.prod(key.chunks) * key.dtype.itemsize
+            content = zlib.compress(zlib.decompressobj().decompress(content, size), level=0)
         return key.decode(content, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0]
 
     @cached_property
@@ -146,9 +158,12 @@ class Page:
         is_deep_colour = not self.is_converted and self.dtype.itemsize > 1 and self.count > 1
         if self.is_converted:
             check_image_size(self.size[0], self.size[1], name)
+        # OpenCV, which decodes deep colour, would scramble planes and sees only a first page.
+        is_scrambled = is_deep_colour and (key.shaped[0] > 1 or self._page.index)
+        # Pillow would swap the bytes of these twice. Bio-Formats writes them.
+        is_swapped = self._tiff.file.byteorder == ">" and self.dtype not in ("u1", "i1", "u2")
         try:
-            # OpenCV, which decodes deep colour, would scramble planes and sees only a first page.
-            if not (is_deep_colour and (key.shaped[0] > 1 or self._page.index)):
+            if not (is_scrambled or is_swapped):
                 with photos.open_image(self._tiff.reopened(), name) as image:
                     image.seek(self._page.index)
                     samples = photos.decode(image)
@@ -207,4 +222,8 @@ def _needs_converting(page: Any, as_colours: bool) -> bool:
 
 def _has_codec(page: Any) -> bool:
     is_simple = page.predictor <= 2 and page.bitspersample in (1, 8, 16, 32, 64, 128)
-    return (is_simple and page.compression in _BUILT_IN_CODECS) or bool(find_spec("imagecodecs"))
+    return (is_simple and page.compression in _BUILT_IN_CODECS) or _has_imagecodecs()
+
+
+def _has_imagecodecs() -> bool:
+    return bool(find_spec("imagecodecs"))

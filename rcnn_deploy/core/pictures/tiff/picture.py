@@ -42,6 +42,8 @@ class TiffPicture(Picture):
         size = math.prod((height, width, count, self.dtype.itemsize))
         self.is_large = height * width > limits.LARGE_PIXELS or size > limits.LARGE_BYTES
         self.is_tiled, self.is_georeferenced = key.is_tiled, is_georeferenced(key)
+        has_points = "ModelTiepointTag" in key.tags or "RPCCoefficientTag" in key.tags
+        self.needs_warping = has_points and not self.is_georeferenced
         if not is_converted:
             self.nodata = nodata_value(key)
             self.is_inverted = key.photometric == PHOTOMETRIC.MINISWHITE
@@ -114,7 +116,8 @@ class TiffPicture(Picture):
     def pixel_size(self) -> PixelSize | None:
         if self.is_georeferenced:
             return None
-        return metadata.pixel_size(self._tiff.file, self._key, self._ome)
+        size = metadata.pixel_size(self._tiff.file, self._key, self._ome)
+        return size._replace(x=size.y, y=size.x) if size and self.orientation >= 5 else size
 
 
 def _roles(page: Any, count: int, is_converted: bool) -> list[str]:

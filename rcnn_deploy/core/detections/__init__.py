@@ -14,13 +14,15 @@ from numpy.typing import ArrayLike, NDArray
 from rcnn_deploy.core import contract
 from rcnn_deploy.core.borders import outline
 from rcnn_deploy.core.boxes import Box, box_area
-from rcnn_deploy.core.errors import InputError, SetupError
-from rcnn_deploy.core.images import ImageSource, Pixels, load_image
+from rcnn_deploy.core.detections import conversions
+from rcnn_deploy.core.detections.conversions import decimals as decimals
+from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.images import ImageSource, Pixels
 from rcnn_deploy.core.masks import InstanceMask, Patch, PredictedMask, Rle, RleMask
-from rcnn_deploy.core.measuring.scale import read_pixel_size, scale_at
-from rcnn_deploy.core.measuring.table import OBJECT_KEYS, PIXEL_KEYS, Row, measure_masks
+from rcnn_deploy.core.measuring.table import Row
 from rcnn_deploy.core.pictures.opening import open_pictures
 from rcnn_deploy.core.pictures.picture import Picture
+from rcnn_deploy.core.pictures.view import Rendering, View
 from rcnn_deploy.core.spec.stages import OutputSpec
 
 _ROWS_SHOWN = 20
@@ -223,23 +225,19 @@ class Detections:
 
     def load_own_image(self, image: ImageSource) -> Pixels:
         """Decode `image`, refusing one of another size than these objects were found in."""
-        pixels = load_image(image)
-        self._check_size(*pixels.shape[:2])
-        return pixels
+        return View.of(self._open_own_picture(image), Rendering()).whole()
 
     def _open_own_picture(self, image: ImageSource | Picture) -> Picture:
         """Of a stack, the frame that these objects were found in."""
         frames = [image] if isinstance(image, Picture) else open_pictures(image)
         picture = frames[self.frame if self.frame and self.frame < len(frames) else 0]
-        self._check_size(*picture.size)
-        return picture
-
-    def _check_size(self, height: int, width: int) -> None:
+        height, width = picture.size
         if (height, width) != self.image_size:
             raise InputError(
                 f"These detections belong to a {self.image_size[1]}×{self.image_size[0]} image, "
                 f"not one of {width}×{height}. Pass the image as predicted."
             )
+        return picture
 
     def crops(self, image: ImageSource, *, masked: bool = False) -> list[Pixels]:
         """A copy of the pixels that each box touches; with `masked`, black outside the mask."""
@@ -271,16 +269,7 @@ class Detections:
 
     def to_dict(self) -> dict[str, Any]:
         """The image's size, `truncated` and a list of objects, in plain Python types."""
-        columns: dict[str, Any] = {
-            "class_id": self.class_id.tolist(),
-            "class_name": self.class_name.tolist(),
-            "confidence": decimals(self.confidence) if self.scored else None,
-            "xyxy": decimals(self.xyxy),
-            "rle": self.rle,
-        }
-        height, width = self.image_size
-        rows = _rows(columns)
-        return {"height": height, "width": width, "truncated": self.truncated, "detections": rows}
+        return conversions.as_dict(self)
 
     def to_json(self) -> str:
         """`to_dict` as one line of JSON."""
@@ -295,64 +284,14 @@ class Detections:
         `pixel_size`, such as "0.65um", gives the scale instead.
         """
         picture = None if image is None else self._open_own_picture(image)
-        given = None if pixel_size is None else read_pixel_size(pixel_size)
-        if masks := self.instance_masks:
-            scale = scale_at(self.xyxy, picture, given)
-            measured = measure_masks(masks, self.image_size, picture, scale)
-        else:
-            measured = [dict.fromkeys(PIXEL_KEYS) | {"object_id": i + 1} for i in range(len(self))]
-        scores = decimals(self.confidence) if self.scored else [None] * len(self)
-        objects = (
-            (self.source, self.frame, self.time, id_, self.class_names[id_], score, *box)
-            for id_, score, box in zip(
-                self.class_id.tolist(), scores, decimals(self.xyxy), strict=True
-            )
-        )
-        return [
-            dict(zip(OBJECT_KEYS, values, strict=True)) | row
-            for values, row in zip(objects, measured, strict=True)
-        ]
+        return conversions.as_records(self, picture, pixel_size)
 
     def to_coco(
         self, image_id: int | str = 0, category_ids: Mapping[str, int] | None = None
     ) -> list[dict[str, Any]]:
         """COCO results. `category_ids` maps names to a dataset's ids; else `class_id` + 1."""
-        categories = (self.class_id + 1).tolist()
-        if category_ids is not None:
-            names = self.class_name.tolist()
-            if missing := sorted(set(names) - set(category_ids)):
-                raise InputError(f"category_ids has no id for {', '.join(missing)}.")
-            categories = [category_ids[name] for name in names]
-        sides = self.xyxy[:, 2:] - self.xyxy[:, :2]
-        columns: dict[str, Any] = {
-            "image_id": [image_id] * len(self),
-            "category_id": categories,
-            "bbox": decimals(np.hstack([self.xyxy[:, :2], sides])),
-            "score": decimals(self.confidence),
-            "segmentation": self.rle,
-        }
-        return _rows(columns)
+        return conversions.as_coco(self, image_id, category_ids)
 
     def to_supervision(self, *, masks: bool = True) -> Any:
         """The same objects as a `supervision.Detections`. Its masks take N·H·W bytes."""
-        try:
-            import supervision
-        except ImportError as error:
-            raise SetupError("to_supervision needs: pip install supervision") from error
-        return supervision.Detections(
-            xyxy=self.xyxy.copy(),
-            mask=self.mask if masks else None,
-            confidence=self.confidence.copy() if self.scored else None,
-            class_id=self.class_id.astype(int),
-            data={"class_name": self.class_name},
-        )
-
-
-def decimals(values: NDArray[np.floating[Any]]) -> list[Any]:
-    """The shortest decimals that give the same float32: 0.9, not 0.8999999761581421."""
-    return values.astype(str).astype(np.float64).tolist()
-
-
-def _rows(columns: Mapping[str, Sequence[Any] | None]) -> list[dict[str, Any]]:
-    present = {key: values for key, values in columns.items() if values is not None}
-    return [dict(zip(present, row, strict=True)) for row in zip(*present.values(), strict=True)]
+        return conversions.as_supervision(self, masks)
