@@ -12,6 +12,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 from rcnn_deploy import Predictor, draw, load_image, save_image
+from rcnn_deploy.core.pictures import png
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.inference import overview
 from rcnn_deploy.inference.runs import pipeline
@@ -120,7 +121,7 @@ def test_a_full_disk_stops_the_run_and_keeps_the_earlier_results(predict, monkey
 
     predict("in")
     before = files(OUT)
-    monkeypatch.setattr(Image.Image, "save", full)
+    monkeypatch.setattr(png, "_pack", full)
     outcome = predict("in", "--score-threshold", "0.9", "--out", OUT)
     assert outcome.status == 2
     assert "No space left" in outcome.err
@@ -193,7 +194,7 @@ def test_a_disk_that_fills_keeps_what_is_done(predict, monkeypatch):
 
     for name in "bc":
         save_image(f"in/{name}.png", BUSY)
-    on_drawing(monkeypatch, 2, lambda: monkeypatch.setattr(Image.Image, "save", full))
+    on_drawing(monkeypatch, 2, lambda: monkeypatch.setattr(png, "_pack", full))
     outcome = predict("in")
     assert outcome.status == 2
     assert outcome.err.count("No space") == 1 and "are in predictions" in outcome.err
