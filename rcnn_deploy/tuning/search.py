@@ -1,5 +1,6 @@
 """The search: keep each change that is faster and within the budget, then confirm the fastest."""
 
+import shlex
 import time
 from collections import Counter
 from collections.abc import Set
@@ -27,7 +28,7 @@ LEAST_GAIN, LEAST_GAIN_OVER_NARROWING = 1.02, 1.05
 # The original may take this share of the time to find the objects in the photos that it teaches by.
 LABELLING_SHARE = 0.08
 # The first cut takes only what is nearly free, and makes all later trials quicker.
-FIRST_TIME_SHARE, FIRST_LOSS = 0.35, 0.02
+FIRST_TIME_SHARE, FIRST_LOSS, FIRST_SECONDS = 0.35, 0.02, 45
 # A narrowed network's time falls as about this power of its loss rises.
 TIME_POWER = 0.55
 # A change of settings must beat narrowing by a lower power, since recovery makes up for part of it.
@@ -101,7 +102,7 @@ class Search:
                 f"that takes {2 * LEAST_PHOTOS} different photos. Give more; they need no labels."
             )
             return None
-        if not self._has_time_for(LEAST_RECOVERY):
+        if not self._has_time_for(FIRST_SECONDS):
             self._without_narrowing("the time limit was too short. Raise --time-limit.")
             return None
         step("Finding the objects to narrow it for")
@@ -115,7 +116,8 @@ class Search:
         counts = _class_counts(photos)
         shown = [name for name in spec.class_names if counts[name] >= LEAST_OBJECTS]
         if rare := [name for name in spec.class_names if name not in shown]:
-            keeping = f", or leave them out with --keep {listing(shown, 10)}" if shown else ""
+            names = f" {shlex.quote(','.join(shown))}" if len(shown) <= 10 else ""
+            keeping = f", or leave them out with --keep{names}" if shown else ""
             self._without_narrowing(
                 f"it could lose {listing(rare, 10)}: the model finds under {LEAST_OBJECTS} of each "
                 f"in the {len(photos)} photos that it would learn from. "
