@@ -47,27 +47,29 @@ class Case:
     checkpoint: Path | None
     train: Path
     val: Path
-    held: dict[str, int] = field(default_factory=dict)
+    held: dict[str, float] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
-    precision: str = "int8"
+    plain: str = "fp32"  # The precision of the export that speeds are relative to.
+    precision: str | None = None  # What `tune` is held to.
     as_mosaics: bool = False
 
 
 _PEDESTRIANS = PEDESTRIANS / "train", PEDESTRIANS / "val"
-_IMPORTED = Case(None, *_PEDESTRIANS, {"short_side": 800, "long_side": 1333}, precision="fp32")
+_IMPORTED = {"short_side": 800, "long_side": 1333, "score_threshold": 0.5}
 CASES = {
-    "reference": Case(CHECKPOINT, *_PEDESTRIANS, options=REFERENCE),
+    "reference": Case(CHECKPOINT, *_PEDESTRIANS, options=REFERENCE, plain="int8"),
     "reference-1024": Case(
         CHECKPOINT,
         *_PEDESTRIANS,
         {"short_side": 800, "long_side": 1024},
         REFERENCE,
+        plain="int8",
         as_mosaics=True,
     ),
-    "facades": Case(None, FACADES / "train", FACADES / "valid"),
-    "detectron2": _IMPORTED,
-    "mmdetection": _IMPORTED,
-    "mmdetection-cascade": _IMPORTED,
+    "facades": Case(None, FACADES / "train", FACADES / "valid", plain="int8"),
+    "detectron2": Case(None, *_PEDESTRIANS, _IMPORTED, precision="fp32"),
+    "mmdetection": Case(None, *_PEDESTRIANS, _IMPORTED, as_mosaics=True),
+    "mmdetection-cascade": Case(None, *_PEDESTRIANS, _IMPORTED, as_mosaics=True),
 }
 
 
@@ -123,8 +125,8 @@ def measure(case: Case, checkpoint: Path, work: Path, rounds: int) -> dict[str, 
     options = {"set": case.held, "device": "cpu", "progress": True, **case.options}
     if (config := checkpoint.with_name("config.yaml")).exists():
         options |= {"config": config, "classes": ["person"]}
-    files = {name: work / f"{name}.onnx" for name in ("fp32", case.precision, "tuned")}
-    for precision in {"fp32", case.precision}:
+    files = {name: work / f"{name}.onnx" for name in ("fp32", case.plain, "tuned")}
+    for precision in {"fp32", case.plain}:
         if not files[precision].exists():
             images = None if precision == "fp32" else photos
             rcnn_deploy.export(
@@ -147,7 +149,7 @@ def measure(case: Case, checkpoint: Path, work: Path, rounds: int) -> dict[str, 
         scores = average_precision(val, found)
         rows[name] = {
             "ms": Latency.of(seconds[name]).median,
-            "speedup": speedup(seconds[case.precision], seconds[name]),
+            "speedup": speedup(seconds[case.plain], seconds[name]),
             "box_ap": 100 * scores.box_ap,
             "mask_ap": 100 * scores.mask_ap,
             "megabytes": files[name].stat().st_size / 1e6,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from onnx import helper, numpy_helper
@@ -55,7 +56,11 @@ def _chain(
     """A graph of convolutions in a row, and its input."""
     is_integer = precision == "int8"
     dtype = {"int8": np.uint8, "fp16": np.float16, "fp32": np.float32}[precision]
-    constants = {"one": np.float32(1), "zero": np.uint8(0), "signed_zero": np.int8(0)}
+    constants: dict[str, Any] = {
+        "one": np.float32(1),
+        "zero": np.uint8(0),
+        "signed_zero": np.int8(0),
+    }
     nodes = []
     for number in range(_CHAIN):
         shape = (second, first) if number % 2 == 0 else (first, second)

@@ -110,7 +110,7 @@ class Search:
         photos, spec = thinned(photos, max(count, 2 * LEAST_PHOTOS)), self.tried[0].info.spec
         found = map(trials.original_objects, photos.samples)
         boxes = [replace(objects, instance_masks=None) for objects in found]
-        photos = self_labelled(photos, boxes, spec.score_threshold)
+        photos = self_labelled(photos, boxes, trials.threshold)
         if not trials.photos.is_labelled:
             self.data = replace(photos, samples=photos.samples + self.data.samples)
         counts = _class_counts(photos)

@@ -29,6 +29,7 @@ from rcnn_deploy.tuning.photos import MOST_JUDGED, Photos, thinned
 from rcnn_deploy.tuning.proxy import measure_unsteadiness, self_labelled
 
 CALIBRATION_PHOTOS = 12
+USUAL_THRESHOLD = 0.5
 LEAST_ROUNDS, MOST_ROUNDS, TIMING_SECONDS = 5, 12, 3.0
 # One pass of the original over the search's photos may take this share of the time.
 PASS_SHARE = 1 / 20
@@ -69,7 +70,9 @@ class Trials:
         seconds: float,
         device: str,
     ) -> None:
-        self.photos, self.device, self._threshold = photos, device, info.spec.score_threshold
+        self.photos, self.device, self.threshold = photos, device, info.spec.score_threshold
+        if self.threshold <= LOW_SCORE_THRESHOLD:  # It is meant for AP, and lets mere guesses in.
+            self.threshold = USUAL_THRESHOLD
         searched = [sample.path for sample in photos.searching.samples]
         self._calibration = spread(searched, CALIBRATION_PHOTOS)
         self._open = partial(open_sample, rendering=Rendering.of(info.spec))
@@ -100,7 +103,8 @@ class Trials:
         verdict = self.searching.verdict(found)
         # `export`'s gate would refuse it in the end.
         is_lowered = info.precision != best.trial.info.precision
-        if is_lowered and (lacking := shortfalls(agreement(best.found, found, self._threshold))):
+        own_threshold = info.spec.score_threshold
+        if is_lowered and (lacking := shortfalls(agreement(best.found, found, own_threshold))):
             verdict = replace(verdict, objection=verdict.objection or lacking[0])
         rival = self._loaded.get(id(best.model)) or self._load(best.model)
         self._loaded = {id(best.model): rival, id(model): predictor}
@@ -130,7 +134,7 @@ class Trials:
     def _judges(self, parts: Sequence[Dataset], budget: float) -> list[Judge]:
         found = [self._detect(self._original, part) for part in parts]
         for part, objects in zip(parts, found, strict=True):
-            count = sum(int((each.confidence >= self._threshold).sum()) for each in objects)
+            count = sum(int((each.confidence >= self.threshold).sum()) for each in objects)
             if count < LEAST_OBJECTS:
                 raise InputError(
                     f"The model finds {count} objects in {len(part)} of these photos, too few to "
@@ -143,10 +147,10 @@ class Trials:
                 )
         unsteadiness = None
         if not self.photos.is_labelled:
-            parts = list(map(partial(self_labelled, threshold=self._threshold), parts, found))
+            parts = list(map(partial(self_labelled, threshold=self.threshold), parts, found))
             unsteadiness = measure_unsteadiness(parts[0], self.original_objects)
         return [
-            Judge(part, objects, self._threshold, budget, unsteadiness)
+            Judge(part, objects, self.threshold, budget, unsteadiness)
             for part, objects in zip(parts, found, strict=True)
         ]
 
