@@ -28,7 +28,7 @@ LEAST_GAIN, LEAST_GAIN_OVER_NARROWING = 1.02, 1.05
 # The original may take this share of the time to find the objects in the photos that it teaches by.
 LABELLING_SHARE = 0.08
 # The first cut takes only what is nearly free, and makes all later trials quicker.
-FIRST_TIME_SHARE, FIRST_LOSS, FIRST_SECONDS = 0.35, 0.02, 45
+FIRST_TIME_SHARE, FIRST_LOSS, FIRST_SECONDS = 0.35, 0.02, 60
 # A narrowed network's time falls as about this power of its loss rises.
 TIME_POWER = 0.55
 # A change of settings must beat narrowing by a lower power, since recovery makes up for part of it.
