@@ -10,7 +10,7 @@ from rcnn_deploy.evaluation.agreement import Agreement, agreement
 from rcnn_deploy.evaluation.average_precision import Figures, Scores, average_precision
 from rcnn_deploy.evaluation.bootstrap import ap_margin
 from rcnn_deploy.evaluation.marking import mark
-from rcnn_deploy.exporting.proof.limits import LEAST_OBJECTS, shifts
+from rcnn_deploy.exporting.proof.limits import LEAST_OBJECTS, judged_classes, shifts
 from rcnn_deploy.tuning.proxy import estimated_loss
 
 # A model has learnt its training photos by heart, so their AP hides damage that agreement shows.
@@ -23,6 +23,8 @@ BUDGETS_FOR_BOXES = 2
 # One class may lose this many budgets. Before that, its fall in AP is lessened by what chance
 # could do, which is so many points divided by the root of its number of objects.
 BUDGETS_A_CLASS, CLASS_CHANCE = 3, 40
+# A class's count is judged in every trial, so it may be off by this many standard deviations.
+CLASS_DEVIATIONS = 2
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,11 @@ class Judge:
             yield f"{1 - agreed.precision:.0%} of its objects are new"
         # AP reads only the order of the scores.
         yield from shifts(replace(agreed, by_class={}), 1 - least)
-        yield from shifts(agreed, BUDGETS_A_CLASS * (1 - least))
+        for name, own in judged_classes(agreed).items():
+            chance = CLASS_DEVIATIONS * math.sqrt(own.objects)
+            most = max(BUDGETS_A_CLASS * (1 - least) * own.objects, chance)
+            if abs(own.reported - own.objects) > most:
+                yield f"it reports {own.reported} of {name} in place of {own.objects}"
         for name, before in self.scores.by_class.items():
             for kind in self._kinds if before.objects >= LEAST_OBJECTS else ():
                 fall = _fall(before, scores.by_class[name], kind)

@@ -294,3 +294,17 @@ def test_scores_that_slip_under_the_threshold_are_refused_though_ap_is_the_same(
 
     verdict = Judge(data, scoring(0.6), 0.5, 1.0).verdict(scoring(0.45))
     assert verdict.ap_loss == 0 and verdict.objection.startswith("it reports 0 objects")
+
+
+@pytest.mark.parametrize(("slipping", "objects"), [(4, False), (9, True)])
+def test_a_rare_class_may_wobble_at_the_threshold_but_not_slip_under_it(data, slipping, objects):
+    """Of 11 objects of one class, among 400 of another."""
+    corners = 6.0 * np.indices((21, 21)).reshape(2, -1).T[:411]
+    ids = (np.arange(411) < 11).astype(int)
+    labels = Detections.from_labels(np.hstack([corners, corners + 5]), ids, CLASS_NAMES, (128, 128))
+    photo = replace(data, samples=(replace(data.samples[0], objects=labels),), has_masks=False)
+    scores = np.full(411, 0.55, np.float32)
+    judge = Judge(photo, [replace(labels, confidence=scores)], 0.5, 1.0)
+    found = replace(labels, confidence=scores - 0.1 * (np.arange(411) < slipping))
+    expected = f"it reports 2 of {CLASS_NAMES[1]} in place of 11" if objects else None
+    assert judge.verdict([found]).objection == expected
