@@ -55,7 +55,17 @@ class Case:
 
 
 _PEDESTRIANS = PEDESTRIANS / "train", PEDESTRIANS / "val"
-_IMPORTED = {"short_side": 800, "long_side": 1333, "score_threshold": 0.5}
+
+
+def _imported(threshold: float, precision: str | None = None) -> Case:
+    """These briefly trained models know people only at the size that they have in a mosaic.
+
+    threshold: about that of the best F1 on the training mosaics.
+    """
+    held = {"short_side": 800, "long_side": 1333, "score_threshold": threshold}
+    return Case(None, *_PEDESTRIANS, held, precision=precision, as_mosaics=True)
+
+
 CASES = {
     "reference": Case(CHECKPOINT, *_PEDESTRIANS, options=REFERENCE, plain="int8"),
     "reference-1024": Case(
@@ -67,9 +77,9 @@ CASES = {
         as_mosaics=True,
     ),
     "facades": Case(None, FACADES / "train", FACADES / "valid", plain="int8"),
-    "detectron2": Case(None, *_PEDESTRIANS, _IMPORTED, precision="fp32"),
-    "mmdetection": Case(None, *_PEDESTRIANS, _IMPORTED, as_mosaics=True),
-    "mmdetection-cascade": Case(None, *_PEDESTRIANS, _IMPORTED, as_mosaics=True),
+    "detectron2": _imported(0.9, "fp32"),
+    "mmdetection": _imported(0.85),
+    "mmdetection-cascade": _imported(0.65),
 }
 
 
