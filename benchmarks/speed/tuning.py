@@ -50,20 +50,20 @@ class Case:
     held: dict[str, float] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     plain: str = "fp32"  # The precision of the export that speeds are relative to.
-    precision: str | None = None  # What `tune` is held to.
+    tuning: dict[str, Any] = field(default_factory=dict)  # Options for `tune` alone.
     as_mosaics: bool = False
 
 
 _PEDESTRIANS = PEDESTRIANS / "train", PEDESTRIANS / "val"
 
 
-def _imported(threshold: float, precision: str | None = None) -> Case:
+def _imported(threshold: float, **tuning: Any) -> Case:
     """These briefly trained models know people only at the size that they have in a mosaic.
 
     threshold: about that of the best F1 on the training mosaics.
     """
     held = {"short_side": 800, "long_side": 1333, "score_threshold": threshold}
-    return Case(None, *_PEDESTRIANS, held, precision=precision, as_mosaics=True)
+    return Case(None, *_PEDESTRIANS, held, tuning=tuning, as_mosaics=True)
 
 
 CASES = {
@@ -77,9 +77,9 @@ CASES = {
         as_mosaics=True,
     ),
     "facades": Case(None, FACADES / "train", FACADES / "valid", plain="int8"),
-    "detectron2": _imported(0.9, "fp32"),
-    "mmdetection": _imported(0.85),
-    "mmdetection-cascade": _imported(0.65),
+    "detectron2": _imported(0.9, precision="fp32"),
+    "mmdetection": _imported(0.85, max_ap_loss=3),
+    "mmdetection-cascade": _imported(0.65, max_ap_loss=3),
 }
 
 
@@ -143,7 +143,7 @@ def measure(case: Case, checkpoint: Path, work: Path, rounds: int) -> dict[str, 
                 checkpoint, files[precision], precision=precision, images=images, **options
             )
     if not files["tuned"].exists():
-        options |= {"precision": case.precision, "json": work / "tuned.json"}
+        options |= case.tuning | {"json": work / "tuned.json"}
         rcnn_deploy.tune(checkpoint, photos, files["tuned"], **options)
 
     predictors = {name: Predictor(path, "cpu") for name, path in files.items()}
@@ -165,7 +165,11 @@ def measure(case: Case, checkpoint: Path, work: Path, rounds: int) -> dict[str, 
             "megabytes": files[name].stat().st_size / 1e6,
         }
     report = json.loads((work / "tuned.json").read_bytes())
-    return {"rounds": rounds, "files": rows, "gave_up": report["gave_up"]}
+    return {
+        "rounds": rounds,
+        "files": rows,
+        **{key: report[key] for key in ("max_ap_loss", "gave_up")},
+    }
 
 
 def main() -> None:

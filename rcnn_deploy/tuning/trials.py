@@ -12,7 +12,7 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.core.progress import step
-from rcnn_deploy.data.dataset import Dataset, Sample
+from rcnn_deploy.data.dataset import Dataset, Sample, open_sample
 from rcnn_deploy.evaluation.agreement import agreement
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.exporting.exporter import lowered
@@ -23,7 +23,6 @@ from rcnn_deploy.exporting.proof.limits import LEAST_OBJECTS, shortfalls
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.network.model import MaskRCNN
-from rcnn_deploy.training.batching.decoded import open_sample
 from rcnn_deploy.tuning.judging import Judge, Verdict
 from rcnn_deploy.tuning.photos import MOST_JUDGED, Photos, thinned
 from rcnn_deploy.tuning.proxy import measure_unsteadiness, self_labelled
