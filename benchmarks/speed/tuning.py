@@ -146,7 +146,8 @@ def measure(case: Case, checkpoint: Path, work: Path, rounds: int) -> dict[str, 
         options |= case.tuning | {"json": work / "tuned.json"}
         rcnn_deploy.tune(checkpoint, photos, files["tuned"], **options)
 
-    predictors = {name: Predictor(path, "cpu") for name, path in files.items()}
+    threshold = case.held.get("score_threshold")
+    predictors = {n: Predictor(path, "cpu", score_threshold=threshold) for n, path in files.items()}
     images = [load_image(sample.path) for sample in val.samples]
 
     def run(predictor: Predictor, index: int) -> None:
