@@ -22,7 +22,7 @@ def test_the_gate_decides(small_network, small_graph, scenes, tmp_path, monkeypa
         return checked_bytes(model)
 
     monkeypatch.setattr(exporter.Export, "gated", gated)
-    monkeypatch.setattr(exporter.Export, "prove", lambda _, content: content)
+    monkeypatch.setattr(exporter.Export, "prove", lambda _, content, *__: content)
     monkeypatch.setattr(
         exporter, "convert", lambda net, *_: small_graph if net is small_network else convert(net)
     )

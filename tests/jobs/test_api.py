@@ -96,11 +96,11 @@ def test_a_tensorflow_in_use_is_left_alone_and_another_backend_is_named(monkeypa
     import keras
 
     caplog.set_level(logging.DEBUG, "tensorflow")
-    rcnn_deploy.inspect(MODELS["ours.keras"])
+    load_network(MODELS["ours.keras"])
     assert logging.getLogger("tensorflow").level == logging.DEBUG
     monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
     with pytest.raises(rcnn_deploy.SetupError, match="already running on jax"):
-        rcnn_deploy.inspect(MODELS["ours.keras"])
+        load_network(MODELS["ours.keras"])
 
 
 def test_an_h5_is_inspected_without_tensorflow(shared):

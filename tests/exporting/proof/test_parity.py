@@ -27,7 +27,9 @@ def test_every_size_agrees_with_keras_at_every_stage(exported):
     sizes = [(120, 70), (67, 131), (1, 1), (20, 4000)]
     report = parity(*exported, *(scene(*size)[None] for size in sizes))
     assert report.passed, report.errors
-    assert report.errors.keys() == CHECKS.keys() - {"rpn/logits"}  # These rank by score.
+    # These networks rank anchors by score, and are no cascades.
+    absent = {"rpn/logits", "box_head/logits", "box_head/boxes"}
+    assert report.errors.keys() == CHECKS.keys() - absent
     assert not report.forced
 
 
