@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from rcnn_deploy.checkpoints.opening import is_checkpoint
 from rcnn_deploy.core.errors import InputError, require_extra
@@ -30,14 +30,11 @@ from rcnn_deploy.jobs.datasets import data_paths, problem_lines
 from rcnn_deploy.jobs.models import Opened, open_models
 from rcnn_deploy.jobs.networks import load_network
 from rcnn_deploy.jobs.tensorflow_start import start_tensorflow
-from rcnn_deploy.training.inputs import TrainingInputs, read_inputs
+from rcnn_deploy.training.inputs import read_inputs
 from rcnn_deploy.training.log import describe_epoch, quality
 from rcnn_deploy.training.settings import requested_settings
 from rcnn_deploy.training.state import BEST, LAST
 from rcnn_deploy.training.teacher import Teacher
-
-if TYPE_CHECKING:
-    from rcnn_deploy.network.model import MaskRCNN
 
 # A model with a box AP50 under the first has learnt nothing. After so few steps it needs the
 # second, which a checkpoint that it started from may have given it.
@@ -140,16 +137,10 @@ def train(
         if teacher
         else None
     )
-    # These options say which network to train. Without them, a student is its teacher, narrowed.
-    is_chosen = from_ or preset or settings or resume
-    narrowed = teacher if teacher and is_checkpoint(teacher) and not is_chosen else None
     step("Reading the labels and photos")
-    fine_tuning = bool(source or narrowed)
     inputs = read_inputs(
-        data_paths(data), data_paths(val), options, run, requested, fine_tuning, resume, tutor
+        data_paths(data), data_paths(val), options, run, requested, bool(source), resume, tutor
     )
-    if narrowed:
-        source = partial(_student, narrowed, (config, classes), inputs)
     warn(*problem_lines(inputs.train), *problem_lines(inputs.val))
 
     step("Preparing the network")
@@ -167,17 +158,6 @@ def train(
         trainer.train(time.monotonic() - started)
     chosen = trainer.validation.can_choose_threshold
     return TrainResult(run / BEST, run / LAST, record.history, record.teacher, record.step, chosen)
-
-
-def _student(teacher: Name, options: tuple[Any, ...], inputs: TrainingInputs) -> "MaskRCNN":
-    from rcnn_deploy.narrowing.narrower import narrowed_student
-
-    step("Narrowing the teacher, to start from")
-    network = load_network(teacher, *options)
-    spec = network.spec.replace(
-        channels=inputs.settings.model.get("channels", network.spec.channels)
-    )
-    return narrowed_student(network.with_spec(spec), inputs.train)
 
 
 def _teacher(model: Name, options: tuple[Any, ...], channels: Channels) -> Teacher:

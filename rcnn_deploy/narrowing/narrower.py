@@ -21,14 +21,6 @@ from rcnn_deploy.training.planning.scale import step_pixels
 # The moments are measured on views of this many pixels in all, and on enough to show each class.
 MEASURED_PIXELS = 4_000_000
 LEAST_VIEWS, VIEWS_A_CLASS, MOST_VIEWS = 24, 6, 480
-# A student starts with this share of its teacher's time. The rates are fixed, and about those of
-# int8 on a CPU, so that a seed gives the same run every time.
-STUDENT_SHARE, STUDENT_RATES = 0.25, Rates(arithmetic=1, memory=16)
-
-
-def narrowed_student(teacher: MaskRCNN, photos: Dataset) -> MaskRCNN:
-    """Where `train --teacher` starts. photos: with the teacher's objects as their labels."""
-    return Narrower(teacher, photos).narrowed(teacher, STUDENT_RATES, STUDENT_SHARE) or teacher
 
 
 class Narrower:

@@ -31,7 +31,6 @@ from rcnn_deploy.training.stepping.stepper import Stepper
 from tests.checkpoints.test_timm_resnet import state_dict
 from tests.conftest import ROOT
 from tests.data.samples import photo_digest
-from tests.networks import SMALL, random_network
 from tests.released.results import MODELS
 
 SETTINGS = """
@@ -319,14 +318,3 @@ def test_ctrl_c_ends_a_validation_and_resuming_does_it_again(cli, arguments, tmp
     assert cli(*command, "--resume").status == 0
     (row,) = RunState.load(tmp_path).record.history
     assert row["class_loss"] > 0 and (tmp_path / "best.keras").exists()
-
-
-def test_a_student_starts_as_its_teacher_narrowed_if_that_is_a_checkpoint(cli, tmp_path):
-    write_shapes(tmp_path / "photos", 4, seed=0, size=64)
-    teacher = random_network(SMALL.replace(rpn_width=64, box_width=64))
-    save_checkpoint(teacher, tmp_path / "big.keras")
-    options = ["--teacher", tmp_path / "big.keras", "--epochs", 1, "--image-size", 64]
-    done = cli("train", tmp_path / "photos", *options, "--out", tmp_path / "run")
-    assert done.status == 0, done.err
-    spec = load_checkpoint(tmp_path / "run/last.keras").spec
-    assert spec.stem_width == SMALL.stem_width and spec.layer_widths["rpn/hidden"] < 64
