@@ -22,7 +22,7 @@ PEDESTRIANS = SHARED / "data" / "pedestrians"
 EXPORTS: dict[str, list[object]] = {
     "fp32": ["--target", "cpu"],
     "int8": ["--target", "cpu", "--precision", "int8", "--images", PEDESTRIANS / "train"],
-    "unrewritten": ["--target", "cuda"],
+    "unrewritten": ["--target", "cpu"],
 }
 SIDES = {"default": (800, 1024), "own": (320, 384)}
 
@@ -104,7 +104,10 @@ class Files:
         ]
         sources += filter(None, [self.checkpoint, self.config])
         path = self._cached(f"{name}-{long_side}", options, sources)
-        if not path.exists():
+        if not path.exists() and name == "unrewritten":
+            plain = [sys.executable, "-m", "benchmarks.harness.plain_graph"]
+            run_step(f"Converting {path.name}", *plain, path, short_side, long_side)
+        elif not path.exists():
             command = [sys.executable, "-m", "rcnn_deploy", "export", self.checkpoint, "-o", path]
             run_step(f"Exporting {path.name}", *command, *options)
         return path

@@ -21,7 +21,6 @@ from benchmarks.harness.systems import (
     CHECKPOINT,
     CLASSES,
     CONFIG,
-    EXPORTS,
     PEDESTRIANS,
     SIDES,
     Files,
@@ -52,7 +51,7 @@ def prepare(folder: Path, sizes: Sequence[str], files: Files) -> None:
     weights: dict[str, np.ndarray] = {}
     for size in sizes:
         for precision, name, options in (
-            ("fp32", "unrewritten", EXPORTS["unrewritten"]),
+            ("fp32", "cuda", ["--target", "cuda"]),
             ("fp16", "fp16", fp16),
         ):
             model = onnx.load(files.export(name, options, *SIDES[size]))
