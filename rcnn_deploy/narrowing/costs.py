@@ -36,7 +36,9 @@ class Rates:
         calls, work = {}, []
         for kernel, first, second in _TIMED:
             graph, pixels = _chain(kernel, first, second, side, precision)
-            calls[graph] = partial(_run, engine, engine.open(graph), pixels)
+            calls[f"{kernel}: {first}, {second}"] = partial(
+                _run, engine, engine.open(graph), pixels
+            )
             values = (kernel + 1) * (first + second) / 2
             work.append(_CHAIN * side**2 * np.array([kernel**2 * first * second, values]))
         seconds = np.array([min(each) for each in interleave(calls, _ROUNDS, 1).values()])
@@ -74,7 +76,7 @@ def _chain(
     kind = helper.np_dtype_to_tensor_dtype(pixels.dtype)
     ends = [[helper.make_tensor_value_info(f"x{n}", kind, pixels.shape)] for n in (0, _CHAIN)]
     tensors = [numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items()]
-    graph = helper.make_graph(nodes, "chain", *ends, tensors)
+    graph = helper.make_graph(nodes, "chain", ends[0], ends[1], tensors)
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
     return model.SerializeToString(), pixels
 
