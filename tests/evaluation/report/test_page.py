@@ -61,7 +61,7 @@ def page_of(tmp_path_factory):
         )
         with pytest.MonkeyPatch.context() as patch:
             black = open_view(np.zeros((100, 100, 3), np.uint8), Rendering())
-            patch.setattr(pictures, "open_view", lambda *_: black)
+            patch.setattr(pictures, "open_sample", lambda *_: black)
             write_page(path, result, marked, name, [name], Rendering())
         return Page(path.read_text("utf-8"))
 
@@ -158,14 +158,14 @@ def test_small_mistakes_in_a_large_photo_are_shown_where_they_are_thickest():
 def test_photos_are_cut_shrunk_and_decoded_one_at_a_time(monkeypatch):
     alive, decoded = weakref.WeakValueDictionary(), []
 
-    def load(path, rendering):
+    def load(sample, rendering):
         assert not alive
-        decoded.append(path.name)
-        alive[path] = photo = np.zeros((400, 400, 3), np.uint8)
+        decoded.append(sample.path.name)
+        alive[sample.path] = photo = np.zeros((400, 400, 3), np.uint8)
         photo[:200, 200:] = 255
         return open_view(photo, rendering)
 
-    monkeypatch.setattr(pictures, "open_view", load)
+    monkeypatch.setattr(pictures, "open_sample", load)
     gallery = Gallery(Rendering())
     for name, left in [("a", 0), ("b", 200), ("a", 200), ("a", 0)]:
         gallery.picture(
