@@ -50,9 +50,10 @@ class Recovery:
         self._step(views.stored[0], 0.0)  # Tracing is no part of the schedule.
         started, viewing, steps = time.monotonic(), 0.0, 0
         while (done := max((time.monotonic() - started) / seconds, steps / MOST_STEPS)) < 1:
-            if viewing < NEW_VIEWS * (time.monotonic() - started):
+            now = time.monotonic()
+            if viewing < NEW_VIEWS * (now - started):
                 targets = views.add(self.network.spec)
-                viewing += views.seconds_each
+                viewing += time.monotonic() - now
             else:  # The newer views have been used less, so they are likelier.
                 targets = views.stored[int(len(views.stored) * generator.random() ** 0.5)]
             rate = learning_rate(RATE, WARMUP, int(done * MOST_STEPS), MOST_STEPS)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import random
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +14,7 @@ from rcnn_deploy.narrowing.imitation import CANVAS_SIGNATURE, Targets, record_ta
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.batching.augment import make_example
 from rcnn_deploy.training.batching.crops import class_weights
+from rcnn_deploy.training.batching.resizing import padding_colour
 from rcnn_deploy.training.planning.cost import Hardware
 from rcnn_deploy.training.settings import TrainSettings
 from rcnn_deploy.training.stepping.devices import compute_dtype
@@ -51,11 +51,10 @@ class Views:
             tf.TensorSpec.from_tensor, self._record.structured_outputs
         )
         self.stored: list[Targets] = []
-        self.seconds_each = 0.0
 
     def add(self, spec: ModelSpec) -> Targets:
         """A new view at `spec`'s scale. Once memory is full, it takes the place of the oldest."""
-        started, generator = time.monotonic(), np.random.default_rng(self._made)
+        generator = np.random.default_rng(self._made)
         epoch, position = divmod(self._made, len(self._photos))
         order = random.Random(epoch).sample(range(len(self._photos)), len(self._photos))
         photo = self._photos.samples[order[position]]
@@ -65,7 +64,6 @@ class Views:
         self.stored.append(targets)
         if len(self.stored) * sum(part.numpy().nbytes for part in targets) > MOST_BYTES:
             del self.stored[0]
-        self.seconds_each = time.monotonic() - started
         return targets
 
     def residuals(self, network: MaskRCNN, targets: Targets) -> list[tf.Tensor]:
@@ -78,7 +76,6 @@ def _on_canvas(spec: ModelSpec, image: np.ndarray, generator: np.random.Generato
     sides = SIDE_STEP * np.maximum(np.floor(size / SIDE_STEP + 0.6).astype(int), 1)
     shared = np.minimum(size, sides)
     (y, x), (top, left) = (generator.integers(each - shared + 1) for each in (size, sides))
-    fill = np.rint(spec.pixel_mean).clip(0, 255) if spec.padding == "mean" else 0
-    canvas = np.full((*sides, 3), fill, np.uint8)
+    canvas = np.full((*sides, 3), padding_colour(spec), np.uint8)
     canvas[top:, left:][: shared[0], : shared[1]] = image[y:, x:][: shared[0], : shared[1]]
     return canvas[None]

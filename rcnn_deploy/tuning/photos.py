@@ -37,8 +37,8 @@ def divide_photos(selection: Selection, is_labelled: bool, narrowing: bool) -> P
     )
     learning = _others(whole, judged) if narrowing else None
     if learning is not None and len(learning) < len(judged) and len(judged) > LEAST_PHOTOS:
-        share = max(JUDGING_SHARE * len(whole), LEAST_PHOTOS) / len(judged)
-        fewer = thinned(judged, min(round(share * len(judged)), 2 * MOST_JUDGED))
+        count = max(round(JUDGING_SHARE * len(whole)), LEAST_PHOTOS)
+        fewer = thinned(judged, min(count, 2 * MOST_JUDGED))
         if len(rest := _others(whole, fewer)) >= LEAST_PHOTOS:
             judged, learning = fewer, rest
     if learning is not None and len(learning) < LEAST_PHOTOS:

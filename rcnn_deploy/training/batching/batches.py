@@ -24,6 +24,7 @@ from rcnn_deploy.training.batching.compact_masks import COMPACT_MASK
 from rcnn_deploy.training.batching.crops import class_weights
 from rcnn_deploy.training.batching.decoded import DecodedPhotos
 from rcnn_deploy.training.batching.near_boxes import near_boxes
+from rcnn_deploy.training.batching.resizing import padding_colour
 from rcnn_deploy.training.repeats import source_of
 from rcnn_deploy.training.settings import TrainSettings
 
@@ -125,7 +126,7 @@ def collate(
     random: np.random.Generator,
 ) -> Batch:
     """weights: of each class, as `class_weights` gives them."""
-    fill = np.rint(spec.pixel_mean).clip(0, 255) if spec.padding == "mean" else 0
+    fill = padding_colour(spec)
     canvases = _stack([example.image for example in examples], spec.canvas_multiple, fill)
     anchors = all_anchors(spec, canvases.shape[1], canvases.shape[2])
     offset = np.array([0, 0, spec.corner_offset, spec.corner_offset], np.float32)

@@ -1,4 +1,4 @@
-"""Resizing a training image as the model will resize what it predicts on."""
+"""Resizing and padding a training image as the model will treat what it predicts on."""
 
 import cv2
 import numpy as np
@@ -23,3 +23,8 @@ def resize(
     if spec.resize_filter == "antialiased":
         return np.array(Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR))
     return cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR)
+
+
+def padding_colour(spec: PreprocessSpec) -> np.ndarray | int:
+    """What a uint8 canvas holds around its image."""
+    return np.rint(spec.pixel_mean).clip(0, 255) if spec.padding == "mean" else 0
