@@ -113,6 +113,16 @@ CASCADE = SMALL.replace(
     mask_heads=3,
     score_threshold=0.1,
 )
+# A transformer beside a ResNet. Its windows are small, so most canvases have several.
+DINOV2 = SMALL.replace(
+    backbone_family="dinov2",
+    vit_width=24,
+    vit_head_width=8,
+    vit_outputs=(1, 2),
+    vit_grid=5,
+    vit_window=3,
+    adapter_width=16,
+)
 
 
 def random_network(spec, seed=0, background=-1.0):
@@ -130,7 +140,8 @@ def random_network(spec, seed=0, background=-1.0):
         else:
             drawn = random.normal(0, 0.05, values.shape)
         arrays[name] = drawn.astype(np.float32)
-    arrays["backbone/stem/kernel"] *= spec.pixel_std[0] / 30
+    if "backbone/stem/kernel" in arrays:
+        arrays["backbone/stem/kernel"] *= spec.pixel_std[0] / 30
     for stage in spec.box_stages:
         arrays[f"{stage}/logits/bias"][0] = background
     return MaskRCNN.from_arrays(spec, arrays)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from rcnn_deploy.core.spec import ModelSpec, heads, stages
+from rcnn_deploy.core.spec.dinov2 import Dinov2Spec
 from rcnn_deploy.core.spec.fields import Settings
 from rcnn_deploy.core.spec.resnet import ResNetSpec
 from rcnn_deploy.training.settings import TrainSettings, resolve_settings
@@ -45,6 +46,12 @@ SECTIONS = {
         ["backbone_family", *ResNetSpec.model_fields],
         "The backbone turns the canvas into four maps of features, each half the size of the last. "
         "A layer's width is its number of output channels.",
+    ),
+    "DINOv2": (
+        Dinov2Spec.model_fields,
+        "With `backbone_family = \"dinov2\"`, a vision transformer runs beside the ResNet. It cuts "
+        "the canvas into patches, and turns each into a token, which is a list of numbers. In each "
+        "of its blocks, attention lets every token read from the others.",
     ),
     "Pyramid": (
         stages.PyramidSpec.model_fields,

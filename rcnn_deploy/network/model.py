@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import keras
@@ -26,7 +26,7 @@ from rcnn_deploy.network.selection import (
     BoxHeadOutputs,
 )
 from rcnn_deploy.network.selectors import Detecting, Hook, RoiSelector
-from rcnn_deploy.network.units import Unit
+from rcnn_deploy.network.units import Unit, Weights
 
 
 def _untouched(_name: str, value: tf.Tensor) -> tf.Tensor:
@@ -74,8 +74,13 @@ class MaskRCNN(keras.Model):
         return self.detect(images, tf.constant(self.spec.score_threshold))
 
     def trunk(self, canvases: tf.Tensor) -> Trunk:
-        maps = self.pyramid(self.backbone(canvases))
+        maps = self._pyramid_of(canvases)
         return Trunk(maps, self.rpn(maps))
+
+    def _pyramid_of(
+        self, canvases: tf.Tensor, features: Mapping[str, tf.Tensor] | None = None
+    ) -> list[tf.Tensor]:
+        return self.pyramid(self.backbone.results(self.table.backbone_outputs, canvases, features))
 
     def forward(
         self,
@@ -83,16 +88,16 @@ class MaskRCNN(keras.Model):
         size: tf.Tensor,
         selector: RoiSelector,
         hook: Hook = _untouched,
-        features: Sequence[tf.Tensor] = (),
+        features: Mapping[str, tf.Tensor] | None = None,
         trunk: Trunk | None = None,
     ) -> StageOutputs:
         """canvases: [batch, height, width, 3], normalised. size: int32 [(height, width)].
 
-        features: the backbone's first maps of them, where those are already known.
+        features: the results of some of the backbone's steps, by name, where those are known.
         trunk: likewise the pyramid's and the RPN's results, which a hook then can't influence.
         """
         spec, proposing = self.spec, self.spec.only(stages.ProposalSpec)
-        maps = trunk.maps if trunk else self.pyramid(self.backbone(canvases, features))
+        maps = trunk.maps if trunk else self._pyramid_of(canvases, features)
         maps = [hook(f"pyramid/p{n}", m) for n, m in zip(spec.used_levels, maps, strict=True)]
 
         rpn_logits, rpn_deltas = trunk.rpn if trunk else self.rpn(maps)
@@ -200,12 +205,16 @@ class MaskRCNN(keras.Model):
                 outputs[contract.MASKS] = tf.gather(blank_then_masks, rows)
         return outputs
 
-    def all_units(self) -> list[Unit]:
-        """In the table's order."""
+    def weighted(self) -> list[Weights]:
+        """All that has weights, in the table's order."""
         return [unit for stage in self.layers for unit in stage.units.values()]
 
+    def all_units(self) -> list[Unit]:
+        """Those of them that have a kernel."""
+        return [unit for unit in self.weighted() if isinstance(unit, Unit)]
+
     def named_weights(self) -> dict[str, keras.Variable]:
-        return {f"{u.layer.name}/{w.name}": w for u in self.all_units() for w in u.weights}
+        return {f"{u.layer.name}/{w.name}": w for u in self.weighted() for w in u.weights}
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: weight.numpy() for name, weight in self.named_weights().items()}

@@ -1,4 +1,4 @@
-"""The one weighted layer that every stage is made of."""
+"""The weighted layers that every stage is made of."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.core.spec.layers import Layer, LayerTable, Role
+from rcnn_deploy.core.spec.layers import Layer, LayerTable, Role, Weighted
 from rcnn_deploy.core.spec.stages import NormSpec
 
 _TAGS = {"level": Tag.LEVEL, "logits": Tag.PREDICTOR, "deltas": Tag.PREDICTOR}
@@ -40,14 +40,14 @@ def watching_inputs(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
-class Unit(keras.layers.Layer):
-    """The weights of one `Layer` of the table, and its computation.
+class Weights(keras.layers.Layer):
+    """The weights of one row of the table. A subclass has its computation.
 
     It computes in its input's dtype, which is all that mixed precision needs. Weights start at
     zero; they are loaded from a checkpoint or drawn by `training.starting_point`.
     """
 
-    def __init__(self, layer: Layer, norms: NormSpec) -> None:
+    def __init__(self, layer: Weighted, norms: NormSpec) -> None:
         super().__init__(name=layer.path.replace("/", "_"), autocast=False)
         self.layer, self.norms = layer, norms
         for kind, shape in layer.weights.items():
@@ -57,10 +57,18 @@ class Unit(keras.layers.Layer):
             setattr(self, kind, weight)
         self.built = True
 
+
+class Unit(Weights):
+    """A convolution or dense layer, with its norm and activation."""
+
+    layer: Layer
+
     def folded(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """The kernel and bias with the batch norm multiplied in, so that it costs no pass."""
+        """The kernel and bias with any batch norm or scale multiplied in, which saves a pass."""
         kernel = tf.convert_to_tensor(self.kernel)
         bias = tf.convert_to_tensor(self.bias) if self.layer.bias else tf.zeros(self.layer.width)
+        if self.layer.scaled:
+            return kernel * self.gamma, bias * self.gamma
         if self.layer.norm != "batch":
             return kernel, bias
         scale = self.gamma / tf.sqrt(self.variance + self.norms.norm_epsilon)
@@ -80,6 +88,8 @@ class Unit(keras.layers.Layer):
         return self._activate(tag(x, _TAGS.get(layer.role, Tag.LAYER)))
 
     def _activate(self, x: tf.Tensor) -> tf.Tensor:
+        if self.layer.gelu:  # In the order of operations that runtimes fuse.
+            return x * (tf.math.erf(x / math.sqrt(2)) + 1) * 0.5
         return tf.nn.relu(x) if self.layer.relu else x
 
     def _group_norm(self, x: tf.Tensor) -> tf.Tensor:
@@ -145,10 +155,11 @@ class Stage(keras.layers.Layer):
     def __init__(self, name: str, spec: ModelSpec, table: LayerTable) -> None:
         super().__init__(name=name, autocast=False)
         self.spec, self.table = spec, table
-        self.units = {layer.path: self._unit(layer) for layer in table.layers(name)}
+        self.units: dict[str, Any] = {row.path: self._unit(row) for row in table.weighted(name)}
         self.built = True
 
-    def _unit(self, layer: Layer) -> Unit:
+    def _unit(self, layer: Weighted) -> Weights:
+        assert isinstance(layer, Layer)
         return Unit(layer, self.spec)
 
     def units_for(self, role: Role) -> list[Unit]:

@@ -5,9 +5,12 @@ import tensorflow as tf
 
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.network.preprocess import normalise
+from rcnn_deploy.training.settings import TrainSettings
 
 # So many fresh batches are followed by their repeats. It bounds the features that are kept.
 WINDOW = 32
+# The results of some of the backbone's steps, by name.
+Features = dict[str, tf.Tensor]
 
 
 def source_of(step: int, repeats: int, seed: int) -> int:
@@ -20,26 +23,25 @@ def source_of(step: int, repeats: int, seed: int) -> int:
 
 
 class FrozenFeatures:
-    """The frozen stages' maps for the current window, in bfloat16 to halve their memory."""
+    """The frozen stages' results for the current window, in bfloat16 to halve their memory."""
 
-    def __init__(self, network: MaskRCNN, dtype: tf.DType, frozen_stages: int) -> None:
-        count = frozen_stages - 1  # The stem gives no map.
+    def __init__(self, network: MaskRCNN, dtype: tf.DType, settings: TrainSettings) -> None:
+        steps = network.table.frozen_results(settings.trains)
 
-        def compute(canvases: tf.Tensor) -> list[tf.Tensor]:
-            maps = network.backbone(tf.cast(normalise(network.spec, canvases), dtype))
-            return [tf.cast(each, tf.bfloat16) for each in maps[:count]]
+        def compute(canvases: tf.Tensor) -> Features:
+            normalised = tf.cast(normalise(network.spec, canvases), dtype)
+            results = zip(steps, network.backbone.results(steps, normalised), strict=True)
+            return {step.name: tf.cast(result, tf.bfloat16) for step, result in results}
 
         canvases = tf.TensorSpec([None, None, None, 3], tf.uint8)
-        self._compute = tf.function(compute, input_signature=[canvases], autograph=False)
-        self.signature = [
-            tf.TensorSpec([None, None, None, output.width], tf.bfloat16)
-            for output in network.table.backbone_outputs[:count]
-        ]
-        self._kept: dict[tuple[int, int], tuple[int, list[tf.Tensor]]] = {}
+        self._compute = tf.function(compute, autograph=False).get_concrete_function(canvases)
+        results = self._compute.structured_outputs
+        self.signature = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in results.items()}
+        self._kept: dict[tuple[int, int], tuple[int, Features]] = {}
 
-    def of(self, source: int, replica: int, canvases: tf.Tensor) -> list[tf.Tensor]:
-        """C2 and up of `canvases`, which are that replica's part of fresh batch `source`."""
+    def of(self, source: int, replica: int, canvases: tf.Tensor) -> Features:
+        """`canvases` are that replica's part of fresh batch `source`."""
         slot = source % WINDOW, replica
         if slot not in self._kept or self._kept[slot][0] != source:
-            self._kept[slot] = source, self._compute(canvases)
+            self._kept[slot] = source, self._compute(tf.convert_to_tensor(canvases))
         return self._kept[slot][1]

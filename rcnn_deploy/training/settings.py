@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.fields import Settings, describe_invalid
-from rcnn_deploy.core.spec.layers import Layer
+from rcnn_deploy.core.spec.layers import Weighted
 from rcnn_deploy.core.spec.stages import MAX_SIDE
 from rcnn_deploy.core.text_files import read_text
 
@@ -32,6 +32,8 @@ class TrainSettings(Settings):
     """The preset that fills in the other keys. Naming one turns the plan off."""
     backbone_weights: str = ""
     """The timm repository or folder of the backbone's first weights. `""` gives random weights."""
+    vit_weights: str = ""
+    """The same for DINOv2's transformer, in a backbone that has one."""
     frozen_stages: int = Field(2, ge=0, le=BACKBONE_PARTS)
     """How much of the backbone is left unchanged: 1 is the stem, 2 adds the first stage, and 5 is
     all of it. A backbone that starts from random weights is never frozen."""
@@ -86,7 +88,7 @@ class TrainSettings(Settings):
     model: dict[str, Any] = Field({})
     """The `[model]` table. It takes any of the model's keys above, including structural ones."""
 
-    def trains(self, layer: Layer) -> bool:
+    def trains(self, layer: Weighted) -> bool:
         """A layer is left as it is if it is frozen, or on a pyramid level that never runs."""
         return layer.cells > 0 and (layer.part is None or layer.part >= self.frozen_stages)
 

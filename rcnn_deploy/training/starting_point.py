@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from rcnn_deploy.checkpoints.timm_resnet import read_timm_resnet
+from rcnn_deploy.checkpoints.pretrained.dinov2 import read_dinov2
+from rcnn_deploy.checkpoints.pretrained.timm_resnet import read_timm_resnet
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec.architecture import CANVAS
+from rcnn_deploy.core.spec.layers import Layer, LayerTable
+from rcnn_deploy.core.spec.resnet import ResNetSpec
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.settings import TrainSettings, resolve_settings, spec_for
 
@@ -21,15 +26,21 @@ OUTPUT_DEVIATIONS = {"logits": 0.01, "deltas": 0.001, "offsets": 0.0}
 
 def random_arrays(spec: ModelSpec, seed: int) -> Arrays:
     random, arrays = np.random.default_rng(seed), {}
-    for layer in spec.layer_table().layers():
-        gain = 1 if layer.role in ("lateral", "level") else 2  # No ReLU follows those two.
-        deviation = OUTPUT_DEVIATIONS.get(layer.role, np.sqrt(gain / np.prod(layer.shape[:-1])))
-        kernel = random.standard_normal(layer.shape, np.float32) * np.float32(deviation)
-        # Each residual block starts as the identity, which trains without batch statistics.
-        starts = {"kernel": kernel, "gamma": layer.role != "residual", "variance": 1}
+    for layer in spec.layer_table().weighted():
+        starts: dict[str, Any] = {"gamma": 1, "variance": 1}
+        if isinstance(layer, Layer):
+            starts["kernel"] = _deviation(layer) * random.standard_normal(layer.shape, np.float32)
+            # Each residual block starts as the identity, which trains without batch statistics.
+            if layer.role == "residual":
+                starts["gamma" if "gamma" in layer.weights else "kernel"] = 0
         for kind, shape in layer.weights.items():
             arrays[f"{layer.name}/{kind}"] = np.full(shape, starts.get(kind, 0), np.float32)
     return arrays
+
+
+def _deviation(layer: Layer) -> np.float32:
+    gain = 1 if layer.role in ("lateral", "level", "qkv") else 2  # No ReLU follows those.
+    return np.float32(OUTPUT_DEVIATIONS.get(layer.role, np.sqrt(gain / np.prod(layer.shape[:-1]))))
 
 
 def fresh_start(
@@ -38,19 +49,31 @@ def fresh_start(
     spec = spec_for(settings, None, class_names, masks)
     arrays = random_arrays(spec, settings.seed)
     if settings.backbone_weights:
-        pretrained = read_timm_resnet(settings.backbone_weights)
-        ours = spec.replace(deformable_stages=()).layer_table().weight_shapes("backbone")
-        if ours != {name: a.shape for name, a in pretrained.items()}:
-            raise InputError(
-                f"{settings.backbone_weights} is not the ResNet that the settings describe. "
-                "Choose the matching preset, or set block and stage_blocks in [model]. For a "
-                'backbone of your own shape, set backbone_weights = "".'
-            )
-        arrays |= pretrained
-        for layer in spec.layer_table().layers("backbone"):
-            if layer.offsets and spec.deformable_modulated:  # Each tap's weight starts at a half.
-                arrays[f"{layer.name}/kernel"] = 2 * pretrained[f"{layer.name}/kernel"]
+        arrays |= _pretrained_resnet(spec, settings.backbone_weights)
+    if settings.vit_weights and spec.backbone_family == "dinov2":
+        arrays |= read_dinov2(settings.vit_weights, spec)
     return spec, arrays
+
+
+def _pretrained_resnet(spec: ModelSpec, source: str) -> Arrays:
+    """As many of its stages as the spec has."""
+    pretrained = read_timm_resnet(source)
+    plain = spec.replace(deformable_stages=())
+    whole = LayerTable(spec.layer_widths)
+    plain.only(ResNetSpec).add_layers(whole, CANVAS)
+    ours = spec.layer_table().weight_shapes("backbone")
+    fits = whole.weight_shapes() == {name: a.shape for name, a in pretrained.items()}
+    if not fits or ours.keys().isdisjoint(pretrained):
+        raise InputError(
+            f"{source} is not the ResNet that the settings describe. "
+            "Choose the matching preset, or set block and stage_blocks in [model]. For a "
+            'backbone of your own shape, set backbone_weights = "".'
+        )
+    arrays = {name: values for name, values in pretrained.items() if name in ours}
+    for layer in spec.layer_table().layers("backbone"):
+        if layer.offsets and spec.deformable_modulated:  # Each tap's weight starts at a half.
+            arrays[f"{layer.name}/kernel"] = 2 * pretrained[f"{layer.name}/kernel"]
+    return arrays
 
 
 def pretrained_network(preset: str, class_names: Sequence[str]) -> MaskRCNN:
@@ -67,9 +90,9 @@ def fine_tuning_start(
     arrays, old = random_arrays(spec, settings.seed), source.arrays()
     known = [name for name in class_names if name in source.spec.class_names]
     new_ids, old_ids = ([s.class_names.index(name) for name in known] for s in (spec, source.spec))
-    for layer in spec.layer_table().layers():
+    for layer in spec.layer_table().weighted():
         for name in old.keys() & {f"{layer.name}/{kind}" for kind in layer.weights}:
-            if not layer.per_class:
+            if not (isinstance(layer, Layer) and layer.per_class):
                 arrays[name] = old[name]
             elif known:
                 kept = old[name][..., layer.class_columns(old_ids)]

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from rcnn_deploy.checkpoints.timm_resnet import read_timm_resnet
+from rcnn_deploy.checkpoints.pretrained.timm_resnet import read_timm_resnet
 from rcnn_deploy.core.errors import InputError
 
 

@@ -28,14 +28,15 @@ def test_each_batch_comes_as_often_and_within_its_window(repeats, seed):
 def test_kept_features_are_those_of_the_steps_own_images(tmp_path, frozen_stages):
     write_shapes(tmp_path, 5, seed=0, size=64)
     network = random_network(SMALL.replace(class_names=CLASS_NAMES))
-    settings = resolve_settings({"repeats": 2})
+    settings = resolve_settings({"repeats": 2, "frozen_stages": frozen_stages})
     batches = Batches(load_dataset(tmp_path), network.spec, settings)
-    kept, fresh = (FrozenFeatures(network, tf.float32, frozen_stages) for _ in range(2))
+    kept, fresh = (FrozenFeatures(network, tf.float32, settings) for _ in range(2))
     kept._compute = Mock(wraps=kept._compute)
     for step in range(4 * WINDOW):
         batch = batches.batch(step)
         features = kept.of(batches.source(step), 0, batch.canvases)
-        np.testing.assert_array_equal(features[0], fresh._compute(batch.canvases)[0])
+        name, expected = fresh._compute(tf.constant(batch.canvases)).popitem()
+        np.testing.assert_array_equal(features[name], expected)
     assert (kept._compute.call_count, len(kept._kept)) == (2 * WINDOW, WINDOW)
     assert len(features) == frozen_stages - 1
 

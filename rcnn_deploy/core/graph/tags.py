@@ -10,6 +10,8 @@ class Tag(Enum):
     LEVEL = "the convolution that gives a level of the pyramid"
     PREDICTOR = "a layer that gives scores or box deltas"
     MERGE = "the sum of two feature maps: a residual block's, or the pyramid's"
+    LAYER_NORM = "the last operation of a layer norm, which adds its shift"
+    ATTENTION = "attention's product of queries and keys, or of their shares and values"
     UPSAMPLE = "nearest-neighbour doubling of a feature map"
     POOL = "a max pool of values that are never negative"
     BLEND = "ROIAlign's product of weights and gathered rows"

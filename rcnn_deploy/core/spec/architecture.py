@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from rcnn_deploy.core.spec.dinov2 import Dinov2Spec
 from rcnn_deploy.core.spec.heads import numbered
 from rcnn_deploy.core.spec.layers import LayerTable, Norm, Step, check_summed
 from rcnn_deploy.core.spec.resnet import ResNetSpec
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from rcnn_deploy.core.spec.model import ModelSpec
 
 # By `backbone_family`. Each is also a base of `ModelSpec`, which makes its keys settable.
-BACKBONES: dict[str, type[BackboneSpec]] = {"resnet": ResNetSpec}
+BACKBONES: dict[str, type[BackboneSpec]] = {"resnet": ResNetSpec, "dinov2": Dinov2Spec}
 CANVAS = Step("preprocess", "canvas", (), width=3, cells=1)
 
 

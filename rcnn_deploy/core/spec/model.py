@@ -23,9 +23,9 @@ from pydantic_core import PydanticKnownError
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.spec import heads, stages
 from rcnn_deploy.core.spec.architecture import BACKBONES, describe_network
+from rcnn_deploy.core.spec.dinov2 import Dinov2Spec
 from rcnn_deploy.core.spec.fields import Settings, describe_invalid, refuse_if_newer, setting
 from rcnn_deploy.core.spec.layers import LayerTable
-from rcnn_deploy.core.spec.resnet import ResNetSpec
 
 # The largest array of pooled features that a spec may ask for, in values: 8 GB of float32.
 MAX_POOLED_VALUES = 2**31
@@ -106,14 +106,15 @@ class ModelSpec(
     stages.ProposalSpec,
     stages.RpnSpec,
     stages.PyramidSpec,
-    ResNetSpec,
+    Dinov2Spec,
     stages.PreprocessSpec,
     stages.PictureSpec,
 ):
     """Everything but the weights that decides what a model computes. Every saved file has it."""
 
     backbone_family: str = setting("resnet", "structural")
-    """The kind of backbone. `resnet` is the only one, and covers ResNeXts too."""
+    """The kind of backbone. `resnet` covers ResNeXts too, and `dinov2` is a vision transformer
+    beside a ResNet's first stages."""
     layer_widths: dict[str, Annotated[int, Field(ge=1, le=8192)]] = setting({}, "structural")
     """The [layers that have a width of their own](#a-width-for-each-layer), by name."""
 

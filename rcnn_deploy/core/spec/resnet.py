@@ -43,13 +43,17 @@ class ResNetSpec(BackboneSpec):
     """The number of equal runs of channels that each have their own offsets."""
 
     def add_layers(self, table: LayerTable, canvas: Step) -> list[Step]:
+        return self._add_stages(table, canvas, len(self.stage_blocks))
+
+    def _add_stages(self, table: LayerTable, canvas: Step, count: int) -> list[Step]:
+        """Add the stem and the first `count` stages, and return each stage's last step."""
         norm = {"norm": self.backbone_norm, "bias": self.backbone_bias}
         stem = table.conv(
             "backbone/stem", canvas, 7, self.stem_width, stride=2, relu=True, part=0, **norm
         )
         x: Step = table.max_pool("backbone/pool", stem, self.pool_padding == "symmetric")
         outputs = []
-        for stage, blocks in enumerate(self.stage_blocks):
+        for stage, blocks in enumerate(self.stage_blocks[:count]):
             for block in range(blocks):
                 x = self._add_block(table, x, stage, block)
             outputs.append(x)

@@ -58,6 +58,8 @@ class DeltaSpec(_Corners):
 class NormSpec(Settings):
     norm_epsilon: float = setting(1e-5, "trained", ge=0, le=1)
     """The small number that every batch norm and group norm adds to the variance."""
+    layer_norm_epsilon: float = setting(1e-6, "trained", ge=0, le=1)
+    """The same for a transformer's layer norms."""
     norm_groups: Width = setting(32, "structural")
     """A group norm has this many groups, or else the greatest divisor that its width shares."""
 
@@ -135,11 +137,7 @@ class BackboneSpec(NormSpec):
     """A family of backbones is a subclass of this, with its own settings, in its own file."""
 
     def add_layers(self, table: LayerTable, canvas: Step) -> list[Step]:
-        """Add the steps of the stage "backbone", and return those at strides 4, 8, 16 and 32.
-
-        Frozen stages' results are reused in training, so a step that comes after one of these
-        outputs may read the outputs, but no other step from before it.
-        """
+        """Add the steps of the stage "backbone", and return those at strides 4, 8, 16 and 32."""
         raise NotImplementedError
 
 

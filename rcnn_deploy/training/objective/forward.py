@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -68,7 +68,7 @@ def compute_losses(
     settings: TrainSettings,
     batch: Batch,
     dtype: tf.DType = tf.float32,
-    features: Sequence[tf.Tensor] = (),
+    features: Mapping[str, tf.Tensor] | None = None,
 ) -> tf.Tensor:
     """float32 [5], in the order of `LOSS_NAMES`. The layers compute in `dtype`.
 
@@ -78,7 +78,7 @@ def compute_losses(
     spec, sampled = network.spec, _Sampling(network.spec, settings, batch)
     canvas = tf.shape(batch.canvases)[1:3]
     canvases = tf.cast(normalise(spec, batch.canvases), dtype)
-    features = [tf.cast(each, dtype) for each in features]
+    features = {name: tf.cast(each, dtype) for name, each in (features or {}).items()}
     outputs = network.forward(canvases, canvas, sampled, features=features)
 
     ids, labels = batch.anchor_ids, batch.anchor_labels

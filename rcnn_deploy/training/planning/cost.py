@@ -53,7 +53,7 @@ def training_work(spec: ModelSpec, settings: TrainSettings, train: Dataset) -> f
     frozen_passes = 1 / settings.repeats if settings.keeps_features else 1
     runs = _runs(spec, pixels, settings.roi_samples, settings.mask_samples)
     work = MUON_WORK * bool(settings.muon) / settings.batch_size
-    for layer in spec.layer_table().layers():
+    for layer in spec.layer_table().weighted():
         count = passes.get(layer.stage, 3) if settings.trains(layer) else frozen_passes
         work += layer.work * runs[layer.stage] * count
     return work
@@ -70,7 +70,7 @@ def validation_work(spec: ModelSpec, val: Dataset, most_tiles: int = 0) -> float
         boxes += views * tiles * spec.proposals
         masks += views * MASKS_AN_OBJECT * len(sample.objects)
     runs = _runs(spec, pixels, boxes, masks)
-    return sum(layer.work * runs[layer.stage] for layer in spec.layer_table().layers())
+    return sum(layer.work * runs[layer.stage] for layer in spec.layer_table().weighted())
 
 
 def _runs(spec: ModelSpec, pixels: float, boxes: float, masks: float) -> dict[str, float]:

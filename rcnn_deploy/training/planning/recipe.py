@@ -1,6 +1,6 @@
 """The rules for what a new network starts from, and how it learns."""
 
-from rcnn_deploy.checkpoints.timm_resnet import DETR, is_detr
+from rcnn_deploy.checkpoints.pretrained.timm_resnet import DETR, is_detr
 from rcnn_deploy.core.spec.resnet import ResNetSpec
 from rcnn_deploy.training.planning.plan import Plan
 from rcnn_deploy.training.settings import BACKBONE_PARTS

@@ -16,8 +16,8 @@ STEP_SIZE = 0.2
 
 
 def suits(layer: Layer) -> bool:
-    """Whether Muon takes this layer's kernel: it must be a hidden layer, after the backbone."""
-    hidden = layer.stage != "backbone" and layer.role not in ("logits", "deltas")
+    """Whether Muon takes this layer's kernel: it must be a hidden layer, and not pretrained."""
+    hidden = layer.part is None and layer.role not in ("logits", "deltas")
     return hidden and min(math.prod(layer.shape[:-1]), layer.shape[-1]) in NARROWER_SIDES
 
 

@@ -6,10 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec.layers import Layer
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.batching.batches import BATCH_SIGNATURE, Batch
 from rcnn_deploy.training.objective.forward import compute_losses
-from rcnn_deploy.training.repeats import FrozenFeatures
+from rcnn_deploy.training.repeats import Features, FrozenFeatures
 from rcnn_deploy.training.settings import TrainSettings
 from rcnn_deploy.training.stepping import muon
 from rcnn_deploy.training.stepping.optimiser import Optimiser
@@ -17,7 +18,7 @@ from rcnn_deploy.training.stepping.optimiser import Optimiser
 # Offsets are in pixels, and at the full rate one step could move a tap by a large part of one.
 OFFSET_RATE = 0.1
 # A replica's batch, and the backbone's maps of it if those are kept.
-Inputs = tuple[Batch, list[tf.Tensor]]
+Inputs = tuple[Batch, Features]
 
 
 class Stepper:
@@ -41,8 +42,8 @@ class Stepper:
         self.local_replicas = [int(i) for i in strategy.experimental_local_results(ids)]
         self.frozen = None
         if settings.keeps_features:
-            self.frozen = FrozenFeatures(self.network, dtype, settings.frozen_stages)
-        inputs = BATCH_SIGNATURE, self.frozen.signature if self.frozen else []
+            self.frozen = FrozenFeatures(self.network, dtype, settings)
+        inputs = BATCH_SIGNATURE, self.frozen.signature if self.frozen else {}
         signature = [[inputs] * len(self.local_replicas), tf.TensorSpec([])]
         self._step = tf.function(self._step_everywhere, input_signature=signature, autograph=False)
 
@@ -54,7 +55,7 @@ class Stepper:
         inputs = []
         for replica in self.local_replicas:
             batch = batches[replica]
-            features = self.frozen.of(source, replica, batch.canvases) if self.frozen else []
+            features = self.frozen.of(source, replica, batch.canvases) if self.frozen else {}
             inputs.append((batch, features))
         return self._step(inputs, rate).numpy()
 
@@ -82,11 +83,13 @@ class Stepper:
 
 def _optimiser(network: MaskRCNN, settings: TrainSettings, scale_loss: bool) -> Optimiser:
     variables, muon_rates, adam_rates = [], [], []
-    for unit in network.all_units():
+    for unit in network.weighted():
         layer = unit.layer
-        rate = settings.backbone_rate if layer.stage == "backbone" else 1.0
+        rate = 1.0 if layer.part is None else settings.backbone_rate
+        if isinstance(layer, Layer) and layer.role == "offsets":
+            rate *= OFFSET_RATE
         for weight in unit.trainable_weights if settings.trains(layer) else ():
             variables.append(weight.value)
-            muon_rates.append(settings.muon if weight is unit.kernel and muon.suits(layer) else 0)
-            adam_rates.append(rate * OFFSET_RATE if layer.role == "offsets" else rate)
+            muon_rates.append(settings.muon if weight.name == "kernel" and muon.suits(layer) else 0)
+            adam_rates.append(rate)
     return Optimiser(variables, scale_loss, muon_rates, adam_rates)

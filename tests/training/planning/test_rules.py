@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 import rcnn_deploy
-from rcnn_deploy.checkpoints.timm_resnet import DETR
+from rcnn_deploy.checkpoints.pretrained.timm_resnet import DETR
 from rcnn_deploy.data.dataset import Dataset, Instance
 from rcnn_deploy.data.loading import ReadOptions, load_splits
 from rcnn_deploy.data.shapes import write_shapes

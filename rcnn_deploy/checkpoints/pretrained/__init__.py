@@ -1,0 +1,1 @@
+"""Published backbones, as the first weights of a new network."""
