@@ -23,6 +23,8 @@ _FLAGS = (
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
 _GIVE_UP_SECONDS = 90
+_KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, " ": 32, "End": 35, "Home": 36}
+_KEY_CODES |= {"ArrowLeft": 37, "ArrowUp": 38, "ArrowRight": 39, "ArrowDown": 40}
 
 
 def find_chromium():
@@ -42,6 +44,7 @@ class Browser:
         )
         self._numbers, self._unread, self._session = itertools.count(1), b"", {}
         self.requested, self.errors, self._loaded = [], [], False
+        self._download = {}
         tab = self.call("Target.createTarget", url="about:blank")
         self._session = self.call("Target.attachToTarget", **tab, flatten=True)
         for domain in ("Page", "Runtime", "Network", "Log"):
@@ -79,6 +82,8 @@ class Browser:
             self._loaded = True
         elif event == "Network.requestWillBeSent":
             self.requested.append(details["request"]["url"])
+        elif event in ("Browser.downloadWillBegin", "Browser.downloadProgress"):
+            self._download |= details
         elif event == "Runtime.exceptionThrown" or (
             event == "Log.entryAdded" and details["entry"]["level"] == "error"
         ):
@@ -91,9 +96,10 @@ class Browser:
         while not self._loaded:
             self._read()
 
-    def resize(self, width, height):
-        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
-        self.call("Emulation.setDeviceMetricsOverride", **size)
+    def resize(self, width, height, phone=False):
+        size = {"width": width, "height": height, "deviceScaleFactor": 2 if phone else 1}
+        self.call("Emulation.setDeviceMetricsOverride", **size, mobile=phone)
+        self.call("Emulation.setTouchEmulationEnabled", enabled=phone)
 
     def run(self, script):
         """The value of a JavaScript expression, awaited if it is a promise."""
@@ -112,9 +118,55 @@ class Browser:
         self.call("DOM.setFileInputFiles", objectId=field["result"]["objectId"], files=[str(path)])
 
     def drop_file(self, path, x, y):
-        dragged = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+        self.drop(x, y, files=[str(path)])
+
+    def drop(self, x, y, files=(), items=()):
+        dragged = {"items": items, "files": files, "dragOperationsMask": 1}
         for step in ("dragEnter", "dragOver", "drop"):
             self.call("Input.dispatchDragEvent", type=step, x=x, y=y, data=dragged)
+
+    def box(self, selector):
+        """Where an element is in the window: its left, top, right, bottom, width and height."""
+        return self.run(f"document.querySelector({selector!r}).getBoundingClientRect().toJSON()")
+
+    def middle(self, selector):
+        box = self.box(selector)
+        return box["left"] + box["width"] / 2, box["top"] + box["height"] / 2
+
+    def move(self, x, y):
+        self.call("Input.dispatchMouseEvent", type="mouseMoved", x=x, y=y)
+
+    def click(self, x, y):
+        self.move(x, y)
+        for step in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=step, x=x, y=y, button="left", clickCount=1)
+
+    def tap(self, x, y):
+        self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[{"x": x, "y": y}])
+        self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+
+    def press(self, *keys):
+        for key in keys:
+            named = {"key": key, "windowsVirtualKeyCode": _KEY_CODES[key]}
+            text = {"Enter": "\r", " ": " "}.get(key, "")
+            self.call("Input.dispatchKeyEvent", type="keyDown", text=text, **named)
+            self.call("Input.dispatchKeyEvent", type="keyUp", **named)
+
+    def names(self, role):
+        """What a screen reader calls the elements of this role."""
+        nodes = self.call("Accessibility.getFullAXTree")["nodes"]
+        return [n["name"]["value"] for n in nodes if n.get("role", {}).get("value") == role]
+
+    def download(self, selector, folder):
+        """Click an element, and give the name and the bytes of the file that it saves."""
+        saving = {"behavior": "allowAndName", "downloadPath": str(folder), "eventsEnabled": True}
+        self.call("Browser.setDownloadBehavior", **saving)
+        self._download = {}
+        self.click(*self.middle(selector))
+        while self._download.get("state") != "completed":
+            self._read()
+        file = Path(folder, self._download["guid"])
+        return self._download["suggestedFilename"], file.read_bytes()
 
     def screenshot(self, path):
         Path(path).write_bytes(base64.b64decode(self.call("Page.captureScreenshot")["data"]))

@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from importlib import metadata, resources
+from importlib.resources.abc import Traversable
 from typing import Annotated
 
 from fastapi import FastAPI, Query, Request, Response
@@ -16,16 +17,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from rcnn_deploy.core.errors import InputError
-from rcnn_deploy.serving.detector import Detector
+from rcnn_deploy.serving.detector import Detector, NotAnImageError
 from rcnn_deploy.serving.metrics import Metrics
 from rcnn_deploy.serving.schema import IMAGE_BODY, PROBLEMS, Model, Options, Prediction
-from rcnn_deploy.serving.uploads import read_upload
+from rcnn_deploy.serving.uploads import is_form, read_upload
 
-PAGE_FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-}
+# The other files in page/ are served under their own names.
+_PAGES = {"index.html": "/", "docs.html": "/docs"}
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_HOW_TO_SEND = "The body is an image file's own bytes, as from curl --data-binary @photo.jpg."
 _CLIENT_LEFT = 499  # nginx's number. Only the metrics see it.
 
 
@@ -33,7 +33,7 @@ def make_app(model: Model, detector: Detector, metrics: Metrics) -> FastAPI:
     app = FastAPI(
         title="rcnn-deploy",
         version=metadata.version("rcnn-deploy"),
-        docs_url=None,  # FastAPI's two viewers load their scripts from other hosts.
+        docs_url=None,  # FastAPI's viewers load their scripts from other hosts, so /docs is ours.
         redoc_url=None,
         redirect_slashes=False,  # Behind a proxy, the redirect would name the wrong host.
         generate_unique_id_function=lambda route: route.name,
@@ -57,6 +57,7 @@ def make_app(model: Model, detector: Detector, metrics: Metrics) -> FastAPI:
     @app.post(
         "/predict",
         response_model=Prediction,
+        response_description="The picture's objects",
         responses=PROBLEMS,
         openapi_extra={"requestBody": IMAGE_BODY},
     )
@@ -70,26 +71,33 @@ def make_app(model: Model, detector: Detector, metrics: Metrics) -> FastAPI:
             # An error and its future refer to each other, which would keep the picture in memory
             # until the garbage collector came by.
             traceback.clear_frames(error.__traceback__)
-            return _explain(error)
+            return _explain(error, request)
 
-    @app.get("/health")
+    @app.get("/health", response_description='Always {"status": "ok"}')
     async def health() -> dict[str, str]:
         """Answers once the model is loaded, however full the queue is."""
         return {"status": "ok"}
 
-    @app.get("/model")
+    @app.get("/model", response_description="The model that is being served")
     async def describe() -> Model:
         """The model's classes and settings, and the service's limits."""
         return model
 
-    @app.get("/metrics", response_class=PlainTextResponse, name="metrics")
+    @app.get(
+        "/metrics",
+        response_class=PlainTextResponse,
+        response_description="Text in Prometheus's format",
+        name="metrics",
+    )
     async def measure(request: Request) -> Response:
         """Counts and timings, for Prometheus."""
         encode, kind = choose_encoder(request.headers.get("accept", ""))
         return Response(encode(metrics.registry), media_type=kind)
 
-    for path, file in PAGE_FILES.items():
-        app.add_route(path, _page_file(*file), include_in_schema=False)
+    for file in (resources.files("rcnn_deploy.serving") / "page").iterdir():
+        if kind := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+            path = _PAGES.get(file.name, f"/{file.name}")
+            app.add_route(path, _page_file(file, kind), include_in_schema=False)
     return app
 
 
@@ -107,9 +115,11 @@ async def _answer(request: Request, options: Options, detector: Detector, megaby
     return work.result()
 
 
-def _explain(error: Exception) -> Response:
+def _explain(error: Exception, request: Request) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+    if isinstance(error, NotAnImageError) and not is_form(request):
+        return JSONResponse({"detail": f"{error} {_HOW_TO_SEND}"}, 400)
     if isinstance(error, InputError):
         return JSONResponse({"detail": str(error)}, 400)
     if isinstance(error, ClientDisconnect):
@@ -122,13 +132,13 @@ async def _bad_query(_: Request, error: RequestValidationError) -> Response:
     first = error.errors()[0]
     detail = (
         f"The query's {first['loc'][-1]!s:.100} can't be used: {first['msg']}. "
-        f"The parameters are {' and '.join(Options.model_fields)}."
+        f"The parameters are {', '.join(Options.model_fields)}."
     )
     return JSONResponse({"detail": detail}, 422)
 
 
-def _page_file(name: str, kind: str) -> Callable[[Request], Awaitable[Response]]:
-    content = (resources.files("rcnn_deploy.serving") / "page" / name).read_bytes()
+def _page_file(file: Traversable, kind: str) -> Callable[[Request], Awaitable[Response]]:
+    content = file.read_bytes()
 
     async def page_file(_: Request) -> Response:
         return Response(content, media_type=kind)

@@ -16,6 +16,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from PIL import Image
 from starlette.exceptions import HTTPException
@@ -26,9 +27,9 @@ from rcnn_deploy.core.images import Pixels, open_image
 from rcnn_deploy.core.pictures.opening import is_tiff, open_pictures, open_view
 from rcnn_deploy.core.pictures.view import View
 from rcnn_deploy.inference.predictor import Predictor
+from rcnn_deploy.inference.tiles.choice import advice
 from rcnn_deploy.serving.metrics import Metrics
 from rcnn_deploy.serving.schema import Options
-from rcnn_deploy.serving.uploads import HOW_TO_SEND
 
 # The decoded pictures together hold this many pixels, or else there is only one.
 DECODED_PIXELS = 96_000_000
@@ -40,6 +41,10 @@ _MOST_CODERS = 8
 _MOST_PADDING = 4
 # Of 16-bit RGBA. A TIFF with more channels counts as so many more pixels.
 _PIXEL_BYTES = 8
+
+
+class NotAnImageError(InputError):
+    """Not even the header can be read, so the fault may lie in how the file was sent."""
 
 
 @dataclass(eq=False)
@@ -71,9 +76,25 @@ class Detector:
         in_thread = partial(asyncio.get_running_loop().run_in_executor, self._coders)
         async with self._room_for(await in_thread(self._count_pixels, body)):
             image = await in_thread(self._decode, body)
-            found = await self._detect(_Waiting(image, options.score_threshold))
+            threshold, remarks = self._plan(*image.shape[:2], options)
+            found = await self._detect(_Waiting(image, threshold))
             self._metrics.count_objects(found)
-            return await in_thread(_as_json, found, image.whole() if options.preview else None)
+            preview = image.whole() if options.preview else None
+            return await in_thread(_as_json, found, remarks, preview)
+
+    def _plan(
+        self, height: int, width: int, options: Options
+    ) -> tuple[float | None, dict[str, Any]]:
+        """The threshold for a picture of this size, and what its answer says beside the objects."""
+        threshold, is_tiled = options.score_threshold, self._predictor.tiler.side(height, width) > 0
+        remarks: dict[str, Any] = {}
+        if options.untiled_threshold is not None:
+            remarks["tiled"] = is_tiled
+            threshold = threshold if is_tiled else options.untiled_threshold
+        shrunk = advice(self._predictor.spec, height, width, "start the service with --tile {tile}")
+        if shrunk and not is_tiled:
+            remarks["warnings"] = [shrunk]
+        return threshold, remarks
 
     def _decode(self, body: bytes) -> View:
         view = open_view(body, self._predictor.rendering)
@@ -83,13 +104,13 @@ class Detector:
     def _count_pixels(self, body: bytes) -> int:
         """From the header alone, so that a refusal waits in no queue and decodes nothing."""
         if not body:
-            raise InputError(f"The body is empty. {HOW_TO_SEND}")
+            raise NotAnImageError("The file is empty.")
         try:
             height, width, weight = self._read_header(body)
         except InputError as error:
             if "; the limit is " in str(error):  # The decoder's limits are above ours.
                 raise self._too_large("too large") from None
-            raise InputError(f"{error} {HOW_TO_SEND}") from None
+            raise NotAnImageError(str(error)) from None
         if width * height > self._max_megapixels * 1e6:
             raise self._too_large(f"{width}×{height}")
         if width * height * weight > self._max_megapixels * 1e6:
@@ -181,8 +202,8 @@ class Detector:
         return [one for one in batch if one.found.set_running_or_notify_cancel()]
 
 
-def _as_json(found: Detections, preview: Pixels | None) -> str:
-    fields = found.to_dict()
+def _as_json(found: Detections, remarks: dict[str, Any], preview: Pixels | None) -> str:
+    fields = found.to_dict() | remarks
     if preview is not None:
         picture, jpeg = Image.fromarray(preview), io.BytesIO()
         picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))

@@ -15,17 +15,20 @@ from rcnn_deploy.serving.schema import Options
 # How long a client may keep the service waiting.
 PATIENCE_SECONDS = 10.0
 LEAST_BYTES_A_SECOND = 20_000
-HOW_TO_SEND = "The body is an image file's own bytes, as from curl --data-binary @photo.jpg."
 
 
 class _FormParser(MultiPartParser):
     spool_max_size = sys.maxsize  # The body is bounded, and a container may have no disk to write.
 
 
+def is_form(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
 async def read_upload(request: Request, megabytes: float) -> bytes:
     """The body or, if that is a multipart form, its one file."""
     chunks = _bounded(request, megabytes)
-    if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+    if is_form(request):
         return await _file_in_form(request, chunks)
     with io.BytesIO() as body:
         async for chunk in chunks:

@@ -30,6 +30,10 @@ def form(*parts):
 
 
 FILE = (b'name="any"; filename="../<b>x</b>.png"', PHOTO)
+SHRINKING = toy_model.build(
+    short_side=32, long_side=64, least_trained_scale=0.5
+).SerializeToString()
+LARGE = encoded(toy_model.scene(150, 300, blue=(30, 10, 60, 40)))
 
 
 def claiming(width, height):
@@ -91,6 +95,27 @@ def test_a_bad_request_is_told_its_cause(client, body, options, status, cause):
     assert client.metrics()["rcnn_queue"] == 0
 
 
+def test_each_answer_for_a_picture_shrunk_too_far_has_the_warning(start):
+    predictor = Predictor(SHRINKING)
+    client = start(predictor)
+    for _ in range(2):
+        _, answer = client.post(LARGE)
+        (warning,) = answer.pop("warnings")
+        assert "300×150 picture at 21%" in warning and warning.endswith("service with --tile 64.")
+        assert answer == predictor(LARGE).to_dict()
+        assert client.post() == (200, predictor(PHOTO).to_dict())
+    assert "warnings" not in start(Predictor(SHRINKING, tile=64)).post(LARGE)[1]
+
+
+def test_the_untiled_threshold_leaves_tiles_alone(start, toy):
+    client = start(Predictor(toy, tile=64))
+    for body, threshold, tiled in ((PHOTO, 0.1, False), (LARGE, 0.9, True)):
+        _, expected = client.post(body, f"?score_threshold={threshold}")
+        _, answer = client.post(body, "?score_threshold=0.9&untiled_threshold=0.1")
+        assert answer == expected | {"tiled": tiled}
+        assert len(answer["detections"]) == (1 if tiled else 2)
+
+
 def test_a_url_is_not_fetched(client):
     url, asked = f"{client.url}/health", 'rcnn_requests_total{route="/health",status="200"}'
     before = client.metrics().get(asked)
@@ -144,7 +169,7 @@ def test_a_refused_picture_is_freed_at_once(start, tmp_path, monkeypatch):
         gc.enable()
 
 
-def test_openapi_describes_the_real_answers(client):
+def test_openapi_describes_the_real_answers(client, start):
     api = client.get("/openapi.json")
     assert set(api["paths"]) == {"/predict", "/health", "/model", "/metrics"}
     for shape in api["components"]["schemas"].values():
@@ -152,7 +177,8 @@ def test_openapi_describes_the_real_answers(client):
     responses = api["paths"]["/predict"]["post"]["responses"]
     for status, answer in (
         client.post(),
-        client.post(query="?preview=true"),
+        client.post(query="?preview=true&untiled_threshold=0.1"),
+        start(Predictor(SHRINKING)).post(LARGE),
         client.post(b""),
         client.post(query="?preview=2"),
     ):
@@ -161,7 +187,7 @@ def test_openapi_describes_the_real_answers(client):
         )
     assert client.get("/health") == {"status": "ok"}
     assert client.get("/model")["class_names"] == ["red", "green", "blue"]
-    assert client.ask("GET", "/docs")[0] == client.ask("GET", "/redoc")[0] == 404
+    assert client.ask("GET", "/redoc")[0] == 404
 
 
 def test_metrics_count_and_take_no_label_from_a_client(start, predictor):

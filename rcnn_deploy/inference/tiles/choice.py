@@ -35,8 +35,16 @@ def fitting_tile(spec: ModelSpec | PredictorSpec, longest: int) -> int:
     return spec.tile or max(int(seen / scale) // 32 * 32, LEAST_TILE)
 
 
-def advice(spec: ModelSpec | PredictorSpec, height: int, width: int) -> str | None:
-    """What to say of a picture that runs whole, if that shrinks it far more than training did."""
+def advice(
+    spec: ModelSpec | PredictorSpec,
+    height: int,
+    width: int,
+    fix: str = "use --tile {tile}, or tile={tile} in Python",
+) -> str | None:
+    """What to say of a picture that runs whole, if that shrinks it far more than training did.
+
+    fix: how the reader turns tiles on.
+    """
     longest, trained = max(height, width), spec.least_trained_scale
     scale = max(place(spec, height, width).resized) / longest
     if scale >= (trained / _TOLERATED_SHRINKING or _EXTREME_SCALE):
@@ -47,5 +55,5 @@ def advice(spec: ModelSpec | PredictorSpec, height: int, width: int) -> str | No
     learnt = f", and learnt from none at under {trained:.0%}" if trained else ""
     return (
         f"The model sees a {width}×{height} picture at {scale:.0%} of its size{learnt}, so it "
-        f"will miss small objects. To find them, use --tile {tile}, or tile={tile} in Python."
+        f"will miss small objects. To find them, {fix.format(tile=tile)}."
     )

@@ -1,141 +1,149 @@
-// Names reach the page through textContent alone, so they stay text.
-// URLs are relative, so the page also works below a proxy's prefix.
-const part = (id) => document.getElementById(id);
-const GOLDEN_ANGLE = 137.5; // keeps the colours of neighbouring objects far apart
+// The page's controls. A photo is sent once, at the slider's lowest score, and filtered here.
+import { showCalls } from "./calls.js";
+import { make, part } from "./dom.js";
+import { ask, narrowed, predict, readPhoto } from "./service.js";
+import { markedPhoto, showBest, showPhoto } from "./viewer.js";
 
-let file = null;
-let pending = new AbortController();
-let threshold = null; // the service's own, until the slider moves
+const slider = part("threshold");
+const model = await ask("model").catch((error) => {
+  part("problem").textContent = error.message;
+  throw error;
+});
 
-function make(tag, text = "") {
-  return Object.assign(document.createElement(tag), { textContent: text });
+let threshold = model.score_threshold; // It may lie between two of the slider's steps.
+let result = null; // what is on show: { photo, reply, ranAt }
+let pending = null; // aborts the request that is under way
+
+// The threshold decides how the tiles' pieces are joined, so filtering can't stand in for it.
+const isEstimate = () => result.reply.tiled && result.ranAt !== threshold;
+
+// Setting the same text again would have a screen reader repeat it at each step of the slider.
+function say(id, text) {
+  if (part(id).textContent !== text) part(id).textContent = text;
 }
 
-function say(text, failed = false) {
-  part("status").textContent = text;
-  part("status").classList.toggle("failed", failed);
-}
-
-// COCO's text: 5 bits a character, low bits first, with a sign. From the fourth on, a number is
-// the difference from the last but one. The runs go down the columns, background first.
-function runLengths(text) {
-  const runs = [];
-  let [value, weight] = [0, 1];
-  for (const character of text) {
-    const bits = character.charCodeAt(0) - 48;
-    value += (bits & 31) * weight;
-    weight *= 32;
-    if (bits & 32) continue;
-    runs.push(value - (bits & 16 ? weight : 0) + (runs.length > 2 ? runs.at(-2) : 0));
-    [value, weight] = [0, 1];
+function update() {
+  say("least", threshold.toLocaleString("en", { minimumFractionDigits: 2 }));
+  document.body.classList.toggle("busy", Boolean(pending));
+  for (const button of document.querySelectorAll(".save")) {
+    // A disabled button would lose the keyboard's focus while its own download is being made.
+    Object.assign(button, { disabled: !result, ariaDisabled: Boolean(pending) });
   }
-  return runs;
+  if (!result) return;
+  const { detections, width, height, truncated, warnings = [] } = narrowed(result.reply, threshold);
+  showBest(detections.length);
+  const count = `${detections.length} ${detections.length === 1 ? "object" : "objects"}`;
+  if (!pending) say("status", `${result.photo.name}:\n${count} in ${width}×${height} pixels`);
+  const cap = truncated ? ["The model reached its limit, so there may be more objects."] : [];
+  say("warnings", [...warnings, ...cap].join("\n"));
+  part("estimate").hidden = !isEstimate();
 }
 
-function fillMask(pen, { size: [height, width], counts }) {
-  const toColumn = (x) => Math.round((x * pen.canvas.width) / width);
-  const down = pen.canvas.height / height;
-  let end = 0;
-  runLengths(counts).forEach((length, index) => {
-    const start = end;
-    end += length;
-    if (index % 2 === 0) return;
-    for (let x = Math.floor(start / height); x * height < end; x++) {
-      const [top, bottom] = [Math.max(start - x * height, 0), Math.min(end - x * height, height)];
-      pen.fillRect(toColumn(x), top * down, toColumn(x + 1) - toColumn(x), (bottom - top) * down);
-    }
-  });
-}
-
-function mark(objects, { width, height }) {
-  const pen = part("masks").getContext("2d");
-  pen.clearRect(0, 0, pen.canvas.width, pen.canvas.height);
-  part("boxes").replaceChildren();
-  for (const object of [...objects].reverse()) { // The best goes on top.
-    pen.fillStyle = object.colour;
-    if (object.rle) fillMask(pen, object.rle);
-    const [x1, y1, x2, y2] = object.xyxy.map((value, i) => (100 * value) / (i % 2 ? height : width));
-    const box = make("div");
-    box.style.inset = `${y1}% ${100 - x2}% ${100 - y2}% ${x1}%`;
-    box.style.setProperty("--colour", object.colour);
-    box.classList.toggle("right", x1 > 80);
-    box.append(make("span", `${object.class_name} ${object.confidence.toFixed(2)}`));
-    part("boxes").append(box);
-  }
-}
-
-function show(found) {
-  const photo = part("photo");
-  Object.assign(part("masks"), { width: photo.naturalWidth, height: photo.naturalHeight });
-  part("picture").style.setProperty("--aspect", found.width / found.height);
-  const objects = found.detections.map((object, index) => ({
-    ...object,
-    colour: `oklch(0.78 0.19 ${200 + index * GOLDEN_ANGLE})`,
-  }));
-  mark(objects, found);
-  const rows = objects.map((object) => {
-    const row = Object.assign(make("li"), { tabIndex: 0 });
-    row.style.setProperty("--colour", object.colour);
-    row.append(make("bdi", object.class_name), make("span", object.confidence.toFixed(2)));
-    row.onmouseenter = row.onfocus = () => mark([object], found);
-    row.onmouseleave = row.onblur = () => mark(objects, found);
-    return row;
-  });
-  part("objects").replaceChildren(...rows);
-  const count = `${objects.length} ${objects.length === 1 ? "object" : "objects"}`;
-  const cap = found.truncated ? "\nThe model reached its limit, so there may be more." : "";
-  say(`${file.name}\n${count} in ${found.width}×${found.height} pixels${cap}`);
-}
-
-async function predict(chosen) {
-  if (!chosen) return;
-  file = chosen;
-  pending.abort();
+// Runs `work(signal)` in place of what is under way. It gives undefined if that fails or is
+// replaced in turn, and the last result then stays on show.
+async function attempt(name, work) {
+  pending?.abort();
   const { signal } = (pending = new AbortController());
-  document.body.classList.add("busy");
-  say(`${file.name}\nLooking…`);
-  let failure = null;
+  say("problem", "");
+  say("status", `${name}:\nLooking…`);
+  update();
   try {
+    return await work(signal);
+  } catch (error) {
+    if (!signal.aborted) say("problem", `${name}:\n${error.message}`);
+  } finally {
+    if (!signal.aborted) {
+      pending = null;
+      say("status", "");
+      update();
+    }
+  }
+}
+
+function refuse(name, reason) {
+  attempt(name, () => Promise.reject(new Error(reason)));
+}
+
+function run(file) {
+  return attempt(file.name, async (signal) => {
+    const [photo, ranAt] = [await readPhoto(file, model.limits), threshold];
     // The picture comes back from the service, since browsers can't show TIFF or HEIC, and don't
     // turn every format upright.
-    const query = threshold === null ? "" : `&score_threshold=${threshold}`;
-    const answer = await fetch(`predict?preview=true${query}`, { method: "POST", body: file, signal });
-    const found = await answer.json().catch(() => ({ detail: `HTTP status ${answer.status}` }));
-    if (found.detail) throw new Error(found.detail);
-    part("photo").src = found.preview;
-    await part("photo").decode();
-    if (!signal.aborted) show(found);
-  } catch (error) {
-    failure = error instanceof TypeError ? "The service did not answer." : error.message;
+    const options = { score_threshold: ranAt, untiled_threshold: slider.min, preview: true };
+    const reply = await predict(photo, options, signal);
+    const image = make("img", { src: reply.preview });
+    await image.decode();
+    signal.throwIfAborted();
+    showPhoto(image, reply);
+    return (result = { photo, reply, ranAt });
+  });
+}
+
+// Takes what was dropped or pasted.
+function receive({ files, items }) {
+  const [first] = [...items].filter(({ kind }) => kind === "file");
+  if (files.length > 1) {
+    refuse(`${files.length} files`, "The page takes one photo at a time. Choose one of them.");
+  } else if (first?.webkitGetAsEntry()?.isDirectory) {
+    refuse(files[0].name, "This is a folder. Open it, and drop one of its photos here.");
+  } else if (first) {
+    run(files[0]);
+  } else {
+    refuse("A link or text", "Save the photo as a file first, and drop that here.");
   }
-  if (signal.aborted) return;
-  if (failure) {
-    say(`${file.name}\n${failure}`, true);
-    part("objects").replaceChildren();
+}
+
+async function json() {
+  const { photo, reply } = result;
+  let found = narrowed(reply, threshold);
+  // Empty boxes count towards the model's limit but are not reported, so their scores are unknown.
+  if (found.truncated && !reply.tiled && found.detections.length < model.max_detections) {
+    const options = { score_threshold: threshold };
+    found = await attempt(photo.name, (signal) => predict(photo, options, signal));
   }
-  part("picture").hidden = Boolean(failure);
-  part("invitation").hidden = !failure;
-  document.body.classList.remove("busy");
+  return found && new Blob([JSON.stringify(found)], { type: "application/json" });
+}
+
+async function download(ending, makeContent) {
+  if (pending) return;
+  while (isEstimate()) {
+    if (!(await run(result.photo))) return;
+  }
+  const name = `${result.photo.name.replace(/\.[^.]*$/, "")}-objects.${ending}`;
+  const content = await makeContent();
+  if (!content) return;
+  const link = make("a", { href: URL.createObjectURL(content), download: name });
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000); // The browser reads it later.
 }
 
 part("file").onchange = ({ target }) => {
-  predict(target.files[0]);
+  if (target.files.length) run(target.files[0]);
   target.value = ""; // so that choosing the same file again counts as a change
 };
-document.onpaste = (event) => predict(event.clipboardData.files[0]);
+document.onpaste = ({ clipboardData }) => clipboardData.files.length && receive(clipboardData);
 document.ondragover = document.ondragleave = document.ondrop = (event) => {
   event.preventDefault();
   document.body.classList.toggle("dragging", event.type === "dragover");
-  if (event.type === "drop") predict(event.dataTransfer.files[0]);
+  if (event.type === "drop") receive(event.dataTransfer);
 };
-part("threshold").oninput = ({ target }) => (part("least").value = target.valueAsNumber.toFixed(2));
-part("threshold").onchange = ({ target }) => {
-  threshold = target.value;
-  predict(file);
+slider.oninput = () => {
+  threshold = slider.valueAsNumber;
+  update();
+};
+part("run-again").onclick = () => {
+  slider.focus(); // The button is about to go.
+  if (!pending) run(result.photo);
+};
+part("save-json").onclick = () => download("json", json);
+part("save-picture").onclick = () => download("png", markedPhoto);
+part("show-calls").onclick = () => {
+  showCalls(`?score_threshold=${threshold}`);
+  part("api").showModal();
 };
 
-const model = await (await fetch("model")).json();
-document.title = part("model").textContent = model.name;
+if (threshold < Number(slider.min)) slider.min = 0;
+slider.value = threshold;
+update();
 part("about").textContent = `${model.precision} on ${model.device} · ${model.class_names.join(", ")}`;
-part("threshold").value = model.score_threshold;
-part("least").value = model.score_threshold.toFixed(2);
+document.title = part("model").textContent = model.name;
