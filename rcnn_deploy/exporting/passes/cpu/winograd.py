@@ -22,6 +22,7 @@ from rcnn_deploy.core.graph.editing import (
     replace,
     stage_of,
 )
+from rcnn_deploy.core.spec.layers import LayerTable
 from rcnn_deploy.exporting.passes.layers import input_strides
 from rcnn_deploy.exporting.passes.tidy import tidy
 
@@ -39,7 +40,11 @@ POINTS = {4: (0, 0.625, -0.625, 1.5, -1.5), 5: (0.316, -0.316, 0.871, -0.871, 1.
 
 
 def use_winograd(
-    model: ir.Model, canvas: tuple[int, int], proposals: int = 0, pool: int = 7
+    model: ir.Model,
+    canvas: tuple[int, int],
+    proposals: int = 0,
+    pool: int = 7,
+    table: LayerTable | None = None,
 ) -> None:
     """`canvas` is the usual (height, width), and the box head sees `proposals` maps of `pool`².
 
@@ -48,7 +53,7 @@ def use_winograd(
     # The box head's maps are so small that the tile size which overhangs them least is fastest.
     box_tile = min((5, 4), key=lambda tile: math.ceil(pool / tile) * (tile + 2))
     kernels: dict[tuple[ir.Value, int], ir.Value] = {}
-    for conv, stride in input_strides(model.graph).items():
+    for conv, stride in input_strides(model.graph, table).items():
         channels = min(constant_of(conv.inputs[1]).shape[:2]) if _is_plain_3x3(conv) else 0
         for tile, least_channels, least_tiles in PAYS_FROM:
             tiles = math.prod(math.ceil(side / stride / tile) for side in canvas)

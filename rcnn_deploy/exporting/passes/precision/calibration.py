@@ -11,9 +11,16 @@ import onnx_ir as ir
 
 from rcnn_deploy.core.canvas import place
 from rcnn_deploy.core.contract import IMAGES, SCORE_THRESHOLD, ModelInfo
-from rcnn_deploy.core.graph.editing import Builder, expose, input_of, producer_of, serialise
+from rcnn_deploy.core.graph.editing import Builder, expose, input_of, producer_of, serialise, tag_of
+from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.exporting.passes.cpu.winograd import use_winograd
-from rcnn_deploy.exporting.passes.layers import is_layer, is_merge, result_of
+from rcnn_deploy.exporting.passes.layers import (
+    is_layer,
+    is_merge,
+    reads_uneven_channels,
+    result_of,
+    transformer_nodes,
+)
 from rcnn_deploy.inference.runtime.engine import Engine
 
 # For each tensor, over all images: so memory doesn't depend on their size or number.
@@ -27,6 +34,8 @@ class Statistics:
     samples: list[np.ndarray] = field(default_factory=list)
     # Each image's mean for each channel; kept for a layer's input alone.
     means: list[np.ndarray] = field(default_factory=list)
+    # Each image's lowest and highest value for each channel, where their sizes differ widely.
+    extremes: list[np.ndarray] = field(default_factory=list)
 
 
 def calibrate(
@@ -40,7 +49,8 @@ def calibrate(
     probes = _add_probes(model, SAMPLES // count)
     first = next(batches)
     spec = ModelInfo.from_metadata(model.metadata_props, "The model").spec
-    use_winograd(model, place(spec, *first.shape[1:3]).canvas, spec.proposals, spec.box_pool)
+    canvas = place(spec, *first.shape[1:3]).canvas
+    use_winograd(model, canvas, spec.proposals, spec.box_pool, spec.layer_table())
     # In the graph's order, each probe comes right after its tensor, which can then be freed.
     engine = Engine(frugal=True)
     session = engine.open(serialise(model))
@@ -58,21 +68,29 @@ def calibrate(
             seen.samples.append(got["samples"])
             if "mean" in got:
                 seen.means.append(got["mean"])
+            if "lowest" in got:
+                seen.extremes += got["lowest"], got["highest"]
     return statistics
 
 
 def _add_probes(model: ir.Model, samples: int) -> dict[str, dict[str, ir.Value]]:
     """New outputs, by the name of the tensor that they describe."""
     probes: dict[str, dict[str, ir.Value]] = {}
+    transformer = transformer_nodes(model.graph)
     for node in list(model.graph):
-        if is_layer(node) or is_merge(node):
+        if is_layer(node) or is_merge(node) or tag_of(node) is Tag.ATTENTION:
             for value in (input_of(node), result_of(node)):
                 if value.name not in probes:
                     probes[str(value.name)] = _probe(value, samples)
         if is_layer(node):
             axes = [0, 2, 3] if node.op_type == "Conv" else [0]
-            mean = Builder(node)("ReduceMean", input_of(node), axes=axes, keepdims=0)
-            probes[str(input_of(node).name)]["mean"] = mean
+            reductions = {"mean": "ReduceMean"}
+            if node in transformer or reads_uneven_channels(node):
+                reductions |= {"lowest": "ReduceMin", "highest": "ReduceMax"}
+            probes[str(input_of(node).name)] |= {
+                key: Builder(node)(operator, input_of(node), axes=axes, keepdims=0)
+                for key, operator in reductions.items()
+            }
     expose(model.graph, (value for probe in probes.values() for value in probe.values()))
     model.graph.sort()
     return probes
