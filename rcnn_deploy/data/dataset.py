@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from itertools import starmap, zip_longest
+from itertools import compress, starmap, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from rcnn_deploy.data.copies import Groups, likenesses, touching
 from rcnn_deploy.data.digests import BUT, fingerprints
 from rcnn_deploy.data.labels.entries import clean_name
 from rcnn_deploy.data.labels.geometry import Box, Segmentation, rasterise, rectangle
+from rcnn_deploy.data.labels.origins import Origin
 from rcnn_deploy.data.problems import Problems
 
 
@@ -62,6 +63,8 @@ class Sample:
     window: (x1, y1, x2, y2) in the file, if the sample is only that part of it. Its size and its
         objects are then the window's, but its digest is still the whole picture's.
     place: the georeference of a whole picture whose labels were taken from the map.
+    label_file: the file that labels it, if one alone does.
+    origins: where each of `objects` stands in its file. Empty if they were not read from one.
     """
 
     path: Path
@@ -71,6 +74,8 @@ class Sample:
     source: int = field(default=0, compare=False)
     window: tuple[int, int, int, int] | None = None
     place: Georeference | None = field(default=None, compare=False)
+    label_file: Path | None = field(default=None, compare=False)
+    origins: tuple[Origin | None, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def height(self) -> int:
@@ -108,15 +113,17 @@ class Sample:
         boxes = moved.clip(0, size[::-1] * 2)
         crowd = self.objects.crowd | (boxes != moved).any(axis=1)
         objects = replace(self.objects, xyxy=boxes, crowd=crowd, image_size=size)
-        objects = objects[box_area(boxes) > 0]
+        is_inside = box_area(boxes) > 0
+        objects, origins = objects[is_inside], tuple(compress(self.origins, is_inside))
         if objects.instance_masks:
             patches = (patch.cropped(left, top, right, bottom) for patch in objects.patches())
             masks = tuple(RleMask.from_patch(patch, size) for patch in patches)
             is_shown = np.array([mask.box()[2] > 0 for mask in masks])
             objects = replace(objects, instance_masks=masks)[is_shown]
+            origins = tuple(compress(origins, is_shown))
         x, y, *_ = self.window or (0, 0)
         window = x + left, y + top, x + right, y + bottom
-        return replace(self, objects=objects, window=window, place=None)
+        return replace(self, objects=objects, window=window, place=None, origins=origins)
 
     @property
     def photo(self) -> Hashable:

@@ -15,6 +15,7 @@ from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.core.pictures.opening import is_tiff, open_picture
 from rcnn_deploy.data.files.cache import read_each
 from rcnn_deploy.data.files.limits import MAX_OBJECTS
+from rcnn_deploy.data.labels.origins import Origin
 
 WHITE = 255
 # Set in a packed colour, to tell it from a number.
@@ -62,7 +63,7 @@ def _decode(path: Path, one_object: bool = False) -> tuple[Any, ...]:
             left, _, right, _ = used or (0, 0, width, height)
             values = _values(image.crop((left, 0, right, height)))
     objects = split_objects(values > 0 if one_object else values, path, left, width)
-    return height, width, _counts(objects), _is_smoothed(values, len(objects))
+    return height, width, value_counts(objects), _is_smoothed(values, len(objects))
 
 
 def tiff_numbers(path: Path) -> np.ndarray | None:
@@ -103,11 +104,27 @@ def _decode_segments(path: Path) -> tuple[Any, ...]:
         ids = np.asarray(image, np.int32)
     if ids.ndim == 3:
         ids = (ids[..., :3] << np.array([0, 8, 16], np.int32)[: ids.shape[2]]).sum(axis=2)
-    return *ids.shape, _counts(split_objects(ids, path, 0, ids.shape[1])), False
+    return *ids.shape, value_counts(split_objects(ids, path, 0, ids.shape[1])), False
 
 
-def _counts(objects: dict[int, RleMask]) -> list[tuple[int, str]]:
+def value_counts(objects: dict[int, RleMask]) -> list[tuple[int, str]]:
+    """The masks in a form that the cache can hold."""
     return [(value, runs.counts) for value, runs in objects.items()]
+
+
+def _is_colour(value: int) -> bool:
+    return COLOUR <= value < 2 * COLOUR
+
+
+def value_text(value: int) -> str:
+    """A number, or a packed colour as red,green,blue."""
+    return "{},{},{}".format(*(value & ~COLOUR).to_bytes(3)) if _is_colour(value) else str(value)
+
+
+def value_origin(path: Path, value: int, *, is_patch: bool = False) -> Origin:
+    """A pixel value is an object's id, unless several patches share it and each is an object."""
+    key = value_text(value) if _is_colour(value) else value
+    return Origin(path, "a patch of value" if is_patch else "value", key, is_id=not is_patch)
 
 
 def _is_smoothed(values: np.ndarray, count: int) -> bool:

@@ -21,6 +21,7 @@ from rcnn_deploy.data.files.schemas import Point, Record, Side, check
 from rcnn_deploy.data.formats.target import AddLabels, Target
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading, clean_name
 from rcnn_deploy.data.labels.geometry import Polygon, bounds, ellipse, extent, polygon, rectangle
+from rcnn_deploy.data.labels.origins import Origin
 from rcnn_deploy.data.labels.parts import join_segmentations, mask_from_patch
 
 WITHOUT_AREA = ("point", "points", "line", "linestrip")
@@ -68,15 +69,18 @@ def read(file: LabelFile, reading: Reading) -> None:
     reading.class_names = list(dict.fromkeys([*reading.class_names, *document.rcnn_deploy_classes]))
 
     groups: dict[tuple[str, str | int], list[Part]] = {}
+    origins: dict[tuple[str, str | int], Origin] = {}
     for index, part in enumerate(document.shapes):
         if part.shape_type in WITHOUT_AREA:
             reading.problems.add(NO_AREA_SHAPES, path)
         else:
-            group = index if part.group_id is None else part.group_id
-            groups.setdefault((clean_name(part.label), group), []).append(part)
-    for (name, _), parts in groups.items():
+            key = clean_name(part.label), index if part.group_id is None else part.group_id
+            groups.setdefault(key, []).append(part)
+            origins.setdefault(key, Origin.of(path, "shape", index + 1, part.group_id, "group_id"))
+    for (name, group), parts in groups.items():
         crowd_of = parts[0].crowd_of if name == IGNORE else None
-        entry.labels.append(replace(_join(crowd_of or name, parts, entry), crowd=bool(crowd_of)))
+        label = _join(crowd_of or name, parts, entry)
+        entry.labels.append(replace(label, crowd=bool(crowd_of), origin=origins[name, group]))
 
 
 def _join(name: str, parts: list[Part], entry: Entry) -> Label:

@@ -16,6 +16,7 @@ from rcnn_deploy.data.files.limits import MAX_JSON_BYTES
 from rcnn_deploy.data.files.parsing import LabelFile, read_start, read_text, reading_csv
 from rcnn_deploy.data.files.schemas import Record, Side, check
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading
+from rcnn_deploy.data.labels.origins import Origin
 from rcnn_deploy.data.labels.parts import mask_from_rows
 from rcnn_deploy.data.options import LabelFrame
 
@@ -44,7 +45,7 @@ class Object(NamedTuple):
     entry: Entry
     name: str
     pairs: np.ndarray  # int32 [N, (start, length)], as written
-    place: str
+    origin: Origin
 
 
 class Row(Record):
@@ -74,7 +75,7 @@ def read(file: LabelFile, reading: Reading) -> None:
         raise InputError(f"{path} has no header row. Start it with ImageId,EncodedPixels.")
     entries: dict[str, Entry] = {}
     found: list[Object] = []
-    for place, row in _rows(text, header, path):
+    for origin, row in _rows(text, header, path):
         if row.image not in entries:
             image = folder.image_named(row.image, path) or folder.image_for(path, stem=row.image)
             split = folder.split_of(path, by_name=True) or folder.split_of(image or path)
@@ -83,18 +84,19 @@ def read(file: LabelFile, reading: Reading) -> None:
         if row.runs.lower() not in NO_RUNS:
             entry.size = entry.size or _size(row, entry, frame)
             if entry.size:
-                found.append(Object(entry, row.name, _numbers(row.runs, place), place))
+                found.append(Object(entry, row.name, _numbers(row.runs, str(origin)), origin))
     if relative := _count_from_last_run(found):
         reading.problems.add("Each run counts from the end of the last, and was read so", path)
     objects = [(each.entry, each.name, _edges(each, relative=relative)) for each in found]
     heading = header.headings[header.columns["runs"]]
     along_rows = _goes_along_rows(objects, heading, path)
-    for entry, name, edges in objects:
+    for (entry, name, edges), each in zip(objects, found, strict=True):
         height, width = entry.mask_size()
         if along_rows:
-            entry.labels.append(Label(name, mask_from_rows(edges, width, entry)))
+            mask = mask_from_rows(edges, width, entry)
         else:
-            entry.labels.append(Label(name, RleMask.from_edges(edges, height, width)))
+            mask = RleMask.from_edges(edges, height, width)
+        entry.labels.append(Label(name, mask, origin=each.origin))
     reading.entries += entries.values()
 
 
@@ -112,13 +114,13 @@ def _header(start: str) -> Header | None:
     return None
 
 
-def _rows(text: str, header: Header, path: Path) -> Iterator[tuple[str, Row]]:
+def _rows(text: str, header: Header, path: Path) -> Iterator[tuple[Origin, Row]]:
     rows = csv.reader(text.splitlines(True), delimiter=header.delimiter, skipinitialspace=True)
     with reading_csv(path):
         for cells in rows:
             if rows.line_num <= header.line or not "".join(cells).strip():
                 continue
-            place = f"{path}, row {rows.line_num}"
+            place = Origin(path, "row", rows.line_num)
             if len(cells) <= max(header.columns.values()) or any(cells[len(header.headings) :]):
                 raise InputError(
                     f"{place} has {len(cells)} cells, under {len(header.headings)} headings. "
@@ -189,7 +191,7 @@ def _touches_next(edges: np.ndarray, step: int) -> np.ndarray:
 
 def _edges(found: Object, *, relative: bool) -> np.ndarray:
     """int32 [2N]: where each run starts and ends, counting from 0."""
-    place, size = found.place, found.entry.mask_size()
+    place, size = found.origin, found.entry.mask_size()
     edges = found.pairs.ravel().cumsum() if relative else _absolute(found.pairs)
     if not _in_order(edges):
         raise InputError(

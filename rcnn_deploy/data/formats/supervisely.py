@@ -15,6 +15,7 @@ from rcnn_deploy.data.files.parsing import LabelFile, read_json
 from rcnn_deploy.data.files.schemas import Coordinate, Offset, Point, Record, Side, check
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, bounds, polygon, rectangle
+from rcnn_deploy.data.labels.origins import Origin
 from rcnn_deploy.data.labels.parts import (
     join_groups,
     join_segmentations,
@@ -105,6 +106,8 @@ def read(paths: Sequence[Path], reading: Reading) -> None:
                 reading.problems.add(NO_AREA_SHAPES, path)
             else:
                 label = _read_figure(figure.classTitle, kind, record, entry, index)
+                id_name = "id" if "id" in record else "key"
+                label.origin = Origin.of(path, "object", index + 1, record.get(id_name), id_name)
                 parts.append((figure.instance, label))
         entry.labels = join_groups(parts, entry)
         reading.entries.append(entry)

@@ -14,6 +14,7 @@ from rcnn_deploy.data.files.parsing import LabelFile, parse_json, read_start, re
 from rcnn_deploy.data.files.schemas import Coordinate, Record, check, coordinates
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import bounds, ellipse, polygon
+from rcnn_deploy.data.labels.origins import Origin
 
 CSV_HEADER = re.compile(r"^.*region_shape_attributes.*", re.MULTILINE | re.IGNORECASE)
 FLAG_VALUES = frozenset({"true", "false", "yes", "no"})
@@ -38,6 +39,7 @@ class Image(Record):
 class Region(Record):
     shape_attributes: dict[str, Any]
     region_attributes: dict[str, Any] | None = None
+    csv_row: int | None = None  # Our own key, from `_parse_csv`.
 
 
 class Polyline(Record):
@@ -83,7 +85,7 @@ def _parse_csv(path: Path) -> dict[str, Any]:
                 if not shape:
                     image["file_attributes"] = parse_json(row.get("file_attributes") or "{}", place)
                 region = {"shape_attributes": shape, "region_attributes": attributes}
-                image["regions"].append(region)
+                image["regions"].append(region | {"csv_row": rows.line_num})
     return images
 
 
@@ -106,7 +108,8 @@ def read(file: LabelFile, reading: Reading) -> list[Unnamed]:
         regions = image.regions or []
         if not isinstance(regions, dict | list):
             raise InputError(f"{path}: {key}.regions should be a list. Export again.")
-        for index, item in regions.items() if isinstance(regions, dict) else enumerate(regions):
+        items = regions.items() if isinstance(regions, dict) else enumerate(regions)
+        for number, (index, item) in enumerate(items, start=1):
             place = (path, key, "regions", index)
             region = check(Region, item, *place) if item else None
             if region is None or not region.shape_attributes:
@@ -116,6 +119,8 @@ def read(file: LabelFile, reading: Reading) -> list[Unnamed]:
             if label is None:
                 reading.problems.add(NO_AREA_SHAPES, entry.title)
                 continue
+            row = region.csv_row
+            label.origin = Origin(path, "row", row) if row else Origin(path, "region", number)
             entry.labels.append(label)
             attributes = (region.region_attributes or {}).items()
             unnamed.append((entry, label, {k: vs for k, v in attributes if (vs := _values(v))}))

@@ -24,6 +24,7 @@ from rcnn_deploy.data.files.parsing import LabelFile, read_text
 from rcnn_deploy.data.files.schemas import Coordinate, check, coordinates
 from rcnn_deploy.data.labels.entries import Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, polygon
+from rcnn_deploy.data.labels.origins import Origin
 
 # The least box IoU at which a mask is taken to be an object's.
 MIN_OVERLAP = 0.3
@@ -69,6 +70,8 @@ def read(file: LabelFile, reading: Reading) -> bool:
     height, width = coordinates(_fields(root.find("size")), "height? width?", path, "size")
     objects = enumerate(root.findall("object"))
     labels = [_read_object(element, (path, "object", index)) for index, element in objects]
+    for number, label in enumerate(labels, start=1):
+        label.origin = Origin(path, "object", number)
     claimed = (round(max(height, 0)), round(max(width, 0)))
     reading.entries.append(
         Entry(path, stated or path.stem, image, labels, claimed, folder.split_of(path))

@@ -105,7 +105,10 @@ def assemble(
         if not entry.labels:
             problems.add("Images have no objects, and count as background", image)
         objects = _objects(entry.labels, ids, names, size, has_masks)
-        samples.append(Sample(image, objects, place=entry.place))
+        origins = tuple(label.origin for label in entry.labels)
+        samples.append(
+            Sample(image, objects, place=entry.place, label_file=entry.label_file, origins=origins)
+        )
     dataset = Dataset(tuple(samples), names, has_masks, problems)
     return dataset, [entry.split for entry, _, _ in found]
 

@@ -16,6 +16,7 @@ from rcnn_deploy.core.pictures.limits import MAX_LABELLED_PIXELS
 from rcnn_deploy.core.pictures.picture import Georeference
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.labels.geometry import Box, Segmentation, extent
+from rcnn_deploy.data.labels.origins import Origin
 from rcnn_deploy.data.options import ReadOptions
 from rcnn_deploy.data.problems import Problems
 
@@ -36,6 +37,7 @@ class Label:
     box: Box | None = None
     crowd: bool = False
     fillable: bool = False
+    origin: Origin | None = field(default=None, compare=False)
 
     @property
     def extent(self) -> Box:
@@ -78,6 +80,12 @@ class Entry:
     @property
     def has_runs(self) -> bool:
         return any(isinstance(label.segmentation, RleMask) for label in self.labels)
+
+    @property
+    def label_file(self) -> Path | None:
+        """The one file that holds the image's labels, if there is such a file."""
+        files = {self.source, *(label.origin.file for label in self.labels if label.origin)}
+        return self.source if len(files) == 1 and self.source != self.image else None
 
     def measure(self) -> tuple[int, int] | None:
         """The image's own size. A missing or unreadable one is reported later, so it has none."""

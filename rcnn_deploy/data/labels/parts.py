@@ -35,9 +35,11 @@ def join_groups(parts: Iterable[tuple[str | None, Label]], entry: Entry) -> list
 def _joined(labels: list[Label], entry: Entry) -> Label:
     # A box that is grouped with an outline is that outline's box, and adds nothing.
     outlined = [label.segmentation for label in labels if label.segmentation and not label.fillable]
+    name, origin = labels[0].name, labels[0].origin
     if outlined:
-        return Label(labels[0].name, join_segmentations(outlined, entry))
-    return Label(labels[0].name, box=extent(tuple(rectangle(label.extent) for label in labels)))
+        return Label(name, join_segmentations(outlined, entry), origin=origin)
+    box = extent(tuple(rectangle(label.extent) for label in labels))
+    return Label(name, box=box, origin=origin)
 
 
 def join_segmentations(pieces: Sequence[Segmentation], entry: Entry) -> Segmentation:

@@ -19,6 +19,7 @@ from rcnn_deploy.data.files.slow_steps import track_if_slow
 from rcnn_deploy.data.formats.coco import panoptic
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import Box, Segmentation, extent, rectangle
+from rcnn_deploy.data.labels.origins import Origin
 
 ENDLESS_BOX = "Objects whose box is infinite or not a number were skipped"
 
@@ -35,6 +36,7 @@ class Image(Record):
 
 
 class Annotation(Record):
+    id: Any = None
     image_id: str
     category_id: int
     bbox: list[Coordinate] | None = None
@@ -161,7 +163,8 @@ def _read_label(annotation: Annotation, name: str, entry: Entry, index: int) -> 
                 box = extent((rectangle(box, math.radians(rotation)),))
     if box is None and segmentation is None:
         return None
-    return Label(name, segmentation, box, bool(annotation.iscrowd))
+    origin = Origin.of(entry.source, "annotation", index + 1, annotation.id)
+    return Label(name, segmentation, box, bool(annotation.iscrowd), origin=origin)
 
 
 def _read_segmentation(value: Any, entry: Entry, index: int) -> Segmentation | None:

@@ -27,6 +27,7 @@ from rcnn_deploy.data.files.schemas import (
 from rcnn_deploy.data.formats.cvat import video
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import ellipse, polygon, rectangle
+from rcnn_deploy.data.labels.origins import Origin
 from rcnn_deploy.data.labels.parts import join_groups, mask_from_rows
 
 ROOT = re.compile(r"<annotations[\s>].*<(version|meta|image|track)[\s>]", re.DOTALL)
@@ -72,6 +73,7 @@ def read(file: LabelFile, reading: Reading) -> None:
             elif entry.image or entry.size:  # Otherwise it is reported as missing.
                 group = shape.get("group_id", "0")
                 label = _read_shape(shape, entry, (entry.title, shape.tag, number))
+                label.origin = _origin(shape, number + 1, path)
                 parts.append((None if group == "0" else group, label))
         entry.labels = join_groups(parts, entry)
         reading.entries.append(entry)
@@ -87,6 +89,14 @@ def _images(root: Element, path: Path, folder: Folder) -> Iterator[tuple[Entry, 
         found = found or folder.image_for(path, stem=image.name)
         split = split_named((image.subset or task_subset,)) or folder.split_of(path, by_name=True)
         yield Entry(path, name, found, [], (image.height, image.width), split), list(element)
+
+
+def _origin(shape: Element, position: int, path: Path) -> Origin:
+    """A shape on a photo has an id only as one of a group."""
+    if track := shape.get("track_id"):
+        return Origin.of(path, "shape", position, track, "track id")
+    group = shape.get("group_id")
+    return Origin.of(path, "shape", position, None if group == "0" else group, "group_id")
 
 
 def _read_shape(shape: Element, entry: Entry, place: tuple[Any, ...]) -> Label:

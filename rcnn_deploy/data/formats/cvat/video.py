@@ -81,6 +81,7 @@ def _by_frame(tracks: list[Element], path: Path) -> tuple[dict[int, list[Element
         for element, state in zip(track, states, strict=True):
             if not state.outside:
                 element.set("label", track.get("label", ""))
+                element.set("track_id", track.get("id", ""))
                 element.set("group_id", track.get("group_id", "0"))
                 shapes[state.frame].append(element)
         for state, following in pairwise(sorted(states, key=lambda state: state.frame)):

@@ -12,7 +12,7 @@ from rcnn_deploy.core.pickles import Reader, UnreadableError
 from rcnn_deploy.core.text_files import read_bytes
 from rcnn_deploy.data.files.cache import read_each
 from rcnn_deploy.data.files.limits import MAX_JSON_BYTES
-from rcnn_deploy.data.files.mask_images import split_objects
+from rcnn_deploy.data.files.mask_images import split_objects, value_counts, value_origin
 from rcnn_deploy.data.files.parsing import LabelFile
 from rcnn_deploy.data.formats.masks.classes import only_class
 from rcnn_deploy.data.labels.entries import Entry, Label, Reading
@@ -33,13 +33,16 @@ def read(paths: list[Path], reading: Reading) -> None:
     for path, (height, width, objects) in zip(paths, decoded, strict=True):
         stem = path.name[: -len(ENDING)]
         image = folder.image_beside(path, stem) or folder.image_for(path, stem=stem)
-        labels = [Label(name, RleMask(counts, height, width)) for counts in objects]
+        labels = [
+            Label(name, RleMask(counts, height, width), origin=value_origin(path, value))
+            for value, counts in objects
+        ]
         reading.entries.append(
             Entry(path, stem, image, labels, (height, width), folder.split_of(path))
         )
 
 
-def _decode(path: Path) -> tuple[int, int, list[str]]:
+def _decode(path: Path) -> tuple[int, int, list[tuple[int, str]]]:
     content = read_bytes(path, MAX_JSON_BYTES, _EXPORT)
     try:
         values = _masks(io.BytesIO(content))
@@ -53,7 +56,7 @@ def _decode(path: Path) -> tuple[int, int, list[str]]:
             "as a picture of its own, with its masks."
         )
     height, width = values.shape
-    return height, width, [runs.counts for runs in split_objects(values, path, 0, width).values()]
+    return height, width, value_counts(split_objects(values, path, 0, width))
 
 
 def _masks(stream: io.BytesIO) -> np.ndarray:

@@ -4,7 +4,7 @@ import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from rcnn_deploy.data.files.slow_steps import track_if_slow
 from rcnn_deploy.data.formats.masks.classes import class_names, only_class
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import ellipse
+from rcnn_deploy.data.labels.origins import Origin
 from rcnn_deploy.data.labels.outlines import as_polygons
 from rcnn_deploy.data.labels.parts import even_odd
 
@@ -93,9 +94,10 @@ def _read_set(files: list[Path], entry: Entry, reading: Reading) -> list[tuple[i
     grouped, last_position = [], 0
     for path in files:
         try:
-            for content in _contents(path):
+            for origin, content in _contents(path):
                 roi = ImagejRoi.frombytes(content)
                 if label := _label(roi, entry):
+                    label.origin = origin
                     grouped.append((roi.group, label))
                     last_position = max(last_position, roi.position, roi.z_position, roi.t_position)
                 else:
@@ -119,9 +121,9 @@ def _members(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     return [member for member in files if not any(map(is_stray, member.filename.split("/")))]
 
 
-def _contents(path: Path) -> Iterator[bytes]:
+def _contents(path: Path) -> Iterator[tuple[Origin, bytes]]:
     if path.suffix.lower() == ".roi":
-        yield read_bytes(path, MAX_TEXT_BYTES, _SAVE_AGAIN)
+        yield Origin(path), read_bytes(path, MAX_TEXT_BYTES, _SAVE_AGAIN)
         return
     with zipfile.ZipFile(path) as archive:
         members = _members(archive)
@@ -130,12 +132,16 @@ def _contents(path: Path) -> Iterator[bytes]:
                 f"{path} is over the limit of {MAX_OBJECTS:,} ROIs or {MAX_TEXT_BYTES:,} unpacked "
                 "bytes. Cut the image into tiles."
             )
-        for member in members:
+        for number, member in enumerate(members, start=1):
             # Other methods unpack all that they are given, whatever size the zip states.
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise ValueError("ImageJ doesn't use its kind of compression")
+            name = PurePosixPath(member.filename).stem  # as the ROI Manager lists it
             with archive.open(member) as file:
-                yield file.read(member.file_size)
+                yield (
+                    Origin.of(path, "ROI number", number, name, "ROI"),
+                    file.read(member.file_size),
+                )
 
 
 def _label(roi: Any, entry: Entry) -> Label | None:

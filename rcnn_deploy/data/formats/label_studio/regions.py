@@ -14,6 +14,7 @@ from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.schemas import Coordinate, Point, Record, check, coordinates
 from rcnn_deploy.data.labels.entries import NO_AREA_SHAPES, Entry, Label
 from rcnn_deploy.data.labels.geometry import bounds, ellipse, polygon, turn
+from rcnn_deploy.data.labels.origins import Origin
 from rcnn_deploy.data.labels.parts import is_painted, mask_from_picture, mask_from_rows
 from rcnn_deploy.data.problems import Problems
 
@@ -37,7 +38,7 @@ def read_regions(results: list[ResultItem], entry: Entry, problems: Problems) ->
         if geometry := [value[key] for key in GEOMETRY if key in value]:
             region = index if result.id is None else result.id
             regions.setdefault((region, repr(geometry)), []).append(value)
-    for index, values in enumerate(regions.values()):
+    for index, ((region, _), values) in enumerate(regions.items()):
         place = (entry.title, "region", index)
         lists = [item for value in values for key, item in value.items() if key.endswith("labels")]
         stated = check(list[list[str]], lists, *place, "labels")
@@ -50,7 +51,10 @@ def read_regions(results: list[ResultItem], entry: Entry, problems: Problems) ->
                 f"{listing(names, 3):.200}. Leave the one that is its class."
             )
         elif entry.size:
-            yield _read_region("".join(names), values[0], entry, place)
+            label = _read_region("".join(names), values[0], entry, place)
+            stated_id = region if isinstance(region, str) else None
+            label.origin = Origin.of(entry.source, "region", index + 1, stated_id)
+            yield label
 
 
 def _read_region(name: str, value: dict[str, Any], entry: Entry, place: tuple[Any, ...]) -> Label:

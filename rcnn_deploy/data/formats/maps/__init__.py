@@ -193,7 +193,8 @@ def _labels(
     for index in inside[has_data]:
         outlines = map(as_polygons, shapes[index])
         pieces = [with_holes(outer, holes, entry) for outer, *holes in outlines]
-        yield int(near[index]), Label("", join_segmentations(pieces, entry))
+        feature = int(near[index])
+        yield feature, Label("", join_segmentations(pieces, entry), origin=layer.origins[feature])
 
 
 def _is_well_inside(label: Label, entry: Entry) -> bool:

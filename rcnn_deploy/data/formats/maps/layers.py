@@ -21,6 +21,7 @@ from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.text_files import read_bytes
 from rcnn_deploy.data.files.limits import MAX_JSON_BYTES, MAX_YAML_BYTES
 from rcnn_deploy.data.files.parsing import read_json
+from rcnn_deploy.data.labels.origins import Origin
 
 _TOO_LARGE = "Clip it to your pictures' area."
 # As in EPSG:32616, urn:ogc:def:crs:EPSG::32616 and http://www.opengis.net/def/crs/EPSG/0/32616.
@@ -40,12 +41,16 @@ class Layer:
     crs: str | None = None
     shapes: list[Polygons] = field(default_factory=list)
     attributes: list[Mapping[str, Any]] = field(default_factory=list)
+    origins: list[Origin] = field(default_factory=list)
     skipped: int = 0
 
-    def add(self, geometry: Mapping[str, Any] | None, attributes: Mapping[str, Any]) -> None:
+    def add(
+        self, geometry: Mapping[str, Any] | None, attributes: Mapping[str, Any], origin: Origin
+    ) -> None:
         """geometry: in GeoJSON's form."""
         if polygons := [rings for rings in map(_rings, _polygons(geometry)) if rings]:
             self.shapes.append(polygons)
+            self.origins.append(origin)
             self.attributes.append({k: v for k, v in attributes.items() if v not in (None, "")})
         else:
             self.skipped += 1
@@ -104,14 +109,16 @@ def _read_geojson(path: Path) -> Iterator[Layer]:
             )
         is_default = named[2].upper() == "CRS84"
         layer.crs = LONGITUDE_LATITUDE if is_default else f"{named[1]}:{named[2]}".upper()
-    for feature in [content] if content.get("type") == "Feature" else content["features"]:
+    features = [content] if content.get("type") == "Feature" else content["features"]
+    for number, feature in enumerate(features, start=1):
         plane = (feature["geometry"] or {}).get("plane", {})  # QuPath's
         if plane.get("z") or plane.get("t"):
             raise InputError(
                 f"{path} has objects past the first of several slices or frames. Save each as a "
                 "picture of its own, with its objects."
             )
-        layer.add(feature["geometry"], feature.get("properties") or {})
+        origin = Origin.of(path, "feature", number, feature.get("id"))
+        layer.add(feature["geometry"], feature.get("properties") or {}, origin)
     yield layer
 
 
@@ -139,10 +146,14 @@ def _read_geopackage(path: Path) -> Iterator[Layer]:
         systems = {row["srs_id"]: _stated_crs(row) for row in rows("gpkg_spatial_ref_sys")}
         for listed in list(rows("gpkg_geometry_columns")):
             layer = Layer(path, listed["table_name"], systems[listed["srs_id"]])
-            for row in rows(layer.name):
+            keys = database.execute("SELECT name FROM pragma_table_info(?) WHERE pk", [layer.name])
+            id_column = next((name for (name,) in keys), "")
+            units = f"layer {layer.name}, feature", f"layer {layer.name}, {id_column}"
+            for number, row in enumerate(rows(layer.name), start=1):
+                origin = Origin.of(path, units[0], number, row.get(id_column), units[1])
                 blob = row.pop(next(k for k in row if k.lower() == listed["column_name"].lower()))
                 shape = blob and shapely.from_wkb(blob[8 + _ENVELOPE_BYTES[blob[3] >> 1 & 7] :])
-                layer.add(shape.__geo_interface__ if shape else None, row)
+                layer.add(shape.__geo_interface__ if shape else None, row, origin)
             yield layer
 
 
@@ -178,6 +189,7 @@ def _read_shapefile(path: Path) -> Iterator[Layer]:
                 layer.add(
                     shape.__geo_interface__ if is_polygon else None,
                     {_text(key, code_page): _text(values[key], code_page) for key in values},
+                    Origin(path, "FID", index, is_id=True),  # A GIS numbers them so, from 0.
                 )
     yield layer
 

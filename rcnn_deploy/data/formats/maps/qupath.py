@@ -35,4 +35,5 @@ def drop_regions(layer: Layer) -> int:
     kept = [not is_region(index) for index in range(len(kinds))]
     layer.shapes = list(compress(layer.shapes, kept))
     layer.attributes = list(compress(layer.attributes, kept))
+    layer.origins = list(compress(layer.origins, kept))
     return kept.count(False)

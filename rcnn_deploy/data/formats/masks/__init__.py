@@ -1,6 +1,7 @@
 """Images with instance masks: one picture for each image, or one for each object."""
 
 import re
+from collections.abc import Set
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +22,13 @@ from rcnn_deploy.data.files.mask_images import (
     WHITE,
     read_mask_files,
     split_patches,
+    value_origin,
+    value_text,
 )
 from rcnn_deploy.data.formats.masks.classes import class_names, hold_classes, is_no_class, name_of
 from rcnn_deploy.data.labels.entries import DEFAULT_CLASS, Entry, Label, Reading
 from rcnn_deploy.data.labels.geometry import shares_inside
+from rcnn_deploy.data.labels.origins import Origin
 
 SAYS_INSTANCES = re.compile(r"instance|object|ped", re.IGNORECASE)
 # Where the corrections to what Cellpose predicted are saved. Its own masks then give way.
@@ -48,7 +52,7 @@ def read(_: list[Path], reading: Reading) -> None:
     masks, one_each = _read_masks(files, folder, reading)
     if class_maps and not only_classes:
         maps = {path: class_maps.get(folder.stem_key(path, stem)) for path, stem in files.items()}
-        _label_by_class_maps(masks, maps, folder, reading)
+        _label_by_class_maps(masks, maps, one_each, reading)
         return
     values = {value for _, objects in masks.values() for value in objects}
     may_be_classes = not one_each and not any(_says_instances(path, folder) for path in files)
@@ -62,17 +66,35 @@ def read(_: list[Path], reading: Reading) -> None:
         reading.problems.add(text, folder.given)
     name = next(iter(names.values())) if len(names) == 1 else DEFAULT_CLASS
     for path, (entry, objects) in masks.items():
-        shapes = list(objects.values())
-        if shapes and values == {WHITE} and len(shapes := split_patches(shapes[0], path)) > 1:
+        # StarDist gives a negative value to what training should ignore.
+        labels = [
+            Label(name, runs, crowd=value < 0, origin=_origin(path, value, one_each))
+            for value, runs in objects.items()
+        ]
+        if (
+            objects
+            and values == {WHITE}
+            and len(patches := _patches(name, WHITE, objects, path)) > 1
+        ):
+            labels = patches
             text = "Black and white masks were split into one object for each separate patch"
             reading.problems.add(text, path)
-        # StarDist gives a negative value to what training should ignore.
-        ignored = [runs for value, runs in objects.items() if value < 0]
-        entry.labels += [Label(name, runs, crowd=runs in ignored) for runs in shapes]
+        entry.labels += labels
 
 
-def _read_masks(files: dict[Path, str], folder: Folder, reading: Reading) -> tuple[Masks, bool]:
-    """Add an entry for each image. Also return whether any has a file for each of its objects."""
+def _origin(path: Path, value: int, one_each: Set[Path]) -> Origin:
+    return Origin(path) if path in one_each else value_origin(path, value)
+
+
+def _patches(name: str, value: int, objects: dict[int, RleMask], path: Path) -> list[Label]:
+    origin = value_origin(path, value, is_patch=True)
+    return [Label(name, patch, origin=origin) for patch in split_patches(objects[value], path)]
+
+
+def _read_masks(
+    files: dict[Path, str], folder: Folder, reading: Reading
+) -> tuple[Masks, set[Path]]:
+    """Add an entry for each image. Also return the files that hold one object each."""
     entries: dict[Path, Entry] = {}
     masks: Masks = {}
     owners = {path: _image_of(path, stem, folder) for path, stem in files.items()}
@@ -93,7 +115,7 @@ def _read_masks(files: dict[Path, str], folder: Folder, reading: Reading) -> tup
         masks[path] = entry, objects
     reading.entries += entries.values()
     reading.masks.update(files)
-    return masks, bool(single)
+    return masks, set(single)
 
 
 def _class_maps(folder: Folder, files: list[Path]) -> list[Path]:
@@ -165,17 +187,17 @@ def _label_patches(masks: Masks, names: dict[int, str], values: set[int], readin
     reading.class_names, reading.numbered = list(names.values()), not names
     only_class = next(iter(names.values()), DEFAULT_CLASS)
     for path, (entry, objects) in masks.items():
-        for value, runs in objects.items():
+        for value in objects:
             if not is_no_class(value, names):
                 alone = len(values) == 1 and len(names) < 2
                 name = only_class if alone else _class_of(value, names, path)
-                entry.labels += [Label(name, patch) for patch in split_patches(runs, path)]
+                entry.labels += _patches(name, value, objects, path)
         text = "Masks hold classes, so each separate patch is an object; those that touch are one"
         reading.problems.add(text, path)
 
 
 def _label_by_class_maps(
-    masks: Masks, maps: dict[Path, Path | None], folder: Folder, reading: Reading
+    masks: Masks, maps: dict[Path, Path | None], one_each: Set[Path], reading: Reading
 ) -> None:
     """Give each object the class that most of its pixels have in the class mask."""
     found = []
@@ -186,23 +208,22 @@ def _label_by_class_maps(
         if decoded[path].size != entry.size:
             raise InputError(f"{path} and {mask} differ in size. Export them again.")
         classes = {value: runs for value, runs in decoded[path].objects.items() if value > 0}
-        for runs in objects.values():
+        for number, runs in objects.items():
             shares = [0.0, *shares_inside(runs, list(classes.values()))]
-            found.append((entry, runs, path, [0, *classes][np.argmax(shares)]))
-    names = class_names(folder, {value for *_, value in found if value})
+            label = Label("", runs, origin=_origin(mask, number, one_each))
+            found.append((entry, label, path, [0, *classes][np.argmax(shares)]))
+    names = class_names(reading.folder, {value for *_, value in found if value})
     reading.class_names, reading.numbered = list(names.values()), not names
-    for entry, runs, path, value in found:
-        entry.labels.append(Label(_class_of(value, names, path) if value else "", runs))
+    for entry, label, path, value in found:
+        label.name = _class_of(value, names, path) if value else ""
+        entry.labels.append(label)
 
 
 def _class_of(value: int, names: dict[int, str], path: Path) -> str:
     name = name_of(value, names)
     if names and name is None:
-        shown = f"{value & ~COLOUR}"
-        if value > COLOUR:
-            shown = "{},{},{}".format(*(value & ~COLOUR).to_bytes(3))
         raise InputError(
-            f"{path} has the unknown class value {shown}. Add it to the class list; a colour goes "
-            "in labelmap.txt, as name:red,green,blue::"
+            f"{path} has the unknown class value {value_text(value)}. Add it to the class list; a "
+            "colour goes in labelmap.txt, as name:red,green,blue::"
         )
     return name or str(value & ~COLOUR)

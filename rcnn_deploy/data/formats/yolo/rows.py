@@ -14,6 +14,7 @@ import numpy as np
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.data.files.parsing import read_text
 from rcnn_deploy.data.labels.entries import Label
+from rcnn_deploy.data.labels.origins import Origin
 
 ROW = re.compile(r"^\s*\d+(\.0*)?([ \t,;]+[-+.\deE]+){4}", re.MULTILINE)
 # A fraction this far outside 0 to 1 is a pixel count.
@@ -31,8 +32,8 @@ class Row(NamedTuple):
     values: array[float]
 
     @property
-    def place(self) -> str:
-        return f"{self.path}, line {self.line}"
+    def place(self) -> Origin:
+        return Origin(self.path, "line", self.line)
 
 
 def read_rows(path: Path) -> Iterator[Row]:
@@ -47,7 +48,7 @@ def read_rows(path: Path) -> Iterator[Row]:
                 "between spaces."
             ) from None
         if not class_id.is_integer() or class_id < 0:
-            raise _unknown_class(f"{path}, line {number}", words[0])
+            raise _unknown_class(Origin(path, "line", number), words[0])
         yield Row(path, number, int(class_id), array("d", values))
 
 
@@ -66,13 +67,13 @@ def to_label(row: Row, names: dict[int, str], *, poses: bool) -> Label:
     if row.class_id not in names:
         raise _unknown_class(row.place, str(row.class_id))
     if len(values) > 4:
-        return Label(names[row.class_id], (values,))
+        return Label(names[row.class_id], (values,), origin=row.place)
     x, y, width, height = values
     box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-    return Label(names[row.class_id], box=box)
+    return Label(names[row.class_id], box=box, origin=row.place)
 
 
-def _unknown_class(place: str, number: str) -> InputError:
+def _unknown_class(place: Origin, number: str) -> InputError:
     return InputError(
         f"{place} has the unknown class {number:.20}. Classes count from 0; add it to the names "
         "in data.yaml or classes.txt."
