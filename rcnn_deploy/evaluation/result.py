@@ -7,9 +7,9 @@ from rcnn_deploy.core.errors import listing
 from rcnn_deploy.core.reports import Block, Caution, Report, Table
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, Figures, Scores
 from rcnn_deploy.evaluation.errors.analysis import Errors
-from rcnn_deploy.evaluation.errors.causes import CAUSES
+from rcnn_deploy.evaluation.errors.causes import CAUSES, LEAST_COST
 from rcnn_deploy.evaluation.errors.comparison import Comparison
-from rcnn_deploy.evaluation.errors.suspects import class_doubts
+from rcnn_deploy.evaluation.errors.suspects import class_doubts, count_doubts
 from rcnn_deploy.evaluation.errors.verdict import (
     allowance,
     comparison_summary,
@@ -18,7 +18,7 @@ from rcnn_deploy.evaluation.errors.verdict import (
     verdict,
 )
 from rcnn_deploy.evaluation.thresholds import F1_TOLERANCE
-from rcnn_deploy.evaluation.wording import counted, percent, points
+from rcnn_deploy.evaluation.wording import percent, points
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,7 +56,7 @@ class EvaluateResult(Report, Scores):
         costliest = [
             [causes[key].name, points(cost.ap), points(cost.ap50), causes[key].remedy]
             for key, cost in list(self.errors.causes.items())[:3]
-            if cost.ap >= 0.0005
+            if cost.ap >= LEAST_COST
         ]
         if costliest:
             title = f"What costs the most {self.errors.kind} AP"
@@ -76,7 +76,7 @@ class EvaluateResult(Report, Scores):
         ).rstrip()
         yield from self.remarks()
         if suspects := self.errors.suspect_labels:
-            yield f"In {counted(len(suspects), 'place')}, the labels may be at fault."
+            yield f"{count_doubts(suspects)} --report and --json say where they are."
         yield from self.conclusions()
         if self.report:
             yield f"Open {self.report} in a browser to see the mistakes."

@@ -91,6 +91,18 @@ def test_two_models_are_compared_under_names_that_tell_them_apart(cli, folder):
     assert re.search(r"recall, % +50.0 +100.0 +-50.0", done.out)
 
 
+def test_a_doubtful_label_is_counted_and_named_by_its_file_and_id(cli, folder):
+    labels = json.loads((folder / "data/labels.json").read_bytes())
+    labels["annotations"][2] |= {"id": 4711, "category_id": 2}
+    write_json(folder / "data/labels.json", labels)
+    done = cli("evaluate", "m.onnx", "data", "--json", "r.json")
+    assert "1 label to check: 1 may be drawn twice." in done.out
+    [doubt] = json.loads((folder / "r.json").read_bytes())["errors"]["suspect_labels"]
+    assert (doubt["label_id"], doubt["label_place"]) == (4711, "id 4711")
+    assert (folder / "data/labels.json").samefile(doubt["label_file"])
+    assert (folder / "data/a.png").samefile(doubt["photo"])
+
+
 def test_a_browser_shows_the_page_and_asks_for_nothing(cli, folder, browser):
     toy_model.write("b.onnx", class_names=("<b>x</b>", "green", "blue"))
     cli("evaluate", "b.onnx", "data", "--class-map", "[b]ox=<b>x</b>", "--report", "r.html")

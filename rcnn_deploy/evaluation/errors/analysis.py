@@ -1,7 +1,7 @@
 """Every figure about a model's errors, as `--json` holds them and the report shows them."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,8 @@ from rcnn_deploy.evaluation.errors.lost_ap import lost_ap
 from rcnn_deploy.evaluation.errors.suspects import Suspect, find_suspects
 from rcnn_deploy.evaluation.marking import Kind, Marking
 from rcnn_deploy.evaluation.thresholds import THRESHOLDS, Counts, count_at
+
+_Cell = tuple[str | None, str | None]  # (labelled as, predicted as)
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,14 @@ class ClassErrors:
 
 @dataclass(frozen=True)
 class Confusion:
-    labelled_as: str | None  # None for a prediction that takes no label
+    """A cell of the matrix. Those of two different classes hold every "wrong_class" mistake."""
+
+    labelled_as: str | None  # None for any other false prediction
     predicted_as: str | None  # None for a label that isn't found
     count: int
+    causes: dict[str, int]  # `count` by cause; empty if these are correct
+    # How many are on an object that another prediction stands for, or whose class isn't scored.
+    extra: int
 
 
 @dataclass(frozen=True)
@@ -70,21 +77,21 @@ class Errors:
 def analyse(marking: Marking, threshold: float) -> Errors:
     verdicts = [judge(marking, photo, threshold) for photo in marking.photos]
     lost, curves = lost_ap(marking), precision_curves(marking, marking.kind)
-    confusion = _confusion(verdicts)
-    predicted: Counter[int | None] = Counter()
-    for (_, index), count in confusion.items():
-        predicted[index] += count
+    confusion = _confusion(marking.names, verdicts)
+    predicted, correct = Counter[str | None](), Counter[str | None]()
+    for cell in confusion:
+        predicted[cell.predicted_as] += cell.count
+        correct[cell.predicted_as] += cell.count * (cell.labelled_as == cell.predicted_as)
     by_class = {}
     for row, (index, objects) in enumerate(zip(marking.scored, marking.objects(), strict=True)):
-        correct = confusion[index, index]
-        by_class[marking.names[index]] = ClassErrors(
-            Counts.of(threshold, correct, predicted[index] - correct, int(objects)),
+        name = marking.names[index]
+        by_class[name] = ClassErrors(
+            Counts.of(threshold, correct[name], predicted[name] - correct[name], int(objects)),
             {cause.key: float(lost[row, :, i].mean()) for i, cause in enumerate(CAUSES)},
             curves[row, 0].round(4).tolist(),
         )
-    names = dict[int | None, str](enumerate(marking.names))
     photos = [
-        PhotoErrors(v.photo.path, index, {CAUSES[c].key: n for c, n in mistakes.most_common()})
+        PhotoErrors(v.photo.path, index, _by_key(mistakes))
         for index, v in enumerate(verdicts)
         if (mistakes := v.mistakes)
     ]
@@ -96,9 +103,7 @@ def analyse(marking: Marking, threshold: float) -> Errors:
         by_threshold=count_at(marking, THRESHOLDS),
         precision50=curves[:, 0].mean(axis=0).round(4).tolist(),
         precision75=curves[:, 5].mean(axis=0).round(4).tolist(),
-        confusion=[
-            Confusion(names.get(a), names.get(b), n) for (a, b), n in confusion.most_common()
-        ],
+        confusion=confusion,
         worst_photos=sorted(photos, key=lambda photo: -sum(photo.mistakes.values())),
         suspect_labels=find_suspects(marking, verdicts, threshold),
     )
@@ -112,17 +117,36 @@ def costs(lost: np.ndarray, verdicts: Sequence[Verdicts]) -> dict[str, Cost]:
     return {CAUSES[index].key: Cost(ap[index], ap50[index], mistakes[index]) for index in order}
 
 
-def _confusion(verdicts: Sequence[Verdicts]) -> Counter[tuple[int | None, int | None]]:
-    """By (labelled, predicted) class. Each judged label and prediction is in one cell."""
-    cells: Counter[tuple[int | None, int | None]] = Counter()
+def _confusion(names: Sequence[str], verdicts: Sequence[Verdicts]) -> list[Confusion]:
+    """The largest cell first."""
+    cells: dict[_Cell, Counter[int]] = defaultdict(Counter)
+    extra = Counter[_Cell]()
     for judged in verdicts:
-        predicted, labelled = judged.photo.class_id.tolist(), judged.photo.labels.class_id.tolist()
-        alone = judged.predictions != UNJUDGED
-        for label, verdict in enumerate(judged.labels.tolist()):
-            if verdict in (CORRECT, WRONG_CLASS):
-                alone[judged.claimant[label]] = False
-                cells[labelled[label], predicted[judged.claimant[label]]] += 1
-            elif verdict != UNJUDGED:
-                cells[labelled[label], None] += 1
-        cells.update((None, predicted[index]) for index in np.flatnonzero(alone))
-    return cells
+        for cell, verdict, is_extra in _entries(names, judged):
+            cells[cell][verdict] += 1
+            extra[cell] += is_extra
+    return [
+        Confusion(*cell, own.total(), _by_key(own), extra[cell])
+        for cell, own in sorted(cells.items(), key=lambda item: -item[1].total())
+    ]
+
+
+def _entries(names: Sequence[str], judged: Verdicts) -> Iterator[tuple[_Cell, int, bool]]:
+    """The cell and the verdict of each judged prediction and label, and whether it is extra."""
+    predicted = [names[index] for index in judged.photo.class_id.tolist()]
+    labelled = [names[index] for index in judged.photo.labels.class_id.tolist()]
+    for prediction, verdict in enumerate(judged.predictions.tolist()):
+        if verdict in (CORRECT, WRONG_CLASS):
+            label = judged.subject[prediction]
+            is_extra = bool(judged.claimant[label] != prediction)
+            yield (labelled[label], predicted[prediction]), verdict, is_extra
+        elif verdict != UNJUDGED:
+            yield (None, predicted[prediction]), verdict, False
+    for label, verdict in enumerate(judged.labels.tolist()):
+        if verdict not in (CORRECT, WRONG_CLASS, UNJUDGED):
+            yield (labelled[label], None), verdict, False
+
+
+def _by_key(verdicts: Counter[int]) -> dict[str, int]:
+    """The mistakes among `verdicts`, the commonest first."""
+    return {CAUSES[verdict].key: n for verdict, n in verdicts.most_common() if verdict < CORRECT}

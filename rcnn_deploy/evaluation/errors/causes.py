@@ -52,12 +52,17 @@ CAUSES = (
 )
 
 
+# A cause that costs less AP than this, which prints as 0.0 points, is not worth showing.
+LEAST_COST = 0.0005
+
+
 @dataclass(frozen=True)
 class Diagnosis:
     """It holds at every overlap: a prediction that is true at 0.5 can only fail by its outline."""
 
     cause: NDArray[np.intp]  # [prediction]: what is wrong with it, wherever it is false
     claimant: NDArray[np.intp]  # [label]: the prediction that takes it, or would once fixed, or -1
+    subject: NDArray[np.int32]  # [prediction]: the label that it takes, or that explains it, or -1
 
 
 def diagnose(marking: Marking, photo: Photo, considered: NDArray[np.bool_]) -> Diagnosis:
@@ -65,7 +70,7 @@ def diagnose(marking: Marking, photo: Photo, considered: NDArray[np.bool_]) -> D
     assignment, labels = photo.assignments[marking.kind], photo.labels
     pairs, partner = assignment.pairs, assignment.partner[0]
     cause = np.where(partner >= 0, POOR_OUTLINE, BACKGROUND)
-    claimant = np.full(len(labels.crowd), -1)
+    claimant, subject = np.full(len(labels.crowd), -1), partner.copy()
     true = np.flatnonzero(considered & (assignment.outcome[0, 0] == TRUE))
     claimant[partner[true]] = true
     # For each label, the best prediction of its own class that lies on it.
@@ -83,13 +88,15 @@ def diagnose(marking: Marking, photo: Photo, considered: NDArray[np.bool_]) -> D
             cause[prediction] = WRONG_CLASS
         elif prediction < first[label]:
             cause[prediction], first[label] = POOR_OUTLINE, prediction
+        elif pairs.nested[pair]:
+            cause[prediction] = DUPLICATE
         else:  # Merely touching an object that is already found does not repeat it.
-            cause[prediction] = DUPLICATE if pairs.nested[pair] else BACKGROUND
             continue
+        subject[prediction] = label
         if claimant[label] < 0:
             claimant[label] = prediction
     claimant[~np.isin(labels.class_id, marking.scored)] = -1
-    return Diagnosis(cause, claimant)
+    return Diagnosis(cause, claimant, subject)
 
 
 @dataclass(frozen=True)
@@ -100,6 +107,7 @@ class Verdicts:
     predictions: NDArray[np.intp]  # of those that reach the threshold, which come first
     labels: NDArray[np.intp]  # a label with a claimant shares its verdict
     claimant: NDArray[np.intp]
+    subject: NDArray[np.int32]
 
     @property
     def mistakes(self) -> Counter[int]:
@@ -123,4 +131,4 @@ def judge(marking: Marking, photo: Photo, threshold: float) -> Verdicts:
     to_find = ~photo.labels.crowd & np.isin(photo.labels.class_id, marking.scored)
     labels = np.where(to_find, MISSED, UNJUDGED)
     labels[claimed] = predictions[claimants]
-    return Verdicts(photo, predictions[reported], labels, diagnosis.claimant)
+    return Verdicts(photo, predictions[reported], labels, diagnosis.claimant, diagnosis.subject)

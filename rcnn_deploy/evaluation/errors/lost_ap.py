@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from rcnn_deploy.evaluation.assignment import FALSE, IGNORED, OVERLAPS, TRUE
 from rcnn_deploy.evaluation.average_precision import precision_curve
-from rcnn_deploy.evaluation.errors.causes import CAUSES, CORRECT, MISSED, diagnose
+from rcnn_deploy.evaluation.errors.causes import CAUSES, CORRECT, MISSED, Diagnosis, diagnose
 from rcnn_deploy.evaluation.marking import Marking, Photo
 
 # An entry of a ranking is FALSE, TRUE, IGNORED or this.
@@ -34,16 +34,26 @@ def lost_ap(marking: Marking) -> NDArray[np.float64]:
     return lost
 
 
+def label_states(
+    marking: Marking, photo: Photo, diagnosis: Diagnosis
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """[overlap, label]: whether it is found, and whether it would be with its claimant fixed."""
+    assignment, claimed = photo.assignments[marking.kind], diagnosis.claimant >= 0
+    labels = np.arange(len(claimed))
+    found = np.array([np.isin(labels, row[photo.within_limit]) for row in assignment.partner])
+    fixable = ~found & claimed
+    fixable[:, claimed] &= assignment.outcome[0][:, diagnosis.claimant[claimed]] != TRUE
+    return found, fixable
+
+
 def _entries(marking: Marking, photo: Photo) -> tuple[np.ndarray, ...]:
     """Class, score, cause and state: each prediction, then each claimant in its label's class."""
     diagnosis = diagnose(marking, photo, photo.within_limit)
-    assignment = photo.assignments[marking.kind]
-    outcome = assignment.outcome[0]
-    as_made = np.where(photo.within_limit, outcome, IGNORED)
+    as_made = np.where(photo.within_limit, photo.assignments[marking.kind].outcome[0], IGNORED)
     labels = np.flatnonzero(diagnosis.claimant >= 0)
     claimants = diagnosis.claimant[labels]
-    found = np.array([np.isin(labels, row[photo.within_limit]) for row in assignment.partner])
-    as_fixed = np.where(found | (outcome[:, claimants] == TRUE), IGNORED, _TRUE_ONCE_FIXED)
+    _, fixable = label_states(marking, photo, diagnosis)
+    as_fixed = np.where(fixable[:, labels], _TRUE_ONCE_FIXED, IGNORED)
     source = np.concatenate([np.arange(len(photo.found)), claimants])
     return (
         np.concatenate([photo.class_id, photo.labels.class_id[labels]]),

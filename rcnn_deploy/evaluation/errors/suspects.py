@@ -11,6 +11,8 @@ import numpy as np
 
 from rcnn_deploy.core.errors import listing
 from rcnn_deploy.core.masks import mask_iou
+from rcnn_deploy.data.dataset import Sample
+from rcnn_deploy.data.labels.origins import Origin
 from rcnn_deploy.evaluation.assignment import OVERLAPS, Shapes, overlapping
 from rcnn_deploy.evaluation.errors.causes import (
     BACKGROUND,
@@ -22,7 +24,7 @@ from rcnn_deploy.evaluation.errors.causes import (
 )
 from rcnn_deploy.evaluation.errors.class_names import best_predictions, look_alikes, seen_as
 from rcnn_deploy.evaluation.marking import Marking
-from rcnn_deploy.evaluation.wording import counted
+from rcnn_deploy.evaluation.wording import as_text, counted
 
 # A model is sure at the median score of a class's correct predictions, or at this if it is lower.
 SURE_SCORE = 0.9
@@ -41,6 +43,17 @@ Doubt = Literal[
     "other_name",
     "unlabelled_class",
 ]
+_MAY_BE: dict[Doubt, str] = {
+    "unlabelled": "missing",
+    "wrong_class": "of the wrong class",
+    "loose_outline": "misplaced",
+    "nothing_there": "on nothing",
+    "labelled_twice": "drawn twice",
+    "misspelt_class": "misspelt",
+    "like_name": "misspelt",
+    "other_name": "under another name",
+    "unlabelled_class": "missing",
+}
 # These doubts follow from the labels alone, whatever the model predicts.
 _PLAIN_DOUBTS = ("misspelt_class", "labelled_twice")
 _Found = tuple[Doubt, int | None, int | None]  # with its label and its prediction
@@ -58,6 +71,9 @@ class Suspect:
     photo_index: int
     label_index: int | None
     prediction_index: int | None
+    label_file: str | None  # where the label is or, if it is missing, where the photo's others are
+    label_id: int | str | None  # the file's own id for the label, if it has one
+    label_place: str | None  # how to find it in that file, such as "id 17" or "line 3"
 
 
 def find_suspects(
@@ -98,6 +114,7 @@ def find_suspects(
                 labelled_as, predicted_as = photo.misspelt[label], labelled_as
             elif doubt == "like_name" and labelled_as:
                 predicted_as = like_names[labelled_as]
+            origin = _origin(photo.sample, label)
             suspects.append(
                 Suspect(
                     doubt,
@@ -109,9 +126,25 @@ def find_suspects(
                     photo_index=index,
                     label_index=label,
                     prediction_index=prediction,
+                    label_file=as_text(origin.file) if origin else None,
+                    label_id=origin.id if origin else None,
+                    label_place=origin.place if origin else None,
                 )
             )
     return sorted(suspects, key=lambda s: (s.doubt not in _PLAIN_DOUBTS, -(s.score or 0)))
+
+
+def _origin(sample: Sample, label: int | None) -> Origin | None:
+    if label is not None and sample.origins:
+        return sample.origins[label]
+    return Origin(sample.label_file) if sample.label_file else None
+
+
+def count_doubts(suspects: Sequence[Suspect]) -> str:
+    """As in "3 labels to check: 2 may be missing, 1 misplaced." There must be one."""
+    kinds = Counter(_MAY_BE[suspect.doubt] for suspect in suspects).most_common()
+    parts = (f"{n:,} {'may be ' * (not i)}{kind}" for i, (kind, n) in enumerate(kinds))
+    return f"{counted(len(suspects), 'label')} to check: {', '.join(parts)}."
 
 
 def class_doubts(suspects: Sequence[Suspect]) -> Iterator[str]:

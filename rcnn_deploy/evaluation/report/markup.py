@@ -30,10 +30,18 @@ def _joined(content: Content) -> str:
     return "".join(map(_joined, content or ()))
 
 
-def table(columns: Sequence[Content], rows: Iterable[Iterable[Content]], class_: str = "") -> Html:
-    """A row's first cell heads it."""
-    head = tag("tr", (tag("th", column) for column in columns))
-    body = (tag("tr", (tag("td" if i else "th", c) for i, c in enumerate(row))) for row in rows)
+def table(columns: Sequence[str], rows: Iterable[Iterable[Content]], class_: str = "") -> Html:
+    """A row's first cell heads it. In a "stacking" table, the others name their columns."""
+    head = tag("tr", (tag("th", tag("span", column)) for column in columns))
+    names = [column if "stacking" in class_.split() else None for column in columns[1:]]
+    body = (
+        tag(
+            "tr",
+            tag("th", first),
+            (tag("td", c, data_name=name) for name, c in zip(names, cells, strict=True)),
+        )
+        for first, *cells in rows
+    )
     whole = tag("table", tag("thead", head), tag("tbody", body), class_=class_ or None)
     return tag("div", whole, class_="scroll")
 

@@ -9,11 +9,12 @@ from rcnn_deploy.core.files.atomic import write_bytes
 from rcnn_deploy.core.files.outputs import check_file
 from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.core.reports import Caution
-from rcnn_deploy.evaluation.errors.analysis import Errors
-from rcnn_deploy.evaluation.errors.causes import CAUSES
+from rcnn_deploy.evaluation.errors.causes import CAUSES, LEAST_COST
 from rcnn_deploy.evaluation.errors.comparison import Comparison, MarkedModel, on_equal_terms
 from rcnn_deploy.evaluation.errors.verdict import comparison_summary, comparison_table
 from rcnn_deploy.evaluation.report import charts
+from rcnn_deploy.evaluation.report.close_ups import cause_examples, labels_to_check
+from rcnn_deploy.evaluation.report.confusion import confusion_section
 from rcnn_deploy.evaluation.report.examples import Examples
 from rcnn_deploy.evaluation.report.markup import (
     Html,
@@ -65,11 +66,12 @@ def write_page(
     title = f"{short(models[0].name)} on {short(data)}"
     sections = {
         "causes": ("Causes", _causes(result)),
+        "examples": ("Examples", cause_examples(examples, errors)),
         "threshold": ("Precision and recall", _curves(result)),
         "classes": ("Classes", _classes(result)),
-        "confusion": ("Confusion", _confusion(errors)),
+        "confusion": ("Confusion", confusion_section(errors)),
         "photos": ("Worst photos", examples.worst(errors)),
-        "labels": ("Labels to check", examples.suspects(errors.suspect_labels)),
+        "labels": ("Labels to check", labels_to_check(examples, errors.suspect_labels)),
     }
     if result.comparison:
         compared = _comparison(result.comparison, models, examples)
@@ -128,7 +130,14 @@ def _causes(result: EvaluateResult) -> Html:
     errors, causes = result.errors, {cause.key: cause for cause in CAUSES}
     rows = (
         [
-            [chip(causes[key].name, key), tag("small", causes[key].meaning)],
+            [
+                tag(
+                    "a",
+                    chip(causes[key].name, key),
+                    href=f"#{key}" if cost.ap >= LEAST_COST else None,
+                ),
+                tag("small", causes[key].meaning),
+            ],
             tag("strong", points(cost.ap)),
             points(cost.ap50),
             f"{cost.mistakes:,}",
@@ -146,7 +155,7 @@ def _causes(result: EvaluateResult) -> Html:
         "low scores too. Mistakes are what you would see: they are counted at an IoU of 0.5 and "
         f"the model's score threshold of {errors.counts.threshold:g}, as are precision and recall.",
         charts.share_bar({key: cost.ap for key, cost in errors.causes.items()}, "large"),
-        table(columns, rows, "causes"),
+        table(columns, rows, "causes stacking"),
     )
 
 
@@ -218,20 +227,9 @@ def _classes(result: EvaluateResult) -> Html:
         table(
             ["Class", *shared, "Precision", "Recall", "Curve", "AP and what is lost"],
             rows,
-            "classes",
+            "classes stacking",
         ),
         table(["Size", *shared], sizes, "narrow"),
-    )
-
-
-def _confusion(errors: Errors) -> Html:
-    return section(
-        "confusion",
-        "Confusion matrix",
-        "A row is a labelled class, and its cells are what the model made of those objects. The "
-        "last row holds the predictions that take no label, duplicates among them. A prediction "
-        "that overlaps its object by under half counts there, and its object as not found.",
-        charts.confusion_matrix(errors.confusion),
     )
 
 
@@ -251,9 +249,11 @@ def _comparison(comparison: Comparison, models: Sequence[MarkedModel], examples:
         f"other sections are about {short(comparison.model.name)} alone.",
         tag(
             "div",
-            table(["Overall", *columns], overall.rows),
+            table(["Overall", *columns], overall.rows, "compared"),
             table(
-                [f"{comparison.kind.title()} AP by class", *columns], rows[:MOST_COMPARED_CLASSES]
+                [f"{comparison.kind.title()} AP by class", *columns],
+                rows[:MOST_COMPARED_CLASSES],
+                "compared",
             ),
             class_="columns",
         ),

@@ -3,38 +3,27 @@
 import base64
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from rcnn_deploy.core.boxes import Box
 from rcnn_deploy.core.canvas import rescaled
-from rcnn_deploy.core.masks import InstanceMask, Patch
+from rcnn_deploy.core.masks import Patch
 from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.data.dataset import Sample, open_sample
-from rcnn_deploy.evaluation.report.markup import Html, short, tag
+from rcnn_deploy.evaluation.report.captions import captions
+from rcnn_deploy.evaluation.report.markup import Html, tag
+from rcnn_deploy.evaluation.report.shapes import Shape
 
 MOST_SHAPES = 400
-_MOST_CAPTIONS, _CAPTION_SIZE = 12, 18
 _POINTS_A_PICTURE, _LEAST_POINTS, _MOST_PARTS = 6000, 16, 4
 # A large photo is cut so that its typical mistake is at least this share of the picture's side.
 _LEAST_SHARE = 1 / 30
 
 Window = tuple[int, int, int, int]  # (x1, y1, x2, y2) in the photo's pixels
-
-
-@dataclass(frozen=True)
-class Shape:
-    box: Box
-    mask: InstanceMask | None
-    style: str  # classes of the style sheet
-    caption: str
-    remark: str = ""
-    stands_out: bool = True
 
 
 @dataclass(frozen=True)
@@ -76,7 +65,7 @@ def busiest_window(sample: Sample, boxes: np.ndarray) -> Window:
 def window_around(sample: Sample, boxes: np.ndarray) -> Window:
     """A square that holds `boxes` and some of their surroundings."""
     near, far = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
-    return _window(sample, (near + far) / 2, np.full(2, max(0.8 * (far - near).max(), 32)))
+    return _window(sample, (near + far) / 2, np.full(2, max(0.7 * (far - near).max(), 32)))
 
 
 def _window(sample: Sample, centre: np.ndarray, half: np.ndarray) -> Window:
@@ -92,12 +81,17 @@ class Gallery:
 
     def __init__(self, rendering: Rendering) -> None:
         self._rendering = rendering
-        self._ids: dict[Path, dict[tuple[Window, tuple[int, int]], str]] = defaultdict(dict)
-        self._samples: dict[Path, Sample] = {}
+        self._ids: dict[Sample, dict[tuple[Window, tuple[int, int]], str]] = defaultdict(dict)
 
-    def picture(self, view: View, shapes: Sequence[Shape], description: str) -> Html:
-        ids = self._ids[view.sample.path]
-        self._samples[view.sample.path] = view.sample
+    def picture(
+        self,
+        view: View,
+        shapes: Sequence[Shape],
+        description: str,
+        numbers: Mapping[str, int] | None = None,
+    ) -> Html:
+        """numbers: of the classes, for the captions. Without them, the picture has no captions."""
+        ids = self._ids[view.sample]
         photo = ids.setdefault((view.window, view.size), f"p{sum(map(len, self._ids.values()))}")
         visible = [shape for shape in shapes if view.shows(shape)]
         drawn = sorted(visible, key=lambda shape: not shape.stands_out)[:MOST_SHAPES]
@@ -113,23 +107,26 @@ class Gallery:
             )
             for shape, parts in sorted(outlined, key=lambda pair: -cv2.contourArea(pair[1][0]))
         )
-        named = [pair for pair in outlined if pair[0].stands_out or len(drawn) <= _MOST_CAPTIONS]
-        return tag(
+        over, under = (
+            captions(outlined, visible, view.size, numbers) if numbers is not None else (None, None)
+        )
+        drawing = tag(
             "svg",
             tag("use", href=f"#{photo}"),
             paths,
-            _captions(view, named) if len(named) <= _MOST_CAPTIONS else None,
+            over,
             viewBox="0 0 {} {}".format(*view.size),
             class_="picture",
             role="img",
             aria_label=description,
         )
+        return tag("div", drawing, under)
 
     def pixels(self) -> Html:
         """What the pictures so far refer to. One photo is decoded at a time."""
         images = []
-        for path, ids in self._ids.items():
-            photo = open_sample(self._samples[path], self._rendering)
+        for sample, ids in self._ids.items():
+            photo = open_sample(sample, self._rendering)
             for ((x1, y1, x2, y2), (width, height)), name in ids.items():
                 is_shrunk = x2 - x1 > width or y2 - y1 > height
                 size_in_file = (height, width) if is_shrunk else (y2 - y1, x2 - x1)
@@ -169,21 +166,3 @@ def _contours(view: View, patch: Patch) -> list[np.ndarray]:
         (scaled > 127).view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=offset
     )
     return sorted(contours, key=cv2.contourArea, reverse=True)[:_MOST_PARTS]
-
-
-def _captions(view: View, outlined: Iterable[tuple[Shape, list[np.ndarray]]]) -> Iterator[Html]:
-    """Each stands on its outline's top or, if an earlier one is there, up to two lines lower."""
-    size = _CAPTION_SIZE
-    taken: list[tuple[int, float, int]] = []
-    for shape, parts in outlined:
-        if not (text := short(shape.caption, 24)):
-            continue
-        across, down = parts[0].T
-        half = 0.33 * size * len(text)
-        middle = across[down <= down.min() + size].mean()
-        x, top = round(max(min(middle, view.size[0] - half), half)), max(down.min() - 4, size)
-        for y in range(top, top + 3 * size, size):
-            if all(abs(x - at) >= half + reach or abs(y - row) >= size for at, reach, row in taken):
-                taken.append((x, half, y))
-                yield tag("text", text, x=x, y=y, font_size=size, class_=shape.style)
-                break

@@ -3,6 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 
 from rcnn_deploy.evaluation.average_precision import precision_curves, score
 from rcnn_deploy.evaluation.errors.analysis import analyse
@@ -113,6 +114,41 @@ def test_counts_and_confusion_worked_by_hand():
     assert errors.worst_photos[0].mistakes == {"missed": 1, "wrong_class": 1, "duplicate": 1}
 
 
+@pytest.mark.parametrize(
+    ("labels", "rows", "names"),
+    [
+        ([CAT, DOG], [*BOTH, (LEFT, 1, 0.9)], ("cat", "dog")),  # The cat is found as well.
+        ([CAT, DOG], [(RIGHT, 0, 0.9), (LEFT, 0, 0.8)], ("dog",)),  # The model has no cats.
+    ],
+)
+def test_a_wrong_class_is_in_its_objects_row_whatever_else_finds_that_object(labels, rows, names):
+    cells = {
+        (c.labelled_as, c.predicted_as): c for c in errors_of(labels, rows, names=names).confusion
+    }
+    mixed = cells["cat", "dog"]
+    assert (mixed.count, mixed.extra, mixed.causes) == (1, 1, {"wrong_class": 1})
+    assert (None, "dog") not in cells
+
+
+@given(scenes(), st.sampled_from([0.1, 0.5, 0.8]))
+def test_the_confusion_matrix_and_the_causes_count_the_same_mistakes(scene, threshold):
+    errors = analyse(mark(*scene), threshold)
+    mixed, predictions, labels = 0, Counter(), Counter()
+    for cell in errors.confusion:
+        is_correct = cell.labelled_as == cell.predicted_as
+        assert sum(cell.causes.values()) == (0 if is_correct else cell.count)
+        if cell.predicted_as is None:
+            labels.update(cell.causes)
+        elif cell.labelled_as is None:
+            predictions.update(cell.causes)
+        elif not is_correct:
+            mixed += cell.count
+    mistakes = Counter({key: cost.mistakes for key, cost in errors.causes.items()})
+    assert mixed == mistakes.pop("wrong_class")
+    assert labels["missed"] == mistakes.pop("missed") and set(labels) <= {"missed", "poor_outline"}
+    assert predictions == mistakes
+
+
 def test_the_worst_photo_comes_first_and_a_faultless_one_not_at_all():
     marking = mark(labelled([CAT], [CAT], [CAT, DOG]), [found(), found(BOTH[0]), found()])
     assert [each.photo for each in analyse(marking, 0.5).worst_photos] == ["2.png", "0.png"]
@@ -130,7 +166,7 @@ def test_the_causes_account_for_everything(scene):
     assert sum(cost.ap50 for cost in errors.causes.values()) == pytest.approx(1 - scores.mask_ap50)
     rows = Counter()
     for cell in errors.confusion:
-        rows[cell.labelled_as] += cell.count
+        rows[cell.labelled_as] += cell.count - cell.extra
     assert all(rows[name] == figures.objects for name, figures in scores.by_class.items())
     for field in ("correct", "false", "not_found"):
         by_class = (getattr(each.counts, field) for each in errors.by_class.values())

@@ -4,7 +4,7 @@ import os
 import re
 import weakref
 from dataclasses import replace
-from html.parser import HTMLParser
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,56 +16,17 @@ from rcnn_deploy.core.masks import PolygonMask, RleMask
 from rcnn_deploy.core.pictures.opening import open_view
 from rcnn_deploy.core.pictures.view import Rendering
 from rcnn_deploy.data.labels.geometry import rectangle
-from rcnn_deploy.evaluation.average_precision import score
-from rcnn_deploy.evaluation.errors.analysis import analyse
-from rcnn_deploy.evaluation.errors.comparison import MarkedModel, compare
-from rcnn_deploy.evaluation.marking import mark
 from rcnn_deploy.evaluation.report import pictures
-from rcnn_deploy.evaluation.report.page import write_page
-from rcnn_deploy.evaluation.report.pictures import Gallery, Shape, View, busiest_window
-from rcnn_deploy.evaluation.result import EvaluateResult
+from rcnn_deploy.evaluation.report.pictures import Gallery, View, busiest_window
+from rcnn_deploy.evaluation.report.shapes import Shape
 from tests.data.samples import sample_of
 from tests.evaluation.boxes import LEFT, RIGHT, found, labelled, scenes
-
-
-class Page(HTMLParser):
-    def __init__(self, markup):
-        super().__init__()
-        self.markup, self.elements, self.text = markup, [], ""
-        self.feed(markup)
-
-    def handle_starttag(self, name, attributes):
-        self.elements.append((name, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += data + "\n"
-
-    def all(self, wanted):
-        return [attributes for name, attributes in self.elements if name == wanted]
+from tests.evaluation.report.pages import Page, write
 
 
 @pytest.fixture(scope="module")
 def page_of(tmp_path_factory):
-    """Every photo is black."""
-    path = tmp_path_factory.mktemp("report") / "page.html"
-
-    def write(dataset, *models, name="m.onnx"):
-        marked = [MarkedModel(name, 0.5, mark(dataset, detections)) for detections in models]
-        result = EvaluateResult(
-            **vars(score(marked[0].marking)),
-            left_out=0,
-            max_detections=100,
-            model_has_masks=True,
-            errors=analyse(marked[0].marking, 0.5),
-            comparison=compare(*marked) if len(models) > 1 else None,
-        )
-        with pytest.MonkeyPatch.context() as patch:
-            black = open_view(np.zeros((100, 100, 3), np.uint8), Rendering())
-            patch.setattr(pictures, "open_sample", lambda *_: black)
-            write_page(path, result, marked, name, [name], Rendering())
-        return Page(path.read_text("utf-8"))
-
-    return write
+    return partial(write, tmp_path_factory.mktemp("report") / "page.html")
 
 
 @settings(max_examples=12)
@@ -175,3 +136,15 @@ def test_photos_are_cut_shrunk_and_decoded_one_at_a_time(monkeypatch):
     images = [Image.open(io.BytesIO(base64.b64decode(address))) for address in addresses]
     assert decoded == ["a", "b"] and {image.size for image in images} == {(50, 25)}
     assert [np.mean(image) for image in images] == [0, 255, 255]
+
+
+def test_two_strips_of_one_file_keep_their_own_pixels(monkeypatch):
+    def load(sample, rendering):
+        return open_view(np.full((50, 50, 3), sample.window[0], np.uint8), rendering)
+
+    monkeypatch.setattr(pictures, "open_sample", load)
+    gallery, whole = Gallery(Rendering()), sample_of(Path("a"), 50, 250)
+    for left in (0, 200):
+        gallery.picture(View(whole.cut(left, 0, left + 50, 50), (0, 0, 50, 50), 50), [], "")
+    addresses = (image["href"].partition(",")[2] for image in Page(gallery.pixels()).all("image"))
+    assert [np.mean(Image.open(io.BytesIO(base64.b64decode(a)))) for a in addresses] == [0, 200]
