@@ -123,6 +123,15 @@ DINOV2 = SMALL.replace(
     vit_window=3,
     adapter_width=16,
 )
+# Its last map is smaller than a window, and no window divides the others.
+SWIN = SMALL.replace(
+    backbone_family="swin",
+    swin_width=8,
+    swin_blocks=(2, 1, 1, 2),
+    swin_heads=(1, 2, 2, 4),
+    swin_window=5,
+    swin_expansion=2,
+)
 
 
 def random_network(spec, seed=0, background=-1.0):

@@ -11,6 +11,7 @@ from rcnn_deploy.core.spec import ModelSpec, heads, stages
 from rcnn_deploy.core.spec.dinov2 import Dinov2Spec
 from rcnn_deploy.core.spec.fields import Settings
 from rcnn_deploy.core.spec.resnet import ResNetSpec
+from rcnn_deploy.core.spec.swin import SwinSpec
 from rcnn_deploy.training.settings import TrainSettings, resolve_settings
 
 PAGE = Path(__file__).parent.parent / "docs/settings.md"
@@ -52,6 +53,12 @@ SECTIONS = {
         "With `backbone_family = \"dinov2\"`, a vision transformer runs beside the ResNet. It cuts "
         "the canvas into patches, and turns each into a token, which is a list of numbers. In each "
         "of its blocks, attention lets every token read from the others.",
+    ),
+    "Swin": (
+        SwinSpec.model_fields,
+        'With `backbone_family = "swin"`, the backbone is a Swin transformer, as imported from '
+        "[MMDetection](mmdetection.md#swin). Its tokens start as patches of 4 pixels a side, and "
+        "each later stage merges four into one. Attention stays within square windows.",
     ),
     "Pyramid": (
         stages.PyramidSpec.model_fields,

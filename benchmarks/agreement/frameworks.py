@@ -32,6 +32,7 @@ from rcnn_deploy.data.loading import load_dataset
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 
 AGREEMENT_SIDES, SPEED_SIDES = (320, 448), (800, 1333)
+SWIN = "mask-rcnn_swin-t-p4-w7_fpn_1x_coco"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Model:
     stock: str  # the framework's name for it
     file: str  # within --work
     steps: int = 110  # of training
+    strips: bool = False  # whether to try pictures whose maps are narrower than a window, too
 
 
 MODELS = {
@@ -67,6 +69,16 @@ MODELS = {
         "cascade-mask-rcnn_r50-dconv-c3-c5_fpn_1x_coco",
         "cascade-mask-rcnn_r50-dconv/epoch_1.pth",
         steps=330,
+    ),
+    "mmdetection-swin": Model(
+        "mmdetection", "mmdet3", SWIN, "mask-rcnn_swin-t/epoch_1.pth", steps=200, strips=True
+    ),
+    "mmdetection-swin-cascade": Model(
+        "mmdetection",
+        "mmdet3",
+        f"cascade-mask-rcnn_r50_fpn_1x_coco+{SWIN}",
+        "cascade-mask-rcnn_swin-t/epoch_1.pth",
+        strips=True,
     ),
 }
 
@@ -134,6 +146,8 @@ class Trial:
         val = load_dataset(PEDESTRIANS / "val")
         val_photos = [sample.path for sample in val.samples]
         photos = unresized_photos(self.work / "unresized", val_photos)
+        if self.model.strips:
+            photos += strips_of(self.work / "strips", photos[0])
         file = self.files.given.get("agreement") or self.files.export(
             "fp32", EXPORTS["fp32"], *AGREEMENT_SIDES
         )
@@ -190,6 +204,16 @@ def unresized_photos(folder: Path, sources: list[Path]) -> list[Path]:
             image = image.resize(size).crop((0, 0, min(size[0], long), min(size[1], long)))
             image.save(folder / f"{source.stem}.png")
     return sorted(folder.glob("*.png"))
+
+
+def strips_of(folder: Path, source: Path) -> list[Path]:
+    """One lying and one standing. Each is as long as is allowed, so no model resizes it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    image, long = Image.open(source), AGREEMENT_SIDES[1]
+    paths = {size: folder / f"{size[0]}x{size[1]}.png" for size in ((long, 90), (200, long))}
+    for size, path in paths.items():
+        image.resize(size).save(path)
+    return list(paths.values())
 
 
 def main() -> None:

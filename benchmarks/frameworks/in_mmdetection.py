@@ -10,8 +10,10 @@ import mmcv
 import mmdet
 import numpy as np
 import torch
+from huggingface_hub import hf_hub_download
 from mmcv.transforms import Compose
 from mmdet.apis import inference_detector, init_detector
+from mmdet.models.backbones.swin import SwinTransformer, swin_converter
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmdet.structures.mask import BitmapMasks
@@ -19,6 +21,7 @@ from mmdet.utils import get_test_pipeline_cfg
 from mmengine import Config
 from mmengine.runner import Runner
 from mmengine.structures import InstanceData
+from safetensors.torch import load_file
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.frameworks import training
@@ -27,10 +30,11 @@ from benchmarks.frameworks.recording import Arrays
 
 VERSIONS = {"torch": torch.__version__, "mmcv": mmcv.__version__, "mmdet": mmdet.__version__}
 OFFSET_CELLS = 0.4  # the standard deviation that deformable offsets are given
+SWIN_T = "timm/swin_tiny_patch4_window7_224.ms_in1k"
 
 
 def zoo_config(name: str) -> Config:
-    return Config.fromfile(parts.config_path(name))
+    return parts.packaged(Config.fromfile, name)
 
 
 def train(name: str, data: Path, folder: Path, steps: int) -> None:
@@ -44,7 +48,9 @@ def train(name: str, data: Path, folder: Path, steps: int) -> None:
     judge = Judge(config)
     model = judge.model.train()
     model.init_weights()
-    model.backbone.load_state_dict(training.backbone_weights(), strict=False)
+    is_swin = isinstance(model.backbone, SwinTransformer)
+    pretrained = _swin_weights() if is_swin else training.backbone_weights()
+    model.backbone.load_state_dict(pretrained, strict=False)
     _move_offsets(model.backbone)
 
     def losses(example: training.Example) -> dict[str, torch.Tensor]:
@@ -53,6 +59,16 @@ def train(name: str, data: Path, folder: Path, steps: int) -> None:
 
     training.fit(model, losses, data, steps)
     judge.save(folder / "epoch_1.pth", names)
+
+
+def _swin_weights() -> dict[str, torch.Tensor]:
+    """Microsoft's Swin-T for ImageNet. timm has each merging layer one stage later."""
+    weights = load_file(hf_hub_download(SWIN_T, "model.safetensors"))
+    for stage in range(3):
+        for key in ("norm.weight", "norm.bias", "reduction.weight"):
+            merging = weights.pop(f"layers.{stage + 1}.downsample.{key}")
+            weights[f"layers.{stage}.downsample.{key}"] = merging
+    return {key.removeprefix("backbone."): value for key, value in swin_converter(weights).items()}
 
 
 def _batch(example: training.Example) -> dict[str, list]:

@@ -17,7 +17,7 @@ from benchmarks.frameworks.recording import Arrays
 
 
 def zoo_config(name: str) -> Config:
-    return Config.fromfile(parts.config_path(name))
+    return parts.packaged(Config.fromfile, name)
 
 
 def build(config: Config) -> torch.nn.Module:

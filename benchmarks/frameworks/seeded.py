@@ -78,7 +78,8 @@ def as_bytes(value: object) -> np.ndarray:
 
 
 def _fill(judge: Any, state: Arrays) -> None:
-    judge.model.load_state_dict({key: torch.from_numpy(values) for key, values in state.items()})
+    tensors = {key: torch.from_numpy(values) for key, values in state.items()}
+    judge.model.load_state_dict(judge.model.state_dict() | tensors)
 
 
 def _calibrate(judge: Any) -> dict[str, float]:

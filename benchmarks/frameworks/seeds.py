@@ -20,6 +20,7 @@ STORED = Path(__file__).resolve().parents[2] / "tests" / "frameworks"
 # Pads to 480 × 544: an odd number of cells at stride 32, where the frameworks' anchors part.
 PICTURE_SIZE = (470, 530)
 CLASS_NAMES = ("cat", "dog", "traffic light")
+SELF_MADE = "relative_position_index"  # A buffer of Swin's, which is left as the framework made it.
 _CLOSES_A_BLOCK = re.compile(r"([bg]n[23]|res\d\.\d+\.conv[23]\.norm)\.weight$")
 
 
@@ -43,6 +44,7 @@ def seeded_state(
 ) -> dict[str, np.ndarray]:
     """gains: factors for the few kernels that set the spread of a stage's outputs."""
     state = {key: seeded_tensor(key, tuple(shape), seed) for key, shape in shapes.items()}
+    state = {key: values for key, values in state.items() if not key.endswith(SELF_MADE)}
     return state | {key: state[key] * np.float32(gain) for key, gain in gains.items()}
 
 

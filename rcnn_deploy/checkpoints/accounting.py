@@ -11,7 +11,7 @@ import numpy as np
 
 from rcnn_deploy.core.errors import InputError, listing
 from rcnn_deploy.core.spec import MAX_CLASSES, ModelSpec
-from rcnn_deploy.core.spec.layers import Layer, Shape
+from rcnn_deploy.core.spec.layers import Layer, Shape, Weighted
 
 # The maps of names go this far.
 MAX_BLOCKS, MAX_HEAD_LAYERS = 64, 8
@@ -83,9 +83,9 @@ class ForeignLayers(ABC):
     def stage_blocks(self) -> list[int]:
         return [self.count(f"backbone/stage{n}/block{{}}/conv1", 0) or 1 for n in range(2, 6)]
 
-    def kernel(self, name: str, rank: int = 4) -> Shape:
-        """The shape in the file, of a kernel that is measured."""
-        shape = self.shapes.get(key := self.key(name))
+    def kernel(self, name: str, rank: int = 4, kind: str = "kernel") -> Shape:
+        """The shape in the file, of a kernel or another kind of weight that is measured."""
+        shape = self.shapes.get(key := self.key(name, kind))
         if shape is None or len(shape) != rank or 0 in shape:
             known = {self.key(each, kind) for each in self._places for kind in self.SUFFIXES}
             strays = [each for each in self.shapes if each not in known]
@@ -113,11 +113,8 @@ class ForeignLayers(ABC):
             self.table = measured.layer_table()
         except ValueError as error:
             raise InputError(f"{self.source} has widths that don't fit: {error}.") from None
-        self._layers = self.table.layers(*stages)
-        expected = {
-            key: self.their_kernel(layer) if kind == "kernel" else (self.their_outputs(layer),)
-            for layer, kind, key in self._weights()
-        }
+        self._layers = self.table.weighted(*stages)
+        expected = {key: self._their_shape(layer, kind) for layer, kind, key in self._weights()}
         differences = {
             "Missing": [key for key in expected if key not in self.shapes],
             "Left over": [key for key in self.shapes if key not in expected],
@@ -147,8 +144,10 @@ class ForeignLayers(ABC):
                     f"{self.source}: {key} holds {what}, so training had diverged or the file is "
                     "damaged. Use an earlier checkpoint."
                 )
-            values = self.our_kernel(layer, values) if kind == "kernel" else values
-            weights[f"{layer.name}/{kind}"] = self.our_outputs(layer, values)
+            if isinstance(layer, Layer):
+                values = self.our_kernel(layer, values) if kind == "kernel" else values
+                values = self.our_outputs(layer, values)
+            weights[f"{layer.name}/{kind}"] = values
         return weights
 
     def describe(self) -> dict[str, object]:
@@ -161,7 +160,12 @@ class ForeignLayers(ABC):
             "tensors": len(self.shapes),
         }
 
-    def _weights(self) -> Iterator[tuple[Layer, str, str]]:
+    def _their_shape(self, layer: Weighted, kind: str) -> Shape:
+        if not isinstance(layer, Layer):
+            return layer.weights[kind]
+        return self.their_kernel(layer) if kind == "kernel" else (self.their_outputs(layer),)
+
+    def _weights(self) -> Iterator[tuple[Weighted, str, str]]:
         for layer in self._layers:
             for kind in layer.weights:
                 yield layer, kind, self.key(layer.name, kind)

@@ -23,10 +23,12 @@ CONFIGS = Path(mmdet.__file__).parent / ".mim" / "configs"
 _HEADS = "mmdet.models.roi_heads"
 
 
-def config_path(name: str) -> str:
-    """name: that of a packaged config, without its folder or suffix."""
-    [path] = CONFIGS.glob(f"*/{name}.py")
-    return str(path)
+def packaged(read: Callable[[str], Any], name: str) -> Any:
+    """name: a config's, without its folder or suffix. "A+B" is A on B's backbone and neck."""
+    first, *others = (read(str(*CONFIGS.glob(f"*/{each}.py"))) for each in name.split("+"))
+    for other in others:
+        first.model.backbone, first.model.neck = other.model.backbone, other.model.neck
+    return first
 
 
 def set_everywhere(tree: Any, **changes: Any) -> None:

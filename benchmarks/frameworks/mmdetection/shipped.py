@@ -49,7 +49,7 @@ def _may_be_read(model: dict[str, Any]) -> bool:
     neck = model.get("neck")
     is_plain = isinstance(neck, dict) and neck["type"] == "FPN" and "bbox_head" not in model
     is_plain &= model["rpn_head"]["type"] == "RPNHead"
-    return is_plain and model["backbone"]["type"] in ("ResNet", "ResNeXt")
+    return is_plain and model["backbone"]["type"] in ("ResNet", "ResNeXt", "SwinTransformer")
 
 
 def _network(framework: ModuleType, config: Any) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def _network(framework: ModuleType, config: Any) -> dict[str, Any]:
     rpn, heads = model.rpn_head, model.roi_head
     facts = {
         "shapes": {key: list(tensor.shape) for key, tensor in model.state_dict().items()},
-        "first_stride": model.backbone.layer2[0].conv1.stride[0],
+        **_backbone(model.backbone),
         "anchors": [level.tolist() for level in rpn.prior_generator.base_anchors],
         "rpn_delta_scale": rpn.bbox_coder.stds,
         "delta_scales": [getattr(h.bbox_coder, "stds", None) for h in each_stage(heads.bbox_head)],
@@ -80,6 +80,12 @@ def _network(framework: ModuleType, config: Any) -> dict[str, Any]:
         facts |= {f"{ours}_pool": pooler.output_size[0]}
         facts |= {f"{ours}_bin_samples": pooler.sampling_ratio}
     return facts
+
+
+def _backbone(backbone: torch.nn.Module) -> dict[str, Any]:
+    if hasattr(backbone, "layer2"):
+        return {"first_stride": backbone.layer2[0].conv1.stride[0]}
+    return {"layer_norm_epsilon": backbone.norm0.eps}
 
 
 def _canvas(framework: ModuleType, config: Any) -> dict[str, Any]:

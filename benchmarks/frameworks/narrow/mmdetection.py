@@ -6,10 +6,15 @@ from typing import Any
 
 from benchmarks.frameworks import in_mmdetection
 from benchmarks.frameworks.mmdetection import narrow
-from benchmarks.frameworks.mmdetection.narrow import COMMON, RESNEXT, SAVED, SHRUNK
+from benchmarks.frameworks.mmdetection.narrow import COMMON, RESNEXT, SAVED, SHRUNK, SWIN
 
 __all__ = ["COMMON", "VARIANTS", "build"]
 _ANCHORS, _PIPELINE = "model.rpn_head.anchor_generator", "test_dataloader.dataset.pipeline"
+_SWIN_T = "mask-rcnn_swin-t-p4-w7_fpn_1x_coco"
+_FOUR_CONVOLUTIONS = {
+    **{"type": "ConvFCBBoxHead", "num_shared_convs": 4, "num_shared_fcs": 1},
+    **{"conv_out_channels": 12, "norm_cfg": {"type": "SyncBN"}, "reg_class_agnostic": False},
+}
 VARIANTS: dict[str, dict[str, Any]] = {
     "mask_r50_shrunk": {"base": "mask-rcnn_r50_fpn_1x_coco", **SHRUNK},
     "faster_r18_saved": {
@@ -52,6 +57,24 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "model.neck.norm_cfg": {"type": "BN"},
         "model.roi_head.mask_head.norm_cfg": {"type": "SyncBN"},
         "everywhere": {"reg_class_agnostic": False},
+    },
+    "swin": {"base": _SWIN_T, **SWIN},
+    # Its last map is smaller than a window both ways. It has the heads of Microsoft's cascades.
+    "swin_cascade_window_12_bgr": {
+        "base": f"cascade-mask-rcnn_r50_fpn_1x_coco+{_SWIN_T}",
+        **SWIN,
+        "sides": (310, 350),
+        "model.backbone.window_size": 12,
+        "model.backbone.num_heads": [2, 1, 4, 2],
+        "model.backbone.mlp_ratio": 3,
+        "model.backbone.qk_scale": 0.2,
+        "model.backbone.norm_cfg": {"type": "LN", "eps": 0.01},
+        "model.data_preprocessor.bgr_to_rgb": False,
+        **{
+            f"model.roi_head.bbox_head.{stage}.{key}": value
+            for stage in range(3)
+            for key, value in _FOUR_CONVOLUTIONS.items()
+        },
     },
 }
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.frameworks import in_mmdetection2
 from benchmarks.frameworks.mmdetection import narrow
-from benchmarks.frameworks.mmdetection.narrow import COMMON, SAVED, SHRUNK
+from benchmarks.frameworks.mmdetection.narrow import COMMON, SAVED, SHRUNK, SWIN
 
 __all__ = ["COMMON", "VARIANTS", "build"]
 _CAFFE = {"mean": [103.53, 116.28, 123.675], "std": [1, 1, 1], "to_rgb": False}
@@ -24,6 +24,15 @@ VARIANTS: dict[str, dict[str, Any]] = {
             {"type": "ImageToTensor", "keys": ["img"]},
             {"type": "Collect", "keys": ["img"]},
         ],
+    },
+    "swin_window_4_saved": {
+        "base": "mask_rcnn_swin-t-p4-w7_fpn_1x_coco",
+        **SWIN,
+        **SHRUNK,
+        "model.backbone.embed_dims": 4,
+        "model.backbone.num_heads": [1, 1, 2, 4],
+        "model.backbone.window_size": 4,
+        "model.backbone.mlp_ratio": 1.5,
     },
 }
 

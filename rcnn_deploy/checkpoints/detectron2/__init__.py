@@ -84,7 +84,7 @@ class Detectron2:
         spec = within_limits(fields, source, notes)
         weights = layers.convert(self._file.tensors.__getitem__)
         if values["INPUT.FORMAT"] == "BGR":
-            weights["backbone/stem/kernel"] = weights["backbone/stem/kernel"][:, :, ::-1]
+            weights = self.layers.with_colours_reversed(weights)
         shown = [
             replace(each, name=key.removeprefix("MODEL."))
             for key, each in settings.items()

@@ -15,10 +15,13 @@ from rcnn_deploy.checkpoints.mmdetection.parts import Node
 from rcnn_deploy.checkpoints.mmdetection.pipeline import evaluation_dataset
 from rcnn_deploy.checkpoints.mmdetection.settings import (
     KEYS,
+    RESNET_KEYS,
     SHOWN_IF_UNUSUAL,
+    SWIN_KEYS,
     config_values,
     spec_fields,
 )
+from rcnn_deploy.checkpoints.mmdetection.swin import SwinLayers, is_swin
 from rcnn_deploy.checkpoints.mmdetection.trees import Tree
 from rcnn_deploy.checkpoints.pytorch.settings import check_fit, numbered_names, within_limits
 from rcnn_deploy.checkpoints.pytorch.weights import RcnnLayers, with_sizes_first
@@ -37,9 +40,7 @@ class MMDetection:
         self._text = self._meta.get("cfg") or self._meta.get("config")  # 3.x, and 2.x
         self._source = f"The config in {file.path}"
         try:
-            self.layers = RcnnLayers(
-                file.path, file.tensors, places(file.tensors), background_first=False
-            )
+            self.layers = _layers_of(file)
         except InputError:
             self._refuse_by_config()
             raise
@@ -52,13 +53,17 @@ class MMDetection:
         spec, settings = self.read_spec(config, classes, notes)
         weights = self.layers.convert(self._file.tensors.__getitem__)
         if not settings["to_rgb"].value:
-            weights["backbone/stem/kernel"] = weights["backbone/stem/kernel"][:, :, ::-1]
+            weights = self.layers.with_colours_reversed(weights)
         if settings["anchor_generator.scale_major"].value:
             weights = with_sizes_first(weights, len(spec.anchor_ratios), len(spec.anchor_scales))
+        if isinstance(self.layers, SwinLayers) and (scale := settings["backbone.qk_scale"].value):
+            weights = self.layers.with_score_scale(weights, scale)
+        other_backbones = RESNET_KEYS if spec.backbone_family == "swin" else SWIN_KEYS
         shown = [
             each
             for name, each in settings.items()
-            if (spec.masks or not name.startswith("mask_"))
+            if name not in other_backbones
+            and (spec.masks or not name.startswith("mask_"))
             and (name not in SHOWN_IF_UNUSUAL or each.value != KEYS[name].default)
         ]
         return ImportedCheckpoint(spec, weights, shown, notes)
@@ -137,8 +142,7 @@ class MMDetection:
         layers, anchors = self.layers, ("anchor_generator.scales", "anchor_generator.ratios")
         scales, ratios = (len(values[key]) for key in anchors)
         pairs = {
-            "depth": (values["backbone.depth"], layers.depth),
-            "groups": (values["backbone.groups"], layers.fields.get("bottleneck_groups", 1)),
+            **_backbone_fit(values, layers),
             "anchors a cell": (scales * ratios, layers.anchors_per_cell),
             "box heads": (len(values["bbox_head.target_stds"]), layers.box_heads),
             "mask heads": (values["mask_head"] * layers.box_heads, layers.mask_heads),
@@ -175,6 +179,30 @@ class MMDetection:
             )
         # Each name here has an output, even "background". So the one to be dropped is put first.
         return checked_names(["background", *names, *spare], str(self._path), count, False)
+
+
+def _layers_of(file: TensorFile) -> RcnnLayers:
+    if is_swin(file.tensors):
+        return SwinLayers(file.path, file.tensors)
+    return RcnnLayers(file.path, file.tensors, places(file.tensors), background_first=False)
+
+
+def _backbone_fit(values: Mapping[str, Any], layers: RcnnLayers) -> dict[str, tuple[Any, Any]]:
+    """What a config says of the backbone, beside what the tensors do."""
+    fields = layers.fields
+    if not isinstance(layers, SwinLayers):
+        return {
+            "backbone": (values["backbone.type"], "ResNet"),
+            "depth": (values["backbone.depth"], layers.depth),
+            "groups": (values["backbone.groups"], fields.get("bottleneck_groups", 1)),
+        }
+    return {
+        "backbone": (values["backbone.type"], "SwinTransformer"),
+        "embed_dims": (values["backbone.embed_dims"], fields["swin_width"]),
+        "depths": (list(values["backbone.depths"]), fields["swin_blocks"]),
+        "num_heads": (list(values["backbone.num_heads"]), fields["swin_heads"]),
+        "window_size": (values["backbone.window_size"], fields["swin_window"]),
+    }
 
 
 def _section(tree: Any, key: str) -> Tree:

@@ -103,7 +103,7 @@ DETECTOR = Part(
     "MaskRCNN FasterRCNN CascadeRCNN TwoStageDetector",
     "data_preprocessor backbone neck rpn_head roi_head",
 )
-BACKBONE = Part(
+RESNET = Part(
     "ResNet ResNeXt",
     "depth groups base_width stem_channels base_channels style norm_cfg dcn stage_with_dcn "
     "frozen_stages norm_eval with_cp zero_init_residual",
@@ -113,6 +113,20 @@ BACKBONE = Part(
         **{"deep_stem": False, "avg_down": False, "conv_cfg": None, "plugins": None},
     },
 )
+# Microsoft's fork says embed_dim, use_checkpoint, in_chans and ape.
+SWIN = Part(
+    "SwinTransformer",
+    "embed_dims embed_dim depths num_heads window_size mlp_ratio qk_scale norm_cfg drop_rate "
+    "attn_drop_rate drop_path_rate pretrain_img_size convert_weights frozen_stages with_cp "
+    "use_checkpoint",
+    {
+        **{"in_channels": 3, "in_chans": 3, "patch_size": 4, "strides": [4, 2, 2, 2]},
+        **{"out_indices": [0, 1, 2, 3], "qkv_bias": True, "patch_norm": True},
+        **{"use_abs_pos_embed": False, "ape": False, "act_cfg": {"type": "GELU"}},
+    },
+)
+BACKBONE = Part(f"{RESNET.types} {SWIN.types}", None)
+LAYER_NORM = Part("LN LayerNorm", "eps requires_grad", {"elementwise_affine": True})
 DEFORMABLE = Part(
     "DCN DCNv2", "deform_groups deformable_groups im2col_step", {"fallback_on_stride": False}
 )

@@ -18,6 +18,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec.stages import Fraction, Positive, Samples, Scales
 
 _Few = Annotated[tuple[Positive, ...], Field(min_length=1, max_length=16)]
+_Four = tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt]
 _STRIDES = (4, 8, 16, 32, 64)
 _BEHAVIOUR = BEHAVIOUR | {
     "size_rounding": "scaled_half_up",
@@ -27,6 +28,22 @@ _BEHAVIOUR = BEHAVIOUR | {
     "mask_paste": "sampled",
 }
 # What we read, by the last parts of its name in a config, and with MMDetection's defaults.
+RESNET_KEYS = {
+    "backbone.depth": Key(int, 50),
+    "backbone.groups": Key(int, 1),
+    "backbone.style": Key(Literal["pytorch", "caffe"], "pytorch"),
+    "backbone.stage_with_dcn": Key(tuple[bool, bool, bool, bool], (False,) * 4),
+    "dcn.type": Key(str, "DCN"),
+    "dcn.deform_groups": Key(int, 1),
+}
+SWIN_KEYS = {
+    "backbone.embed_dims": Key(PositiveInt, 96),
+    "backbone.depths": Key(_Four, (2, 2, 6, 2)),
+    "backbone.num_heads": Key(_Four, (3, 6, 12, 24)),
+    "backbone.window_size": Key(PositiveInt, 7),
+    "backbone.qk_scale": Key(Annotated[float, Field(ge=0, le=100)] | None, None),
+    "backbone.norm_cfg.eps": Key(Fraction, 1e-5),
+}
 KEYS = {
     "scale": Key(tuple[PositiveInt, PositiveInt] | None, (1333, 800)),
     "backend": Key(Literal["cv2", "pillow"], "cv2"),
@@ -36,12 +53,9 @@ KEYS = {
     "to_rgb": Key(bool, True),
     "pad_size_divisor": Key(Literal[32, 64], 32, "canvas_multiple"),
     "pad_before_normalize": Key(bool, False),
-    "backbone.depth": Key(int, 50),
-    "backbone.groups": Key(int, 1),
-    "backbone.style": Key(Literal["pytorch", "caffe"], "pytorch"),
-    "backbone.stage_with_dcn": Key(tuple[bool, bool, bool, bool], (False,) * 4),
-    "dcn.type": Key(str, "DCN"),
-    "dcn.deform_groups": Key(int, 1),
+    "backbone.type": Key(Literal["ResNet", "SwinTransformer"], "ResNet"),
+    **RESNET_KEYS,
+    **SWIN_KEYS,
     "norm_cfg.eps": Key(float, 1e-5, "norm_epsilon"),
     "norm_cfg.num_groups": Key(int, 32, "norm_groups"),
     "anchor_generator.scales": Key(_Few, (8,)),
@@ -72,6 +86,7 @@ KEYS = {
 SHOWN_IF_UNUSUAL = (
     *("backend", "to_float32", "pad_before_normalize", "backbone.groups", "finest_scale"),
     *("backbone.stage_with_dcn", "dcn.type", "dcn.deform_groups", "roi_layer.aligned"),
+    *("backbone.type", "backbone.qk_scale", "backbone.norm_cfg.eps"),
     *("norm_cfg.eps", "norm_cfg.num_groups", "assigner.pos_iou_thr", "mask_head"),
     *(f"anchor_generator.{key}" for key in ("base_sizes", "scale_major", "center_offset")),
 )
@@ -133,6 +148,23 @@ def _read_trunk(model: Node, found: _Found) -> None:
     if model.get("neck") is None:
         raise model.refusal("neck", "A C4 or DC5 model has no FPN, and we need one.")
     backbone = model.child("backbone").checked(parts.BACKBONE)
+    if backbone.type == "SwinTransformer":
+        _read_swin(backbone.checked(parts.SWIN), found)
+    else:
+        _read_resnet(backbone.checked(parts.RESNET), found)
+    _read_norm(model.child("neck").checked(parts.NECK).child("norm_cfg"), found)
+
+
+def _read_swin(backbone: Node, found: _Found) -> None:
+    found.add("backbone.type", backbone.type)
+    found.read("backbone.embed_dims", backbone, "embed_dim")
+    for key in ("depths", "num_heads", "window_size", "qk_scale"):
+        found.read(f"backbone.{key}", backbone)
+    norm = backbone.child("norm_cfg")
+    found.read("backbone.norm_cfg.eps", norm and norm.checked(parts.LAYER_NORM))
+
+
+def _read_resnet(backbone: Node, found: _Found) -> None:
     for key in ("depth", "groups", "style"):
         found.read(f"backbone.{key}", backbone)
     if deformable := backbone.child("dcn"):
@@ -141,8 +173,7 @@ def _read_trunk(model: Node, found: _Found) -> None:
         found.read("backbone.stage_with_dcn", backbone)
     if not backbone.child("norm_cfg"):
         found.read("norm_cfg.eps", backbone.child("norm_cfg"))
-    for part in (backbone, model.child("neck").checked(parts.NECK)):
-        _read_norm(part.child("norm_cfg"), found)
+    _read_norm(backbone.child("norm_cfg"), found)
 
 
 def _deviations(head: Node, usual: tuple[float, ...]) -> Any:
@@ -242,6 +273,8 @@ def spec_fields(values: Mapping[str, Any], source: str) -> dict[str, Any]:
         "roi_level_size": 4 * values["finest_scale"] * 2**0.5,  # It floors the level, and we round.
         "roi_grid": "centres" if values["roi_layer.aligned"] else "unaligned",
     }
+    if values["backbone.type"] == "SwinTransformer":
+        fields["layer_norm_epsilon"] = values["backbone.norm_cfg.eps"]
     if values["to_float32"]:  # OpenCV then resizes in floating point.
         fields |= {"resize_filter": "bilinear", "resize_rounding": "none"}
     return fields

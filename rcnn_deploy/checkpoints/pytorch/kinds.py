@@ -9,7 +9,7 @@ from rcnn_deploy.core.errors import InputError, listing
 
 SUPPORTED = (
     "Mask, Faster and Cascade R-CNN with an FPN on a ResNet or ResNeXt, from torchvision, "
-    "Detectron2 or MMDetection, can be imported."
+    "Detectron2 or MMDetection, or on MMDetection's Swin, can be imported."
 )
 # The first that any key matches names the model.
 _UNSUPPORTED = {
@@ -19,8 +19,8 @@ _UNSUPPORTED = {
     r"roi_head\.mask_iou_head\.": "a Mask Scoring R-CNN",
     r"roi_heads\.box\.": "a maskrcnn-benchmark model",
     r"(conv_rpn|rpn_cls_logits)\w*_w$": "a model of the first Detectron, for Caffe2",
-    r"backbone\.(net|simfp_\d)\.": "a ViT (ViTDet) model",
-    r"backbone\.(\w+\.)?patch_embed": "a model on a transformer, such as Swin, MViT or ViT",
+    r"backbone\.(net|simfp_\d|blocks\.\d+\.attn)\.": "a ViT (ViTDet) model",
+    r"backbone\.\w+\.patch_embed": "a model on MViT, or on a Swin that is not MMDetection's",
     r"backbone\.(body\.)?0\.0\.": "a model on MobileNet or a backbone like it",
     r"backbone\.bottom_up\.s1\.": "a model on RegNet",
     r"head\.": "a one-stage detector, such as RetinaNet, FCOS or SSD",
@@ -32,7 +32,7 @@ _UNSUPPORTED = {
     r"backbone\.res5\.": "a DC5 model, which has no FPN",
     r"backbone\.fpn\.extra_blocks\.": "a model whose FPN has learnt P6 and P7 levels",
 }
-_BACKBONE = r"(.*\.)?(layer1\.0\.conv1\.weight|res2\.0\.conv1\.weight|res2_0_branch2a_w)"
+_BACKBONE = r"(.*\.)?((layer1\.0\.conv1|res2\.0\.conv1|patch_embed\.\w+)\.weight|res2_0_branch2a_w)"
 
 
 def refuse_unsupported(keys: Collection[str], source: object) -> None:

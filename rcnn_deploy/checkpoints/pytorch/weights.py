@@ -118,9 +118,17 @@ class RcnnLayers(TorchLayers):
     def depth(self) -> int:
         return 2 + sum(self.fields["stage_blocks"]) * (2 if self.fields["block"] == "basic" else 3)
 
-    def describe(self) -> dict[str, object]:
+    @property
+    def backbone(self) -> str:
         family = "resnext" if self.fields.get("bottleneck_groups", 1) > 1 else "resnet"
-        return {"backbone": f"{family}{self.depth}", **super().describe()}
+        return f"{family}{self.depth}"
+
+    def describe(self) -> dict[str, object]:
+        return {"backbone": self.backbone, **super().describe()}
+
+    def with_colours_reversed(self, weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """For a network that was trained on BGR. Ours take RGB."""
+        return weights | {"backbone/stem/kernel": weights["backbone/stem/kernel"][:, :, ::-1]}
 
     def deformable_fit(
         self, stages: Sequence[bool], modulated: bool, groups: int

@@ -10,12 +10,17 @@ from rcnn_deploy.core.spec.heads import numbered
 from rcnn_deploy.core.spec.layers import LayerTable, Norm, Step, check_summed
 from rcnn_deploy.core.spec.resnet import ResNetSpec
 from rcnn_deploy.core.spec.stages import PYRAMID_LEVELS, BackboneSpec
+from rcnn_deploy.core.spec.swin import SwinSpec
 
 if TYPE_CHECKING:
     from rcnn_deploy.core.spec.model import ModelSpec
 
 # By `backbone_family`. Each is also a base of `ModelSpec`, which makes its keys settable.
-BACKBONES: dict[str, type[BackboneSpec]] = {"resnet": ResNetSpec, "dinov2": Dinov2Spec}
+BACKBONES: dict[str, type[BackboneSpec]] = {
+    "resnet": ResNetSpec,
+    "dinov2": Dinov2Spec,
+    "swin": SwinSpec,
+}
 CANVAS = Step("preprocess", "canvas", (), width=3, cells=1)
 
 

@@ -21,11 +21,12 @@ from pydantic import (
 from pydantic_core import PydanticKnownError
 
 from rcnn_deploy.core.errors import InputError, close_match_hint
-from rcnn_deploy.core.spec import heads, stages
+from rcnn_deploy.core.spec import dinov2, heads, stages, swin
 from rcnn_deploy.core.spec.architecture import BACKBONES, describe_network
 from rcnn_deploy.core.spec.dinov2 import Dinov2Spec
 from rcnn_deploy.core.spec.fields import Settings, describe_invalid, refuse_if_newer, setting
 from rcnn_deploy.core.spec.layers import LayerTable
+from rcnn_deploy.core.spec.swin import SwinSpec
 
 # The largest array of pooled features that a spec may ask for, in values: 8 GB of float32.
 MAX_POOLED_VALUES = 2**31
@@ -55,10 +56,18 @@ class PredictorSpec(stages.OutputSpec, stages.CanvasSpec, stages.PictureSpec):
     stem_width: PositiveInt = 64
     bottleneck_width: NonNegativeInt = 0
     layer_widths: dict[str, PositiveInt] = Field({})
+    backbone_family: str = "resnet"
+    vit_width: PositiveInt = 384
+    vit_head_width: PositiveInt = 64
+    vit_window: PositiveInt = 32
+    swin_width: PositiveInt = 96
+    swin_heads: tuple[PositiveInt, ...] = Field((3,), min_length=1)
+    swin_window: PositiveInt = 7
+    swin_expansion: PositiveFloat = 4
 
 
 def gathered_values(spec: ModelSpec | PredictorSpec, usually: bool = False) -> int:
-    """The most numbers that are gathered at once for one image.
+    """The most numbers that are gathered at once, or that attention holds, for one image.
 
     usually: by ROIAlign alone, with boxes of the usual shapes, where its samples depend on them.
     """
@@ -79,7 +88,7 @@ def gathered_values(spec: ModelSpec | PredictorSpec, usually: bool = False) -> i
         boxes * rows(spec.box_bin_samples, spec.box_pool),
         spec.max_detections * rows(spec.mask_bin_samples, spec.mask_pool),
     )
-    return pooled if usually else max(pooled, _deformed_values(spec))
+    return pooled if usually else max(pooled, _deformed_values(spec), _transformer_values(spec))
 
 
 def _deformed_values(spec: ModelSpec | PredictorSpec) -> int:
@@ -96,6 +105,25 @@ def _deformed_values(spec: ModelSpec | PredictorSpec) -> int:
     return most
 
 
+def _transformer_values(spec: ModelSpec | PredictorSpec) -> int:
+    """Attention has a score for each head and each pair of tokens in a window."""
+    side = (spec.long_side or stages.MAX_SIDE) + spec.canvas_multiple
+    if spec.backbone_family == "swin":  # Each further stage has a quarter of the tokens.
+        window, width = spec.swin_window, max(3, spec.swin_expansion) * spec.swin_width
+        windows, places = math.ceil(side / swin.PATCH / window) ** 2, window**2
+        count = spec.swin_heads[0]
+    elif spec.backbone_family == "dinov2":
+        cells, width = side // dinov2.PATCH, 4 * spec.vit_width
+        windows, places = (
+            math.ceil(cells / spec.vit_window) ** 2,
+            min(cells, spec.vit_window) ** 2 + 1,
+        )
+        count = spec.vit_width // spec.vit_head_width
+    else:
+        return 0
+    return math.ceil(windows * places * max(count * places, width))
+
+
 # The last stage comes first, because pydantic lists the fields of bases in reverse.
 class ModelSpec(
     stages.OutputSpec,
@@ -106,6 +134,7 @@ class ModelSpec(
     stages.ProposalSpec,
     stages.RpnSpec,
     stages.PyramidSpec,
+    SwinSpec,
     Dinov2Spec,
     stages.PreprocessSpec,
     stages.PictureSpec,
@@ -113,8 +142,8 @@ class ModelSpec(
     """Everything but the weights that decides what a model computes. Every saved file has it."""
 
     backbone_family: str = setting("resnet", "structural")
-    """The kind of backbone. `resnet` covers ResNeXts too, and `dinov2` is a vision transformer
-    beside a ResNet's first stages."""
+    """The kind of backbone. `resnet` covers ResNeXts too, `dinov2` is a vision transformer beside a
+    ResNet's first stages, and `swin` is a Swin transformer."""
     layer_widths: dict[str, Annotated[int, Field(ge=1, le=8192)]] = setting({}, "structural")
     """The [layers that have a width of their own](#a-width-for-each-layer), by name."""
 

@@ -9,6 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from rcnn_deploy.core.spec.layers import LayerTable, Shape, Step, Weighted, place
 
 
@@ -106,6 +108,13 @@ class Attention(Weighted):
     @property
     def work(self) -> float:
         return 2 * self.windows.places * self.width * self.cells
+
+
+def relative_steps(side: int) -> np.ndarray:
+    """int32 [queries, keys]: the step from each key to each query, numbered by row and column."""
+    rows, columns = np.indices((side, side), np.int32).reshape(2, -1)
+    down, across = (x[:, None] - x + (side - 1) for x in (rows, columns))
+    return down * (2 * side - 1) + across
 
 
 def add_patches(table: LayerTable, name: str, source: Step, side: int) -> Patches:

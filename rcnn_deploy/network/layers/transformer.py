@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from rcnn_deploy.core.graph.tags import Tag
-from rcnn_deploy.core.spec.transformer import Attention, Positions, ShiftedWindows
+from rcnn_deploy.core.spec.transformer import Attention, Positions, ShiftedWindows, relative_steps
 from rcnn_deploy.network.layers.windows import WindowLayout
 from rcnn_deploy.network.units import Weights, tag
 
@@ -58,7 +58,7 @@ class AttentionUnit(Weights):
         scores = tf.matmul(queries * (width // heads) ** -0.5, keys, transpose_b=True)
         scores = tag(scores, Tag.ATTENTION)
         if self.layer.relative:
-            by_step = tf.gather(tf.transpose(self.by_step), _steps(windows.side), axis=1)
+            by_step = tf.gather(tf.transpose(self.by_step), relative_steps(windows.side), axis=1)
             scores += tf.cast(by_step, qkv.dtype)
         if isinstance(windows, ShiftedWindows) and windows.shift:
             square = [layout.places] * 2
@@ -66,10 +66,3 @@ class AttentionUnit(Weights):
             scores = tf.reshape(by_image + tf.cast(layout.apart, qkv.dtype), [-1, heads, *square])
         mixed = tag(tf.nn.softmax(scores) @ values, Tag.ATTENTION)
         return tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), [-1, width])
-
-
-def _steps(side: int) -> np.ndarray:
-    """int32 [queries, keys]: the step from each key to each query, numbered by row and column."""
-    rows, columns = np.indices((side, side), np.int32).reshape(2, -1)
-    down, across = (x[:, None] - x + (side - 1) for x in (rows, columns))
-    return down * (2 * side - 1) + across

@@ -48,8 +48,8 @@ class WindowLayout:
         rows, columns = self.down.cells, self.across.cells
         cells = self._by_window(rows * self.width, columns + 1)
         sources = cells + (tf.range(self.batch) * (self.height * self.width))[:, None, None]
-        if self.leading:
-            return tf.reshape(tf.pad(sources, [[0, 0], [0, 0], [self.leading, 0]]), [-1])
+        if self.leading:  # CUDA has no Pad for integers.
+            return tf.reshape(tf.concat([0 * sources[:, :, :1], sources], 2), [-1])
         inside = (tf.cast(x, tf.int32) for x in (rows < self.height, columns < self.width))
         return tf.reshape(sources * (self._by_window(*inside) // 2), [-1])
 

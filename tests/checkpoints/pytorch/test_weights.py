@@ -51,7 +51,8 @@ def test_no_tensor_can_be_missing_or_misshapen(key, shape):
         ("bbox_head.retina_cls.weight", "one-stage"),
         ("roi_head.mask_head.1.conv_res.conv.weight", "Hybrid Task Cascade"),
         ("roi_head.mask_iou_head.fcs.0.weight", "Mask Scoring"),
-        ("backbone.patch_embed.projection.weight", "Swin"),
+        ("backbone.bottom_up.patch_embed.proj.weight", "Swin that is not MMDetection's"),
+        ("backbone.blocks.0.attn.qkv.weight", "ViT"),
     ],
 )
 def test_another_network_is_named(tmp_path, key, words):
