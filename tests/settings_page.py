@@ -50,7 +50,7 @@ SECTIONS = {
     ),
     "DINOv2": (
         Dinov2Spec.model_fields,
-        "With `backbone_family = \"dinov2\"`, a vision transformer runs beside the ResNet. It cuts "
+        'With `backbone_family = "dinov2"`, a vision transformer runs beside the ResNet. It cuts '
         "the canvas into patches, and turns each into a token, which is a list of numbers. In each "
         "of its blocks, attention lets every token read from the others.",
     ),

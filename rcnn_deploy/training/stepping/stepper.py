@@ -88,8 +88,9 @@ def _optimiser(network: MaskRCNN, settings: TrainSettings, scale_loss: bool) -> 
         rate = 1.0 if layer.part is None else settings.backbone_rate
         if isinstance(layer, Layer) and layer.role == "offsets":
             rate *= OFFSET_RATE
+        suits_muon = isinstance(layer, Layer) and muon.suits(layer)
         for weight in unit.trainable_weights if settings.trains(layer) else ():
             variables.append(weight.value)
-            muon_rates.append(settings.muon if weight.name == "kernel" and muon.suits(layer) else 0)
+            muon_rates.append(settings.muon if weight.name == "kernel" and suits_muon else 0)
             adam_rates.append(rate)
     return Optimiser(variables, scale_loss, muon_rates, adam_rates)
