@@ -1,8 +1,10 @@
+from collections import Counter
 from functools import partial
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime
 import pytest
 
 from rcnn_deploy.core.contract import ModelInfo
@@ -48,13 +50,26 @@ def test_the_rpn_stays_close_to_float32(imported_graph, statistics, precision, t
 
 def test_int8_products_cannot_saturate_sixteen_bits(imported_graph, statistics):
     graph = rewritten(imported_graph, INFOS["int8"], statistics).graph
-    places = {"QLinearConv": 3, "MatMulInteger": 1}
-    kernels = [constant_of(n.inputs[places[n.op_type]]) for n in graph if n.op_type in places]
+    weights = [n.inputs[1] for n in graph if n.op_type in ("Conv", "MatMulInteger")]
+    kernels = [constant_of(w if is_constant(w) else w.producer().inputs[0]) for w in weights]
     assert len(kernels) > 30
-    assert not any(node.op_type == "Conv" for node in graph)
     assert all(
         k.dtype == np.int8 and 2 * 255 * np.abs(k.astype(int)).max() < 2**15 for k in kernels
     )
+
+
+def test_onnxruntime_runs_every_int8_layer_on_integers(imported_graph, statistics, tmp_path):
+    model = rewritten(imported_graph, INFOS["int8"], statistics)
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(checked_bytes(model), options)
+    written, run = (
+        Counter(node.op_type for node in each.graph)
+        for each in (model, ir.load(tmp_path / "optimised.onnx"))
+    )
+    assert run["QLinearConv"] == written["Conv"] > 30
+    assert run["QLinearAdd"] == len(tagged(imported_graph.graph, Tag.MERGE))
+    assert run["DequantizeLinear"] <= 2  # Before the predictors of the box and mask heads.
 
 
 def test_fp16_holds_features_only(imported_graph, statistics):

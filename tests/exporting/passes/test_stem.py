@@ -14,8 +14,10 @@ def test_the_packed_stem_changes_no_bit(small_graph, monkeypatch):
 
     def made():
         model = rewritten(small_graph, info, seen)
-        first = next(node for node in model.graph if node.op_type == "QLinearConv")
-        return first.inputs[3].shape[1], Session(checked_bytes(model), "cpu").run(images)
+        first = next(node for node in model.graph if node.op_type == "Conv")
+        return first.inputs[1].producer().inputs[0].shape[1], Session(
+            checked_bytes(model), "cpu"
+        ).run(images)
 
     channels, packed = made()
     monkeypatch.setattr(int8, "is_stem", lambda _: False)

@@ -26,7 +26,7 @@ PART_BYTES = 4_000_000
 # Each part reads the whole kernel, so it gathers at least this many times as much.
 KERNELS_A_PART = 3
 MOST_PARTS = 128
-_PRODUCTS = ("MatMul", "MatMulInteger", "Conv", "QLinearConv")
+_PRODUCTS = ("MatMul", "MatMulInteger", "Conv")
 
 
 def deform_in_parts(model: ir.Model, table: LayerTable, canvas: tuple[int, int]) -> None:

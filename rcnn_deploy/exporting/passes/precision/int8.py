@@ -17,6 +17,7 @@ from rcnn_deploy.core.graph.editing import (
     CHANNELS_LAST,
     Builder,
     constant_of,
+    drop_unused,
     input_of,
     only_consumer,
     replace,
@@ -34,6 +35,7 @@ from rcnn_deploy.exporting.passes.layers import (
     result_of,
 )
 from rcnn_deploy.exporting.passes.precision.calibration import Statistics
+from rcnn_deploy.exporting.passes.precision.measuring import measure_before_convolving
 from rcnn_deploy.exporting.passes.tidy import tidy
 
 # Without VNNI, x86 adds two u8 × s8 products in 16 bits, and saturates. 2 × 255 × 64 fits.
@@ -93,6 +95,8 @@ def to_int8(model: ir.Model, statistics: Mapping[str, Statistics], whole_blends:
         elif node.op_type == "Conv" or tag_of(node) is not Tag.PREDICTOR:
             rewrite.multiply(node, seen[node][0])
     tidy(model)
+    measure_before_convolving(model)
+    drop_unused(model)
 
 
 class _Rewriter:
@@ -161,10 +165,16 @@ class _Rewriter:
         whole_bias = np.rint(bias / (scales * x_quantiser.scale)).astype(np.int32)
 
         def apply(x: ir.Value, kernel: np.ndarray, **attributes: Any) -> ir.Value:
+            # onnxruntime fuses these into a QLinearConv. OpenVINO refuses that operator itself
+            # where each channel has its own scale.
             repeats = len(kernel) // len(integers)
-            weights = (kernel, np.tile(scales, repeats), np.zeros(len(kernel), np.int8))
-            inputs = (x, *x_quantiser, *weights, *quantiser, np.tile(whole_bias, repeats))
-            return build("QLinearConv", *inputs, **attributes)
+            own = np.tile(scales, repeats)
+            inputs = (
+                build("DequantizeLinear", x, *x_quantiser),
+                _restored(build, kernel, own),
+                _restored(build, np.tile(whole_bias, repeats), own * x_quantiser.scale),
+            )
+            return build("QuantizeLinear", build("Conv", *inputs, **attributes), *quantiser)
 
         if is_stem(node):
             y = convolve_packed(build, x, integers, apply)
@@ -194,12 +204,19 @@ class _Rewriter:
         replace(result_of(node), y)
 
 
+def _restored(build: Builder, integers: np.ndarray, scales: np.ndarray) -> ir.Value:
+    """Weights as floats, with a scale for each row."""
+    zeros = np.zeros(len(integers), integers.dtype)
+    return build("DequantizeLinear", integers, scales, zeros, axis=0)
+
+
 def _doubled(build: Builder, x: ir.Value) -> ir.Value:
     """Nearest-neighbour doubling by Gather. Resize is slow on channels-last integers."""
     x = build("Transpose", x, perm=CHANNELS_LAST)
+    doubled = build("Mul", build("Shape", x), 2)
     for axis in (2, 1):
-        size = build("Mul", build("Gather", build("Shape", x), axis), 2)
-        x = build("Gather", x, build("Div", build("Range", 0, size, 1), 2), axis=axis)
+        positions = build("Range", 0, build("Gather", doubled, axis), 1)
+        x = build("Gather", x, build("Div", positions, 2), axis=axis)
     return build("Transpose", x, perm=CHANNELS_FIRST)
 
 
