@@ -1,4 +1,4 @@
-"""The sizes of a resized image and its canvas. The same rules serve Python and the graph."""
+"""The sizes of a resized image and its canvas."""
 
 from __future__ import annotations
 
@@ -16,10 +16,8 @@ from rcnn_deploy.core.spec.stages import MAX_SIDE, CanvasSpec
 MAX_CANVAS_PIXELS = MAX_SIDE * MAX_SIDE // 2
 # An ONNX file's `model_version`. Version 0 pads an image while resizing it, and 1 afterwards.
 GRAPH_VERSION = 1
-# The rules below take their operations as `ops`: these for numbers, or `tensorflow` for tensors.
-_ON_NUMBERS = SimpleNamespace(
-    maximum=max, minimum=min, floor=math.floor, round=round, where=lambda c, a, b: a if c else b
-)
+# `shared_side` takes its operations as `ops`: these for numbers, or `tensorflow` for tensors.
+_ON_NUMBERS = SimpleNamespace(maximum=max, minimum=min)
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Placement:
 def place(spec: CanvasSpec, height: int, width: int) -> Placement:
     """Lay out a `height` × `width` image, refusing one whose canvas would exhaust memory."""
     sides = sorted((height, width))
-    rows, columns = (max(resized_side(spec, side, *sides), 1) for side in (height, width))
+    rows, columns = (max(_resized_side(spec, side, *sides), 1) for side in (height, width))
     down, across = (shared_side(spec, fit_side(spec, side)) for side in (rows, columns))
     canvas = (down, across) if spec.canvas == "fit" else (spec.long_side, spec.long_side)
     if canvas[0] * canvas[1] > MAX_CANVAS_PIXELS:
@@ -50,21 +48,22 @@ def rescaled(size: Sequence[float] | np.ndarray, scale: float = 1.0) -> tuple[in
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 
-def resized_side(
-    spec: CanvasSpec, side: Any, shortest: Any, longest: Any, ops: Any = _ON_NUMBERS
-) -> Any:
-    """In float64. The order of the operations decides which way a half is rounded."""
+def _resized_side(spec: CanvasSpec, side: int, shortest: int, longest: int) -> int:
+    """In float64. The order of the operations decides which way a half is rounded.
+
+    `network.preprocess.sizes` gives the same results in the graph.
+    """
     least, limit = max(spec.min_scale, 0.0 if spec.shrink else 1.0), spec.long_side
-    scale = ops.maximum(spec.short_side / shortest, least) if spec.short_side else max(least, 1.0)
+    scale = max(spec.short_side / shortest, least) if spec.short_side else max(least, 1.0)
     if spec.size_rounding in ("down", "scaled_half_up"):
-        scaled = side * (ops.minimum(limit / longest, scale) if limit else scale)
-        return ops.floor(scaled if spec.size_rounding == "down" else scaled + 0.5)
+        scaled = side * (min(limit / longest, scale) if limit else scale)
+        return math.floor(scaled if spec.size_rounding == "down" else scaled + 0.5)
     if spec.size_rounding == "half_up":
         scaled = side * scale
-        return ops.floor((ops.minimum(scaled, side * limit / longest) if limit else scaled) + 0.5)
-    if limit:
-        scale = ops.where(ops.round(longest * scale) > limit, limit / longest, scale)
-    return ops.round(side * scale)
+        return math.floor((min(scaled, side * limit / longest) if limit else scaled) + 0.5)
+    if limit and round(longest * scale) > limit:
+        scale = limit / longest
+    return round(side * scale)
 
 
 def fit_side(spec: CanvasSpec, side: Any) -> Any:

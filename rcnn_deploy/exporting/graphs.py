@@ -15,7 +15,6 @@ from rcnn_deploy.exporting.passes.cpu.deformable import deform_in_parts
 from rcnn_deploy.exporting.passes.cpu.roi_parts import align_in_parts
 from rcnn_deploy.exporting.passes.cpu.sums import declare_sums
 from rcnn_deploy.exporting.passes.cpu.winograd import use_winograd
-from rcnn_deploy.exporting.passes.cuda.integer_sizes import use_integer_sizes
 from rcnn_deploy.exporting.passes.cuda.long_rankings import sort_long_rankings
 from rcnn_deploy.exporting.passes.cuda.mask_counts import round_mask_count
 from rcnn_deploy.exporting.passes.cuda.replay_map import write_replay_map
@@ -39,7 +38,6 @@ def rewritten(
         align_in_parts(model, spec)
     else:
         break_ties(model)
-        use_integer_sizes(model, spec)
         cast_pixels_first(model)
         if spec.masks:
             round_mask_count(model)
@@ -70,18 +68,20 @@ def _usual_canvas(model: ir.Model, spec: ModelSpec) -> tuple[int, int]:
 def _speed_up_convolutions(model: ir.Model, spec: ModelSpec) -> None:
     canvas = _usual_canvas(model, spec)
     one_canvas = _fixed_size(model) is not None or spec.canvas == "square"
-    layers = spec.layer_table().layers
+    table = spec.layer_table()
+    layers = table.layers
     # Only a backbone of mostly 1×1 convolutions pays for the changes of layout.
     sides = [layer.shape[0] for layer in layers("backbone")]
     banded = one_canvas and 2 * sides.count(1) > len(sides)
     # Bands hold convolutions and sums alone.
     banded &= all(layer.norm != "group" for layer in layers("backbone", "pyramid"))
     banded &= spec.pyramid_merge == "sum" and not spec.deformable_stages
+    banded &= spec.backbone_family == "resnet"
     if banded:
         cut_into_bands(model, canvas[1])
     else:
         declare_sums(model)
-    use_winograd(model, canvas, spec.proposals, spec.box_pool)
+    use_winograd(model, canvas, spec.proposals, spec.box_pool, table)
 
 
 def labelled(model: ir.Model, info: ModelInfo) -> ir.Model:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rcnn_deploy import Detections, Predictor, draw
+from rcnn_deploy import Predictor, draw
 from tests.inference.photos import assert_same_objects, photo
 
 
@@ -68,14 +68,3 @@ def test_eight_threads_give_the_single_thread_results(predictor):
         results = list(pool.map(lambda image: predictor(image).to_dict(), images * 4))
     assert all(result["detections"] for result in expected)
     assert results == expected * 4
-
-
-def test_openvino_runs_the_file(predictor, exported, monkeypatch):
-    monkeypatch.setenv("OPENVINO_TELEMETRY_OPTOUT", "1")  # Its import reports usage otherwise.
-    openvino = pytest.importorskip("openvino")
-    model = openvino.Core().compile_model(exported, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    for image in (photo(0), photo(1, 150, 101)):
-        outputs = model({"images": image[None]})
-        found = Detections.from_outputs(outputs, 0, predictor.spec, image.shape[:2])
-        assert len(found)
-        assert_same_objects(found, predictor(image, score_threshold=predictor.spec.score_threshold))

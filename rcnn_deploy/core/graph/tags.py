@@ -20,4 +20,3 @@ class Tag(Enum):
     TAPS = "the count of the cells that ROIAlign reads under a bin"
     LONG_TAPS = "that count for the few proposals that need the most"
     MASK_SLOTS = "the choice of the detections that get a mask"
-    RESIZED_SIZE = "the resized image's size, as it turns from float64 to integers"

@@ -10,13 +10,22 @@ from rcnn_deploy.core.errors import CheckFailedError
 # No control flow, no sequences, and nothing but NMS and TopK whose output size depends on the data.
 ALLOWED_OPERATORS = frozenset(
     """
-    Add And ArgMax Cast Concat Conv CumSum DequantizeLinear Div Equal Exp Floor Gather
-    GatherElements GatherND Gemm Greater GreaterOrEqual Identity Less MatMul MatMulInteger Max
-    MaxPool Min Mul Neg NonMaxSuppression Not Pad QLinearConv QuantizeLinear Range ReduceMax
+    Add And ArgMax Cast Concat Conv CumSum DequantizeLinear Div Equal Erf Exp Floor Gather
+    GatherElements GatherND Gemm Greater GreaterOrEqual Identity LayerNormalization Less MatMul
+    MatMulInteger Max MaxPool Min Mul Neg NonMaxSuppression Not Pad QuantizeLinear Range ReduceMax
     ReduceMean ReduceMin ReduceSum Relu Reshape Resize Round ScatterND Shape Sigmoid Slice Softmax
     Split Sqrt Squeeze Sub Tile TopK Transpose Unsqueeze Where
     """.split()  # noqa: SIM905
 )
+
+
+def _float64_node(graph: ir.Graph) -> ir.Node | None:
+    """Among the allowed operators, float64 can only start at a Cast, a constant or an input."""
+    for node in graph:
+        types = [value.dtype for value in node.inputs if value is not None]
+        if ir.DataType.DOUBLE in (*types, node.attributes.get_int("to")):
+            return node
+    return None
 
 
 def check_graph(graph: ir.Graph, content: bytes) -> None:
@@ -30,6 +39,11 @@ def check_graph(graph: ir.Graph, content: bytes) -> None:
     if strangers:
         raise CheckFailedError(
             f"The graph holds unknown operators: {', '.join(sorted(strangers))}. {advice}"
+        )
+    if wide := _float64_node(graph):
+        raise CheckFailedError(
+            f"The graph holds float64, at {wide.name}, which WebGPU, OpenVINO and TensorRT lack. "
+            f"{advice}"
         )
     try:
         onnx.checker.check_model(content)

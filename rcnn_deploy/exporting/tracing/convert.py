@@ -17,6 +17,7 @@ from rcnn_deploy.core import contract
 from rcnn_deploy.core.canvas import GRAPH_VERSION
 from rcnn_deploy.core.graph.folding import fold_constants
 from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.exporting.passes.layer_norms import join_layer_norms
 from rcnn_deploy.exporting.passes.tidy import tidy
 from rcnn_deploy.exporting.tracing.naming import name_by_stage
 from rcnn_deploy.network.model import MaskRCNN
@@ -36,10 +37,10 @@ _OPTIMIZERS = {
 # What a tagged operation becomes, where that isn't a Conv or a MatMul.
 _OPERATORS = {
     Tag.MERGE: "Add",
+    Tag.LAYER_NORM: "Add",
     Tag.UPSAMPLE: "Resize",
     Tag.POOL: "MaxPool",
     **dict.fromkeys((Tag.RANKING, Tag.CANDIDATES, Tag.TAPS, Tag.LONG_TAPS, Tag.MASK_SLOTS), "TopK"),
-    Tag.RESIZED_SIZE: "Cast",
 }
 
 
@@ -75,6 +76,7 @@ def convert(network: MaskRCNN, fixed_shape: contract.BatchShape | None = None) -
     fold_constants(model)
     name_by_stage(model)
     del model.graph.outputs[len(contract.output_names(network.spec)) :]
+    join_layer_norms(model)
     tidy(model)
     return model
 

@@ -8,13 +8,20 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from rcnn_deploy.core.canvas import fit_side, resized_side, shared_side
-from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.core.canvas import fit_side, shared_side
 from rcnn_deploy.core.spec.stages import PreprocessSpec
 from rcnn_deploy.network.geometry import as_point, both_corners
 from rcnn_deploy.network.preprocess import fixed_point
 from rcnn_deploy.network.preprocess.antialiasing import resample
-from rcnn_deploy.network.units import tag
+from rcnn_deploy.network.preprocess.integers import (
+    FLOAT_STEPS,
+    as_float,
+    at_least,
+    divide,
+    leading_bit,
+    nearest_float,
+)
+from rcnn_deploy.network.preprocess.sizes import resized_size
 
 # Resizes [batch, lines, N] to another number of lines, given what `_steps` returns.
 _Pass = Callable[[tf.Tensor, tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
@@ -40,9 +47,7 @@ class Layout(NamedTuple):
 
 def lay_out(spec: PreprocessSpec, images: tf.Tensor) -> Layout:
     image = tf.shape(images)[1:3]
-    sides = tf.cast(image, tf.float64)  # As in Python, so that sizes round the same way.
-    exact = resized_side(spec, sides, tf.reduce_min(sides), tf.reduce_max(sides), tf)
-    resized = tf.maximum(tag(tf.cast(exact, tf.int32), Tag.RESIZED_SIZE), 1)
+    resized = tf.maximum(tf.cast(resized_size(spec, tf.cast(image, tf.int64)), tf.int32), 1)
     canvas = fit_side(spec, resized) if spec.canvas == "fit" else tf.constant([spec.long_side] * 2)
     origin = (canvas - resized) // 2 if spec.placement == "centre" else tf.zeros(2, tf.int32)
     # A shared canvas grows after that, so the image stays where it is, and so do its anchors.
@@ -62,16 +67,20 @@ def to_canvas(spec: PreprocessSpec, images: tf.Tensor, layout: Layout) -> tf.Ten
         pixels = _bilinear(spec, flat, layout)
 
     if spec.padding == "mean":
-        pixels = _padded(_normalised_rows(spec, pixels, layout.resized), layout)
+        pixels = _padded(_normalised_rows(spec, pixels, layout.resized[1]), layout)
     else:
-        pixels = _normalised_rows(spec, _padded(pixels, layout), layout.canvas)
+        # In quarters of a row. With whole rows of a fixed length, OpenVINO gives an int8 file's
+        # green and blue the mean of its red.
+        quarter = layout.canvas[1] // 4
+        rows = tf.reshape(_padded(pixels, layout), [batch, -1, 4, quarter * 3])
+        pixels = _normalised_rows(spec, rows, quarter)
     canvas = [spec.long_side] * 2 if spec.canvas == "square" else tf.unstack(layout.canvas)
     return tf.reshape(pixels, [batch, *canvas, 3])
 
 
-def _normalised_rows(spec: PreprocessSpec, pixels: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+def _normalised_rows(spec: PreprocessSpec, pixels: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
     mean, std = (
-        tf.tile(np.array(values, np.float32), size[1:])
+        tf.tile(np.array(values, np.float32), [width])
         for values in (spec.pixel_mean, spec.pixel_std)
     )
     return pixels - mean if spec.pixel_std == (1, 1, 1) else (pixels - mean) / std
@@ -139,8 +148,8 @@ def _neighbours(
     after, share = locate(source, target, steps)
     weights = [1 - share, share]
     if spec.resize_border == "zero":
-        weights[0] *= tf.cast(after > 0, tf.float32)
-        weights[1] *= tf.cast(after < source, tf.float32)
+        weights[0] *= as_float(at_least(after, 1))
+        weights[1] *= as_float(at_least(source - 1, after))
     return [tf.maximum(tf.minimum(index, source - 1), 0) for index in (after - 1, after)], weights
 
 
@@ -148,10 +157,8 @@ def _exact_positions(
     source: tf.Tensor, target: tf.Tensor, steps: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """(step + ½) × source / target − ½, as the next whole number and the share that goes to it."""
-    numerator = (2 * steps + 1) * source + target  # One too high, so as to stay positive.
-    after = numerator // (2 * target)
-    rest = numerator - after * 2 * target
-    return after, tf.cast(rest, tf.float32) / tf.cast(2 * target, tf.float32)
+    after, rest = divide(2 * steps + 1, source, 2 * target, target)
+    return after, nearest_float(0, rest, 2 * target)
 
 
 def _float_positions(
@@ -161,9 +168,11 @@ def _float_positions(
 
     That is PyTorch's arithmetic, and where pixels stay floats its last digits reach the outputs.
     """
-    unit = 2**36  # Makes any ratio a whole number.
-    ratio = tf.cast(tf.cast(source, tf.float32) / tf.cast(target, tf.float32) * unit, tf.int64)
-    position = tf.cast((2 * steps + 1) * ratio - unit, tf.float32) * (0.5 / unit)
+    above, below = tf.unstack(as_float(leading_bit(tf.stack([source, target]))), 2)
+    unit = FLOAT_STEPS * below / above  # A power of two that makes the ratio a whole number.
+    ratio = tf.cast(nearest_float(*divide(source, 1, target), target) * unit, tf.int64)
+    high, low = (as_float(part) for part in divide(2 * steps + 1, ratio, FLOAT_STEPS))
+    position = (high * FLOAT_STEPS - unit + low) / (2 * unit)
     return tf.cast(tf.floor(position), tf.int64) + 1, position - tf.floor(position)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import tensorflow as tf
 
+from rcnn_deploy.network.preprocess.integers import as_float, at_least, divide
+
 # Its weights are whole numbers that sum to this.
 _ONE = 2**22
 # A weighted sum has 30 bits and float32 has 24, so a weight's lowest byte is summed apart.
@@ -32,11 +34,14 @@ def _triangles(
     Lengths count in 1 / (2 × target) of a source line, which makes them whole.
     """
     reach = 2 * tf.maximum(source, target)
-    centres = (2 * steps[:, None] + 1) * source
-    first = tf.maximum(centres - reach + target, 0) // (2 * target)
-    indices = first + tf.range((reach + target - 1) // target)
-    offsets = (2 * indices + 1) * target - centres
+    odd = 2 * steps[:, None] + 1
+    first = tf.maximum(divide(odd, source, 2 * target, target - reach)[0], 0)
+    taps = divide(reach, 1, target, target - 1)[0]
+    indices = first + tf.range(taps)
+    offsets = (2 * indices + 1) * target - odd * source
     heights = tf.maximum(tf.minimum(reach - offsets, reach + offsets), 0)
-    heights *= tf.cast(indices < source, tf.int64)
+    heights *= at_least(source - 1, indices)
+    # Their sum must fit 32 bits. This divides by 1 unless a side has some 100,000 pixels or more.
+    heights //= tf.cast(as_float(reach) * as_float(taps) * 2.0**-28, tf.int64) + 1
     total = tf.reduce_sum(heights, 1, keepdims=True)
-    return tf.minimum(indices, source - 1), (2 * _ONE * heights + total) // (2 * total)
+    return tf.minimum(indices, source - 1), divide(heights, 2 * _ONE, 2 * total, total)[0]

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import tensorflow as tf
 
+from rcnn_deploy.network.preprocess.integers import divide, nearest_float
+
 _ONE = 2048
-# A position is worked out in whole numbers of one over this, since TensorRT has no float64.
-_UNIT = 2**40
 
 
 def across(lines: tf.Tensor, source: tf.Tensor, target: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
@@ -26,13 +26,13 @@ def across(lines: tf.Tensor, source: tf.Tensor, target: tf.Tensor, steps: tf.Ten
 
 def down(lines: tf.Tensor, source: tf.Tensor, target: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
     """Resize the results of `across` along the other axis, to float32 grey levels."""
-    lines = tf.cast(lines, tf.int32)  # A product has 26 bits, and float32 has 24.
-    above, below = (
-        tf.gather(lines, index, axis=1) * tf.cast(weight, tf.int32) // (32 * _ONE)
-        for index, weight in _neighbours(source, target, steps)
-    )
-    # Each of those is a whole number of quarters.
-    return tf.floor(tf.cast(above + below, tf.float32) * 0.25 + 0.5)
+    # A product has 26 bits and float32 has 24, so a weight's lowest five bits are taken apart.
+    quarters = []
+    for index, weight in _neighbours(source, target, steps):
+        line, high = tf.gather(lines, index, axis=1), tf.floor(weight * (1 / 32))
+        low = tf.floor(line * (weight * (1 / 32) - high))
+        quarters.append(tf.floor((line * high + low) * (1 / _ONE)))
+    return tf.floor((quarters[0] + quarters[1]) * 0.25 + 0.5)
 
 
 def _neighbours(
@@ -42,10 +42,8 @@ def _neighbours(
 
     OpenCV rounds a position to float32 before it takes the fraction, which can tip a weight.
     """
-    numerator = (2 * steps + 1) * source + target  # One too high, so as to stay positive.
-    whole = numerator // (2 * target)
-    fraction = (numerator - whole * 2 * target) * _UNIT // (2 * target)
-    position = tf.cast((whole - 1) * _UNIT + fraction, tf.float32) * (1 / _UNIT)
+    after, rest = divide(2 * steps + 1, source, 2 * target, target)
+    position = nearest_float(after - 1, rest, 2 * target)
     before = tf.floor(position)
     share, first = (position - before)[:, None], tf.cast(before, tf.int64)
     return [

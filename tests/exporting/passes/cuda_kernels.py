@@ -19,7 +19,7 @@ _ANY = _NUMBERS | _BYTES | {"bool"}
 _GROUPS = {
     "Add Div Max Min Mul ReduceMax ReduceSum Sub": {"T": _NUMBERS},
     "ArgMax Conv Exp Floor Gemm HardSigmoid MatMul Relu Round Sigmoid Softmax": {"T": _FLOATS},
-    "ReduceMean Sqrt": {"T": _FLOATS},
+    "Erf LayerNormalization ReduceMean Sqrt": {"T": _FLOATS},
     "Concat Reshape ScatterND Split Squeeze Transpose Unsqueeze": {"T": _ANY},
     "Equal Greater GreaterOrEqual Less": {"T": _NUMBERS, "T1": {"bool"}},
     "Gather GatherElements Slice": {"T": _ANY, "Tind": _INDICES},
@@ -46,7 +46,6 @@ _GROUPS = {
 }
 # For each operator, the types that each constraint takes. One that isn't named takes any.
 KERNELS = {operator: types for group, types in _GROUPS.items() for operator in group.split()}
-NO_KERNEL = {"QLinearConv"}
 
 
 def without_kernel(model):

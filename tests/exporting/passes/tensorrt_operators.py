@@ -17,7 +17,7 @@ _GROUPS = {
     "Add ArgMax Div Greater GreaterOrEqual Less Max Min Mul Neg Pad Range Relu Sub": _NUMBERS,
     "Equal ReduceMax ReduceMin ReduceSum TopK": _NUMBERS,
     "Conv CumSum Exp Floor Gemm MatMul MaxPool NonMaxSuppression Resize Round": _FLOATS,
-    "HardSigmoid ReduceMean Sigmoid Softmax Sqrt": _FLOATS,
+    "Erf HardSigmoid LayerNormalization ReduceMean Sigmoid Softmax Sqrt": _FLOATS,
     "Concat Gather GatherElements GatherND Identity Reshape Shape Slice Split Squeeze": _ANY,
     "Tile Transpose Unsqueeze": _ANY,
     "ScatterND": _NUMBERS,

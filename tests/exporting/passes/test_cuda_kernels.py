@@ -10,7 +10,7 @@ from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
 from rcnn_deploy.exporting.passes.precision.calibration import calibrate
 from rcnn_deploy.exporting.proof.operators import ALLOWED_OPERATORS
 from rcnn_deploy.inference.runtime.session import Session
-from tests.exporting.passes.cuda_kernels import KERNELS, NO_KERNEL, OPSET, without_kernel
+from tests.exporting.passes.cuda_kernels import KERNELS, OPSET, without_kernel
 from tests.networks import SMALL, scene
 
 
@@ -36,7 +36,7 @@ def test_every_node_has_a_cuda_kernel(cuda_file, kind, precision):
 
 
 def test_the_table_covers_the_allowed_operators_by_their_own_constraints():
-    assert KERNELS.keys() | NO_KERNEL == ALLOWED_OPERATORS | {"HardSigmoid"}  # Replay adds it.
+    assert KERNELS.keys() == ALLOWED_OPERATORS | {"HardSigmoid"}  # Replay adds it.
     for operator, types in KERNELS.items():
         constraints = onnx.defs.get_schema(operator, OPSET).type_constraints
         assert types.keys() <= {each.type_param_str for each in constraints}, operator
@@ -60,9 +60,9 @@ def test_a_type_without_a_kernel_is_named(call, taken, declined):
         assert without_kernel(model) == expected
 
 
-def test_an_int8_file_would_leave_its_convolutions_on_the_cpu(small_graph):
+def test_an_int8_file_would_leave_work_on_the_cpu(small_graph):
     declined = without_kernel(exported(small_graph, SMALL, "cpu", "int8"))
-    assert any(node.endswith("(QLinearConv)") for node in declined)
+    assert any(node.endswith("(MatMulInteger)") for node in declined)
 
 
 def test_masks_find_their_slots_without_a_tie(small_graph):

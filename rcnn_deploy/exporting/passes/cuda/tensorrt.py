@@ -1,4 +1,4 @@
-"""What TensorRT needs of a file, besides having no float64 and only short shape tensors."""
+"""What TensorRT needs of a file, besides having only short shape tensors."""
 
 from __future__ import annotations
 
