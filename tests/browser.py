@@ -34,11 +34,11 @@ def find_chromium():
 class Browser:
     """`requested` holds the URLs that the open page asked for, and `errors` what it got wrong."""
 
-    def __init__(self, program, profile):
+    def __init__(self, program, profile, *flags):
         # Chromium reads commands from descriptor 3, and answers on 4.
         shell = ["sh", "-c", 'exec "$@" 3<&0 4>&1 >&2', "sh"]
         self._process = subprocess.Popen(
-            [*shell, program, *_FLAGS, f"--user-data-dir={profile}", "--no-startup-window"],
+            [*shell, program, *_FLAGS, *flags, f"--user-data-dir={profile}", "--no-startup-window"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
