@@ -3,13 +3,12 @@
 import numpy as np
 import onnx
 import pytest
-from PIL import Image
 
 from rcnn_deploy import Predictor
 from rcnn_deploy.evaluation.agreement import agreement
 from rcnn_deploy.exporting.proof.limits import shortfalls
 from tests.examples.programs import Page, as_detections, visible_parts
-from tests.inference.photos import assert_same_objects, photo
+from tests.inference.photos import assert_same_objects
 
 EXAMPLES = ["node", "wasm", "cpp", "webgpu"]
 
