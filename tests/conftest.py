@@ -127,8 +127,36 @@ def cascade_graph(cascade_network):
 
 
 @pytest.fixture(scope="session")
+def dinov2_network():
+    from tests.networks import DINOV2, random_network
+
+    return random_network(DINOV2)
+
+
+@pytest.fixture(scope="session")
+def dinov2_graph(dinov2_network):
+    from rcnn_deploy.exporting.tracing.convert import convert
+
+    return convert(dinov2_network)
+
+
+@pytest.fixture(scope="session")
+def swin_network():
+    from tests.networks import SWIN, random_network
+
+    return random_network(SWIN)
+
+
+@pytest.fixture(scope="session")
+def swin_graph(swin_network):
+    from rcnn_deploy.exporting.tracing.convert import convert
+
+    return convert(swin_network)
+
+
+@pytest.fixture(scope="session")
 def cuda_file(request, tmp_path_factory):
-    """Gives the "small", "imported", "varying" or "cascade" network, for `--target cuda`."""
+    """Gives one of the networks above, such as "small", for `--target cuda`."""
     # A conversion takes many seconds, so the workers of one run share the files.
     own = tmp_path_factory.getbasetemp()
     folder = own.parent if hasattr(request.config, "workerinput") else own

@@ -9,9 +9,10 @@ from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.runtime.cuda import cuda_usable
 from rcnn_deploy.inference.runtime.session import Session
 from rcnn_deploy.network.model import MaskRCNN
-from tests.networks import IMPORTED, SMALL, for_cuda, random_network, scene
+from tests.graphs import probe
+from tests.networks import SMALL, for_cuda, random_network, scene
 
-SPECS = {"small": SMALL, "imported": IMPORTED}
+KINDS = ("small", "imported", "dinov2", "swin")
 # The area of a box over 256 × 256 is past float16's largest number.
 LARGE = SMALL.replace(
     short_side=384, long_side=512, anchor_sizes=(560,) * 5, anchor_ratios=(1,), roi_level_size=224
@@ -25,7 +26,7 @@ def _needs_a_gpu(request):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", SPECS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_every_stage_agrees_with_keras(request, kind):
     network, plain = (request.getfixturevalue(f"{kind}_{part}") for part in ("network", "graph"))
     # The last batch has over 256 slots for detections, where TopK changes its algorithm, and over
@@ -39,7 +40,7 @@ def test_every_stage_agrees_with_keras(request, kind):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("kind", SPECS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_healthy_run_is_replayed_and_quiet(cuda_file, kind, precision, capfd, caplog):
     session = Session(cuda_file(kind, precision), "cuda")
     for size in ((90, 120), (181, 243)):
@@ -58,6 +59,17 @@ def test_a_ranking_of_many_anchors_is_captured(small_network):
     found, expected = session.run(image), Session(content, "cpu").run(image)
     assert session.replayer.share == 1
     np.testing.assert_allclose(found["scores"], expected["scores"], atol=1e-4, rtol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["dinov2", "swin"])
+def test_a_transformer_in_fp16_stays_close_to_float32(request, cuda_file, kind):
+    spec, images = request.getfixturevalue(f"{kind}_network").spec, scene(90, 120, 3)[None]
+    exact, rough = (
+        probe(cuda_file(kind, precision), spec, device).run(images)["rpn/deltas"]
+        for precision, device in (("fp32", "cpu"), ("fp16", "cuda"))
+    )
+    assert np.std(rough - exact) / np.std(exact) < 0.01
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

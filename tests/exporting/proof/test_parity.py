@@ -33,6 +33,15 @@ def test_every_size_agrees_with_keras_at_every_stage(exported):
     assert not report.forced
 
 
+@pytest.mark.parametrize("kind", ["dinov2", "swin"])
+def test_a_transformer_agrees_with_keras_on_maps_smaller_than_a_window_too(request, kind):
+    network, plain = (request.getfixturevalue(f"{kind}_{part}") for part in ("network", "graph"))
+    content = checked_bytes(rewritten(plain, ModelInfo(spec=network.spec)))
+    pair = np.stack([scene(120, 70, seed) for seed in range(2)])
+    report = parity(network, content, pair, scene(20, 4000)[None])
+    assert report.passed, report.errors
+
+
 def test_a_batch_equals_its_single_runs_even_if_one_is_empty(exported):
     session = Session(exported[1], "cpu")
     images = np.stack([scene(80, 110, seed) for seed in range(3)])

@@ -5,20 +5,23 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 
-from rcnn_deploy.core.graph.editing import constant_of, is_constant, parse
+from rcnn_deploy.core.graph.editing import constant_of, is_constant, parse, stage_of
 from rcnn_deploy.inference.replay import suppression
 from rcnn_deploy.inference.runtime.engine import Engine
 from rcnn_deploy.inference.runtime.session import Session
 from tests.exporting.passes.cuda_kernels import without_kernel
+from tests.inference.replay.comparing import assert_as_the_file
 from tests.networks import scene
 
+TRANSFORMERS = ("dinov2", "swin")
 # Their CUDA kernels copy nothing to the host, and read on the host only the inputs listed, which
 # must therefore be constants.
 HOST_INPUTS = {
     **dict.fromkeys(
-        """Add And ArgMax Cast Concat Conv Div Equal Exp Floor Gather GatherElements Greater
-        GreaterOrEqual HardSigmoid Identity Less MatMul Max MaxPool Min Mul Neg Not ReduceMax Relu
-        ReduceMean ReduceMin Sigmoid Softmax Sqrt Sub Transpose""".split(),  # noqa: SIM905
+        """Add And ArgMax Cast Concat Conv Div Equal Erf Exp Floor Gather GatherElements Greater
+        GreaterOrEqual HardSigmoid Identity LayerNormalization Less MatMul Max MaxPool Min Mul Neg
+        Not ReduceMax Relu ReduceMean ReduceMin Sigmoid Softmax Sqrt Sub Transpose
+        """.split(),  # noqa: SIM905
         (),
     ),
     **dict.fromkeys(["ReduceSum", "Reshape", "Split", "Squeeze", "TopK", "Unsqueeze"], (1,)),
@@ -34,6 +37,8 @@ HOST_INPUTS = {
         ("imported", "fp16", 1),
         ("varying", "fp16", 2),
         ("cascade", "fp16", 2),
+        ("dinov2", "fp16", 2),
+        ("swin", "fp16", 2),
     ],
 )
 def test_the_replayed_graph_is_static_and_all_on_the_gpu(
@@ -56,12 +61,22 @@ def test_the_replayed_graph_is_static_and_all_on_the_gpu(
     del model.graph.value_info[:]  # So that ONNX works the shapes out for itself.
     assert without_kernel(model) == []
     graph = ir.from_proto(onnx.shape_inference.infer_shapes(model, strict_mode=True)).graph
-    assert sum(node.op_type == "Conv" for node in graph) > 20
+    assert sum(node.op_type in ("Conv", "LayerNormalization") for node in graph) > 20
     for node in graph:
         assert all(value.shape.is_static() for value in node.outputs), node.name
         read = [v for i, v in enumerate(node.inputs) if v and i in HOST_INPUTS[node.op_type]]
         assert all(map(is_constant, read)), node.name
         assert not all(is_constant(value) for value in node.inputs if value), node.name
+        if stage_of(node) == "backbone" and kind in TRANSFORMERS:  # No sums on windows are left.
+            assert all(value.dtype.is_floating_point() for value in node.outputs), node.name
+
+
+@pytest.mark.parametrize("kind", TRANSFORMERS)
+def test_a_transformer_is_replayed_as_its_file_runs(cuda_file, kind):
+    session, plain = (Session(cuda_file(kind), device) for device in ("cpu-replay", "cpu"))
+    for picture in (scene(90, 120), scene(181, 243, 1)):
+        assert assert_as_the_file(session, plain, picture[None]) != [0]
+    assert session.replayer.outcomes == {"replayed": 2}
 
 
 def test_onnxruntime_adds_no_uneven_split(cuda_file, monkeypatch, tmp_path):

@@ -61,14 +61,14 @@ def test_threads_and_empty_results_leave_no_trace(exported):
 
 
 @pytest.mark.skipif(not find_spec("tensorrt"), reason="TensorRT is not installed")
-def test_tensorrt_equals_the_cpu_and_reuses_its_engines(cuda_file, tmp_path, monkeypatch):
+@pytest.mark.parametrize("kind", ["small", "dinov2", "swin"])
+def test_tensorrt_equals_the_cpu_and_reuses_its_engines(cuda_file, kind, tmp_path, monkeypatch):
     def engines_after_a_run():
-        session = Session(cuda_file("small"), "tensorrt")
+        session = Session(cuda_file(kind), "tensorrt")
         for seed, threshold in enumerate((None, 0.0)):
             images = photo(seed)[None]
             got, wanted = (
-                each.run(images, threshold)
-                for each in (session, Session(cuda_file("small"), "cpu"))
+                each.run(images, threshold) for each in (session, Session(cuda_file(kind), "cpu"))
             )
             np.testing.assert_allclose(got["scores"], wanted["scores"], atol=1e-4, rtol=0)
             np.testing.assert_allclose(got["boxes"], wanted["boxes"], atol=0.01, rtol=0)

@@ -1,4 +1,8 @@
-"""The network's features in 16-bit floats. Scores, boxes, indices and NMS never are."""
+"""The network's features in 16-bit floats. Scores, boxes, indices and NMS never are.
+
+Nor are a transformer's layer norms, or the sums that they read. Those can grow with each block,
+and each would add its rounding to them.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +16,7 @@ from rcnn_deploy.core.graph.editing import (
     constant_of,
     input_of,
     is_constant,
+    producer_of,
     replace,
     tag_of,
 )
@@ -22,22 +27,56 @@ from rcnn_deploy.exporting.passes.tidy import tidy
 
 # float16 ends at 65504. A layer seen past a quarter of that stays in float32.
 LARGEST_VALUE = 16_000
+# Softmax reads the differences between scores, and from here float16's steps are an eighth or more.
+LARGEST_SCORE = 128
 
 
 def to_fp16(model: ir.Model, statistics: Mapping[str, Statistics]) -> None:
     float16: dict[ir.Value, ir.Value] = {}  # By each float32 value, its float16 form.
     fits = {n: _fits(n, statistics) for n in model.graph if is_layer(n) or is_merge(n)}
+    inner = _attention_and_gelu(model.graph, fits, statistics)
+    fits |= inner
     for node in list(model.graph):
-        operands = _operands(node)
+        operands = _operands(node, node in inner)
         if node.op_type == "Shape" and input_of(node) in float16:
             node.replace_input_with(0, float16[input_of(node)])
         elif operands and fits.get(node, _reads_float16(node, operands, float16)):
-            build = Builder(node)
-            result = build.again(node, *(_lower(build, value, float16) for value in operands))
-            restored = build("Cast", result, to=ir.DataType.FLOAT)
-            float16[restored] = result
-            replace(node.outputs[0], restored)
+            _run_in_half(node, operands, float16)
     tidy(model)
+
+
+def _attention_and_gelu(
+    graph: ir.Graph, fits: Mapping[ir.Node, bool], statistics: Mapping[str, Statistics]
+) -> dict[ir.Node, bool]:
+    """Their nodes, which are float16 if the layer before them is and attention's scores fit.
+
+    Softmax is safe there, as CUDA's subtracts the largest score and sums in float32.
+    """
+    found: dict[ir.Node, bool] = {}
+    for layer in filter(is_layer, graph):
+        nodes = _until_next_layer(layer)
+        if any(node.op_type == "Erf" or tag_of(node) is Tag.ATTENTION for node in nodes):
+            scores = [
+                statistics[str(result_of(node).name)] for node in nodes if _gives_scores(node)
+            ]
+            are_small = all(max(-seen.low, seen.high) < LARGEST_SCORE for seen in scores)
+            found |= dict.fromkeys(nodes, fits[layer] and are_small)
+    return found
+
+
+def _gives_scores(node: ir.Node) -> bool:
+    return tag_of(node) is Tag.ATTENTION and producer_of(input_of(node)).op_type != "Softmax"
+
+
+def _until_next_layer(layer: ir.Node) -> set[ir.Node]:
+    found: set[ir.Node] = set()
+    waiting = [result_of(layer)]
+    while waiting:
+        for node in waiting.pop().consumers():
+            if not (node in found or is_layer(node) or node.op_type == "Shape"):
+                found.add(node)
+                waiting += node.outputs
+    return found
 
 
 def _fits(node: ir.Node, statistics: Mapping[str, Statistics]) -> bool:
@@ -48,11 +87,11 @@ def _fits(node: ir.Node, statistics: Mapping[str, Statistics]) -> bool:
     return max(*(max(-seen.low, seen.high) for seen in ranges), *weights) < LARGEST_VALUE
 
 
-def _operands(node: ir.Node) -> list[ir.Value]:
+def _operands(node: ir.Node, is_inner: bool) -> list[ir.Value]:
     """The inputs that would become float16; none if this kind of node never does."""
-    if node.op_type in MOVERS:
+    if node.op_type in MOVERS or (is_inner and node.op_type == "Split"):
         return moved(node)
-    if node.op_type in ("Add", "Conv", "MatMul", "Relu"):
+    if is_inner or node.op_type in ("Add", "Conv", "MatMul", "Relu"):
         return [input_of(node, index) for index in range(len(node.inputs))]
     return []
 
@@ -61,9 +100,25 @@ def _reads_float16(node: ir.Node, operands: list[ir.Value], float16: Container[i
     if node.op_type == "MatMul":
         return tag_of(node) is Tag.BLEND and operands[1] in float16
     features = [value for value in operands if not is_constant(value)]
+    is_normed = any(tag_of(user) is Tag.LAYER_NORM for user in node.outputs[0].consumers())
+    if is_normed and len(features) > 1:  # A transformer's residual sum.
+        return False
     return bool(features) and all(
         value in float16 and _was_computed_in_half(value) for value in features
     )
+
+
+def _run_in_half(
+    node: ir.Node, operands: list[ir.Value], float16: dict[ir.Value, ir.Value]
+) -> None:
+    build = Builder(node)
+    inputs = [*(_lower(build, value, float16) for value in operands), *node.inputs[len(operands) :]]
+    results = build.several(len(node.outputs), node.op_type, *inputs, **node.attributes)
+    producer_of(results[0]).meta.update(node.meta)
+    for output, result in zip(node.outputs, results, strict=True):
+        restored = build("Cast", result, to=ir.DataType.FLOAT)
+        float16[restored] = result
+        replace(output, restored)
 
 
 def _lower(build: Builder, value: ir.Value, float16: dict[ir.Value, ir.Value]) -> ir.Value:
