@@ -25,7 +25,7 @@ LEAST_UNSTEADINESS, MOST_UNSTEADINESS = 10.0, 60.0
 def self_labelled(photos: Dataset, found: Sequence[Detections], threshold: float) -> Dataset:
     """The photos, with a model's objects in place of any labels."""
     samples = tuple(
-        replace(photo, objects=as_labels(objects, threshold).encoded())
+        replace(photo, objects=as_labels(objects, threshold).encoded(), origins=())
         for photo, objects in zip(photos.samples, found, strict=True)
     )
     return Dataset(samples, found[0].class_names, found[0].instance_masks is not None)
