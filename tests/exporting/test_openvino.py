@@ -32,7 +32,7 @@ def test_a_float32_file_gives_the_same_objects(request, kind, target):
 
 
 @pytest.mark.parametrize("shape", [None, [1, 96, 128, 3]], ids=["free", "fixed"])
-@pytest.mark.parametrize("kind", ["small", "imported"])
+@pytest.mark.parametrize("kind", ["small", "imported", "dinov2", "swin"])
 def test_an_int8_file_is_as_close_to_float32_as_in_onnxruntime(request, kind, shape):
     spec = request.getfixturevalue(f"{kind}_network").spec
     plain, info = request.getfixturevalue(f"{kind}_graph"), ModelInfo(spec=spec, precision="int8")

@@ -110,10 +110,11 @@ def test_a_resize_that_the_network_did_not_tag_keeps_its_size():
     assert session.run(None, {"0": x})[0].shape == (1, 1, 6, 10)
 
 
-def test_every_layer_and_sum_is_tagged(small_graph, varying_graph):
+def test_every_layer_and_sum_is_tagged(small_graph, varying_graph, dinov2_graph):
     tags = Counter(tag_of(node) for node in small_graph.graph)
     # Only a network whose shapes depend on the image has the tags of those counts.
-    assert {*tags, *map(tag_of, varying_graph.graph)} == {None, *Tag}
+    others = (*varying_graph.graph, *dinov2_graph.graph)
+    assert {*tags, *map(tag_of, others)} == {None, *Tag}
     assert (tags[Tag.MERGE], tags[Tag.LEVEL]) == (4 + 3, 4)
     assert all(is_layer(node) for node in small_graph.graph if node.op_type == "Conv")
 

@@ -32,9 +32,12 @@ from rcnn_deploy.exporting.passes.layers import (
     is_layer,
     is_merge,
     moved,
+    reads_uneven_channels,
     result_of,
+    transformer_nodes,
 )
 from rcnn_deploy.exporting.passes.precision.calibration import Statistics
+from rcnn_deploy.exporting.passes.precision.int8_tokens import even_channels, multiply_tokens
 from rcnn_deploy.exporting.passes.precision.measuring import measure_before_convolving
 from rcnn_deploy.exporting.passes.tidy import tidy
 
@@ -78,12 +81,19 @@ def to_int8(model: ir.Model, statistics: Mapping[str, Statistics], whole_blends:
         for node in model.graph
         if (is_layer(node) or is_merge(node)) and (result := result_of(node))
     }
+    transformer = transformer_nodes(model.graph)
+    uneven = {node for node in seen if is_layer(node) and reads_uneven_channels(node)}
     # The levels share one quantiser, so that ROIAlign's table can join them as they are.
     levels = tagged(model.graph, Tag.LEVEL)
     shared = dict.fromkeys(levels, fit_quantiser([seen[n][1] for n in levels])) if levels else {}
 
     for node in list(model.graph):
-        if tag_of(node) is Tag.BLEND:
+        if node in uneven:
+            seen[node] = even_channels(node, seen[node][0]), seen[node][1]
+        if node in transformer:
+            if node in seen:
+                multiply_tokens(node, seen[node][0])
+        elif tag_of(node) is Tag.BLEND:
             rewrite.blend(node, whole_blends)
         elif node not in seen:
             rewrite.move(node)
