@@ -85,6 +85,7 @@ COMMANDS: dict[str, Help] = {
         "precision": (None, "int8 is for CPUs, fp16 for CUDA."),
         "keep": ("a,b", "Report only these classes, with the scores that they had."),
         "fixed_shape": ("BxHxW", "Freeze the batch size, height and width."),
+        "paste": (None, "Also output an instance map: each pixel's object."),
         "triton": ("DIR", "Also write a Triton model repository here."),
     },
     "verify": {

@@ -22,6 +22,7 @@ TRAINING_PHOTOS_KEY = "rcnn_deploy.training_photos"
 
 IMAGES = "images"  # uint8 [batch, height, width, (r, g, b)]
 SCORE_THRESHOLD = "score_threshold"  # float32 scalar; optional
+PASTE = "paste"  # int32 scalar, with --paste; optional. 0 skips the work, and INSTANCES with it.
 
 # Best first, and zero-padded to D = spec.max_detections.
 BOXES = "boxes"  # float32 [batch, D, (x1, y1, x2, y2)], input pixels
@@ -29,7 +30,9 @@ SCORES = "scores"  # float32 [batch, D]
 CLASS_IDS = "class_ids"  # int32 [batch, D], indices into spec.class_names
 MASKS = "masks"  # float32 [batch, D, 28, 28], probabilities; absent without spec.masks
 NUM_DETECTIONS = "num_detections"  # int32 [batch]
+INSTANCES = "instances"  # int32 [batch, height, width], with --paste: a row + 1, or 0
 
+PASTE_STAGE = "pasting"
 # Every node's name starts with one of these and a slash, in this order of execution.
 STAGES = (
     "preprocess",
@@ -43,6 +46,7 @@ STAGES = (
     "mask_align",
     "mask_head",
     "outputs",
+    PASTE_STAGE,
 )
 
 Target = Literal["cpu", "cuda"]
@@ -52,6 +56,7 @@ Spec = TypeVar("Spec", ModelSpec, PredictorSpec)
 
 
 def output_names(spec: OutputSpec) -> list[str]:
+    """What the network gives, and `Detections` are made of."""
     return [BOXES, SCORES, CLASS_IDS, *([MASKS] if spec.masks else []), NUM_DETECTIONS]
 
 
@@ -64,6 +69,7 @@ class Metadata(BaseModel, Generic[Spec]):
     spec: Spec
     target: str = "cpu"
     precision: str = "fp32"
+    paste: bool = False
     # For fp16 and int8: how well the file agreed with fp32 on images held out of calibration.
     agreement: dict[str, float] | None = None
     # Sentences for whoever inspects the file, such as what tuning gave up.
@@ -71,6 +77,10 @@ class Metadata(BaseModel, Generic[Spec]):
     # Digests of the photos that the model trained on; empty where they aren't known. They are
     # never written into the file: see `core.files.training_photos`.
     training_photos: frozenset[str] = Field(default=frozenset(), exclude=True, repr=False)
+
+    @property
+    def outputs(self) -> list[str]:
+        return output_names(self.spec) + [INSTANCES] * self.paste
 
     def to_metadata(self) -> dict[str, str]:
         return {METADATA_KEY: self.model_dump_json()}

@@ -24,6 +24,7 @@ from rcnn_deploy.exporting.photos import parity_batches, photo_batches, spread
 from rcnn_deploy.exporting.proof.detecting import detect_with_file
 from rcnn_deploy.exporting.proof.gate import Proof, split_photos
 from rcnn_deploy.exporting.proof.parity import check_parity
+from rcnn_deploy.exporting.proof.pasting import check_pasting
 from rcnn_deploy.exporting.proof.trunks import running_ahead
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.inference.runtime.session import Session
@@ -56,6 +57,10 @@ class Export:
         else:
             self.prove(content, trunks)
             content = self._on_shared_canvases(content) or self._lower(plain, self.info, content)
+        if self.info.paste:
+            step("Checking the instance map")
+            pasting = check_pasting(content, self.info.spec, self._parity_batches, self.device)
+            self.proof.require_pasting(pasting, "Nothing was written.")
         write_bytes(path, content)
 
     def _on_shared_canvases(self, float32: bytes) -> bytes | None:

@@ -20,6 +20,7 @@ from rcnn_deploy.exporting.passes.cuda.mask_counts import round_mask_count
 from rcnn_deploy.exporting.passes.cuda.replay_map import write_replay_map
 from rcnn_deploy.exporting.passes.cuda.tensorrt import cast_pixels_first, declare_shapes
 from rcnn_deploy.exporting.passes.cuda.tie_order import break_ties
+from rcnn_deploy.exporting.passes.paste import add_pasting
 from rcnn_deploy.exporting.passes.precision.calibration import Statistics
 from rcnn_deploy.exporting.passes.precision.fp16 import to_fp16
 from rcnn_deploy.exporting.passes.precision.int8 import to_int8
@@ -49,10 +50,12 @@ def rewritten(
         to_fp16(model, statistics)
     elif info.target == "cpu":
         _speed_up_convolutions(model, spec)
+    if info.target == "cpu":
+        deform_in_parts(model, spec.layer_table(), _usual_canvas(model, spec))
+    if info.paste:
+        add_pasting(model, spec)
     if info.target == "cuda":
         declare_shapes(model)
-    else:
-        deform_in_parts(model, spec.layer_table(), _usual_canvas(model, spec))
     return labelled(model, info)
 
 

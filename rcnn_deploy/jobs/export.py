@@ -54,6 +54,7 @@ def export(
     set: Pairs = None,
     keep: str | Sequence[str] | None = None,
     fixed_shape: str | tuple[int, int, int] | None = None,
+    paste: bool = False,
     triton: AnyPath | None = None,
     config: Name | None = None,
     classes: Classes = None,
@@ -75,13 +76,15 @@ def export(
     if precision != "fp32":
         split_photos(photos, precision)
     network = load_network(checkpoint, config, classes, set, keep)
+    if paste and not network.spec.masks:
+        raise InputError("This model finds boxes only, so it has no masks to paste. Drop --paste.")
     if shape:
         place(network.spec, shape[1], shape[2])
 
     from rcnn_deploy.exporting.exporter import Export
 
     spec = network.spec
-    info = ModelInfo(spec=spec, target=target, precision=precision)
+    info = ModelInfo(spec=spec, target=target, precision=precision, paste=paste)
     for_triton = TritonModel(Path(triton), output.stem, info, shape) if triton else None
     if triton and spec.tile:
         warn(

@@ -8,7 +8,6 @@ from typing import Any, Unpack
 
 from rcnn_deploy.checkpoints.keras_file import check_weights, read_settings
 from rcnn_deploy.checkpoints.opening import Foreign, is_checkpoint, open_checkpoint
-from rcnn_deploy.core.contract import output_names
 from rcnn_deploy.core.errors import InputError, require_extra
 from rcnn_deploy.core.files.atomic import write_json
 from rcnn_deploy.core.files.folders import unmark_missing
@@ -145,7 +144,7 @@ def _describe_model(path: Name, config: Name | None, classes: Classes) -> dict[s
         return {
             "bytes": Path(path).stat().st_size,
             "images": [*(session.fixed_shape or ("batch", "height", "width")), 3],
-            "outputs": output_names(session.info.spec),
+            "outputs": session.info.outputs,
             "training_photos": len(photos) or None,
         } | session.info.model_dump(mode="json")
     opened = open_checkpoint(path, config, classes)

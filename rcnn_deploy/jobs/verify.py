@@ -59,6 +59,7 @@ def verify(
     network = load_network(checkpoint, config, classes, set)
 
     from rcnn_deploy.exporting.proof.parity import check_parity
+    from rcnn_deploy.exporting.proof.pasting import check_pasting
     from rcnn_deploy.exporting.proof.verification import (
         agreement_with_keras,
         spec_to_compare,
@@ -76,15 +77,18 @@ def verify(
             note(f"Using the file's {key} = {value}.")
     network = network.with_spec(spec)
     with proof.saved(json):
+        batches = partial(parity_batches, spec, photos, shape)
         if info.precision == "fp32":
             del session
-            batches = partial(parity_batches, spec, photos, shape)
             proof.require_parity(
                 check_parity(network, model.read_bytes(), batches, device), _ADVICE
             )
         else:
             found = agreement_with_keras(network, session, photos)
             proof.require_agreement(found, len(photos), info, _ADVICE)
+        if info.paste:
+            pasting = check_pasting(model.read_bytes(), spec, batches, device)
+            proof.require_pasting(pasting, "Export it again.")
         if proof.differing:  # These images may not have reached, say, the one anchor that differs.
             raise CheckFailedError(f"They differ in {', '.join(proof.differing)}. {_ADVICE}")
     return VerifyResult(str(checkpoint), model, proof)

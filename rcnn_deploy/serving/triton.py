@@ -103,6 +103,7 @@ def _settings(info: contract.ModelInfo, fixed_shape: contract.BatchShape | None)
         contract.CLASS_IDS: ("INT32", [objects]),
         contract.MASKS: ("FP32", [objects, side, side]),
         contract.NUM_DETECTIONS: ("INT32", []),
+        contract.INSTANCES: ("INT32", list(fixed_shape[1:]) if fixed_shape else [-1, -1]),
     }
     lines = ['backend: "onnxruntime"']
     if fixed_shape:
@@ -112,6 +113,7 @@ def _settings(info: contract.ModelInfo, fixed_shape: contract.BatchShape | None)
             "max_batch_size: 0",
             _tensor("input", contract.IMAGES, "UINT8", [*fixed_shape, 3]),
             _tensor("input", contract.SCORE_THRESHOLD, "FP32", [1], " optional: true"),
+            *[_tensor("input", contract.PASTE, "INT32", [1], " optional: true")] * info.paste,
         ]
     else:
         # The backend refuses an optional input beside batching, so the file's threshold applies.
@@ -119,7 +121,7 @@ def _settings(info: contract.ModelInfo, fixed_shape: contract.BatchShape | None)
         most = max((MAX_POOLED_VALUES - 1) // gathered_values(spec), 1)  # as Session.largest_batch
         lines += [f"max_batch_size: {min(GPU_BATCH, most)}", *["dynamic_batching {}"] * on_gpu]
         lines.append(_tensor("input", contract.IMAGES, "UINT8", [-1, -1, 3]))
-    for name in contract.output_names(spec):
+    for name in info.outputs:
         kind, dims = outputs[name]
         # Triton wants at least one dimension beside the batch's.
         reshape = "" if batch + dims else " reshape { shape: [] }"

@@ -35,6 +35,8 @@ def test_a_fixed_shape_boxes_only_file_exports_verifies_and_shows(cli, checkpoin
     assert str(version) in done.out and loaded_by_triton(version).input[0].dims == [2, 64, 80, 3]
     assert (version / "model.onnx").read_bytes() == model.read_bytes()
     refused = cli("export", checkpoint, "-o", tmp_path / "m.onnx", *options)
+    boxes_only = cli("export", checkpoint, "-o", tmp_path / "m.onnx", "--paste", *sets)
+    assert "no masks to paste" in boxes_only.err
     assert "holds another model" in refused.err and not (tmp_path / "m.onnx").exists()
     graph = onnx.load(model).graph
     assert [side.dim_value for side in graph.input[0].type.tensor_type.shape.dim] == [2, 64, 80, 3]

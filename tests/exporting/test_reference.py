@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from pycocotools import mask as coco_mask
 
-from rcnn_deploy import Predictor
+from rcnn_deploy import Detections, Predictor
 from rcnn_deploy.checkpoints.matterport import read_matterport
 from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.images import load_image
@@ -17,6 +17,8 @@ from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.network.model import MaskRCNN
 from tests.graphs import probe
+from tests.inference.photos import assert_same_objects
+from tests.runtimes import in_openvino
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +103,16 @@ def test_resized_photos_give_matterports_objects(predictions):
     assert total == 127
     assert recovered >= 0.95 * total
     assert found_in_all - recovered <= 0.03 * total
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_openvino_gives_the_predictors_objects(files, predictions, network, target):
+    run = in_openvino(files[target])
+    for path in list(predictions)[::12]:
+        image, candidates = load_image(path), predictions[path][1]
+        found = Detections.from_outputs(run(image[None]), 0, network.spec, image.shape[:2])
+        assert len(found)
+        assert_same_objects(found, candidates[candidates.confidence >= 0.7])
 
 
 def test_ap_is_within_a_point_of_matterports(shared, predictions):

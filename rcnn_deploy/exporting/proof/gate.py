@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from rcnn_deploy.core.reports import Block, Report, Table
 from rcnn_deploy.evaluation.agreement import Agreement
 from rcnn_deploy.exporting.photos import spread
 from rcnn_deploy.exporting.proof.limits import LEAST, LEAST_OBJECTS, judged_classes, shortfalls
-from rcnn_deploy.exporting.proof.parity_report import ParityReport
+from rcnn_deploy.exporting.proof.parity_report import ParityReport, PastingReport
 
 LEAST_PHOTOS = 8
 CALIBRATION_PHOTOS = 32
@@ -38,6 +38,7 @@ class Proof(Report):
 
     parity: ParityReport | None = None
     agreement: Agreement | None = None
+    pasting: PastingReport | None = None
     photos: int = 0  # that the agreement was measured on
     class_names: Sequence[str] = ()
     differing: list[str] = field(default_factory=list)  # settings that the checkpoint has otherwise
@@ -46,6 +47,12 @@ class Proof(Report):
         self.parity = parity
         note(*parity.blocks())
         parity.require_passed(consequence)
+
+    def require_pasting(self, pasting: PastingReport, consequence: str) -> None:
+        self.pasting = pasting
+        note(*pasting.blocks())
+        if pasting.wrong_pixels:
+            raise CheckFailedError(f"The file pastes masks otherwise than Predictor. {consequence}")
 
     def require_agreement(
         self, found: Agreement, photos: int, info: ModelInfo, consequence: str
@@ -68,6 +75,7 @@ class Proof(Report):
     def blocks(self) -> Iterator[Block]:
         yield from self.parity.blocks() if self.parity else ()
         yield from self._agreement_blocks(self.agreement) if self.agreement else ()
+        yield from self.pasting.blocks() if self.pasting else ()
 
     @contextmanager
     def saved(self, path: Path | None) -> Iterator[None]:
@@ -84,8 +92,12 @@ class Proof(Report):
                 write_json(path, self._figures() | {"passed": passed})
 
     def _figures(self) -> dict[str, Any]:
-        parity = self.parity.to_json() if self.parity else {}
-        return parity | ({"agreement": self.agreement.to_json()} if self.agreement else {})
+        figures = self.parity.to_json() if self.parity else {}
+        if self.agreement:
+            figures["agreement"] = self.agreement.to_json()
+        if self.pasting:
+            figures["pasting"] = asdict(self.pasting)
+        return figures
 
     def _agreement_blocks(self, found: Agreement) -> Iterator[Block]:
         rows = [

@@ -142,3 +142,16 @@ class ParityReport(Report):
         counts = {key: value for key, value in vars(self).items() if key != "errors"}
         verdict = {"passed": self.passed, "first_departure": self.first_departure}
         return verdict | counts | {"checks": checks}
+
+
+@dataclass(repr=False)
+class PastingReport(Report):
+    """How a `--paste` file's instance maps compare with `Predictor`'s."""
+
+    images: int = 0
+    objects: int = 0
+    wrong_pixels: int = 0
+
+    def blocks(self) -> Iterator[Block]:
+        verdict = f"differs in {self.wrong_pixels:,} pixels" if self.wrong_pixels else "is exact"
+        yield f"The instance map of {self.objects} objects in {self.images} images {verdict}."

@@ -107,8 +107,9 @@ class Session:
         version = self._session.get_modelmeta().version
         self.graph_version: int = 0 if version == _NO_VERSION else version
         self.info = contract.Metadata[PredictorSpec].from_metadata(self.metadata, self.name)
-        self._outputs = [output.name for output in self._session.get_outputs()]
-        self.fixed_shape = self._read_signature()
+        outputs = [output.name for output in self._session.get_outputs()]
+        self.fixed_shape = self._read_signature(outputs)
+        self._outputs = [name for name in outputs if name != contract.INSTANCES]
         self.replayer = self._make_replayer(engine)
         if self.replayer:
             self.provider = engine.device.provider
@@ -120,9 +121,11 @@ class Session:
             return None
         try:
             if replay_map := ReplayMap.from_metadata(self.metadata):
+                from rcnn_deploy.core.graph.unpasting import without_pasting
                 from rcnn_deploy.inference.replay.replayer import Replayer
 
-                file = (self.content(), replay_map, self.info, self.fixed_shape)
+                content = without_pasting(self.content()) if self.info.paste else self.content()
+                file = (content, replay_map, self.info, self.fixed_shape)
                 with GPU_WORK.shared(engine.on_gpu):
                     return Replayer(engine, *file, self.capture_any_time)
             reason = f"{self.name} lacks what this version's replay needs. Export it again"
@@ -153,10 +156,10 @@ class Session:
             "Make the file with `rcnn-deploy export`."
         )
 
-    def _read_signature(self) -> contract.BatchShape | None:
+    def _read_signature(self, outputs: list[str]) -> contract.BatchShape | None:
         inputs = self._session.get_inputs()
         taken = [(given.name, given.type, len(given.shape)) for given in inputs]
-        missing = set(contract.output_names(self.info.spec)) - set(self._outputs)
+        missing = set(self.info.outputs) - set(outputs)
         if taken != [(contract.IMAGES, "tensor(uint8)", 4)] or missing:
             raise InputError(
                 f"{self.name} lacks the inputs or outputs that its metadata promises, so another "
@@ -209,9 +212,12 @@ class Session:
                 self.run_in_parts(np.zeros((*shape, 3), np.uint8), None)
 
     def run(
-        self, images: np.ndarray, score_threshold: float | None = None
+        self, images: np.ndarray, score_threshold: float | None = None, *, paste: bool = False
     ) -> dict[str, np.ndarray]:
-        """Every output of the graph, by name, for uint8 [batch, height, width, (r, g, b)]."""
+        """The graph's outputs, by name, for uint8 [batch, height, width, (r, g, b)].
+
+        A `--paste` file works out its instance map only with `paste`.
+        """
         if images.dtype != np.uint8 or images.shape[3:] != (3,) or images.size == 0:
             raise InputError(
                 "Expected a uint8 batch of shape (batch, height, width, 3), but got "
@@ -229,20 +235,23 @@ class Session:
         if score_threshold is not None:
             check_threshold(score_threshold)
             feeds[contract.SCORE_THRESHOLD] = np.array(score_threshold, np.float32)
+        if self.info.paste:
+            feeds[contract.PASTE] = np.array(paste, np.int32)
         self._check_process()
-        if self.replayer:
+        if self.replayer and not paste:
             least = self.info.spec.score_threshold if score_threshold is None else score_threshold
             if outputs := self.replayer.run(feeds[contract.IMAGES], float(least)):
                 return outputs
         try:
             with self._turn, GPU_WORK.shared(self.on_gpu):
-                return self._engine.run(self._session, feeds)
+                outputs = self._engine.run(self._session, feeds)
         except Exception as error:
             batch, height, width, _ = images.shape
             raise SetupError(
                 f"{self.name} failed on {self.provider} with a batch of {batch} at "
                 f"{width}×{height}: {brief(error)}. If memory ran out, lower the batch size."
             ) from error
+        return outputs if paste else {name: outputs[name] for name in self._outputs}
 
     def _check_process(self) -> None:
         """A forked child has none of its parent's threads, so its own session is the faster one."""

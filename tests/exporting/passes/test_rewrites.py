@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rcnn_deploy.core.contract import OPSET, ModelInfo
+from rcnn_deploy.core.errors import CheckFailedError
 from rcnn_deploy.core.graph.editing import add_constant, serialise, tag_of
 from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.exporting.graphs import checked_bytes, labelled, rewritten
@@ -149,3 +150,10 @@ def test_a_gpu_file_ranks_without_ties_and_chooses_the_same(small_graph, small_o
     assert len(np.unique(gpu["proposals/keys"])) == gpu["proposals/keys"].size
     for name in ("proposals/choices", "selection/choices"):
         np.testing.assert_array_equal(gpu[name], cpu[name])
+
+
+def test_a_graph_that_holds_float64_is_refused():
+    x = np.ones(2, np.float32)
+    model = built(lambda build, x: [build("Cast", x, to=ir.DataType.DOUBLE)], x)
+    with pytest.raises(CheckFailedError, match="holds float64"):
+        checked_bytes(model)
