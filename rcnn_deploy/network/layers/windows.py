@@ -28,8 +28,8 @@ class WindowLayout:
         self.count = self.down.count * self.across.count  # Of windows in each image.
 
     def cut(self, tokens: tf.Tensor) -> tf.Tensor:
-        zeros = tf.zeros([1, tokens.shape[1]], tokens.dtype)
-        return tf.gather(tf.concat([zeros, tokens], 0), self._sources)
+        # For a Concat, CUDA would copy a number for each token from the host.
+        return tf.gather(tf.pad(tokens, [[1, 0], [0, 0]]), self._sources)
 
     def join(self, tokens: tf.Tensor) -> tf.Tensor:
         return tf.gather(tokens, self._homes)

@@ -69,6 +69,8 @@ def test_the_replayed_graph_is_static_and_all_on_the_gpu(
         assert not all(is_constant(value) for value in node.inputs if value), node.name
         if stage_of(node) == "backbone" and kind in TRANSFORMERS:  # No sums on windows are left.
             assert all(value.dtype.is_floating_point() for value in node.outputs), node.name
+            # An uneven Concat copies a number from the host for each place along its axis.
+            assert node.op_type != "Concat" or node.attributes.get_int("axis") != 0, node.name
 
 
 @pytest.mark.parametrize("kind", TRANSFORMERS)
