@@ -80,8 +80,11 @@ def mix_channels(readers: Sequence[Moments]) -> Basis:
     return Basis(widths, losses, np.linalg.solve(root.T, directions) * scales)
 
 
-def choose_channels(readers: Sequence[Moments]) -> Basis:
-    """Take channels greedily: each time the one that most lowers the loss of all the readers."""
+def choose_channels(readers: Sequence[Moments], head_width: int = 0) -> Basis:
+    """Take channels greedily: each time the one that most lowers the loss of all the readers.
+
+    head_width: take them in whole runs of this many, which are the heads of attention.
+    """
     # `unexplained` is the moments of what the chosen channels don't predict, and `effects` is the
     # same as the outputs feel it. Channels are scaled to one size first, for float32's sake.
     sizes = np.sqrt([np.diag(each.values) for each in readers])
@@ -90,11 +93,12 @@ def choose_channels(readers: Sequence[Moments]) -> Basis:
     roots = (roots * sizes[..., None]).mT.astype(np.float32)
     effects = roots @ unexplained
 
-    left, widths = np.arange(unexplained.shape[1]), _widths(unexplained.shape[1])
+    left = np.arange(unexplained.shape[1])
+    widths = np.arange(0, len(left) + 1, head_width) if head_width else _widths(len(left))
     order, losses = [], []
     for count in np.diff(widths):
         losses.append(np.einsum("rij,rij->", effects, roots[..., left], dtype=np.float64))
-        best = _best_channels(unexplained, effects, count)
+        best = (_best_head if head_width else _best_channels)(unexplained, effects, count)
         rest = np.setdiff1d(np.arange(len(left)), best)
         rows = unexplained[:, best]
         shares = np.linalg.solve(rows[..., best], rows[..., rest])
@@ -122,6 +126,14 @@ def _best_channels(unexplained: np.ndarray, effects: np.ndarray, count: int) -> 
         felt = felt - shares * felt[:, None, best]
         felt = felt - felt[:, :, best, None] * shares.mT
     return pool[chosen]
+
+
+def _best_head(unexplained: np.ndarray, effects: np.ndarray, width: int) -> np.ndarray:
+    def gain(head: np.ndarray) -> float:
+        felt = effects[..., head].astype(np.float64).mT
+        return float(np.vdot(felt, np.linalg.solve(unexplained[:, head[:, None], head], felt)))
+
+    return max(np.arange(unexplained.shape[1]).reshape(-1, width), key=gain)
 
 
 def _diagonals(matrices: np.ndarray) -> np.ndarray:

@@ -13,7 +13,8 @@ from onnx import helper, numpy_helper
 from rcnn_deploy.benchmark.timing import interleave
 from rcnn_deploy.core.contract import Precision
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.core.spec.layers import Layer, Step
+from rcnn_deploy.core.spec.layers import Layer, MaxPool, Step, Sum
+from rcnn_deploy.core.spec.transformer import Attention
 from rcnn_deploy.inference.runtime.engine import Engine
 
 # Each is (the kernel's side, two widths that a chain of convolutions alternates between).
@@ -21,6 +22,8 @@ _TIMED = ((1, 16, 64), (1, 64, 256), (1, 256, 256), (3, 16, 16), (3, 32, 64), (3
 _CHAIN, _CPU_SIDE, _GPU_SIDE, _ROUNDS = 6, 96, 256, 7
 # In passes over a result: a sum reads two and writes one, and ROIAlign gathers, widens and blends.
 _SUM_PASSES, _SAMPLE_PASSES = 1.5, 8.0
+# Attention's scores are written, turned into shares, and read.
+_SCORE_PASSES = 3.0
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Rates:
 
     arithmetic: float
     memory: float
+    floats: Rates | None = None  # In int8, for the parts of a transformer that stay in float32.
 
     @classmethod
     def measure(cls, engine: Engine, precision: Precision) -> Rates:
@@ -45,7 +49,8 @@ class Rates:
         # Divided by the times, so that a thin layer's error counts as much as a wide one's.
         shares = np.array(work) / seconds[:, None]
         rates = np.linalg.lstsq(shares, np.ones(len(work)))[0]
-        return cls(*np.maximum(rates, 0.05 / shares.max(0)).tolist())
+        arithmetic, memory = np.maximum(rates, 0.05 / shares.max(0)).tolist()
+        return cls(arithmetic, memory, cls.measure(engine, "fp32") if precision == "int8" else None)
 
 
 def _run(engine: Engine, session: object, pixels: np.ndarray, _round: int) -> None:
@@ -92,21 +97,35 @@ class Cost:
 
 def step_costs(spec: ModelSpec, rates: Rates, pixels: float, objects: float) -> dict[str, Cost]:
     """By each step's name, for a photo with so many canvas pixels and objects."""
-    table = spec.layer_table()
+    table, floats = spec.layer_table(), rates.floats or rates
 
     def cost(step: Step) -> Cost:
         on_canvas = step.stage in ("backbone", "pyramid", "rpn")
         is_box = step.stage in spec.box_stages
         runs = step.cells * (pixels if on_canvas else spec.proposals if is_box else objects)
-        values = runs * rates.memory
+        values = runs * (floats if _has_tokens(step) else rates).memory
+        if isinstance(step, Attention):
+            places = min(step.windows.places, runs)
+            products = runs * 2 * places * step.width * floats.arithmetic
+            return Cost(writing=products + values * places * step.heads * _SCORE_PASSES)
         if isinstance(step, Layer):
             # A convolution reads each row of its input once for each row of its kernel.
             read = math.prod(step.shape[1:-1] or step.shape[:1]) * step.groups
             arithmetic = runs * math.prod(step.shape) * rates.arithmetic
             return Cost(arithmetic, values * read, values * step.shape[-1])
+        if step.stage == "backbone" or isinstance(step, Sum):
+            return Cost(writing=values * step.width * _SUM_PASSES)
         if on_canvas:
-            return Cost(writing=values * step.width * _SUM_PASSES * (step.stage == "backbone"))
+            return Cost()
         samples = spec.samples(spec.box_bin_samples if is_box else spec.mask_bin_samples) or 2
         return Cost(writing=values * step.width * _SAMPLE_PASSES * samples**2)
 
     return {name: cost(step) for name, step in table.steps.items()}
+
+
+def _has_tokens(step: Step) -> bool:
+    """Whether it is a row of a transformer."""
+    if isinstance(step, Layer):
+        return step.stage == "backbone" and len(step.shape) == 2
+    is_resnet = isinstance(step, MaxPool) or (isinstance(step, Sum) and step.relu)
+    return step.stage == "backbone" and not is_resnet

@@ -99,7 +99,9 @@ def _probe(
     gradients = tape.gradient(total, dict(inputs))
 
     def rows(parts: list[tf.Tensor], name: str) -> tf.Tensor:
-        return tf.concat([tf.reshape(part, [-1, widths[name]]) for part in parts], 0)
+        steps = network.table.steps
+        whole = steps[steps[name].sources[0]].width
+        return tf.concat([tf.reshape(part, [-1, whole]) for part in parts], 0)[:, : widths[name]]
 
     return {
         name: _sampled(rows(inputs[name], name), rows(gradients[name], name)) for name in inputs

@@ -46,7 +46,10 @@ class Narrower:
         moments = measure_moments(network, groups, self.views, self._measured_views(spec))
         readers = {g: [moments[r.name] for r in g.readers if r.name in moments] for g in groups}
         groups = [group for group in groups if readers[group]]
-        bases = [(mix_channels if g.is_linear else choose_channels)(readers[g]) for g in groups]
+        bases = [
+            mix_channels(readers[g]) if g.is_linear else choose_channels(readers[g], g.head_width)
+            for g in groups
+        ]
 
         samples = self.photos.samples
         pixels = fmean(step_pixels(spec, 0, sample) for sample in samples)

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from rcnn_deploy.core.spec.layers import LayerTable
 from rcnn_deploy.narrowing.bases import Basis, Moments, decoder, encode
+from rcnn_deploy.narrowing.blocks import keep_shifts, without_blocks
 from rcnn_deploy.narrowing.groups import ChannelGroup
 from rcnn_deploy.narrowing.widths import Cut
 from rcnn_deploy.network.model import MaskRCNN
@@ -23,7 +25,7 @@ def apply_cut(
     spec, arrays = network.spec, network.arrays()
     # Every width is spelt out, since a layer's usual one may follow the pyramid's.
     widths = spec.layer_widths | {
-        layer.name: cut.widths.get(group.name, group.width)
+        layer.name: cut.widths.get(group.name, group.width) * layer.width // group.width
         for group in groups
         for layer in group.writers
     }
@@ -32,33 +34,37 @@ def apply_cut(
         if any(group.is_linear and unit.layer in group.writers for group, _ in narrowed):
             _fold_norm(arrays, unit)
     for group, basis in narrowed:
-        _narrow_group(arrays, group, basis.encoder(cut.widths[group.name]), moments)
+        _narrow_group(network.table, arrays, group, basis.encoder(cut.widths[group.name]), moments)
 
     levels = [layer.name for layer in network.table.layers("pyramid") if layer.role == "level"]
     pyramid_width = max(widths.pop(name, spec.pyramid_width) for name in levels)
     for layer in network.table.layers("pyramid"):
         if layer.role == "lateral":
             widths.setdefault(layer.name, layer.width)
-    blocks, names = _without_blocks(network, cut.blocks)
-
-    def renamed(items: Mapping) -> dict:
-        pairs = ((key.split("/"), value) for key, value in items.items())
-        moved = ((names.get("/".join(key[:3]), "/".join(key[:3])), key[3:], v) for key, v in pairs)
-        return {"/".join([start, *rest]): value for start, rest, value in moved if start}
-
-    spec = spec.replace(
-        layer_widths=renamed(widths), pyramid_width=pyramid_width, stage_blocks=blocks
-    )
-    return MaskRCNN.from_arrays(spec, renamed(arrays), network.training_photos)
+    keep_shifts(network.table, cut.blocks, arrays)
+    settings, names = without_blocks(spec, cut.blocks)
+    widths = {names[name]: width for name, width in widths.items() if name in names}
+    arrays = {
+        f"{names[step.name]}/{kind}": arrays[f"{step.name}/{kind}"]
+        for step in network.table.weighted()
+        if step.name in names
+        for kind in step.weights
+    }
+    spec = spec.replace(layer_widths=widths, pyramid_width=pyramid_width, **settings)
+    return MaskRCNN.from_arrays(spec, arrays, network.training_photos)
 
 
 def _narrow_group(
+    table: LayerTable,
     arrays: dict[str, np.ndarray],
     group: ChannelGroup,
     encoder: np.ndarray,
     moments: Mapping[str, Moments],
 ) -> None:
-    """A dense layer's rows or columns may hold several pixels, each with all of the channels."""
+    """A dense layer's rows or columns may hold several pixels, each with all of the channels.
+
+    So it is with attention's queries, keys and values.
+    """
     for layer in group.writers:
         for kind in layer.weights:
             whole = arrays[f"{layer.name}/{kind}"]
@@ -67,11 +73,15 @@ def _narrow_group(
             own = np.arange(encoder.shape[-1]) if is_scale else encoder
             narrow = encode(whole.reshape(-1, group.width), own)
             arrays[f"{layer.name}/{kind}"] = narrow.reshape(*whole.shape[:-1], -1)
+    if group.attention and group.attention.relative:
+        name, heads = f"{group.attention.name}/by_step", encoder[:: group.head_width]
+        arrays[name] = arrays[name][:, heads // group.head_width]
     measured = [moments[layer.name] for layer in group.readers if layer.name in moments]
     for layer in group.readers:
         kernel = arrays[f"{layer.name}/kernel"]
         estimate = decoder(moments.get(layer.name, measured[0]).values, encoder)
-        narrow = estimate @ kernel.reshape(-1, group.width, kernel.shape[-1])
+        rows = kernel.reshape(-1, table.steps[layer.sources[0]].width, kernel.shape[-1])
+        narrow = np.concatenate([estimate @ rows[:, : group.width], rows[:, group.width :]], 1)
         arrays[f"{layer.name}/kernel"] = narrow.reshape(*kernel.shape[:-2], -1, kernel.shape[-1])
 
 
@@ -83,14 +93,3 @@ def _fold_norm(arrays: dict[str, np.ndarray], unit: Unit) -> None:
         own = {"kernel": kernel, "beta": bias, "mean": 0 * ones, "variance": ones}
         own["gamma"] = ones * (1 + unit.norms.norm_epsilon) ** 0.5
         arrays |= {f"{unit.layer.name}/{kind}": values for kind, values in own.items()}
-
-
-def _without_blocks(network: MaskRCNN, removed: Sequence[str]) -> tuple[list[int], dict[str, str]]:
-    """The number of blocks left in each stage, and each block's new name, or "" if it has none."""
-    counts, names = [], dict.fromkeys(removed, "")
-    for stage, count in enumerate(network.spec.stage_blocks, start=2):
-        old = [f"backbone/stage{stage}/block{number}" for number in range(count)]
-        kept = [name for name in old if name not in removed]
-        names |= dict(zip(kept, old, strict=False))
-        counts.append(len(kept))
-    return counts, names

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.data.dataset import Dataset
+from rcnn_deploy.data.dataset import Dataset, Sample
 from rcnn_deploy.narrowing.imitation import CANVAS_SIGNATURE, Targets, record_targets, residuals
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.batching.augment import make_example
@@ -34,6 +34,7 @@ class Views:
     def __init__(self, original: MaskRCNN, photos: Dataset) -> None:
         samples = tuple(sample.with_objects(instance_masks=None) for sample in photos.samples)
         self._photos, self._made = replace(photos, samples=samples, has_masks=False), 0
+        self._order: list[Sample] = []  # Of the photos, in this pass over them.
         self._crop_weights = class_weights(self._photos)
         # AP is a mean over the classes, so a rare one's objects count for more. The mean is 1.
         weights = self._crop_weights / np.average(
@@ -56,8 +57,9 @@ class Views:
         """A new view at `spec`'s scale. Once memory is full, it takes the place of the oldest."""
         generator = np.random.default_rng(self._made)
         epoch, position = divmod(self._made, len(self._photos))
-        order = random.Random(epoch).sample(range(len(self._photos)), len(self._photos))
-        photo = self._photos.samples[order[position]]
+        if not position:
+            self._order = random.Random(epoch).sample(self._photos.samples, len(self._photos))
+        photo = self._order[position]
         image = make_example(spec, AUGMENTING, photo, generator, self._crop_weights).image
         targets = self._record(_on_canvas(spec, image, generator))
         self._made += 1

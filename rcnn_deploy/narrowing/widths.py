@@ -7,10 +7,11 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from rcnn_deploy.core.spec.layers import Layer, LayerTable
+from rcnn_deploy.core.spec.layers import Join, Layer, LayerTable
 from rcnn_deploy.narrowing.bases import Basis
+from rcnn_deploy.narrowing.blocks import removable_blocks
 from rcnn_deploy.narrowing.costs import Cost
-from rcnn_deploy.narrowing.groups import ChannelGroup, removable_blocks
+from rcnn_deploy.narrowing.groups import ChannelGroup
 
 
 @dataclass(frozen=True)
@@ -64,13 +65,23 @@ class _Widths:
         self.writes = np.array([group_of.get(step.name, -1) for step in steps])
         self.reads = np.array([group_of.get(step.sources[0], -1) for step in steps])
         self.costs = np.array([astuple(costs[name]) for name in table.steps]).T
+        for number, step in enumerate(steps):
+            if isinstance(join := table.steps.get(step.sources[0]), Join):
+                # Only the work on the first of the joined maps shrinks with that map's group.
+                arithmetic, reading, writing = self.costs[:, number]
+                first = table.steps[join.sources[0]].width / join.width
+                rest = (1 - first) * arithmetic
+                self.costs[:, number] = first * arithmetic, first * reading, writing + rest
+        self.blocks = removable_blocks(table)
         self.members = {
-            block: np.array([f"{name}/".startswith(f"{block}/") for name in table.steps])
-            for block in removable_blocks(table)
+            name: np.isin([*table.steps], [step.name for step in block.steps])
+            for name, block in self.blocks.items()
         }
         # A block's branch is gone when nothing is left of what its last layer reads.
-        branches = {block: table.steps[table.steps[block].sources[0]] for block in self.members}
-        self.last = {block: group_of.get(last.sources[0], -1) for block, last in branches.items()}
+        self.last = {
+            name: [group_of.get(end.sources[0], -1) for end in block.ends]
+            for name, block in self.blocks.items()
+        }
 
     @property
     def loss(self) -> float:
@@ -92,24 +103,28 @@ class _Widths:
         slopes = np.zeros(len(shares))  # The seconds that each group's whole width takes.
         np.add.at(slopes, self.reads, arithmetic * shares[self.writes] + reading)
         np.add.at(slopes, self.writes, arithmetic * shares[self.reads] + writing)
-        options: list[tuple[float, float, int, str]] = []  # Loss, saving, group and block.
+        options: list[tuple[float, float, list[int], str]] = []  # Loss, saving, groups and block.
         for group, (basis, place) in enumerate(zip(self.bases, self.places, strict=True)):
             if place > 1:
                 saving = slopes[group] * (
                     shares[group] - basis.widths[place - 1] / basis.widths[-1]
                 )
-                options.append((basis.losses[place - 1] - basis.losses[place], saving, group, ""))
+                options.append((basis.losses[place - 1] - basis.losses[place], saving, [group], ""))
         seconds = self.seconds()
-        for block, group in self.last.items():
-            if group >= 0:
-                losses = self.bases[group].losses
-                loss = losses[0] - losses[self.places[group]]
-                options.append((loss, seconds[self.members[block]].sum(), group, block))
+        # A transformer loses only the last block of a run, since every second one may be shifted.
+        left = (block for name, block in self.blocks.items() if name not in self.removed)
+        followed = {block.source.name for block in left if block.has_tokens}
+        for block, groups in self.last.items():
+            if min(groups) >= 0 and block not in followed:
+                curves = ((self.bases[group].losses, self.places[group]) for group in groups)
+                loss = sum(losses[0] - losses[place] for losses, place in curves)
+                options.append((loss, seconds[self.members[block]].sum(), groups, block))
         options = [each for each in options if each[0] <= most_loss and each[1] > 0]
         if not options:
             return False
-        _, _, group, block = min(options, key=lambda each: each[0] / each[1])
-        self.places[group] = 0 if block else self.places[group] - 1
+        _, _, groups, block = min(options, key=lambda each: each[0] / each[1])
+        for group in groups:
+            self.places[group] = 0 if block else self.places[group] - 1
         if block:
             self.costs[:, self.members[block]] = 0
             self.removed.append(block)

@@ -54,6 +54,7 @@ class Search:
         # The photos that show how crowded and how small the objects get.
         self.data = trials.photos.whole if trials.photos.is_labelled else trials.searching.data
         self._trial_seconds = 0.0
+        self._measured_rates: dict[Precision, Rates] = {}
 
     def run(self, held: Set[str], narrowing: bool) -> None:
         """held: the keys of the spec that must stay as they are."""
@@ -189,7 +190,10 @@ class Search:
         return trial.outcome == "kept" or (trial.outcome == "no faster" and network is best.network)
 
     def _rates(self, precision: Precision) -> Rates:
-        return Rates.measure(Engine(choose_device(self.trials.device)), precision)
+        if precision not in self._measured_rates:
+            engine = Engine(choose_device(self.trials.device))
+            self._measured_rates[precision] = Rates.measure(engine, precision)
+        return self._measured_rates[precision]
 
     def _spent(self, candidate: Candidate) -> float:
         """The share of the budget that it has used."""

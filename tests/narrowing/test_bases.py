@@ -73,3 +73,12 @@ def test_a_wide_layer_of_copies_keeps_one_of_each():
     basis = choose_channels([Moments(values.astype("f4"), np.eye(600, dtype="f4"))])
     assert basis.widths[2] == 64 and len(set(sources[basis.encoder(64)])) == 32
     assert basis.losses[2] < 0.01 * basis.losses[0]
+
+
+@seeded
+@given(st.integers(0, 999))
+def test_heads_are_taken_whole_and_the_best_first(seed):
+    readers = [random_moments(np.random.default_rng(seed), 24)]
+    basis, heads = choose_channels(readers, head_width=6), np.arange(24).reshape(4, 6)
+    assert sorted(basis.columns.reshape(4, 6).tolist()) == heads.tolist()
+    assert basis.losses[1] == pytest.approx(min(loss_of(readers, h) for h in heads), rel=1e-3)
