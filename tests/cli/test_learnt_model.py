@@ -4,13 +4,15 @@ import json
 
 import pytest
 
-from rcnn_deploy import Predictor
+from rcnn_deploy import Detections, Predictor, load_image
 from rcnn_deploy.cli.app import main
 from rcnn_deploy.core.images import save_image
 from rcnn_deploy.exporting import exporter
 from rcnn_deploy.exporting.tracing.convert import convert
 from rcnn_deploy.network.checkpoint import load_checkpoint
+from tests.inference.photos import assert_same_objects
 from tests.networks import scene
+from tests.runtimes import in_openvino
 
 
 @pytest.fixture(scope="module")
@@ -87,3 +89,14 @@ def test_tune_writes_a_model_a_plot_and_what_it_could_not_tell(cli, demo, tmp_pa
     assert json.loads(report.read_text())["chosen"]["name"] == "original"
     assert (tmp_path / "t.tune.png").stat().st_size > 5000
     assert any("time limit" in note for note in Predictor(model, "cpu").session.info.notes)
+
+
+def test_openvino_gives_the_predictors_objects(demo):
+    predictor, run = (
+        Predictor(demo / "model.onnx", "cpu"),
+        in_openvino((demo / "model.onnx").read_bytes()),
+    )
+    for path in sorted((demo / "data/unseen").glob("*.png")):
+        image = load_image(path)[:100]  # So that it is enlarged.
+        found = Detections.from_outputs(run(image[None]), 0, predictor.spec, image.shape[:2])
+        assert_same_objects(found, predictor(image))
