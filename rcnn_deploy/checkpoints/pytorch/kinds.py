@@ -23,7 +23,8 @@ _UNSUPPORTED = {
     r"backbone\.\w+\.patch_embed": "a model on MViT, or on a Swin that is not MMDetection's",
     r"backbone\.(body\.)?0\.0\.": "a model on MobileNet or a backbone like it",
     r"backbone\.bottom_up\.s1\.": "a model on RegNet",
-    r"head\.": "a one-stage detector, such as RetinaNet, FCOS or SSD",
+    # A classifier's head is one layer.
+    r"head\.(?!(fc\.)?(weight|bias)$)": "a one-stage detector, such as RetinaNet, FCOS or SSD",
     r"roi_heads?\..*\b(point_head|coarse_head)": "a PointRend model",
     r"roi_heads\.keypoint_": "a Keypoint R-CNN",
     r"roi_heads\.densepose_": "a DensePose model",

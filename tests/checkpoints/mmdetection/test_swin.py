@@ -12,6 +12,7 @@ from rcnn_deploy.checkpoints.opening import open_checkpoint
 from rcnn_deploy.checkpoints.tensor_files import TensorFile, read_tensors
 from rcnn_deploy.core.errors import InputError
 from tests.checkpoints.variants import assert_same
+from tests.checkpoints.variants import imported as imported_state
 
 SAVED = load_variant("mmdetection2/swin_window_4_saved")
 STATE = read_tensors(SAVED.saved).tensors  # With the buffers that MMDetection made.
@@ -111,3 +112,10 @@ def test_the_two_families_do_not_take_each_others_config():
         imported(config="mask-rcnn_r50_fpn_1x_coco")
     with pytest.raises(InputError, match="SwinTransformer against ResNet"):
         imported(load_variant("mmdetection/mask_r50_shrunk").state, config=SWIN_T)
+
+
+def test_the_weights_that_training_starts_from_are_named(tmp_path):
+    backbone = dict(in_the_fork(*item) for item in STATE.items() if item[0].startswith("backbone"))
+    classifier = {key.removeprefix("backbone."): values for key, values in backbone.items()}
+    with pytest.raises(InputError, match="bare backbone"):
+        imported_state(classifier | {"head.bias": np.ones(1000, np.float32)}, tmp_path)
