@@ -127,6 +127,20 @@ def cascade_graph(cascade_network):
 
 
 @pytest.fixture(scope="session")
+def outlines_network():
+    from tests.networks import OUTLINES, random_network
+
+    return random_network(OUTLINES)
+
+
+@pytest.fixture(scope="session")
+def outlines_graph(outlines_network):
+    from rcnn_deploy.exporting.tracing.convert import convert
+
+    return convert(outlines_network)
+
+
+@pytest.fixture(scope="session")
 def dinov2_network():
     from tests.networks import DINOV2, random_network
 

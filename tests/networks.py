@@ -132,6 +132,20 @@ SWIN = SMALL.replace(
     swin_window=5,
     swin_expansion=2,
 )
+# The mask head that the plan chooses, whose masks then move the boxes and lower the scores.
+OUTLINES = SMALL.replace(
+    mask_convs=2,
+    mask_context_convs=2,
+    mask_detail_convs=1,
+    mask_upsample_width=8,
+    mask_upsamples=2,
+    mask_pool=6,
+    mask_margin=0.1,
+    mask_box_share=0.8,
+    mask_score_power=1,
+    max_detections=16,
+    score_threshold=0.2,
+)
 
 
 def random_network(spec, seed=0, background=-1.0):

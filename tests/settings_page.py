@@ -22,7 +22,9 @@ PLANNED = {
     *("max_detections", "backbone_weights", "frozen_stages", "epochs", "repeats", "crop"),
     *("validate_every", "validation_photos", "validation_tiles", "batch_size", "backbone_rate"),
     *("muon", "rpn_samples", "anchor_iou", "roi_samples", "near_boxes", "graded_scores"),
-    "mask_samples",
+    *("mask_samples", "backbone_family", "vit_weights", "shrink", "mask_width", "mask_convs"),
+    *("mask_context_convs", "mask_detail_convs", "mask_upsample_width", "mask_upsamples"),
+    *("mask_margin", "mask_box_share", "mask_score_power"),
 }
 # The keys that every training fills in from its data.
 MEASURED = {
@@ -96,6 +98,11 @@ SECTIONS = {
         "A candidate is a proposal together with a class. The best candidates become the objects.",
     ),
     "Mask head": (heads.MaskHeadSpec.model_fields, "The mask head draws each object's mask."),
+    "Outlines": (
+        heads.OutlineSpec.model_fields,
+        "An object's mask can [improve its box and its score](training-method.md#outlines). A "
+        "model whose mask head is dropped reports the box head's own boxes and scores.",
+    ),
     "A width for each layer": (
         ["layer_widths"],
         "The widths above each apply to a run of layers. Any single layer may depart from them.",
@@ -148,10 +155,11 @@ The layers have these names, where N counts up:
 |---|---|
 | `backbone/` | `stem`, and `conv1`, `conv2`, `conv3` and `shortcut` under `stageN/blockN/`. \
 Stages count from 2, and blocks from 0. |
-| `pyramid/` | `lateral2` to `lateral5` |
+| `pyramid/` | `lateral2` to `lateral5`, and `detail` |
 | `rpn/` | `hidden`, `hidden2` and so on |
 | `box_head/` | `convN` and `fcN`, from 1 |
-| `mask_head/` | `convN` from 1, then `upsample`, `upsample2` and `upsample3` |
+| `mask_head/` | `convN`, `contextN` and `detailN` from 1, `context_upsample`, `upsample`, \
+`upsample2` and `upsample3` |
 | `box_head2/`, `mask_head2/` and so on | The same, for each later head |
 
 Layers whose results are added together must be equally wide. That ties a stage's shortcut to the \

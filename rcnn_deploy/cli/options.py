@@ -45,6 +45,7 @@ _SHARED: Help = {
     "time_limit": ("MINUTES", "Fit the whole schedule into this time."),
     "json": ("FILE", "Also write the report as JSON."),
     "preset": ("tiny|resnet18|resnet50", "Fixed settings, in place of a plan from the data."),
+    "backbone": (None, "The pretrained backbone, in place of the plan's choice."),
     "settings": ("FILE.toml", "Training and model settings."),
     "epochs": ("N", "Passes over the data."),
     "split": (None, "unseen leaves out the photos that the model trained on."),

@@ -41,6 +41,7 @@ class Result(BaseModel):
     name: str
     kind: Literal["features", "probabilities", "choices", "boxes"]
     title: str  # for messages, such as "the proposals"
+    from_masks: bool = False  # Whether it is right only if every object has a slot for its mask.
 
 
 class ReplayMap(BaseModel):

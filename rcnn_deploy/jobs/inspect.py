@@ -31,6 +31,7 @@ from rcnn_deploy.jobs.datasets import data_paths, problem_lines
 from rcnn_deploy.jobs.models import with_training_photos
 from rcnn_deploy.jobs.networks import read_foreign
 from rcnn_deploy.jobs.tensorflow_start import start_tensorflow
+from rcnn_deploy.training.backbones import BackboneName
 from rcnn_deploy.training.planning.cost import Hardware
 from rcnn_deploy.training.planning.plan import Plan
 from rcnn_deploy.training.planning.rules import make_plan
@@ -59,6 +60,7 @@ def inspect(
     out: AnyPath | None = None,
     count: Count = 8,
     preset: str | None = None,
+    backbone: BackboneName | None = None,
     image_size: ImageSize | None = None,
     channels: ChannelChoice = None,
     time_limit: Minutes | None = None,
@@ -94,7 +96,7 @@ def inspect(
         shown += list(problem_lines(dataset, LISTED_FILES)) or ["No problems found."]
         if not json and any(len(problem.files) > LISTED_FILES for problem in dataset.problems):
             shown.append("--json FILE lists every file.")
-        asked: dict[str, Any] = {"preset": preset, "image_size": image_size}
+        asked: dict[str, Any] = {"preset": preset, "backbone": backbone, "image_size": image_size}
         asked |= {"time_limit": time_limit, "channels": read_channels(channels)}
         requested = requested_settings(calling.optional_path(settings), asked)
         if plan := _plan(dataset, splits, requested):

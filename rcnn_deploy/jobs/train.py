@@ -30,6 +30,7 @@ from rcnn_deploy.jobs.datasets import data_paths, problem_lines
 from rcnn_deploy.jobs.models import Opened, open_models
 from rcnn_deploy.jobs.networks import load_network
 from rcnn_deploy.jobs.tensorflow_start import start_tensorflow
+from rcnn_deploy.training.backbones import BackboneName
 from rcnn_deploy.training.inputs import read_inputs
 from rcnn_deploy.training.log import describe_epoch, quality
 from rcnn_deploy.training.settings import requested_settings
@@ -100,6 +101,7 @@ def train(
     out: AnyPath,
     val: Paths | None = None,
     preset: str | None = None,
+    backbone: BackboneName | None = None,
     from_: Name | None = None,
     teacher: Name | None = None,
     epochs: int | None = None,
@@ -124,9 +126,10 @@ def train(
     require_extra("train", "Training", "tensorflow", "matplotlib")
     if not (from_ or teacher) and (config or classes):
         raise InputError("--config and --classes describe the checkpoint of --from or --teacher.")
-    if from_ is not None and preset is not None:
-        raise InputError("Give --preset or --from, not both: a checkpoint brings its own network.")
-    asked: dict[str, Any] = {"preset": preset, "epochs": epochs, "seed": seed}
+    if from_ is not None and (preset is not None or backbone):
+        option = "--backbone" if backbone else "--preset"
+        raise InputError(f"Give {option} or --from, not both: a checkpoint brings its own network.")
+    asked: dict[str, Any] = {"preset": preset, "backbone": backbone, "epochs": epochs, "seed": seed}
     asked |= {"image_size": image_size, "time_limit": time_limit}
     asked["channels"] = read_channels(channels)
     requested = requested_settings(optional_path(settings), asked)

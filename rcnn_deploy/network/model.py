@@ -19,12 +19,11 @@ from rcnn_deploy.network.layers.backbone import Backbone
 from rcnn_deploy.network.layers.heads import BoxHead, MaskHead, mean_of
 from rcnn_deploy.network.layers.pyramid import Pyramid
 from rcnn_deploy.network.layers.rpn import RpnHead
+from rcnn_deploy.network.outlines import follow_masks, with_margin
 from rcnn_deploy.network.preprocess import lay_out, to_canvas, to_image
 from rcnn_deploy.network.proposals import Proposer
 from rcnn_deploy.network.roi_align import FeatureTable
-from rcnn_deploy.network.selection import (
-    BoxHeadOutputs,
-)
+from rcnn_deploy.network.selection import BoxHeadOutputs, slot_rows
 from rcnn_deploy.network.selectors import Detecting, Hook, RoiSelector
 from rcnn_deploy.network.units import Unit, Weights
 
@@ -115,9 +114,14 @@ class MaskRCNN(keras.Model):
             proposals = hook("proposals/boxes", proposer.boxes(anchors))
 
         with tf.name_scope("box_align"):
-            table = FeatureTable(spec.only(stages.RoiAlignSpec), maps, size)
-        heads = self._run_box_heads(table, proposer, proposals, anchors, selector, hook)
-        mask_logits = self._run_mask_heads(table, heads[-1], selector, hook)
+            pooled_maps = maps[spec.used_levels.index(spec.roi_first_level) :]
+            tables = [FeatureTable(spec.only(stages.RoiAlignSpec), pooled_maps, size)]
+        if spec.masks and spec.mask_detail_convs:
+            with tf.name_scope("mask_align"):
+                detail = self.pyramid.units["detail"](pooled_maps[0])
+                tables.append(FeatureTable(spec.only(stages.RoiAlignSpec), [detail], size))
+        heads = self._run_box_heads(tables[0], proposer, proposals, anchors, selector, hook)
+        mask_logits = self._run_mask_heads(tables, heads[-1], selector, hook)
         return StageOutputs(maps, rpn_logits, rpn_deltas, heads, mask_logits)
 
     def _run_box_heads(
@@ -158,8 +162,9 @@ class MaskRCNN(keras.Model):
         return heads
 
     def _run_mask_heads(
-        self, table: FeatureTable, found: BoxHeadOutputs, selector: RoiSelector, hook: Hook
+        self, tables: list[FeatureTable], found: BoxHeadOutputs, selector: RoiSelector, hook: Hook
     ) -> list[tf.Tensor]:
+        """tables: the pyramid's, and then that of any map of detail."""
         spec, logits = self.spec, []
         boxes, image_ids, class_ids = selector.mask_rois(found)
         for number, head in enumerate(self.mask_heads):
@@ -168,9 +173,13 @@ class MaskRCNN(keras.Model):
             if not number or selector.masks_by_stage:
                 with tf.name_scope("mask_align"):
                     samples = spec.mask_bin_samples or selector.varying_samples
-                    pooled = table.align(boxes, image_ids, spec.mask_pool, samples)
+                    seen = with_margin(spec, boxes)
+                    pooled = tables[0].align(seen, image_ids, spec.mask_pool, samples)
                     pooled = hook("mask_align/pooled", pooled)
-            logits.append(head(pooled, class_ids))
+                    detail = [
+                        each.align(seen, image_ids, 2 * spec.mask_pool) for each in tables[1:]
+                    ]
+            logits.append(head(pooled, class_ids, *detail))
         return logits
 
     def detect(
@@ -187,7 +196,13 @@ class MaskRCNN(keras.Model):
             canvases = hook("preprocess/canvas", to_canvas(preprocess, images, layout))
         selector = Detecting(spec.only(SelectionSpec), layout, score_threshold, hook)
         mask_logits = self.forward(canvases, layout.canvas, selector, hook, trunk=trunk).mask_logits
-        found, real = selector.found, selector.real
+        found = selector.found
+        if mask_logits:
+            with tf.name_scope("mask_head"):
+                masks = hook("mask_head/masks", mean_of([*map(tf.sigmoid, mask_logits)]))
+            if spec.follows_masks:
+                with tf.name_scope("outputs"):
+                    found, masks = follow_masks(spec, found, masks, layout, score_threshold, hook)
         with tf.name_scope("outputs"):
             boxes = to_image(preprocess, found.boxes, layout)
             outputs = {
@@ -196,13 +211,9 @@ class MaskRCNN(keras.Model):
                 contract.CLASS_IDS: found.class_ids,
                 contract.NUM_DETECTIONS: tf.reduce_sum(tf.cast(found.real, tf.int32), 1),
             }
-        if mask_logits:
-            with tf.name_scope("mask_head"):
-                masks = hook("mask_head/masks", mean_of([*map(tf.sigmoid, mask_logits)]))
-            with tf.name_scope("outputs"):
+            if mask_logits:
                 blank_then_masks = tf.concat([tf.zeros([1, *[spec.mask_size] * 2]), masks], 0)
-                rows = tf.reshape(tf.cumsum(real) * real, [-1, spec.max_detections])
-                outputs[contract.MASKS] = tf.gather(blank_then_masks, rows)
+                outputs[contract.MASKS] = tf.gather(blank_then_masks, slot_rows(found.real))
         return outputs
 
     def weighted(self) -> list[Weights]:

@@ -79,10 +79,20 @@ def detections_from(
 
 def real_slots(real: tf.Tensor) -> tf.Tensor:
     """Where the ones are in int32 [N]. Never none, because runtimes stumble on empty tensors."""
-    count, total = tf.maximum(tf.reduce_sum(real), 1), tf.shape(real)[0]
-    # Ones first, in order, with no ties: CUDA's TopK reorders those past 256 values.
-    ranks = tf.cast(real * total - tf.range(total), tf.float32)
-    return tag(tf.math.top_k(ranks, count).indices, Tag.MASK_SLOTS)
+    return tag(ones_first(real, tf.maximum(tf.reduce_sum(real), 1)), Tag.MASK_SLOTS)
+
+
+def ones_first(real: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """`count` places in int32 [N]: those of its ones in order, and then those of its zeros."""
+    total = tf.shape(real)[0]
+    # With no ties, since CUDA's TopK reorders those past 256 values.
+    return tf.math.top_k(tf.cast(real * total - tf.range(total), tf.float32), count).indices
+
+
+def slot_rows(real: tf.Tensor) -> tf.Tensor:
+    """int32 [batch, D]: for each of the batch's objects its number from 1, and 0 for padding."""
+    ones = tf.reshape(tf.cast(real, tf.int32), [-1])
+    return tf.reshape(tf.cumsum(ones) * ones, [-1, real.shape[1]])
 
 
 def _ranked(

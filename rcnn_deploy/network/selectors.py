@@ -69,8 +69,7 @@ class Detecting:
             found = detections_from(spec, hook("selection/choices", chosen), head, self.layout)
             self.found = found._replace(boxes=hook("selection/boxes", found.boxes))
         with tf.name_scope("mask_align"):
-            self.real = tf.reshape(tf.cast(found.real, tf.int32), [-1])
-            slots = real_slots(self.real)
+            slots = real_slots(tf.reshape(tf.cast(found.real, tf.int32), [-1]))
             boxes = tf.gather(tf.reshape(self.found.boxes, [-1, 4]), slots)
             class_ids = tf.gather(tf.reshape(found.class_ids, [-1]), slots)
             return boxes, slots // spec.max_detections, class_ids

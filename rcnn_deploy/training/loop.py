@@ -13,6 +13,7 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import CheckFailedError
 from rcnn_deploy.core.interrupts import Stop, stop_on_signals
 from rcnn_deploy.core.progress import count, note, warn
+from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.stages import OutputSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, score
@@ -36,6 +37,8 @@ from rcnn_deploy.training.validation import Validation
 # The run is saved between validations too, so a kill loses no more than this.
 SECONDS_BETWEEN_SAVES = 300
 STEPS_BETWEEN_FITS = 10
+# Stands in for the usual score threshold where masks lower the scores.
+LOWERED_THRESHOLD = 0.3
 
 
 class Trainer:
@@ -184,7 +187,7 @@ class Trainer:
         }
         if record.fits_threshold:
             best = scores.best_threshold if self.validation.can_choose_threshold else None
-            threshold = best or _usable_threshold(record.spec.score_threshold)
+            threshold = best or _unfitted_threshold(record.spec)
             network.spec = record.spec.replace(score_threshold=threshold)
             (kept,) = count_at(marking, [threshold])
             row |= {"score_threshold": threshold}
@@ -222,10 +225,12 @@ class Trainer:
         )
 
 
-def _usable_threshold(inherited: float) -> float:
+def _unfitted_threshold(spec: ModelSpec) -> float:
     """A checkpoint's may be the low one that its framework uses for measuring AP."""
-    usual = OutputSpec.model_fields["score_threshold"].default
-    return inherited if inherited > LOW_SCORE_THRESHOLD else usual
+    usual, own = OutputSpec.model_fields["score_threshold"].default, spec.score_threshold
+    if own != usual and own > LOW_SCORE_THRESHOLD:
+        return own
+    return LOWERED_THRESHOLD if spec.masks and spec.mask_score_power else usual
 
 
 def _stopped(stop: Stop) -> BaseException:

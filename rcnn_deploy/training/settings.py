@@ -14,6 +14,7 @@ from rcnn_deploy.core.spec.fields import Settings, describe_invalid
 from rcnn_deploy.core.spec.layers import Weighted
 from rcnn_deploy.core.spec.stages import MAX_SIDE
 from rcnn_deploy.core.text_files import read_text
+from rcnn_deploy.training.backbones import BACKBONE_SETTINGS
 
 DEFAULT_PRESET = "resnet18"
 # A trained detector has more to lose than a backbone, and a Matterport one has smaller kernels.
@@ -112,6 +113,12 @@ def requested_settings(file: Path | None, options: Mapping[str, Any]) -> dict[st
         given["model"] = {"tile": 0} | model | {"short_side": size, "long_side": size}
     if (channels := given.pop("channels", None)) and isinstance(model, dict):
         given["model"] = given.get("model", model) | {"channels": list(channels)}
+    if (backbone := given.pop("backbone", None)) and isinstance(model, dict):
+        for key, value in BACKBONE_SETTINGS[backbone].items():
+            if key in ModelSpec.model_fields:
+                given["model"] = given.get("model", model) | {key: value}
+            else:
+                given[key] = value
     return requested | given
 
 

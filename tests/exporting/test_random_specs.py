@@ -37,7 +37,12 @@ VALUES = {
     "box_width": [1, 16],
     "max_detections": [1, 6, 50],
     "masks": [True, True, False],
-    "mask_pool": [2, 7],
+    "mask_pool": [2, 6],
+    "mask_context_convs": [0, 0, 1, 2],
+    "mask_detail_convs": [0, 0, 1],
+    "mask_margin": [0, 0, 0.1],
+    "mask_box_share": [0, 0, 0.8],
+    "mask_score_power": [0, 0, 1],
     "mask_width": [1, 4, 128],
     "mask_convs": [0, 1, 2],
     "mask_upsample_width": [0, 0, 3],
@@ -100,6 +105,10 @@ def test_a_random_spec_agrees_with_keras(number):
 def test_proposals_by_level_and_several_samples_agree_with_keras():
     network = random_network(SAMPLED)
     prove(network, convert(network))
+
+
+def test_masks_that_move_boxes_and_scores_agree_with_keras(outlines_network, outlines_graph):
+    prove(outlines_network, outlines_graph)
 
 
 def test_varying_samples_and_group_norm_agree_with_keras(varying_network, varying_graph):

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from rcnn_deploy.checkpoints.pretrained import DINOV2
 from rcnn_deploy.checkpoints.pretrained.files import open_weights, require_floats
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.dinov2 import PATCH, VIT
 
-DINOV2 = "facebook/dinov2-small"
 THEIR_PATCH = 14
 _DENSE = {"projection": "attention.output.dense", "fc1": "mlp.fc1", "fc2": "mlp.fc2"}
 _SCALES = {"projection": "layer_scale1", "fc2": "layer_scale2"}

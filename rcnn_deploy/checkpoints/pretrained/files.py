@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.home import expand_home
 
@@ -23,6 +21,8 @@ def open_weights(source: str, example: str) -> Iterator[Any]:
 
     example: a repository that would do, for the messages.
     """
+    from safetensors import SafetensorError, safe_open  # `inspect` plans without the extra.
+
     path = _locate(source, example)
     try:
         with safe_open(path, framework="numpy") as file:

@@ -21,6 +21,7 @@ BACKBONES: dict[str, type[BackboneSpec]] = {
     "dinov2": Dinov2Spec,
     "swin": SwinSpec,
 }
+DETAIL = "pyramid/detail"
 CANVAS = Step("preprocess", "canvas", (), width=3, cells=1)
 
 
@@ -37,8 +38,9 @@ def describe_network(spec: ModelSpec, masks: bool) -> LayerTable:
     _add_rpn(table, spec, reading("rpn", sum(4.0**-level for level in spec.rpn_levels)))
     for stage in spec.box_stages:
         _add_box_head(table, spec, reading(stage, spec.box_pool**2))
+    detail = _add_detail(table, spec, levels) if masks and spec.mask_detail_convs else None
     for stage in spec.mask_stages if masks else ():
-        _add_mask_head(table, spec, reading(stage, spec.mask_pool**2))
+        _add_mask_head(table, spec, reading(stage, spec.mask_pool**2), detail)
     return table
 
 
@@ -89,17 +91,44 @@ def _add_box_head(table: LayerTable, spec: ModelSpec, x: Step) -> None:
     table.dense(f"{stage}/deltas", x, 4 * boxes, role="deltas", **columns)
 
 
-def _add_mask_head(table: LayerTable, spec: ModelSpec, x: Step) -> None:
+def _add_detail(table: LayerTable, spec: ModelSpec, levels: tuple[str, ...]) -> Step:
+    """A narrow copy of the finest level that boxes are pooled from, which is cheap to pool."""
+    finest = table.steps[levels[PYRAMID_LEVELS.index(spec.roi_first_level)]]
+    return table.conv(DETAIL, finest, 1, spec.mask_upsample_width or spec.mask_width)
+
+
+def _add_mask_head(table: LayerTable, spec: ModelSpec, x: Step, detail: Step | None) -> None:
     stage, norm = x.stage, _normed(spec.mask_conv_norm)
     if spec.head_norm and spec.mask_conv_norm == "none":
         norm["norm"] = "batch"
     for number in range(1, spec.mask_convs + 1):
         x = table.conv(f"{stage}/conv{number}", x, 3, spec.mask_width, relu=True, **norm)
+        if number == 1 and spec.mask_context_convs:
+            x = _add_context(table, spec, x)
     width = spec.mask_upsample_width or spec.mask_width
     for number in range(1, spec.mask_upsamples + 1):
-        x = table.dense(numbered(f"{stage}/upsample", number), x, width, role="upsample", relu=True)
-        x = replace(x, cells=4 * x.cells)
+        name, joining = numbered(f"{stage}/upsample", number), detail if number == 1 else None
+        x = _add_upsample(table, name, x, width, joining)
+        for conv in range(1, spec.mask_detail_convs + 1) if joining else ():
+            x = table.conv(f"{stage}/detail{conv}", x, 3, width, relu=True)
     # Only the column of an object's own class is computed, which is a share of the kernel.
     masks, per_class = (spec.num_classes, 1) if spec.mask_per_class else (1, 0)
     x = replace(x, cells=x.cells / masks)
     table.dense(f"{stage}/logits", x, masks, role="logits", per_class=per_class)
+
+
+def _add_context(table: LayerTable, spec: ModelSpec, source: Step) -> Step:
+    if spec.mask_pool % 2:
+        raise ValueError(f"mask_context_convs needs an even mask_pool, not {spec.mask_pool}")
+    x, stage = source, source.stage
+    for number in range(1, spec.mask_context_convs + 1):
+        name, stride = f"{stage}/context{number}", 2 if number == 1 else 1
+        x = table.conv(name, x, 3, 2 * spec.mask_width, stride=stride, relu=True)
+    return _add_upsample(table, f"{stage}/context_upsample", x, spec.mask_width, source)
+
+
+def _add_upsample(table: LayerTable, name: str, x: Step, width: int, added: Step | None) -> Step:
+    """Double the side. Any `added` map joins the result before its ReLU."""
+    x = table.dense(name, x, width, role="upsample", relu=not added)
+    x = replace(x, cells=4 * x.cells)
+    return table.sum(f"{name}_sum", x, added) if added else x

@@ -127,6 +127,13 @@ class MaskHeadSpec(_Head):
     mask_upsamples: int = setting(1, "structural", ge=1, le=3)
     """The number of those layers. Each one doubles the side of the mask."""
 
+    mask_context_convs: int = setting(0, "structural", ge=0, le=8)
+    """The number of 3×3 convolutions in a branch that sees the whole object at half the size and
+    twice the width. It leaves after the first of `mask_convs`, and is added back there."""
+    mask_detail_convs: int = setting(0, "structural", ge=0, le=8)
+    """If above 0, the pyramid's finest level is pooled with twice as many bins a side, and added
+    to the mask once that has been enlarged once. This many 3×3 convolutions then follow."""
+
     @property
     def mask_stages(self) -> tuple[str, ...]:
         """The names of the mask heads."""
@@ -135,3 +142,19 @@ class MaskHeadSpec(_Head):
     @property
     def mask_size(self) -> int:
         return self.mask_pool << self.mask_upsamples
+
+
+class OutlineSpec(ObjectSpec, DeltaSpec):
+    mask_margin: float = setting(0.0, "trained", ge=0, le=0.5)
+    """The mask head sees each box enlarged on every side by this share of its width or height, so
+    that it can find an edge which the box head missed."""
+    mask_box_share: Fraction = setting(0.0, "deployment")
+    """Each box then moves this share of the way to the box around its mask."""
+    mask_score_power: int = setting(0, "deployment", ge=0, le=8)
+    """A mask's quality is the overlap that it can be expected to have with its object, to this
+    power. It lowers the object's score, most of all a high one. 0 leaves the scores alone."""
+
+    @property
+    def follows_masks(self) -> bool:
+        """Whether boxes, scores or masks change after the mask head."""
+        return bool(self.mask_margin or self.mask_box_share or self.mask_score_power)

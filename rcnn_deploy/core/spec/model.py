@@ -127,6 +127,7 @@ def _transformer_values(spec: ModelSpec | PredictorSpec) -> int:
 # The last stage comes first, because pydantic lists the fields of bases in reverse.
 class ModelSpec(
     stages.OutputSpec,
+    heads.OutlineSpec,
     heads.MaskHeadSpec,
     heads.SelectionSpec,
     heads.BoxHeadSpec,
@@ -186,6 +187,11 @@ class ModelSpec(
     def mask_values(self) -> int:
         """How many numbers the mask head holds for one object, just before its last layer."""
         return self.mask_size**2 * describe_network(self, masks=True).layers()[-1].shape[0]
+
+    @property
+    def mask_cells(self) -> int:
+        """How many of a mask's cells lie along a side of its box, without the margin."""
+        return round(self.mask_size / (1 + 2 * self.mask_margin))
 
     @property
     def used_levels(self) -> range:

@@ -118,7 +118,7 @@ class _Comparison:
             if stage == "pyramid" and int(tensor[1:]) < self.spec.roi_first_level:
                 return own  # Only the RPN reads this level, so the file has no such copy.
             theirs = stages.get(name, np.zeros(0))
-            if stage in ("mask_align", "mask_head"):
+            if stage == "mask_align" or tensor == "masks":
                 theirs = theirs[: len(own)]  # A GPU's file rounds the count up.
             # The pyramid's levels share a check, and so do a cascade's numbered heads.
             check_name = stage if stage == "pyramid" else name.rstrip("0123456789")

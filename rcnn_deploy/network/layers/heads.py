@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from rcnn_deploy.core.graph.tags import Tag
+from rcnn_deploy.core.spec.heads import numbered
 from rcnn_deploy.network.geometry import apply_deltas, take
 from rcnn_deploy.network.units import Stage, Unit, tag
 
@@ -59,19 +60,27 @@ class BoxHead(Stage):
 
 
 class MaskHead(Stage):
-    def call(self, pooled: tf.Tensor, class_ids: tf.Tensor) -> tf.Tensor:
-        """pooled: [N, pool, pool, channels]. class_ids: int32 [N].
+    def call(
+        self, pooled: tf.Tensor, class_ids: tf.Tensor, detail: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """pooled: [N, pool, pool, channels]. class_ids: int32 [N]. detail: with twice the side.
 
         Returns float32 logits [N, mask_size, mask_size], each for its own class alone.
         """
-        side, size, x = self.spec.mask_pool, self.spec.mask_size, pooled
-        for unit in self.units_for("hidden"):
-            x = unit(x)
-        # A 2×2 transposed convolution of stride 2 is a dense layer from a pixel to its four parts.
-        for unit in self.units_for("upsample"):
-            kernel, bias = (tf.cast(weight, x.dtype) for weight in unit.folded())
-            x = tag(tf.matmul(unit.watched(_as_input_of(unit, x)), kernel), Tag.LAYER)
-            x = tf.nn.relu(tf.nn.bias_add(x, tf.tile(bias, [4])))
+        spec, x = self.spec, pooled
+        for number in range(1, spec.mask_convs + 1):
+            x = self.units[f"conv{number}"](x)
+            if number == 1 and spec.mask_context_convs:
+                context = self._in_turn("context", spec.mask_context_convs, x)
+                x = _add_upsampled(self.units["context_upsample"], context, x)
+        side, size = spec.mask_pool, spec.mask_size
+        for number in range(1, spec.mask_upsamples + 1):
+            unit = self.units[numbered("upsample", number)]
+            if number == 1 and detail is not None:
+                x, side = _add_upsampled(unit, x, detail), 2 * side
+                x = self._in_turn("detail", spec.mask_detail_convs, x)
+            else:
+                x = tf.nn.relu(_four_parts(unit, x))
 
         x = self.units["logits"].watched(x)
         kernel, bias = self.units["logits"].folded()
@@ -89,6 +98,26 @@ class MaskHead(Stage):
             logits = tf.transpose(tf.reshape(logits, [-1, side, side, 2, half]), [0, 1, 3, 2, 4])
             side *= 2
         return tf.reshape(logits, [-1, size, size])
+
+    def _in_turn(self, name: str, count: int, x: tf.Tensor) -> tf.Tensor:
+        for number in range(1, count + 1):
+            x = self.units[f"{name}{number}"](x)
+        return x
+
+
+def _four_parts(unit: Unit, x: tf.Tensor) -> tf.Tensor:
+    """A 2×2 transposed convolution of stride 2 is a dense layer from a pixel to its four parts."""
+    kernel, bias = (tf.cast(weight, x.dtype) for weight in unit.folded())
+    x = tag(tf.matmul(unit.watched(_as_input_of(unit, x)), kernel), Tag.LAYER)
+    return tf.nn.bias_add(x, tf.tile(bias, [4]))
+
+
+def _add_upsampled(unit: Unit, coarse: tf.Tensor, fine: tf.Tensor) -> tf.Tensor:
+    """coarse: [N, side, side, any]. fine and the result: [N, 2 × side, 2 × side, unit's width]."""
+    side, width = coarse.shape[1], unit.layer.width
+    parts = tf.reshape(_four_parts(unit, coarse), [-1, side, 2, 2 * width])
+    upsampled = tf.reshape(tf.transpose(parts, [0, 2, 1, 3]), [-1, 2 * side, 2 * side, width])
+    return tf.nn.relu(upsampled + fine)
 
 
 def mean_of(tensors: Sequence[tf.Tensor]) -> tf.Tensor:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.model import GROUP_ENDS, LEAST_GROUPED
-from rcnn_deploy.core.spec.stages import PYRAMID_LEVELS, RoiAlignSpec
+from rcnn_deploy.core.spec.stages import RoiAlignSpec
 from rcnn_deploy.network.blending import blend
 from rcnn_deploy.network.geometry import as_point
 from rcnn_deploy.network.roi_align.bins import Span, count_taps, window
@@ -19,14 +19,13 @@ from rcnn_deploy.network.units import tag
 class FeatureTable:
     """The pyramid's pixels as rows of one table, ordered by level, image, row and column.
 
-    maps: the pyramid, ending with P5, each [batch, height, width, channels].
+    maps: levels in a row from `roi_first_level` on, each [batch, height, width, channels].
     canvas_size: int32 [(height, width)].
     """
 
     def __init__(self, spec: RoiAlignSpec, maps: list[tf.Tensor], canvas_size: tf.Tensor) -> None:
         self.spec = spec
-        self.levels = np.arange(spec.roi_first_level, PYRAMID_LEVELS[-1] + 1, dtype=np.int32)
-        maps = maps[-len(self.levels) :]
+        self.levels = spec.roi_first_level + np.arange(len(maps), dtype=np.int32)
         self.rows = tf.concat([tf.reshape(m, [-1, m.shape[-1]]) for m in maps], 0)
         self.canvas = as_point(canvas_size)
         self.heights, self.widths = (canvas_size[axis] // (1 << self.levels) for axis in (0, 1))

@@ -129,7 +129,7 @@ def _part_within(
     x, y, width, height = cv2.boundingRect(solid)
     solid = solid[y : y + height, x : x + width]
     extent = np.array([0, 0, width, height]) + [patch.left + x, patch.top + y] * 2
-    return extent if is_cut else box, *learnable_mask(solid, extent, spec.mask_size)
+    return extent if is_cut else box, *learnable_mask(solid, extent, spec.mask_cells)
 
 
 def _clipped(box: np.ndarray, window: np.ndarray) -> np.ndarray:

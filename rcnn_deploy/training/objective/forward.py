@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from rcnn_deploy.core.spec.heads import CascadeSpec
 from rcnn_deploy.network.anchors import anchors_at
 from rcnn_deploy.network.geometry import deltas_between, take
 from rcnn_deploy.network.model import MaskRCNN
+from rcnn_deploy.network.outlines import with_margin
 from rcnn_deploy.network.preprocess import normalise
 from rcnn_deploy.network.selection import BoxHeadOutputs
 from rcnn_deploy.training.batching.batches import Batch
@@ -100,7 +102,7 @@ def compute_losses(
     mask = 0.0
     for logits, (boxes, labels, owners) in zip(outputs.mask_logits, sampled.masks, strict=False):
         masks, extents = tf.gather_nd(batch.masks, owners), tf.gather_nd(batch.mask_extents, owners)
-        whole_boxes = boxes + [0, 0, spec.corner_offset, spec.corner_offset]  # noqa: RUF005
+        whole_boxes = with_margin(spec, boxes) + np.float32([0, 0, 1, 1]) * spec.corner_offset
         targets = mask_targets(masks, extents, whole_boxes, spec.mask_size)
         mask += losses.mask_loss(logits, targets, labels)
     heads = [1, 1, spec.box_heads, spec.box_heads, spec.mask_heads]

@@ -41,9 +41,9 @@ def cautions(plan: Plan, train: Dataset, thinness: Thinness, hardware: Hardware)
             f"can report only {spec.max_detections:,} of them. Set a smaller tile or a higher "
             "max_detections under [model], or cut the photos up."
         )
-    if spec.masks and (share := thinness.thin_share(spec.mask_size)) >= NOTABLE_SHARE:
+    if spec.masks and (share := thinness.thin_share(spec.mask_cells)) >= NOTABLE_SHARE:
         yield (
-            f"{share:.0%} of the objects are too thin for a mask of {spec.mask_size} cells along "
+            f"{share:.0%} of the objects are too thin for a mask of {spec.mask_cells} cells along "
             "their box. They are learnt wider than they are: the masks will show where they run, "
             "but not their width or area, and mask AP will be low. For true widths, label long "
             "objects in shorter pieces."

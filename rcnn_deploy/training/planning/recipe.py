@@ -1,25 +1,17 @@
 """The rules for what a new network starts from, and how it learns."""
 
-from rcnn_deploy.checkpoints.pretrained.timm_resnet import DETR, is_detr
+from rcnn_deploy.checkpoints.pretrained.timm_resnet import is_detr
+from rcnn_deploy.core.spec.heads import MaskHeadSpec
 from rcnn_deploy.core.spec.resnet import ResNetSpec
+from rcnn_deploy.training.backbones import BACKBONE_SETTINGS
 from rcnn_deploy.training.planning.plan import Plan
+from rcnn_deploy.training.planning.thinness import NOTABLE_SHARE, Thinness
 from rcnn_deploy.training.settings import BACKBONE_PARTS
 
 
-def plan_recipe(plan: Plan, distilling: bool) -> None:
-    is_open = plan.is_open("backbone_weights", "frozen_stages", *ResNetSpec.model_fields)
-    names = [layer.name for layer in plan.spec.layer_table().layers("backbone")]
-    is_open &= plan.is_open("backbone_family") and plan.spec.layer_widths.keys().isdisjoint(names)
-    if is_open and distilling:
-        plan.choose("A student should be fast", backbone_weights=plan.settings.backbone_weights)
-    elif is_open or is_detr(plan.settings.backbone_weights):
-        plan.choose(
-            "A ResNet-50 that learnt on COCO",
-            backbone_weights=DETR,
-            block="bottleneck",
-            stage_blocks=[3, 4, 6, 3],
-        )
-        plan.choose("The time goes to the new heads", frozen_stages=BACKBONE_PARTS)
+def plan_recipe(plan: Plan, classes: int, distilling: bool) -> None:
+    """classes: how many have labelled objects."""
+    _plan_backbone(plan, classes, distilling)
     plan.choose(
         "These make new heads learn in fewer steps",
         muon=2.0,
@@ -28,3 +20,58 @@ def plan_recipe(plan: Plan, distilling: bool) -> None:
         graded_scores=True,
         box_width=256,
     )
+
+
+def _plan_backbone(plan: Plan, classes: int, distilling: bool) -> None:
+    keys = "backbone_weights", "frozen_stages", *ResNetSpec.model_fields
+    has_usual_resnet = plan.is_open(*keys) and _has_usual_widths(plan, "backbone")
+    has_detr = is_detr(plan.settings.backbone_weights)
+    is_open = has_usual_resnet and plan.is_open("backbone_family")
+    if is_open and distilling:
+        plan.choose("A student should be fast", backbone_weights=plan.settings.backbone_weights)
+        return
+    if is_open and classes > 1:
+        reason = f"DINOv2 tells classes apart better than a ResNet, and there are {classes:,}"
+        plan.choose(reason, **BACKBONE_SETTINGS["dinov2"])
+    elif is_open:
+        reason = "A ResNet-50 that learnt on COCO is as good as DINOv2 for one class, and faster"
+        plan.choose(reason, **BACKBONE_SETTINGS["resnet50"])
+    elif plan.spec.backbone_family == "dinov2" and (has_usual_resnet or has_detr):
+        plan.choose("DINOv2, beside a ResNet-50 that learnt on COCO", **BACKBONE_SETTINGS["dinov2"])
+    elif has_detr:
+        plan.choose("A ResNet-50 that learnt on COCO", **BACKBONE_SETTINGS["resnet50"])
+    else:
+        return
+    if plan.spec.backbone_family == "resnet" or plan.settings.vit_weights:
+        plan.choose("The time goes to the new heads", frozen_stages=BACKBONE_PARTS)
+
+
+def plan_masks(plan: Plan, thinness: Thinness) -> None:
+    spec = plan.spec
+    if not spec.masks:
+        return
+    # A thin object's mask is all rim, so it says little of the box or the score.
+    if (share := thinness.thin_share(spec.mask_cells)) >= NOTABLE_SHARE:
+        reason = f"{share:.0%} of the objects are too thin for a mask of {spec.mask_cells} cells"
+        plan.choose(reason, mask_pool=2 * spec.mask_pool)
+        return
+    if plan.is_open(*MaskHeadSpec.model_fields) and _has_usual_widths(plan, "mask_head"):
+        plan.choose(
+            "This mask head draws finer outlines, with less work",
+            mask_width=64,
+            mask_convs=3,
+            mask_context_convs=3,
+            mask_detail_convs=2,
+            mask_upsample_width=32,
+            mask_upsamples=2,
+        )
+    plan.choose(
+        "Each mask corrects its own box and score",
+        mask_margin=0.1,
+        mask_box_share=0.8,
+        mask_score_power=3,
+    )
+
+
+def _has_usual_widths(plan: Plan, stage: str) -> bool:
+    return not any(name.startswith(f"{stage}/") for name in plan.spec.layer_widths)

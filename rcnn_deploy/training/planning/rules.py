@@ -12,7 +12,7 @@ from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.training.planning.cautions import cautions
 from rcnn_deploy.training.planning.cost import Hardware
 from rcnn_deploy.training.planning.plan import Plan
-from rcnn_deploy.training.planning.recipe import plan_recipe
+from rcnn_deploy.training.planning.recipe import plan_masks, plan_recipe
 from rcnn_deploy.training.planning.scale import (
     most_objects,
     object_counts,
@@ -29,7 +29,7 @@ from rcnn_deploy.training.planning.sizing import (
     least_checkpoint_scale,
     plan_size,
 )
-from rcnn_deploy.training.planning.thinness import NOTABLE_SHARE, Thinness
+from rcnn_deploy.training.planning.thinness import Thinness
 from rcnn_deploy.training.settings import TrainSettings
 
 # If too little of the schedule fits the time, these limits on enlarging photos are tried in turn.
@@ -59,12 +59,12 @@ def make_plan(
     def planned(most_scale: float) -> Plan:
         plan = Plan(settings, spec, requested)
         if not fine_tuning:
-            plan_recipe(plan, distilling)
+            plan_recipe(plan, len(train.used_classes), distilling)
         plan_size(plan, train, thinness, most_scale)
         _plan_crops(plan, train, hardware)
         if not fine_tuning:  # A checkpoint's RPN and mask head were trained to its own.
             _plan_anchors(plan, object_sides(plan.spec, train))
-            _plan_masks(plan, thinness)
+            plan_masks(plan, thinness)
         _plan_caps(plan, train)
         _plan_samples(plan, train)
         plan_schedule(plan, *data, hardware)
@@ -118,13 +118,6 @@ def _plan_anchors(plan: Plan, sides: np.ndarray) -> None:
     ratios = np.where(apart < middle, np.minimum(ratios, apart), np.maximum(ratios, apart))
     reason = f"Most objects are from {thin:.2g} to {wide:.2g} times as wide as they are high"
     plan.choose(reason, anchor_ratios=[float(f"{ratio:.2g}") for ratio in ratios])
-
-
-def _plan_masks(plan: Plan, thinness: Thinness) -> None:
-    spec = plan.spec
-    if spec.masks and (share := thinness.thin_share(spec.mask_size)) >= NOTABLE_SHARE:
-        reason = f"{share:.0%} of the objects are too thin for a mask of {spec.mask_size} cells"
-        plan.choose(reason, mask_pool=2 * spec.mask_pool)
 
 
 def _plan_caps(plan: Plan, train: Dataset) -> None:

@@ -39,7 +39,8 @@ def plan_schedule(plan: Plan, train: Dataset, val: Dataset, hardware: Hardware) 
             epochs = min(epochs, int(limit / _epoch_minutes(plan, train, hardware)))
         if (repeats := min(epochs // LEAST_FRESH_EPOCHS, MOST_REPEATS)) > 1:
             plan.choose("The frozen stages then run once for several steps", repeats=repeats)
-    if "frozen_stages" in plan.reasons and _has_time_to_spare(plan, train, hardware):
+    may_adapt = "frozen_stages" in plan.reasons and plan.spec.backbone_family == "resnet"
+    if may_adapt and _has_time_to_spare(plan, train, hardware):
         reason = "There is time for the backbone's last stage to adapt"
         plan.choose(reason, frozen_stages=BACKBONE_PARTS - 1, backbone_rate=LAST_STAGE_RATE)
     epochs, reason = _epochs(plan, train, hardware)

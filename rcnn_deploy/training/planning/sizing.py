@@ -60,7 +60,27 @@ def plan_size(plan: Plan, train: Dataset, thinness: Thinness, most_scale: float)
         _limit_enlarging(
             plan, train, most_scale, "There is no time to train on photos enlarged more"
         )
+    else:
+        _spare_small_objects(plan, train)
     _plan_tiles_for_parts(plan, train)
+
+
+def _spare_small_objects(plan: Plan, train: Dataset) -> None:
+    """A canvas that enlarges most photos may still shrink the large ones, with their objects."""
+    counts, scales = object_counts(train), photo_scales(plan.spec, train)
+    if np.median(np.repeat(scales, counts)) < 1:
+        return
+    shrunk = (LEAST_CHANGE * scales < 1) & (counts > 0)
+    sizes = object_sizes(plan.spec, train)[np.repeat(shrunk, counts)]
+    if (share := np.sum(sizes < SMALLEST_ANCHOR) / counts.sum()) < LEAST_SHARE:
+        return
+    lengths = np.array([max(each.height, each.width) for each in train.samples])
+    longest = 32 * math.ceil(lengths[shrunk].max() / 32)
+    plan.choose(
+        f"Shrinking the large photos would leave {share:.0%} of the objects too small",
+        shrink=False,
+        long_side=max(min(longest, LARGEST_WHOLE), plan.spec.long_side),
+    )
 
 
 def _small(sizes: np.ndarray) -> float:

@@ -27,7 +27,9 @@ def parsed(inputs, body):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("kind", ["small", "imported", "varying", "cascade", "dinov2", "swin"])
+@pytest.mark.parametrize(
+    "kind", ["small", "imported", "varying", "cascade", "dinov2", "swin", "outlines"]
+)
 def test_every_node_has_a_cuda_kernel(cuda_file, kind, precision):
     model = onnx.load_model_from_string(cuda_file(kind, precision))
     halves = any(t.data_type == onnx.TensorProto.FLOAT16 for t in model.graph.initializer)

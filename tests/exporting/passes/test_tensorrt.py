@@ -18,7 +18,9 @@ from tests.runtimes import in_openvino
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("kind", ["small", "imported", "varying", "cascade", "dinov2", "swin"])
+@pytest.mark.parametrize(
+    "kind", ["small", "imported", "varying", "cascade", "dinov2", "swin", "outlines"]
+)
 def test_all_but_the_sorting_goes_into_engines_and_has_a_shape(cuda_file, kind, precision):
     model = onnx.load_model_from_string(cuda_file(kind, precision))
     assert {node.op_type for node in not_taken(model)} <= {"TopK", "NonMaxSuppression", "CumSum"}
@@ -28,7 +30,9 @@ def test_all_but_the_sorting_goes_into_engines_and_has_a_shape(cuda_file, kind, 
             assert all(isinstance(side, int) or side.value for side in value.shape), value.name
 
 
-@pytest.mark.parametrize("kind", ["small", "imported", "varying", "cascade", "dinov2", "swin"])
+@pytest.mark.parametrize(
+    "kind", ["small", "imported", "varying", "cascade", "dinov2", "swin", "outlines"]
+)
 def test_the_tensors_that_shapes_depend_on_are_short(cuda_file, kind):
     tensors = shape_tensors(onnx.load_model_from_string(cuda_file(kind)))
     sizes = {v.name: math.prod(v.shape.numpy()) for v in tensors if v.shape.is_static()}

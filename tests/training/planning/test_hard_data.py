@@ -70,6 +70,14 @@ def test_large_photos_among_small_ones_keep_their_objects(size, side, count, obj
     assert made.settings.crop or not made.spec.tile
 
 
+def test_a_few_long_photos_of_tiny_objects_are_not_shrunk_while_the_others_are_enlarged():
+    usual, long = photos((256, 256), (12, 12), 20, 60), photos((600, 1270), (12, 12), 200, 2)
+    made = plan(joined(usual, long), hardware=GPU)
+    assert photo_scales(made.spec, long).tolist() == [1, 1] and not made.spec.tile
+    assert photo_scales(made.spec, usual).min() > 1.5
+    assert plan(joined(usual, photos((600, 1270), (90, 90), 9, 2)), hardware=GPU).spec.shrink
+
+
 def test_large_photos_of_large_objects_change_nothing():
     portraits = photos((3000, 4000), (900, 900), 4, count=10)
     made = plan(joined(SNAPSHOTS, portraits))
@@ -111,7 +119,7 @@ def test_without_tiles_the_caps_rise_as_far_as_they_can(objects, is_possible):
 def test_cracks_get_finer_masks_and_stay_visible():
     data = cracks((1024, 1024), length=150, width=4)
     made = plan(data, hardware=GPU)
-    assert made.spec.mask_size == 56 and not made.cautions
+    assert made.spec.mask_size == 56 and not made.cautions and not made.spec.follows_masks
     assert 4 * photo_scales(made.spec, data).min() > 1.5
 
 

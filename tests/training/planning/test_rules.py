@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 import rcnn_deploy
-from rcnn_deploy.checkpoints.pretrained.timm_resnet import DETR
+from rcnn_deploy.checkpoints.pretrained import DETR, DINOV2, RESNET18
 from rcnn_deploy.data.dataset import Dataset, Instance
+from rcnn_deploy.data.labels.geometry import extent, polygon
 from rcnn_deploy.data.loading import ReadOptions, load_splits
 from rcnn_deploy.data.shapes import write_shapes
 from rcnn_deploy.training.planning.cost import Hardware
@@ -52,6 +53,14 @@ def plan(data, requested=None, hardware=LAPTOP, source=None, val=None, distillin
 PEOPLE = photos((480, 640), (110, 300), 3)
 WINDOWS = photos((1024, 1024), (60, 60), 90)
 AERIAL = photos((6000, 8000), (30, 30), 2000, count=3)
+
+
+def squares(classes, labelled):
+    """Objects with masks, of the first `labelled` of that many classes."""
+    outline = (polygon([(20, 20), (120, 20), (120, 120), (20, 120)]),)
+    objects = tuple(Instance(n, extent(outline), False, outline) for n in range(labelled))
+    samples = tuple(sample_of(Path(f"{n}.png"), 240, 320, objects) for n in range(20))
+    return Dataset(samples, tuple("abcd"[:classes]), has_masks=True)
 
 
 def test_large_upright_objects_keep_the_usual_size_and_get_upright_anchors():
@@ -132,6 +141,48 @@ def test_a_new_network_starts_from_a_coco_backbone_unless_it_is_told_or_a_studen
     assert not plan(PEOPLE, source=VARYING).settings.muon
 
 
+def test_several_labelled_classes_get_a_frozen_transformer_and_say_why():
+    for hardware in (LAPTOP, GPU):
+        made = plan(squares(4, labelled=3), hardware=hardware)
+        assert (made.spec.backbone_family, made.settings.vit_weights) == ("dinov2", DINOV2)
+        assert made.settings.frozen_stages == 5 and "there are 3" in made.reasons["vit_weights"]
+    assert plan(squares(4, labelled=1)).spec.backbone_family == "resnet"
+    for asked in ({"backbone_weights": DETR}, {"model": {"backbone_family": "resnet"}}):
+        assert plan(squares(3, 3), asked).spec.backbone_family == "resnet"
+    assert plan(squares(3, 3), distilling=True).spec.backbone_family == "resnet"
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "weights", "frozen"),
+    [
+        ("resnet18", "resnet", RESNET18, 2),
+        ("resnet50", "resnet", DETR, 4),
+        ("dinov2", "dinov2", DETR, 5),
+    ],
+)
+@pytest.mark.parametrize("classes", [1, 3])
+def test_a_named_backbone_overrules_the_plan(name, family, weights, frozen, classes):
+    made = plan(squares(classes, classes), requested_settings(None, {"backbone": name}))
+    assert (made.spec.backbone_family, made.settings.backbone_weights) == (family, weights)
+    assert made.settings.frozen_stages == frozen and made.settings.muon
+
+
+def test_naming_the_family_alone_or_a_local_copy_gets_the_same_plan():
+    named = plan(PEOPLE, requested_settings(None, {"backbone": "dinov2"}))
+    assert plan(PEOPLE, {"model": {"backbone_family": "dinov2"}}).settings == named.settings
+    local = plan(squares(3, 3), {"vit_weights": "copy"}).settings
+    assert local.model_copy(update={"vit_weights": DINOV2}) == plan(squares(3, 3)).settings
+
+
+def test_masks_follow_the_plan_unless_their_head_is_described_or_inherited():
+    made = plan(squares(1, 1))
+    assert made.spec.follows_masks and made.spec.mask_detail_convs and made.spec.mask_size == 56
+    described = plan(squares(1, 1), {"model": {"mask_pool": 7}}).spec
+    assert described.follows_masks and not described.mask_context_convs
+    assert not plan(squares(1, 1), source=VARYING).spec.follows_masks
+    assert not plan(PEOPLE).spec.follows_masks
+
+
 def test_the_last_stage_trains_where_the_whole_schedule_fits():
     def backbone(*arguments):
         settings = plan(*arguments).settings
@@ -198,6 +249,7 @@ def test_inspect_shows_the_plan_of_the_photos_that_train_would_use(tmp_path):
 
 def test_the_settings_page_gives_no_default_for_a_key_that_a_plan_chooses():
     plans = [plan(data, hardware=on) for data in (PEOPLE, WINDOWS, AERIAL) for on in (LAPTOP, GPU)]
+    plans.append(plan(squares(3, 3)))
     assert {key for made in plans for key in made.reasons} <= PLANNED
 
 

@@ -17,16 +17,24 @@ _COUNTED: dict[Tag, CountKind] = {
     Tag.LONG_TAPS: "long_taps",
     Tag.MASK_SLOTS: "masks",
 }
+_OUTLINE_RESULTS = (
+    Result(name="outlines/boxes", kind="features", title="the masks' boxes", from_masks=True),
+    Result(
+        name="outlines/scores", kind="probabilities", title="the masks' scores", from_masks=True
+    ),
+    Result(name="outlines/choices", kind="choices", title="the objects' order", from_masks=True),
+)
 
 
 def write_replay_map(model: ir.Model, spec: ModelSpec) -> None:
     """Later passes must keep the tensors that it names."""
     graph = model.graph
     nms = {stage_of(node): node for node in graph if node.op_type == "NonMaxSuppression"}
+    masks = "outlines/masks" if spec.follows_masks else "mask_head/masks"
     model.metadata_props[REPLAY_KEY] = ReplayMap(
         canvas="preprocess/canvas",
         probabilities="box_head/probabilities",
-        masks="mask_head/masks" if spec.masks else None,
+        masks=masks if spec.masks else None,
         counts=[
             Count(kind=kind, number=str(input_of(top, 1).name), values=str(input_of(top).name))
             for tag, kind in _COUNTED.items()
@@ -59,6 +67,7 @@ def _results(spec: ModelSpec) -> list[Result]:
         Result(name="box_head/deltas", kind="features", title="the box head's deltas"),
         Result(name="selection/choices", kind="choices", title="the choice of objects"),
         Result(name="selection/boxes", kind="boxes", title="the boxes on the canvas"),
+        *(_OUTLINE_RESULTS if spec.masks and spec.follows_masks else ()),
     ]
 
 
