@@ -73,7 +73,12 @@ def is_proven(
             or all(first_difference(run, replayed, replay_map, precision) for run in runs)
         ):
             raise WrongCaptureError(f"it differs from the plain graph in {wrong.title}")
-        proven |= bool(replayed[contract.NUM_DETECTIONS].any())
+        # Their masks may have put all of the objects under the threshold. Their scores still show.
+        rescored = [
+            r.name for r in replay_map.results if r.from_masks and r.kind == "probabilities"
+        ]
+        found = any(replayed[name].any() for name in (contract.NUM_DETECTIONS, *rescored))
+        proven |= found and not _lacks_masks(replayed, replay_map)
     return proven
 
 
@@ -114,17 +119,26 @@ def first_difference(
     reference: Arrays, replayed: Arrays, replay_map: ReplayMap, precision: str
 ) -> Result | None:
     """The earliest result on which the two disagree."""
-    tolerance = TOLERANCES[precision]
+    tolerance, lacks_masks = TOLERANCES[precision], _lacks_masks(replayed, replay_map)
     for result in (*replay_map.results, *_OUTPUTS):
+        if result.from_masks and lacks_masks:
+            continue
         if not _is_close(reference[result.name], replayed[result.name], result.kind, tolerance):
             return result
-    if name := replay_map.masks:
+    if (name := replay_map.masks) and not lacks_masks:
         count = min(replayed[contract.NUM_DETECTIONS].sum(), len(replayed[name]))
         if not _is_close(
             reference[name][:count], replayed[name][:count], "probabilities", tolerance
         ):
             return Result(name=name, kind="probabilities", title="the masks")
     return None
+
+
+def _lacks_masks(replayed: Arrays, replay_map: ReplayMap) -> bool:
+    """Whether some results are made from masks for which the capture had no slots."""
+    if not (replay_map.masks and any(result.from_masks for result in replay_map.results)):
+        return False
+    return bool(replayed[contract.NUM_DETECTIONS].sum() > len(replayed[replay_map.masks]))
 
 
 def _is_close(expected: np.ndarray, got: np.ndarray, kind: str, tolerance: float) -> bool:

@@ -24,7 +24,7 @@ from tests.inference.replay.comparing import PICTURES, assert_as_the_file, pair
 from tests.networks import SMALL, random_network, scene
 
 
-@pytest.mark.parametrize("kind", ["small", "imported", "varying", "cascade"])
+@pytest.mark.parametrize("kind", ["small", "imported", "varying", "cascade", "outlines"])
 def test_mixed_sizes_share_a_capture_and_give_the_files_results(machine, cuda_file, kind, caplog):
     session, plain = pair(cuda_file(kind))
     counts = [
@@ -32,7 +32,7 @@ def test_mixed_sizes_share_a_capture_and_give_the_files_results(machine, cuda_fi
         for picture in PICTURES
         for threshold in (None, 1.0, 0.0)
     ]
-    assert {0, SMALL.max_detections} <= set(counts)
+    assert min(counts) == 0 and max(counts) >= SMALL.max_detections
     assert session.replayer.outcomes == {"replayed": len(counts)}
     (captured,) = machine.captures
     assert captured.asked[fake_gpu.CUDA]["use_tf32"] == "0"
@@ -67,6 +67,15 @@ def test_more_objects_than_slots_are_exact_and_then_get_more_slots(machine, cuda
     for _ in range(replayer.MISSES_TO_GROW + 1):
         assert assert_as_the_file(session, plain, image) == [10]
     assert session.replayer.outcomes == {"replayed": 2, "crowded": replayer.MISSES_TO_GROW}
+
+
+def test_objects_that_their_masks_would_drop_still_need_slots(machine, cuda_file, monkeypatch):
+    session, plain = pair(cuda_file("outlines"))
+    image = PICTURES[0][None]
+    threshold = float(plain.run(image)["scores"][0, 1:3].mean())
+    monkeypatch.setattr(session.replayer, "_capacity", Capacity(passes=24, masks=3))
+    assert assert_as_the_file(session, plain, image, threshold) == [2]
+    assert session.replayer.outcomes == {"crowded": 1}
 
 
 def test_boxes_that_do_not_settle_in_a_trial_get_more_passes(machine):
