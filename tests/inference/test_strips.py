@@ -12,7 +12,7 @@ from rcnn_deploy.inference.runtime.session import Session
 from tests.conftest import ROOT
 from tests.networks import scene
 
-RELEASED = [ROOT / "models/shapes.onnx", ROOT / "tests/released/format_1/imported.onnx"]
+RELEASED = [ROOT / "tests/released/format_1" / name for name in ("shapes.onnx", "imported.onnx")]
 
 
 def largest_tensor(model, image, folder):

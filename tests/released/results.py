@@ -20,8 +20,10 @@ _STORED = {
 MODELS = {name: folder / name for folder, names in _STORED.items() for name in names}
 # What its release computed from each model.
 PINS = {name: path.with_name(f"{name}.npz") for name, path in MODELS.items()}
-MODELS["shapes.onnx"] = FORMAT_1.parents[2] / "models/shapes.onnx"
-PINS["shapes.onnx"] = FORMAT_1 / "shapes.onnx.npz"
+MODELS["shapes.onnx"] = FORMAT_1 / "shapes.onnx"
+# The ready model is a later export of the same weights.
+MODELS["ready.onnx"] = FORMAT_1.parents[2] / "models/shapes.onnx"
+PINS["shapes.onnx"] = PINS["ready.onnx"] = FORMAT_1 / "shapes.onnx.npz"
 
 
 def run_command(*arguments):
