@@ -22,7 +22,7 @@ PLANNED = {
     *("max_detections", "backbone_weights", "frozen_stages", "epochs", "repeats", "crop"),
     *("validate_every", "validation_photos", "validation_tiles", "batch_size", "backbone_rate"),
     *("muon", "rpn_samples", "anchor_iou", "roi_samples", "near_boxes", "graded_scores"),
-    *("mask_samples", "backbone_family", "vit_weights", "shrink", "mask_width", "mask_convs"),
+    *("mask_samples", "backbone_family", "shrink", "mask_width", "mask_convs"),
     *("mask_context_convs", "mask_detail_convs", "mask_upsample_width", "mask_upsamples"),
     *("mask_margin", "mask_box_share", "mask_score_power"),
 }

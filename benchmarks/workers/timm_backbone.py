@@ -1,4 +1,4 @@
-"""timm's side of `timm_features`: MODEL, a .npy of normalised NHWC images, and an .npz to write."""
+"""timm's side of `pretrained_features`: MODEL, a .npy of normalised images, an .npz to write."""
 
 import sys
 

@@ -28,7 +28,7 @@ PASTE = "paste"  # int32 scalar, with --paste; optional. 0 skips the work, and I
 BOXES = "boxes"  # float32 [batch, D, (x1, y1, x2, y2)], input pixels
 SCORES = "scores"  # float32 [batch, D]
 CLASS_IDS = "class_ids"  # int32 [batch, D], indices into spec.class_names
-MASKS = "masks"  # float32 [batch, D, 28, 28], probabilities; absent without spec.masks
+MASKS = "masks"  # float32 [batch, D, S, S], probabilities; absent without spec.masks
 NUM_DETECTIONS = "num_detections"  # int32 [batch]
 INSTANCES = "instances"  # int32 [batch, height, width], with --paste: a row + 1, or 0
 

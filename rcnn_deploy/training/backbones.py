@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from rcnn_deploy.checkpoints.pretrained import DETR, DINOV2, RESNET18
+from rcnn_deploy.checkpoints.pretrained import DETR, RESNET18
 
 BackboneName = Literal["resnet18", "resnet50", "dinov2"]
 
@@ -16,5 +16,5 @@ BACKBONE_SETTINGS: dict[BackboneName, dict[str, Any]] = {
         "stage_blocks": [2, 2, 2, 2],
     },
     "resnet50": {"backbone_family": "resnet", **_RESNET50},
-    "dinov2": {"backbone_family": "dinov2", "vit_weights": DINOV2, **_RESNET50},
+    "dinov2": {"backbone_family": "dinov2", **_RESNET50},
 }

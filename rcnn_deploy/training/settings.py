@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
+from rcnn_deploy.checkpoints.pretrained import DINOV2
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.fields import Settings, describe_invalid
@@ -33,8 +34,8 @@ class TrainSettings(Settings):
     """The preset that fills in the other keys. Naming one turns the plan off."""
     backbone_weights: str = ""
     """The timm repository or folder of the backbone's first weights. `""` gives random weights."""
-    vit_weights: str = ""
-    """The same for DINOv2's transformer, in a backbone that has one."""
+    vit_weights: str = DINOV2
+    """The same for DINOv2's transformer. A backbone of another family ignores it."""
     frozen_stages: int = Field(2, ge=0, le=BACKBONE_PARTS)
     """How much of the backbone is left unchanged: 1 is the stem, 2 adds the first stage, and 5 is
     all of it. A backbone that starts from random weights is never frozen."""
@@ -144,7 +145,9 @@ def resolve_settings(requested: Mapping[str, Any], fine_tuning: bool = False) ->
         raise InputError("Training settings: remove class_names; they come from the data.")
     model = preset.get("model", {}) | requested.get("model", {})
     # Random weights are never worth freezing.
-    frozen = settings.frozen_stages if fine_tuning or settings.backbone_weights else 0
+    has_random_vit = model.get("backbone_family") == "dinov2" and not settings.vit_weights
+    is_trained = fine_tuning or (settings.backbone_weights and not has_random_vit)
+    frozen = settings.frozen_stages if is_trained else 0
     return settings.model_copy(update={"model": model, "frozen_stages": frozen})
 
 

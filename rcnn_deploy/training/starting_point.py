@@ -15,7 +15,7 @@ from rcnn_deploy.core.spec.architecture import CANVAS
 from rcnn_deploy.core.spec.layers import Layer, LayerTable
 from rcnn_deploy.core.spec.resnet import ResNetSpec
 from rcnn_deploy.network.model import MaskRCNN
-from rcnn_deploy.training.settings import TrainSettings, resolve_settings, spec_for
+from rcnn_deploy.training.settings import TrainSettings, spec_for
 
 Arrays = dict[str, np.ndarray]
 
@@ -74,12 +74,6 @@ def _pretrained_resnet(spec: ModelSpec, source: str) -> Arrays:
         if layer.offsets and spec.deformable_modulated:  # Each tap's weight starts at a half.
             arrays[f"{layer.name}/kernel"] = 2 * pretrained[f"{layer.name}/kernel"]
     return arrays
-
-
-def pretrained_network(preset: str, class_names: Sequence[str]) -> MaskRCNN:
-    """A preset's network as training would first see it."""
-    settings = resolve_settings({"preset": preset})
-    return MaskRCNN.from_arrays(*fresh_start(settings, class_names, masks=True))
 
 
 def fine_tuning_start(

@@ -3,8 +3,9 @@
 from rcnn_deploy.checkpoints.pretrained.timm_resnet import is_detr
 from rcnn_deploy.core.spec.heads import MaskHeadSpec
 from rcnn_deploy.core.spec.resnet import ResNetSpec
-from rcnn_deploy.training.backbones import BACKBONE_SETTINGS
+from rcnn_deploy.training.backbones import BACKBONE_SETTINGS, BackboneName
 from rcnn_deploy.training.planning.plan import Plan
+from rcnn_deploy.training.planning.schedule import ADAPTING_RATE
 from rcnn_deploy.training.planning.thinness import NOTABLE_SHARE, Thinness
 from rcnn_deploy.training.settings import BACKBONE_PARTS
 
@@ -23,27 +24,31 @@ def plan_recipe(plan: Plan, classes: int, distilling: bool) -> None:
 
 
 def _plan_backbone(plan: Plan, classes: int, distilling: bool) -> None:
-    keys = "backbone_weights", "frozen_stages", *ResNetSpec.model_fields
-    has_usual_resnet = plan.is_open(*keys) and _has_usual_widths(plan, "backbone")
-    has_detr = is_detr(plan.settings.backbone_weights)
-    is_open = has_usual_resnet and plan.is_open("backbone_family")
+    has_vit, has_detr = (
+        plan.spec.backbone_family == "dinov2",
+        is_detr(plan.settings.backbone_weights),
+    )
+    is_usual = plan.is_open("backbone_weights", *ResNetSpec.model_fields)
+    is_usual &= _has_usual_widths(plan, "backbone")
+    is_open = is_usual and plan.is_open("backbone_family", "frozen_stages")
     if is_open and distilling:
         plan.choose("A student should be fast", backbone_weights=plan.settings.backbone_weights)
         return
-    if is_open and classes > 1:
+    if is_open and classes > 1 and plan.settings.vit_weights:
         reason = f"DINOv2 tells classes apart better than a ResNet, and there are {classes:,}"
         plan.choose(reason, **BACKBONE_SETTINGS["dinov2"])
     elif is_open:
         reason = "A ResNet-50 that learnt on COCO is as good as DINOv2 for one class, and faster"
         plan.choose(reason, **BACKBONE_SETTINGS["resnet50"])
-    elif plan.spec.backbone_family == "dinov2" and (has_usual_resnet or has_detr):
-        plan.choose("DINOv2, beside a ResNet-50 that learnt on COCO", **BACKBONE_SETTINGS["dinov2"])
-    elif has_detr:
-        plan.choose("A ResNet-50 that learnt on COCO", **BACKBONE_SETTINGS["resnet50"])
-    else:
+    elif has_detr or (has_vit and is_usual):
+        name: BackboneName = "dinov2" if has_vit else "resnet50"
+        plan.choose("A ResNet-50 that learnt on COCO", **BACKBONE_SETTINGS[name])
+    elif not has_vit:
         return
-    if plan.spec.backbone_family == "resnet" or plan.settings.vit_weights:
+    if plan.settings.frozen_stages:  # It is 0 for random weights.
         plan.choose("The time goes to the new heads", frozen_stages=BACKBONE_PARTS)
+    if has_vit and plan.settings.vit_weights and plan.settings.frozen_stages < BACKBONE_PARTS:
+        plan.choose("A transformer forgets at the full rate", backbone_rate=ADAPTING_RATE)
 
 
 def plan_masks(plan: Plan, thinness: Thinness) -> None:

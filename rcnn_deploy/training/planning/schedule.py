@@ -25,7 +25,8 @@ VALIDATION_SHARE, LEAST_STEPS_BETWEEN = 0.08, 100
 LEAST_VALIDATED = 30
 # No one validation may take more of the time than this.
 MOST_VALIDATION_SHARE = 0.2
-LAST_STAGE_RATE = 0.1
+# A pretrained backbone trains at this share of the rate.
+ADAPTING_RATE = 0.1
 
 
 def plan_schedule(plan: Plan, train: Dataset, val: Dataset, hardware: Hardware) -> None:
@@ -42,7 +43,7 @@ def plan_schedule(plan: Plan, train: Dataset, val: Dataset, hardware: Hardware) 
     may_adapt = "frozen_stages" in plan.reasons and plan.spec.backbone_family == "resnet"
     if may_adapt and _has_time_to_spare(plan, train, hardware):
         reason = "There is time for the backbone's last stage to adapt"
-        plan.choose(reason, frozen_stages=BACKBONE_PARTS - 1, backbone_rate=LAST_STAGE_RATE)
+        plan.choose(reason, frozen_stages=BACKBONE_PARTS - 1, backbone_rate=ADAPTING_RATE)
     epochs, reason = _epochs(plan, train, hardware)
     plan.choose(reason, epochs=epochs)
     _plan_validation(plan, train, val, hardware)

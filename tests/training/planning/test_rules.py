@@ -145,7 +145,7 @@ def test_several_labelled_classes_get_a_frozen_transformer_and_say_why():
     for hardware in (LAPTOP, GPU):
         made = plan(squares(4, labelled=3), hardware=hardware)
         assert (made.spec.backbone_family, made.settings.vit_weights) == ("dinov2", DINOV2)
-        assert made.settings.frozen_stages == 5 and "there are 3" in made.reasons["vit_weights"]
+        assert made.settings.frozen_stages == 5 and "there are 3" in made.reasons["backbone_family"]
     assert plan(squares(4, labelled=1)).spec.backbone_family == "resnet"
     for asked in ({"backbone_weights": DETR}, {"model": {"backbone_family": "resnet"}}):
         assert plan(squares(3, 3), asked).spec.backbone_family == "resnet"
@@ -172,6 +172,16 @@ def test_naming_the_family_alone_or_a_local_copy_gets_the_same_plan():
     assert plan(PEOPLE, {"model": {"backbone_family": "dinov2"}}).settings == named.settings
     local = plan(squares(3, 3), {"vit_weights": "copy"}).settings
     assert local.model_copy(update={"vit_weights": DINOV2}) == plan(squares(3, 3)).settings
+
+
+def test_a_transformer_is_frozen_or_trained_gently_unless_it_is_random():
+    def backbone(**asked):
+        settings = plan(PEOPLE, {"model": {"backbone_family": "dinov2"}, **asked}).settings
+        return settings.frozen_stages, settings.backbone_rate
+
+    assert backbone() == backbone(backbone_weights=RESNET18) == (5, 1)
+    assert backbone(frozen_stages=4) == (4, 0.1)
+    assert backbone(vit_weights="") == (0, 1)
 
 
 def test_masks_follow_the_plan_unless_their_head_is_described_or_inherited():
