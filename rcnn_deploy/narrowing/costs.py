@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from rcnn_deploy.benchmark.timing import interleave
 from rcnn_deploy.core.contract import Precision
 from rcnn_deploy.core.spec import ModelSpec
+from rcnn_deploy.core.spec.architecture import DETAIL
 from rcnn_deploy.core.spec.layers import Layer, MaxPool, Step, Sum
 from rcnn_deploy.core.spec.transformer import Attention
 from rcnn_deploy.inference.runtime.engine import Engine
@@ -103,7 +104,7 @@ def step_costs(spec: ModelSpec, rates: Rates, pixels: float, objects: float) -> 
         on_canvas = step.stage in ("backbone", "pyramid", "rpn")
         is_box = step.stage in spec.box_stages
         runs = step.cells * (pixels if on_canvas else spec.proposals if is_box else objects)
-        values = runs * (floats if _has_tokens(step) else rates).memory
+        values = runs * (floats if is_transformer_row(step) else rates).memory
         if isinstance(step, Attention):
             places = min(step.windows.places, runs)
             products = runs * 2 * places * step.width * floats.arithmetic
@@ -114,7 +115,9 @@ def step_costs(spec: ModelSpec, rates: Rates, pixels: float, objects: float) -> 
             arithmetic = runs * math.prod(step.shape) * rates.arithmetic
             return Cost(arithmetic, values * read, values * step.shape[-1])
         if step.stage == "backbone" or isinstance(step, Sum):
-            return Cost(writing=values * step.width * _SUM_PASSES)
+            # A mask head pools the map of detail just for this sum.
+            passes = _SUM_PASSES + _SAMPLE_PASSES * (DETAIL in step.sources)
+            return Cost(writing=values * step.width * passes)
         if on_canvas:
             return Cost()
         samples = spec.samples(spec.box_bin_samples if is_box else spec.mask_bin_samples) or 2
@@ -123,8 +126,7 @@ def step_costs(spec: ModelSpec, rates: Rates, pixels: float, objects: float) -> 
     return {name: cost(step) for name, step in table.steps.items()}
 
 
-def _has_tokens(step: Step) -> bool:
-    """Whether it is a row of a transformer."""
+def is_transformer_row(step: Step) -> bool:
     if isinstance(step, Layer):
         return step.stage == "backbone" and len(step.shape) == 2
     is_resnet = isinstance(step, MaxPool) or (isinstance(step, Sum) and step.relu)

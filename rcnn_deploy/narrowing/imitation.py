@@ -170,7 +170,8 @@ def residuals(
     if outputs.mask_logits:
         logits = tf.stack(outputs.mask_logits)
         shares = targets.mask_scores / (tf.reduce_sum(targets.mask_scores) + 1)
-        shares *= MASK_WEIGHT / (spec.mask_size**2 * logits.shape[0])
+        # An error in a mask that moves its box is an error in that box too.
+        shares *= MASK_WEIGHT * (1 + spec.mask_box_share) / (spec.mask_cells**2 * logits.shape[0])
         errors.append(_score_errors(logits, targets.mask_logits, shares[:, None, None]))
     return errors
 

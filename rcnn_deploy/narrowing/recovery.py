@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from rcnn_deploy.core.spec.layers import Layer
+from rcnn_deploy.narrowing.costs import is_transformer_row
 from rcnn_deploy.narrowing.imitation import Targets
 from rcnn_deploy.narrowing.views import Views
 from rcnn_deploy.network.model import MaskRCNN
@@ -17,6 +18,8 @@ from rcnn_deploy.training.stepping.optimiser import Optimiser, learning_rate
 # Each array's peak rate is this share of its root mean square, since layers differ in scale.
 RATE, WARMUP = 0.0005, 0.05
 LEAST_SIZE = 1e-3
+# A transformer gets this share of that rate. At the whole rate, its steps add more loss than a cut.
+TRANSFORMER_SHARE = 0.1
 # New views get this share of the time. Each takes a pass of the original, so they are used again.
 NEW_VIEWS = 0.3
 # A small network has nothing more to gain by then, however much time is left.
@@ -33,13 +36,14 @@ class Recovery:
 
     def __init__(self, network: MaskRCNN, views: Views) -> None:
         self.network, self.views, self.steps = network, views, 0
-        weights = [
-            weight.value
-            for unit in network.all_units()
-            for weight in unit.trainable_weights
-            if unit.layer.cells and weight.name in ("kernel", _shift_of(unit.layer))
-        ]
-        sizes = [max(float(np.sqrt(np.mean(np.square(w)))), LEAST_SIZE) for w in weights]
+        weights, sizes = [], []
+        for unit in network.all_units():
+            share = TRANSFORMER_SHARE if is_transformer_row(unit.layer) else 1
+            for weight in unit.trainable_weights:
+                if unit.layer.cells and weight.name in ("kernel", _shift_of(unit.layer)):
+                    size = float(np.sqrt(np.mean(np.square(weight.value))))
+                    weights.append(weight.value)
+                    sizes.append(share * max(size, LEAST_SIZE))
         self._optimiser = Optimiser(weights, False, [0.0] * len(weights), sizes)
         signature = [views.signature, tf.TensorSpec([])]
         self._step = tf.function(self._train_on, input_signature=signature, autograph=False)

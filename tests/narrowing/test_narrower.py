@@ -12,13 +12,14 @@ from rcnn_deploy.narrowing.costs import Rates
 from rcnn_deploy.narrowing.groups import channel_groups
 from rcnn_deploy.network.checkpoint import load_checkpoint, save_checkpoint
 from rcnn_deploy.network.model import MaskRCNN
-from tests.networks import CASCADE, DINOV2, IMPORTED, SMALL, SWIN, random_network
+from tests.networks import CASCADE, DINOV2, IMPORTED, OUTLINES, SMALL, SWIN, random_network
 
 WIDTHS = {"stem_width": 32, "pyramid_width": 32, "rpn_width": 32, "mask_width": 32, "box_width": 48}
 WIDTHS |= {"class_names": CLASS_NAMES, "stage_blocks": (1, 3, 1, 1)}
 SPECS = {
     "basic blocks, a normed pyramid": SMALL.replace(**WIDTHS, pyramid_norm="batch", box_convs=1),
     "bottlenecks, no P2": IMPORTED.replace(**WIDTHS, rpn_levels=(3, 4), roi_first_level=3),
+    "context and detail": OUTLINES.replace(**WIDTHS, mask_upsample_width=32, roi_first_level=3),
     "a deformable cascade": CASCADE.replace(**WIDTHS, deformable_groups=1),
 }
 IDLE_BLOCK = "backbone/stage3/block1"
@@ -125,6 +126,17 @@ def test_a_transformer_loses_its_redundant_heads_channels_and_blocks(name, photo
     if name == "dinov2":  # The ResNet's map is narrowed, though it is joined to others.
         joined = (each.table.steps["backbone/joined"].width for each in (narrow, original))
         assert next(joined) < next(joined)
+
+
+def test_recovery_moves_a_transformer_more_gently_than_the_rest(photos):
+    network = random_network(DINOV2.replace(class_names=CLASS_NAMES, vit_outputs=(1,)))
+    shown, before = views.Views(random_network(network.spec, seed=1), photos), network.arrays()
+    recovery.Recovery(network, shown)._train_on(shown.add(network.spec), tf.constant(0.01))
+    after = network.arrays()
+    # Adam's first step moves each weight by its rate.
+    for layer, share in (("vit/block0/fc1", 0.001), ("adapter/mix", 0.01)):
+        old, new = (arrays[f"backbone/{layer}/kernel"] for arrays in (before, after))
+        assert np.abs(new - old).max() == pytest.approx(share * old.std(), rel=0.05)
 
 
 def test_recovery_undoes_damage_on_views_that_it_never_saw(photos, monkeypatch):

@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 import pytest
+import tensorflow as tf
 
 from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.graph.editing import constant_of, is_constant, stage_of, tagged
@@ -46,6 +47,23 @@ def test_the_rpn_stays_close_to_float32(imported_graph, statistics, precision, t
         for p in ("fp32", precision)
     )
     assert 0 < np.std(rough - exact) / np.std(exact) < tolerance
+
+
+def test_int8_masks_with_context_and_detail_stay_close(outlines_network, outlines_graph):
+    spec, images = outlines_network.spec, scene(100, 77, 20)[None]
+    info = ModelInfo(spec=spec, precision="int8")
+    seen = calibrate(labelled(outlines_graph.clone(), info), [images], 1, 0.05)
+    rough = probe(checked_bytes(rewritten(outlines_graph, info, seen)), spec, "cpu").run(images)
+    exact = {}
+
+    def with_the_same_objects(name, value):
+        if name.startswith(("proposals/", "selection/")) and name in rough:
+            value = tf.cast(rough[name], value.dtype)
+        return exact.setdefault(name, value)
+
+    outlines_network.detect(images, np.float32(spec.score_threshold), with_the_same_objects)
+    masks = exact["mask_head/masks"].numpy()
+    assert 0 < np.std(rough["mask_head/masks"] - masks) / np.std(masks) < 0.08
 
 
 def test_int8_products_cannot_saturate_sixteen_bits(imported_graph, statistics):
