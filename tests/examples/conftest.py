@@ -18,6 +18,11 @@ _SOFTWARE_WEBGPU = (
 )
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("runtimes") and "RCNN_DEPLOY_RUNTIMES" not in os.environ:
+        pytest.skip("`make test-runtimes` prepares and runs this")
+
+
 @pytest.fixture(scope="session")
 def javascript(tmp_path_factory):
     """A copy of both examples, since Node's imports the page's code."""
@@ -50,16 +55,14 @@ def wasm(browser, site):
 @pytest.fixture(scope="session")
 def prepared():
     """The folder of the C++ libraries and the trained models."""
-    if not (folder := os.environ.get("RCNN_DEPLOY_RUNTIMES")):
-        pytest.skip("`make test-runtimes` prepares and runs this")
-    return Path(folder).resolve()
+    return Path(os.environ["RCNN_DEPLOY_RUNTIMES"]).resolve()
 
 
 @pytest.fixture(scope="module")
-def webgpu(prepared, site, tmp_path_factory):
+def webgpu(site, tmp_path_factory):
     """The page, in a browser whose WebGPU runs on the CPU."""
     browser = Browser(find_chromium(), tmp_path_factory.mktemp("webgpu"), *_SOFTWARE_WEBGPU)
-    with closing(browser), open_page(browser, site) as page:
+    with closing(browser), open_page(browser, site, has_webgpu=True) as page:
         yield page
 
 

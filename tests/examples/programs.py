@@ -81,16 +81,17 @@ class _Site(SimpleHTTPRequestHandler):
 
 
 @contextmanager
-def open_page(browser, folder):
+def open_page(browser, folder, has_webgpu=False):
     with serving(partial(_Site, directory=folder)) as address:
-        yield Page(browser, address)
+        yield Page(browser, address, has_webgpu)
 
 
 class Page:
     """The web example, used as a visitor uses it."""
 
-    def __init__(self, browser, address):
-        self.browser, self.address, self._model = browser, address, None
+    def __init__(self, browser, address, has_webgpu):
+        self.browser, self.address, self.has_webgpu = browser, address, has_webgpu
+        self._model = None
 
     def __call__(self, model, photo):
         if model != self._model:

@@ -1,16 +1,26 @@
 """Each example against `Predictor`, on real exports."""
 
+import itertools
+
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
+from PIL import Image
 
 from rcnn_deploy import Predictor
+from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.evaluation.agreement import agreement
+from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
+from rcnn_deploy.exporting.passes.paste import add_pasting
 from rcnn_deploy.exporting.proof.limits import shortfalls
 from tests.examples.programs import Page, as_detections, visible_parts
-from tests.inference.photos import assert_same_objects
+from tests.inference.photos import assert_same_objects, photo, with_fuller_masks
 
 EXAMPLES = ["node", "wasm", "cpp", "webgpu"]
+# Between them, the seeded networks have every backbone, resizing and rule of pasting.
+KINDS = ["small", "imported", "varying", "cascade", "dinov2", "swin"]
+QUICK = [("node", "small"), ("wasm", "small")]
 
 
 def run_both(example, model, photos):
@@ -41,6 +51,43 @@ def measured(pairs):
     )
 
 
+def assert_the_predictors_objects(example, model, photos):
+    pairs = run_both(example, model, photos)
+    assert pairs
+    for found, expected in pairs:
+        assert expected.mask.any()
+        assert_same_objects(found, expected)
+    if isinstance(example, Page) and example.has_webgpu:
+        assert "by WebGPU" in example.status
+        convolutions = sum(node.op_type == "Conv" for node in onnx.load(model).graph.node)
+        assert example.shader_runs() >= convolutions * len(photos) > 0
+
+
+def write_seeded(graph, spec, path):
+    """As with --paste, but the masks are made fuller before they are pasted."""
+    path.write_bytes(checked_bytes(rewritten(graph, ModelInfo(spec=spec))))
+    model = ir.load(with_fuller_masks(path, path))
+    add_pasting(model, spec)
+    model.metadata_props.update(ModelInfo(spec=spec, paste=True).to_metadata())
+    ir.save(model, path)
+    return path
+
+
+@pytest.mark.parametrize(
+    "example, kind",
+    [
+        pytest.param(*case, marks=() if case in QUICK else pytest.mark.runtimes)
+        for case in itertools.product(EXAMPLES, KINDS)
+    ],
+    indirect=["example"],
+)
+def test_seeded_networks_give_the_predictors_objects(request, example, kind, tmp_path):
+    network, graph = (request.getfixturevalue(f"{kind}_{part}") for part in ("network", "graph"))
+    model = write_seeded(graph, network.spec, tmp_path / f"{kind}.onnx")
+    Image.fromarray(photo(0, 101, 150)).save(tmp_path / "photo.jpg")
+    assert_the_predictors_objects(example, model, [tmp_path / "photo.jpg"])
+
+
 @pytest.fixture
 def photos(request, prepared, name):
     if name == "demo":
@@ -52,16 +99,8 @@ def photos(request, prepared, name):
 @pytest.mark.runtimes
 @pytest.mark.parametrize("name", ["demo", "reference"])
 @pytest.mark.parametrize("example", EXAMPLES, indirect=True)
-def test_fp32_gives_the_predictors_objects(request, prepared, example, name, photos):
-    model = prepared / f"{name}-fp32.onnx"
-    pairs = run_both(example, model, photos)
-    assert sum(len(expected) for _, expected in pairs) >= len(photos) > 0
-    for found, expected in pairs:
-        assert_same_objects(found, expected)
-    if request.node.callspec.params["example"] == "webgpu":
-        assert "by WebGPU" in example.status
-        convolutions = sum(node.op_type == "Conv" for node in onnx.load(model).graph.node)
-        assert example.shader_runs() >= convolutions * len(photos) > 0
+def test_fp32_gives_the_predictors_objects(prepared, example, name, photos):
+    assert_the_predictors_objects(example, prepared / f"{name}-fp32.onnx", photos)
 
 
 @pytest.mark.runtimes
