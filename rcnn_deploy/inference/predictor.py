@@ -290,8 +290,9 @@ class Predictor:
         outputs = self.session.run_in_parts(batch, threshold)
         if fed[0] is not images[0]:
             outputs = restored(self.spec, outputs, fed[0], images[0])
+        least = self.spec.score_threshold if threshold is None else threshold
         return [
-            Detections.from_outputs(outputs, index, self.spec, (height, width))
+            Detections.from_outputs(outputs, index, self.spec, (height, width), least)
             for index in range(len(images))
         ]
 

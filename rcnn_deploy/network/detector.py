@@ -21,6 +21,7 @@ class KerasDetector:
     def __init__(self, network: MaskRCNN, score_threshold: float | None = None) -> None:
         self.spec = network.spec
         threshold = self.spec.score_threshold if score_threshold is None else score_threshold
+        self._threshold = threshold
         self._detect = tf.function(
             lambda images: _checked(network, images, threshold),
             input_signature=[tf.TensorSpec([None, None, None, 3], tf.uint8)],
@@ -38,7 +39,7 @@ class KerasDetector:
 
     def __call__(self, image: np.ndarray) -> Detections:
         size = (image.shape[0], image.shape[1])
-        return Detections.from_outputs(self.run(image[None]), 0, self.spec, size)
+        return Detections.from_outputs(self.run(image[None]), 0, self.spec, size, self._threshold)
 
 
 def _checked(

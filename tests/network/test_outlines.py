@@ -6,8 +6,12 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rcnn_deploy import Predictor
+from rcnn_deploy.core.contract import ModelInfo
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.masks import paste
+from rcnn_deploy.exporting.graphs import checked_bytes, rewritten
+from rcnn_deploy.network.detector import KerasDetector
 from rcnn_deploy.network.outlines import expected_overlaps, extents, reframed
 from tests.networks import OUTLINES, random_network, scene
 
@@ -113,6 +117,21 @@ def test_a_full_list_stays_full_so_that_it_shows_as_truncated(roomy):
     ].any()
     full = roomy.with_spec(roomy.spec.replace(mask_score_power=8, max_detections=3))
     assert detect(full, threshold)["num_detections"].tolist() == [3, 3]
+
+
+def test_predictors_drop_what_a_full_list_has_under_the_threshold(
+    outlines_network, outlines_graph, tmp_path
+):
+    spec, path = outlines_network.spec, tmp_path / "model.onnx"
+    path.write_bytes(checked_bytes(rewritten(outlines_graph, ModelInfo(spec=spec))))
+    every = Predictor(path, "cpu")(IMAGES[0], score_threshold=0)
+    threshold = float(every.confidence[-2:].mean())
+    predictor = Predictor(path, "cpu", score_threshold=threshold)
+    listed = predictor.session.run(IMAGES[:1], threshold)["num_detections"]
+    assert listed == [spec.max_detections]
+    for found in (predictor(IMAGES[0]), KerasDetector(outlines_network, threshold)(IMAGES[0])):
+        assert found.truncated
+        np.testing.assert_allclose(found.confidence, every.confidence[:-1], atol=1e-4)
 
 
 def test_dropping_the_mask_head_drops_the_detail_too(roomy):

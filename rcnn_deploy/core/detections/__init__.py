@@ -84,15 +84,21 @@ class Detections:
         index: int,
         spec: OutputSpec,
         image_size: tuple[int, int],
+        score_threshold: float = 0.0,
     ) -> Self:
-        """Copy image `index` out of a batch of the ONNX contract's outputs."""
+        """Copy image `index` out of a batch of the ONNX contract's outputs.
+
+        score_threshold: that of the run. A full list may hold objects under it, which are dropped.
+        """
         size = (int(image_size[0]), int(image_size[1]))
         count = int(outputs[contract.NUM_DETECTIONS][index])
-        kept = np.arange(count)
+        kept = np.flatnonzero(
+            outputs[contract.SCORES][index][:count] >= np.float32(score_threshold)
+        )
         extents = np.array(outputs[contract.BOXES][index][:count], np.float32)
         if spec.mask_paste == "rounded":
             extents = np.rint(extents)
-            kept = kept[(extents[:, 2:] > extents[:, :2]).all(axis=1)]
+            kept = kept[(extents[kept, 2:] > extents[kept, :2]).all(axis=1)]
 
         def take(name: str, dtype: type) -> Any:
             return np.asarray(outputs[name][index], dtype)[kept]
