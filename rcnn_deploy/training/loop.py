@@ -13,8 +13,6 @@ from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import CheckFailedError
 from rcnn_deploy.core.interrupts import Stop, stop_on_signals
 from rcnn_deploy.core.progress import count, note, warn
-from rcnn_deploy.core.spec import ModelSpec
-from rcnn_deploy.core.spec.stages import OutputSpec
 from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD, score
 from rcnn_deploy.evaluation.marking import Marking
@@ -28,6 +26,7 @@ from rcnn_deploy.training.pace import SAVING_SECONDS, Pace
 from rcnn_deploy.training.planning.cost import training_work, validation_work
 from rcnn_deploy.training.planning.schedule import MOST_VALIDATION_SHARE
 from rcnn_deploy.training.repeats import WINDOW
+from rcnn_deploy.training.starting_point import unfitted_threshold
 from rcnn_deploy.training.state import BEST, LAST, RunState
 from rcnn_deploy.training.stepping.devices import from_chief, is_chief
 from rcnn_deploy.training.stepping.optimiser import learning_rate
@@ -37,8 +36,6 @@ from rcnn_deploy.training.validation import Validation
 # The run is saved between validations too, so a kill loses no more than this.
 SECONDS_BETWEEN_SAVES = 300
 STEPS_BETWEEN_FITS = 10
-# Stands in for the usual score threshold where masks lower the scores.
-LOWERED_THRESHOLD = 0.3
 
 
 class Trainer:
@@ -187,7 +184,7 @@ class Trainer:
         }
         if record.fits_threshold:
             best = scores.best_threshold if self.validation.can_choose_threshold else None
-            threshold = best or _unfitted_threshold(record.spec)
+            threshold = best or unfitted_threshold(record.spec, record.spec)
             network.spec = record.spec.replace(score_threshold=threshold)
             (kept,) = count_at(marking, [threshold])
             row |= {"score_threshold": threshold}
@@ -223,14 +220,6 @@ class Trainer:
             f"The loss turned NaN at step {self.record.step + 1}, so training stopped.{kept} "
             f"Start a new run with a learning_rate below {self.record.settings.learning_rate:g}."
         )
-
-
-def _unfitted_threshold(spec: ModelSpec) -> float:
-    """A checkpoint's may be the low one that its framework uses for measuring AP."""
-    usual, own = OutputSpec.model_fields["score_threshold"].default, spec.score_threshold
-    if own != usual and own > LOW_SCORE_THRESHOLD:
-        return own
-    return LOWERED_THRESHOLD if spec.masks and spec.mask_score_power else usual
 
 
 def _stopped(stop: Stop) -> BaseException:

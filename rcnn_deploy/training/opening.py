@@ -22,7 +22,7 @@ from rcnn_deploy.training.planning.cost import Hardware
 from rcnn_deploy.training.planning.rules import make_plan
 from rcnn_deploy.training.planning.scale import object_boxes, object_counts, photo_scales
 from rcnn_deploy.training.settings import TrainSettings, spec_for
-from rcnn_deploy.training.starting_point import fine_tuning_start, fresh_start
+from rcnn_deploy.training.starting_point import fine_tuning_start, fresh_start, unfitted_threshold
 from rcnn_deploy.training.state import (
     STATE_VERSION,
     Record,
@@ -97,6 +97,9 @@ def _new(
         least_trained_scale=float(f"{photo_scales(spec, train).min():.3g}"),
         longest_trained_object=math.ceil((boxes[:, 2:] - boxes[:, :2]).max()),
     )
+    if fits_threshold := "score_threshold" not in settings.model:
+        threshold = unfitted_threshold(spec, source.spec if source else None)
+        spec = spec.replace(score_threshold=threshold)
     if is_chief(strategy):
         note(*plan.blocks())
         note(f"To change the plan, edit {plan.write(inputs.run)} and give it with --settings.")
@@ -108,7 +111,7 @@ def _new(
         split_by_likeness=True,
         replicas=strategy.num_replicas_in_sync,
         dtype=compute_dtype(hardware, settings.mixed_precision).name,
-        fits_threshold="score_threshold" not in settings.model,
+        fits_threshold=fits_threshold,
         teacher=inputs.teacher_labels.teacher if inputs.teacher_labels else None,
     )
     inherited = source.training_photos if source else frozenset()

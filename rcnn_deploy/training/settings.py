@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
-from rcnn_deploy.checkpoints.pretrained import DINOV2
+from rcnn_deploy.checkpoints.pretrained import DETR, DINOV2, RESNET18
 from rcnn_deploy.core.errors import InputError, close_match_hint
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.fields import Settings, describe_invalid
@@ -115,11 +115,16 @@ def requested_settings(file: Path | None, options: Mapping[str, Any]) -> dict[st
     if (channels := given.pop("channels", None)) and isinstance(model, dict):
         given["model"] = given.get("model", model) | {"channels": list(channels)}
     if (backbone := given.pop("backbone", None)) and isinstance(model, dict):
-        for key, value in BACKBONE_SETTINGS[backbone].items():
-            if key in ModelSpec.model_fields:
-                given["model"] = given.get("model", model) | {key: value}
-            else:
-                given[key] = value
+        if "preset" in requested | given:
+            raise InputError(
+                "Give --backbone or a preset, not both: a preset has its own backbone."
+            )
+        shape = dict(BACKBONE_SETTINGS[backbone])
+        weights = shape.pop("backbone_weights")
+        # A file's other weights stay, since they may be a copy for working offline.
+        if requested.get("backbone_weights") in (None, DETR, RESNET18):
+            given["backbone_weights"] = weights
+        given["model"] = given.get("model", model) | shape
     return requested | given
 
 

@@ -14,6 +14,8 @@ from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.architecture import CANVAS
 from rcnn_deploy.core.spec.layers import Layer, LayerTable
 from rcnn_deploy.core.spec.resnet import ResNetSpec
+from rcnn_deploy.core.spec.stages import OutputSpec
+from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
 from rcnn_deploy.network.model import MaskRCNN
 from rcnn_deploy.training.settings import TrainSettings, spec_for
 
@@ -22,6 +24,8 @@ Arrays = dict[str, np.ndarray]
 # Output layers start near zero, so that the first steps don't wreck a pretrained backbone.
 # A deformable convolution starts with its taps in their usual places.
 OUTPUT_DEVIATIONS = {"logits": 0.01, "deltas": 0.001, "offsets": 0.0}
+# Stands in for the usual score threshold where masks lower the scores.
+LOWERED_THRESHOLD = 0.3
 
 
 def random_arrays(spec: ModelSpec, seed: int) -> Arrays:
@@ -66,8 +70,8 @@ def _pretrained_resnet(spec: ModelSpec, source: str) -> Arrays:
     if not fits or ours.keys().isdisjoint(pretrained):
         raise InputError(
             f"{source} is not the ResNet that the settings describe. "
-            "Choose the matching preset, or set block and stage_blocks in [model]. For a "
-            'backbone of your own shape, set backbone_weights = "".'
+            "Choose the matching --backbone or preset, or set block and stage_blocks in [model]. "
+            'For a backbone of your own shape, set backbone_weights = "".'
         )
     arrays = {name: values for name, values in pretrained.items() if name in ours}
     for layer in spec.layer_table().layers("backbone"):
@@ -96,3 +100,16 @@ def fine_tuning_start(
     if spec.masks and not source.spec.masks:
         note += " The checkpoint has no mask head, so that starts afresh."
     return spec, arrays, note
+
+
+def unfitted_threshold(spec: ModelSpec, source: ModelSpec | None) -> float:
+    """The score threshold that holds until validation can choose one.
+
+    A checkpoint's is no use if its scores were lowered differently, or if it is the low one that
+    its framework uses for measuring AP.
+    """
+    power = spec.masks * spec.mask_score_power
+    is_alike = source and source.masks * source.mask_score_power == power
+    if source and is_alike and source.score_threshold > LOW_SCORE_THRESHOLD:
+        return source.score_threshold
+    return LOWERED_THRESHOLD if power else OutputSpec.model_fields["score_threshold"].default

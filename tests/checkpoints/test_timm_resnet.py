@@ -73,7 +73,7 @@ def test_a_failed_download_says_how_to_use_a_folder(monkeypatch):
         raise ConnectionError("a very long story")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    with pytest.raises(InputError, match=r"ConnectionError.*model\.safetensors into a folder"):
+    with pytest.raises(InputError, match=r"ConnectionError.*a folder, and set backbone_weights to"):
         read_timm_resnet("timm/resnet18.a1_in1k")
 
 

@@ -25,7 +25,7 @@ def read_dinov2(source: str, spec: ModelSpec) -> dict[str, np.ndarray]:
         f"{source} is not the transformer that the settings describe: {{}}. Give {DINOV2} or a "
         'copy of it as vit_weights. For a transformer of your own shape, set vit_weights = "".'
     )
-    with open_weights(source, DINOV2) as file:
+    with open_weights(source, "vit_weights", DINOV2) as file:
         names = set(file.keys())
         if "embeddings.register_tokens" in names:
             raise InputError(misfit.format("it has register tokens"))

@@ -16,14 +16,14 @@ _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 @contextmanager
-def open_weights(source: str, example: str) -> Iterator[Any]:
+def open_weights(source: str, setting: str, example: str) -> Iterator[Any]:
     """Open a Hugging Face repository, a folder that holds its weights, or a .safetensors file.
 
-    example: a repository that would do, for the messages.
+    For the messages, `setting` is the key that named it, and `example` a repository that would do.
     """
     from safetensors import SafetensorError, safe_open  # `inspect` plans without the extra.
 
-    path = _locate(source, example)
+    path = _locate(source, setting, example)
     try:
         with safe_open(path, framework="numpy") as file:
             yield file
@@ -40,7 +40,7 @@ def require_floats(source: str, file: Any, names: Iterable[str]) -> None:
             raise InputError(f"{source}: {name} is {kind}. Give float32 weights.")
 
 
-def _locate(source: str, example: str) -> Path:
+def _locate(source: str, setting: str, example: str) -> Path:
     path = expand_home(Path(source))
     if path.is_file():
         return path
@@ -58,10 +58,10 @@ def _locate(source: str, example: str) -> Path:
             f"There is no file or folder at {source}. Give a folder that holds {WEIGHTS_FILE}, "
             f"or a Hugging Face model such as {example}."
         )
-    return _download(source)
+    return _download(source, setting)
 
 
-def _download(repository: str) -> Path:
+def _download(repository: str, setting: str) -> Path:
     import huggingface_hub
 
     try:
@@ -71,5 +71,5 @@ def _download(repository: str) -> Path:
         raise InputError(
             f"{repository} is not a folder, and it could not be downloaded from Hugging Face "
             f"({type(error).__name__}). Save https://huggingface.co/{repository}/resolve/main/"
-            f"{WEIGHTS_FILE} into a folder, and give that folder in place of the model's name."
+            f"{WEIGHTS_FILE} into a folder, and set {setting} to it in a --settings file."
         ) from error

@@ -22,7 +22,7 @@ _UNUSED = re.compile(r"fc\.(weight|bias)|.*\.num_batches_tracked")
 
 
 def read_timm_resnet(source: str) -> dict[str, np.ndarray]:
-    with open_weights(source, RESNET18) as file:
+    with open_weights(source, "backbone_weights", RESNET18) as file:
         keys = file.keys()
         prefix = _IN_DETR if f"{_IN_DETR}conv1.weight" in keys else ""
         inside = (key.removeprefix(prefix) for key in keys if key.startswith(prefix))
@@ -41,5 +41,5 @@ def is_detr(source: str) -> bool:
     """Whether `source` is DETR's repository, or a copy of its weights. Nothing is downloaded."""
     if not source or not expand_home(Path(source)).exists():
         return source == DETR
-    with open_weights(source, RESNET18) as file:
+    with open_weights(source, "backbone_weights", RESNET18) as file:
         return _IN_DETR + "conv1.weight" in file.keys()  # noqa: SIM118

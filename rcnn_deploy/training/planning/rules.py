@@ -12,7 +12,7 @@ from rcnn_deploy.data.dataset import Dataset
 from rcnn_deploy.training.planning.cautions import cautions
 from rcnn_deploy.training.planning.cost import Hardware
 from rcnn_deploy.training.planning.plan import Plan
-from rcnn_deploy.training.planning.recipe import plan_masks, plan_recipe
+from rcnn_deploy.training.planning.recipe import plan_fine_tuning, plan_masks, plan_recipe
 from rcnn_deploy.training.planning.scale import (
     most_objects,
     object_counts,
@@ -58,7 +58,9 @@ def make_plan(
 
     def planned(most_scale: float) -> Plan:
         plan = Plan(settings, spec, requested)
-        if not fine_tuning:
+        if fine_tuning:
+            plan_fine_tuning(plan, thinness)
+        else:
             plan_recipe(plan, len(train.used_classes), distilling)
         plan_size(plan, train, thinness, most_scale)
         _plan_crops(plan, train, hardware)

@@ -15,7 +15,7 @@ from rcnn_deploy.training.planning.scale import object_boxes, object_sides, phot
 from rcnn_deploy.training.settings import requested_settings
 from tests.data.samples import sample_of
 from tests.networks import SMALL
-from tests.training.planning.test_rules import AERIAL, GPU, PEOPLE, WINDOWS, photos, plan
+from tests.training.planning.test_rules import AERIAL, GPU, PEOPLE, WINDOWS, photos, plan, squares
 
 SNAPSHOTS = photos((240, 320), (60, 60), 4, count=30)
 CHECKPOINT = SMALL.replace(short_side=800, long_side=1333, stem_width=64, pyramid_width=256)
@@ -121,6 +121,19 @@ def test_cracks_get_finer_masks_and_stay_visible():
     made = plan(data, hardware=GPU)
     assert made.spec.mask_size == 56 and not made.cautions and not made.spec.follows_masks
     assert 4 * photo_scales(made.spec, data).min() > 1.5
+
+
+def test_a_plan_for_cracks_is_repeated_by_its_file(tmp_path):
+    data = cracks((1024, 1024), length=150, width=4)
+    made = plan(data)
+    assert plan(data, requested_settings(made.write(tmp_path), {})).spec == made.spec
+
+
+def test_a_checkpoints_masks_stop_correcting_objects_that_are_thin():
+    source = plan(squares(1, 1)).spec
+    thin = plan(cracks((1024, 1024), length=150, width=4), source=source).spec
+    assert (thin.mask_box_share, thin.mask_score_power) == (0, 0)
+    assert plan(squares(1, 1), source=source).spec.mask_score_power == source.mask_score_power > 0
 
 
 def test_cracks_that_no_mask_can_hold_are_named():

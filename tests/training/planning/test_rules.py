@@ -210,6 +210,16 @@ def test_an_offline_copy_of_that_backbone_gets_the_same_plan(tmp_path):
     save_file(tensors, tmp_path / "model.safetensors")
     offline = plan(PEOPLE, {"backbone_weights": str(tmp_path)})
     assert offline.settings.model_copy(update={"backbone_weights": DETR}) == plan(PEOPLE).settings
+    both = plan(squares(3, 3), {"backbone_weights": str(tmp_path), "vit_weights": "copy"}).settings
+    online = {"backbone_weights": DETR, "vit_weights": DINOV2}
+    assert both.model_copy(update=online) == plan(squares(3, 3)).settings
+
+
+def test_fine_tuning_leaves_dinov2_frozen_unless_it_is_told():
+    source = plan(squares(3, 3)).spec
+    assert plan(PEOPLE, source=source).settings.frozen_stages == 5
+    assert plan(PEOPLE, {"frozen_stages": 3}, source=source).settings.frozen_stages == 3
+    assert plan(PEOPLE, source=VARYING).settings.frozen_stages == 2
 
 
 @pytest.mark.parametrize("asked", [{"epochs": 1}, {"epochs": 3}, {"time_limit": 0.2}])
