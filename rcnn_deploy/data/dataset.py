@@ -65,6 +65,7 @@ class Sample:
     place: the georeference of a whole picture whose labels were taken from the map.
     label_file: the file that labels it, if one alone does.
     origins: where each of `objects` stands in its file. Empty if they were not read from one.
+    embedded_as: the name of a photo that is stored in its label file, so that `path` is a copy.
     """
 
     path: Path
@@ -76,6 +77,12 @@ class Sample:
     place: Georeference | None = field(default=None, compare=False)
     label_file: Path | None = field(default=None, compare=False)
     origins: tuple[Origin | None, ...] = field(default=(), compare=False, repr=False)
+    embedded_as: Path | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def shown_path(self) -> Path:
+        """The path by which a person knows the photo."""
+        return self.embedded_as or self.path
 
     @property
     def height(self) -> int:

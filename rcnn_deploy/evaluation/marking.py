@@ -40,7 +40,7 @@ class Photo:
 
     @property
     def path(self) -> str:
-        return as_text(self.sample.path)
+        return as_text(self.sample.shown_path)
 
 
 @dataclass(frozen=True)

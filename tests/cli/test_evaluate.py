@@ -1,3 +1,4 @@
+import base64
 import json
 import re
 import subprocess
@@ -243,3 +244,15 @@ def test_class_names_can_be_mapped(cli, pairs):
     toy_model.write("m.onnx", class_names=("rot", "grün", "blau"))
     assert "--class-map blue=rot" in cli("evaluate", "m.onnx", "data").err
     assert "box AP 100.0" in cli("evaluate", "m.onnx", "data", "--class-map", *pairs).out
+
+
+def test_a_photo_inside_its_label_file_is_named_after_that_file(cli, folder):
+    photo = base64.b64encode((folder / "data/a.png").read_bytes()).decode()
+    shape = {"label": "red", "shape_type": "rectangle", "points": [BLUE[:2], BLUE[2:]]}
+    document = {"shapes": [shape] * 2, "imagePath": "..\\photos\\b.png", "imageData": photo}
+    write_json(folder / "inside" / "a.json", document)
+    assert cli("evaluate", "m.onnx", "inside", "--json", "s.json", "--report", "r.html").status == 0
+    errors = json.loads((folder / "s.json").read_text())["errors"]
+    for rows in (errors["worst_photos"], errors["suspect_labels"]):
+        assert rows[0]["photo"].endswith("inside/a.json (b.png)")
+    assert "<dd>a.json (b.png)</dd>" in (folder / "r.html").read_text()

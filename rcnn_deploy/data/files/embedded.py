@@ -11,6 +11,8 @@ from pathlib import Path
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.files.atomic import write_bytes
 
+_PREFIX = "rcnn-deploy-embedded-"
+
 
 def decode(text: str, source: Path) -> bytes:
     """The bytes of base64 text, with or without a `data:...,` prefix."""
@@ -29,8 +31,13 @@ def extract(text: str, source: Path) -> Path:
     return path
 
 
+def is_copy(image: Path) -> bool:
+    """Whether `extract` made this file."""
+    return image.parent.parent.name.startswith(_PREFIX)
+
+
 @cache
 def _scratch_folder() -> Path:
-    folder = tempfile.mkdtemp(prefix="rcnn-deploy-embedded-")
+    folder = tempfile.mkdtemp(prefix=_PREFIX)
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)

@@ -107,7 +107,14 @@ def assemble(
         objects = _objects(entry.labels, ids, names, size, has_masks)
         origins = tuple(label.origin for label in entry.labels)
         samples.append(
-            Sample(image, objects, place=entry.place, label_file=entry.label_file, origins=origins)
+            Sample(
+                image,
+                objects,
+                place=entry.place,
+                label_file=entry.label_file,
+                origins=origins,
+                embedded_as=entry.embedded_as,
+            )
         )
     dataset = Dataset(tuple(samples), names, has_masks, problems)
     return dataset, [entry.split for entry, _, _ in found]

@@ -7,13 +7,14 @@ import unicodedata
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import image_size
 from rcnn_deploy.core.masks import RleMask
 from rcnn_deploy.core.pictures.limits import MAX_LABELLED_PIXELS
 from rcnn_deploy.core.pictures.picture import Georeference
+from rcnn_deploy.data.files import embedded
 from rcnn_deploy.data.files.folder import Folder
 from rcnn_deploy.data.labels.geometry import Box, Segmentation, extent
 from rcnn_deploy.data.labels.origins import Origin
@@ -86,6 +87,13 @@ class Entry:
         """The one file that holds the image's labels, if there is such a file."""
         files = {self.source, *(label.origin.file for label in self.labels if label.origin)}
         return self.source if len(files) == 1 and self.source != self.image else None
+
+    @property
+    def embedded_as(self) -> Path | None:
+        """What to call an image that exists only inside `source`: `labels.json (photo.jpg)`."""
+        if not (self.image and embedded.is_copy(self.image)):
+            return None
+        return Path(f"{self.source} ({PureWindowsPath(self.name).name:.400})")
 
     def measure(self) -> tuple[int, int] | None:
         """The image's own size. A missing or unreadable one is reported later, so it has none."""

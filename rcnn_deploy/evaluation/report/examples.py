@@ -32,7 +32,9 @@ class Examples:
 
     def __init__(self, marked: MarkedModel, rendering: Rendering) -> None:
         self.gallery, self.model = Gallery(rendering), marked
-        self.names = without_shared_folder([photo.sample.path for photo in marked.marking.photos])
+        self.names = without_shared_folder(
+            [each.sample.shown_path for each in marked.marking.photos]
+        )
 
     def worst(self, errors: Errors) -> Html:
         marking, names = self.model.marking, {cause.key: cause.name for cause in CAUSES}
