@@ -82,7 +82,7 @@ class Tiler:
             self._spec.class_names,
             layout.picture,
             tuple(one.mask(layout.picture) for one in objects) if self._spec.masks else None,
-            truncated=any(window.truncated for window in survey.views),
+            truncated=any(each.is_truncated(self._spec.max_detections) for each in survey.views),
         )
 
     def _coarser(self, tile: int) -> float:

@@ -69,8 +69,10 @@ class View:
         self.corners = np.reshape([piece.box for piece in self.pieces], (-1, 2, 2))
         self.scores = np.array([piece.score for piece in self.pieces])
         self.full = found.truncated
-        # A coarse pass may fill up with small objects, which the tiles have anyway.
-        self.truncated = found.truncated and 2 * len(self.pieces) > len(found)
+
+    def is_truncated(self, max_detections: int) -> bool:
+        """A coarse pass may fill up with small objects, which the tiles have anyway."""
+        return self.full and (self.zoom <= 1 or 2 * len(self.pieces) > max_detections)
 
     def fill(self, box: np.ndarray) -> float:
         """How much of the window's side the box takes, the way in which it takes more."""

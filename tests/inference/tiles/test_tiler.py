@@ -90,6 +90,27 @@ def test_the_cap_holds_for_each_tile():
     assert run(numbers, StandIn(cap=2)).truncated
 
 
+def test_a_full_window_may_have_lost_objects_to_the_threshold():
+    """A model that lowers scores by their masks gives full lists of fewer than its cap."""
+    numbers = blocks((256, 256), (80, 80, 200, 200))
+
+    def full_where(is_full):
+        def detect(images):
+            return [replace(one, truncated=bool(is_full(one))) for one in StandIn()(images)]
+
+        return run(numbers, detect)
+
+    assert full_where(lambda found: len(found) == 0).truncated
+    # Only the coarse pass of the whole picture sees the object at a quarter of its size.
+    coarse = []
+
+    def is_coarse(found):
+        coarse.append(np.array_equal(found.xyxy, [[20, 20, 50, 50]]))
+        return coarse[-1]
+
+    assert not full_where(is_coarse).truncated and any(coarse)
+
+
 def test_a_narrow_picture_is_padded_to_square_tiles_which_come_in_batches():
     detect = StandIn()
     found = run(blocks((9, 500), (100, 0, 130, 9)), detect, batch_size=4)
