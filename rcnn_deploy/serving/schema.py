@@ -68,6 +68,10 @@ class Model(BaseModel):
     masks: bool = Field(description="Whether objects have masks as well as boxes")
     score_threshold: float = Field(description="What applies to a request that gives none")
     max_detections: int = Field(description="The most objects in one picture, or in one tile")
+    lowers_scores: bool = Field(
+        description="Whether a doubtful mask lowers its object's score, after max_detections has "
+        "applied. An answer can then be truncated with fewer objects than that"
+    )
     fixed_shape: tuple[int, int, int] | None = Field(
         description="Batch, height and width; null if the model takes any size"
     )

@@ -116,6 +116,7 @@ def _describe(predictor: Predictor, limits: Limits) -> Model:
         masks=spec.masks,
         score_threshold=spec.score_threshold if threshold is None else threshold,
         max_detections=spec.max_detections,
+        lowers_scores=bool(getattr(spec, "mask_score_power", 0)),  # An older file lacks the key.
         fixed_shape=session.fixed_shape,
         precision=session.info.precision,
         device=session.where,

@@ -17,6 +17,9 @@ let pending = null; // aborts the request that is under way
 // The threshold decides how the tiles' pieces are joined, so filtering can't stand in for it.
 const isEstimate = () => result.reply.tiled && result.ranAt !== threshold;
 
+// Such a model's limit counts objects by their scores before it lowered them, which no reply has.
+const mayBeCut = () => model.lowers_scores && result.reply.truncated && !result.reply.tiled;
+
 // Setting the same text again would have a screen reader repeat it at each step of the slider.
 function say(id, text) {
   if (part(id).textContent !== text) part(id).textContent = text;
@@ -34,7 +37,8 @@ function update() {
   showBest(detections.length);
   const count = `${detections.length} ${detections.length === 1 ? "object" : "objects"}`;
   if (!pending) say("status", `${result.photo.name}:\n${count} in ${width}×${height} pixels`);
-  const cap = truncated ? ["The model reached its limit, so there may be more objects."] : [];
+  const opening = truncated ? "The" : mayBeCut() && "Counting faint objects, the";
+  const cap = opening ? [`${opening} model reached its limit, so there may be more objects.`] : [];
   say("warnings", [...warnings, ...cap].join("\n"));
   part("estimate").hidden = !isEstimate();
 }
@@ -97,7 +101,8 @@ async function json() {
   const { photo, reply } = result;
   let found = narrowed(reply, threshold);
   // Empty boxes count towards the model's limit but are not reported, so their scores are unknown.
-  if (found.truncated && !reply.tiled && found.detections.length < model.max_detections) {
+  const isCut = (found.truncated && !reply.tiled) || mayBeCut();
+  if (isCut && found.detections.length < model.max_detections) {
     const options = { score_threshold: threshold };
     found = await attempt(photo.name, (signal) => predict(photo, options, signal));
   }

@@ -93,6 +93,21 @@ def test_the_json_is_asked_for_where_an_unreported_object_filled_the_limit(visit
         assert page.saved_json() == page.client.post(photo, f"?score_threshold={threshold}")[1]
 
 
+def test_a_limit_reached_before_scores_were_lowered_is_shown_and_saved(visit):
+    page = visit(mask_score_power=3)
+    run = page.predictor.batch
+
+    def in_a_crowd(images, threshold, stopped):
+        return [replace(one, truncated=threshold < 0.95) for one in run(images, threshold, stopped)]
+
+    page.predictor.batch = in_a_crowd
+    photo = page.choose()
+    for threshold in (0.9, 0.96):
+        page.slide(threshold)
+        assert "its limit" in page.texts("#warnings")[0]
+        assert page.saved_json() == page.client.post(photo, f"?score_threshold={threshold}")[1]
+
+
 def test_a_tiled_picture_runs_again_only_on_request_or_for_a_download(visit):
     page = visit(tile=64, score_threshold=0.9)
     photo = page.choose(toy_model.scene(150, 300, blue=(200, 100, 230, 130)))
