@@ -17,7 +17,7 @@ from pydantic import PositiveInt, TypeAdapter, ValidationError
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import ImageSource, Pixels, check_image_size
-from rcnn_deploy.core.pictures.brightness import Shift
+from rcnn_deploy.core.pictures.brightness import TOP_BITS_WARNING, Shift
 from rcnn_deploy.core.pictures.channels import ChannelChoice, read_channels
 from rcnn_deploy.core.pictures.view import Rendering, View
 from rcnn_deploy.core.progress import warn_once
@@ -37,11 +37,6 @@ GPU_BATCH = 8
 _GPU_WORKERS = 3
 _MOST_DECODERS = 8
 _SIZES = TypeAdapter(list[tuple[PositiveInt, PositiveInt]])
-_TOP_BITS = (
-    "This model keeps the top 8 bits of a deep picture, so a bright speck or a camera's offset can "
-    "change what it finds. Export it again with --set brightness=percentiles, and if it learnt "
-    "from deep pictures, check it with `evaluate`."
-)
 
 PredictedFrame = tuple[Frame, Detections]
 Stopped = Callable[[], bool]
@@ -260,7 +255,7 @@ class Predictor:
         height, width, _ = views[0].shape
         self.check_size(height, width)
         if any(isinstance(view.scaling, Shift) for view in views):
-            warn_once(_TOP_BITS)
+            warn_once(TOP_BITS_WARNING)
         detect = partial(self._detect, threshold, size, stopped)
         if self.tiler.side(height, width):
             look_at = self.look_elsewhere or partial(look_with, detect, size)

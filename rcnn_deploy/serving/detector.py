@@ -24,6 +24,7 @@ from starlette.exceptions import HTTPException
 from rcnn_deploy.core.detections import Detections
 from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.images import Pixels, open_image
+from rcnn_deploy.core.pictures.brightness import TOP_BITS_WARNING, Shift
 from rcnn_deploy.core.pictures.opening import is_tiff, open_pictures, open_view
 from rcnn_deploy.core.pictures.view import View
 from rcnn_deploy.inference.predictor import Predictor
@@ -41,6 +42,7 @@ _MOST_CODERS = 8
 _MOST_PADDING = 4
 # Of 16-bit RGBA. A TIFF with more channels counts as so many more pixels.
 _PIXEL_BYTES = 8
+_USE_TILES = "start the service with --tile {tile}"
 
 
 class NotAnImageError(InputError):
@@ -76,24 +78,26 @@ class Detector:
         in_thread = partial(asyncio.get_running_loop().run_in_executor, self._coders)
         async with self._room_for(await in_thread(self._count_pixels, body)):
             image = await in_thread(self._decode, body)
-            threshold, remarks = self._plan(*image.shape[:2], options)
+            threshold, remarks = self._plan(image, options)
             found = await self._detect(_Waiting(image, threshold))
             self._metrics.count_objects(found)
             preview = image.whole() if options.preview else None
             return await in_thread(_as_json, found, remarks, preview)
 
-    def _plan(
-        self, height: int, width: int, options: Options
-    ) -> tuple[float | None, dict[str, Any]]:
-        """The threshold for a picture of this size, and what its answer says beside the objects."""
+    def _plan(self, image: View, options: Options) -> tuple[float | None, dict[str, Any]]:
+        """The threshold for this picture, and what its answer says beside the objects."""
+        height, width, _ = image.shape
         threshold, is_tiled = options.score_threshold, self._predictor.tiler.side(height, width) > 0
         remarks: dict[str, Any] = {}
         if options.untiled_threshold is not None:
             remarks["tiled"] = is_tiled
             threshold = threshold if is_tiled else options.untiled_threshold
-        shrunk = advice(self._predictor.spec, height, width, "start the service with --tile {tile}")
-        if shrunk and not is_tiled:
-            remarks["warnings"] = [shrunk]
+        warnings = [TOP_BITS_WARNING] if isinstance(image.scaling, Shift) else []
+        # `advice` refuses a picture that is too large to run whole.
+        if not is_tiled and (shrunk := advice(self._predictor.spec, height, width, _USE_TILES)):
+            warnings.append(shrunk)
+        if warnings:
+            remarks["warnings"] = warnings
         return threshold, remarks
 
     def _decode(self, body: bytes) -> View:

@@ -107,6 +107,27 @@ def test_each_answer_for_a_picture_shrunk_too_far_has_the_warning(start):
     assert "warnings" not in start(Predictor(SHRINKING, tile=64)).post(LARGE)[1]
 
 
+def test_each_answer_for_a_deep_picture_cut_to_its_top_bits_has_the_warning(start, tmp_path):
+    samples = toy_model.scene().astype(np.uint16) * 257
+    deep = by_tifffile(tmp_path / "deep.tif", samples, photometric="rgb").read_bytes()
+    older, newer = (
+        start(Predictor(toy_model.build(brightness=rule).SerializeToString()))
+        for rule in ("top_bits", "percentiles")
+    )
+    for _ in range(2):
+        (warning,) = older.post(deep)[1]["warnings"]
+        assert "top 8 bits" in warning
+    for status, answer in (older.post(), newer.post(deep)):
+        assert status == 200 and "warnings" not in answer
+
+
+def test_a_picture_too_large_to_run_whole_is_answered_in_tiles(start, monkeypatch):
+    model = toy_model.build(short_side=0, long_side=0, canvas="fit", tile=64).SerializeToString()
+    predictor = Predictor(model)
+    monkeypatch.setattr("rcnn_deploy.core.canvas.MAX_CANVAS_PIXELS", 150 * 300 - 1)
+    assert start(predictor).post(LARGE) == (200, predictor(LARGE).to_dict())
+
+
 def test_the_untiled_threshold_leaves_tiles_alone(start, toy):
     client = start(Predictor(toy, tile=64))
     for body, threshold, tiled in ((PHOTO, 0.1, False), (LARGE, 0.9, True)):

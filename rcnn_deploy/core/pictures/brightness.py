@@ -49,6 +49,11 @@ class Shift(NamedTuple):
 
 
 Scaling = Stretch | Shift | None  # None for samples that are 8-bit already
+TOP_BITS_WARNING = (
+    "This model keeps the top 8 bits of a deep picture, so a bright speck or a camera's offset can "
+    "change what it finds. Export it again with --set brightness=percentiles, and if it learnt "
+    "from deep pictures, check it with `evaluate`."
+)
 
 
 def find_scaling(picture: Picture, channels: Sequence[int], rule: Rule) -> Scaling:
