@@ -102,7 +102,8 @@ def compute_losses(
     mask = 0.0
     for logits, (boxes, labels, owners) in zip(outputs.mask_logits, sampled.masks, strict=False):
         masks, extents = tf.gather_nd(batch.masks, owners), tf.gather_nd(batch.mask_extents, owners)
-        whole_boxes = with_margin(spec, boxes) + np.float32([0, 0, 1, 1]) * spec.corner_offset
+        offset = np.array([0, 0, 1, 1], np.float32) * spec.corner_offset
+        whole_boxes = with_margin(spec, boxes) + offset
         targets = mask_targets(masks, extents, whole_boxes, spec.mask_size)
         mask += losses.mask_loss(logits, targets, labels)
     heads = [1, 1, spec.box_heads, spec.box_heads, spec.mask_heads]
