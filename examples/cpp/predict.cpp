@@ -86,8 +86,10 @@ Json detect(Ort::Session& session, const Json& spec, Photo& photo) {
   const float* boxes = outputs[1].GetTensorData<float>();
   const float* scores = outputs[2].GetTensorData<float>();
   const int32_t* class_ids = outputs[3].GetTensorData<int32_t>();
+  const float threshold = spec.at("score_threshold");
   Json detections = Json::array();
-  for (int i = 0; i < count; i++) {
+  // The last rows of a full list may score under the threshold.
+  for (int i = 0; i < count && scores[i] >= threshold; i++) {
     detections.push_back({{"class_id", class_ids[i]},
                           {"class_name", spec.at("class_names").at(class_ids[i])},
                           {"confidence", scores[i]},
@@ -96,7 +98,7 @@ Json detect(Ort::Session& session, const Json& spec, Photo& photo) {
   if (has_masks) {
     // Each pixel holds i + 1 on object i, and 0 elsewhere.
     const auto runs = run_lengths(outputs[4].GetTensorData<int32_t>(), count, height, width);
-    for (int i = 0; i < count; i++) {
+    for (size_t i = 0; i < detections.size(); i++) {
       detections[i]["rle"] = {{"size", {height, width}}, {"counts", runs[i + 1]}};
     }
   }

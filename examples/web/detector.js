@@ -86,10 +86,13 @@ function runLengths(instances, count, height, width) {
 export function readObjects(outputs, spec, { height, width }) {
   const count = outputs.num_detections.data[0];
   const runs = outputs.instances && runLengths(outputs.instances.data, count, height, width);
-  const detections = Array.from({ length: count }, (_, i) => ({
+  // The last rows of a full list may score under the threshold.
+  const scores = outputs.scores.data.subarray(0, count);
+  const { length } = scores.filter((score) => score >= Math.fround(spec.score_threshold));
+  const detections = Array.from({ length }, (_, i) => ({
     class_id: outputs.class_ids.data[i],
     class_name: spec.class_names[outputs.class_ids.data[i]],
-    confidence: outputs.scores.data[i],
+    confidence: scores[i],
     xyxy: [...outputs.boxes.data.subarray(4 * i, 4 * i + 4)],
     rle: runs && { size: [height, width], counts: runs[i] },
   }));

@@ -34,7 +34,7 @@ def write_echo_model(path, **settings):
         class_ids = Cast<to=6>(zeros)
         num_detections = Identity(count)
     }}""")
-    return _saved(model, path, class_names=("sample",), masks=False, **settings)
+    return _saved(model, path, class_names=("sample",), masks=False, score_threshold=0, **settings)
 
 
 def assert_same_pixels(report, path):
@@ -90,7 +90,7 @@ def write_file(folder, name):
     return folder / name
 
 
-def write_map_model(path, class_names=("a", "b", "c")):
+def write_map_model(path, class_names=("a", "b", "c"), threshold=0.5):
     """It always finds three objects, and its instance map is the image's red channel."""
     model = onnx.parser.parse_model("""
     <ir_version: 8, opset_import: ["": 17]>
@@ -105,7 +105,7 @@ def write_map_model(path, class_names=("a", "b", "c")):
         samples = Cast<to=6>(images)
         instances = Gather<axis=3>(samples, red)
     }""")
-    return _saved(model, path, class_names=class_names, max_detections=3)
+    return _saved(model, path, class_names=class_names, max_detections=3, score_threshold=threshold)
 
 
 def write_map(path, numbers):

@@ -45,6 +45,15 @@ def test_any_instance_map_becomes_cocos_run_lengths(example, tmp_path):
 
 
 @every_example
+def test_a_full_list_loses_its_rows_under_the_threshold(example, tmp_path):
+    # The first score is 0.9 as a float32, which is under 0.9 as a float64.
+    model = pixels.write_map_model(tmp_path / "map.onnx", threshold=0.9)
+    report = example(model, pixels.write_map(tmp_path / "map.png", [[1, 3, 2]]))
+    assert report["truncated"]
+    assert [row["rle"]["counts"] for row in report["detections"]] == [[0, 1, 2]]
+
+
+@every_example
 def test_a_model_of_boxes_needs_no_pasting(example, tmp_path):
     model = toy_model.write(tmp_path / "toy.onnx", masks=False)
     report = example(model, pixels.write_map(tmp_path / "scene.png", toy_model.scene()))
