@@ -14,6 +14,7 @@ import uvicorn
 from PIL.Image import DecompressionBombWarning
 
 from rcnn_deploy.core.errors import InputError
+from rcnn_deploy.core.spec.model import score_scale
 from rcnn_deploy.inference.predictor import Predictor
 from rcnn_deploy.serving.app import make_app
 from rcnn_deploy.serving.connections import Connection, lingering
@@ -116,7 +117,7 @@ def _describe(predictor: Predictor, limits: Limits) -> Model:
         masks=spec.masks,
         score_threshold=spec.score_threshold if threshold is None else threshold,
         max_detections=spec.max_detections,
-        lowers_scores=bool(getattr(spec, "mask_score_power", 0)),  # An older file lacks the key.
+        lowers_scores=score_scale(spec) < 1,
         fixed_shape=session.fixed_shape,
         precision=session.info.precision,
         device=session.where,

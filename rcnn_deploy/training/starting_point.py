@@ -13,6 +13,7 @@ from rcnn_deploy.core.errors import InputError
 from rcnn_deploy.core.spec import ModelSpec
 from rcnn_deploy.core.spec.architecture import CANVAS
 from rcnn_deploy.core.spec.layers import Layer, LayerTable
+from rcnn_deploy.core.spec.model import score_scale
 from rcnn_deploy.core.spec.resnet import ResNetSpec
 from rcnn_deploy.core.spec.stages import OutputSpec
 from rcnn_deploy.evaluation.average_precision import LOW_SCORE_THRESHOLD
@@ -24,8 +25,6 @@ Arrays = dict[str, np.ndarray]
 # Output layers start near zero, so that the first steps don't wreck a pretrained backbone.
 # A deformable convolution starts with its taps in their usual places.
 OUTPUT_DEVIATIONS = {"logits": 0.01, "deltas": 0.001, "offsets": 0.0}
-# Stands in for the usual score threshold where masks lower the scores.
-LOWERED_THRESHOLD = 0.3
 
 
 def random_arrays(spec: ModelSpec, seed: int) -> Arrays:
@@ -112,4 +111,4 @@ def unfitted_threshold(spec: ModelSpec, source: ModelSpec | None) -> float:
     is_alike = source and source.masks * source.mask_score_power == power
     if source and is_alike and source.score_threshold > LOW_SCORE_THRESHOLD:
         return source.score_threshold
-    return LOWERED_THRESHOLD if power else OutputSpec.model_fields["score_threshold"].default
+    return score_scale(spec) * OutputSpec.model_fields["score_threshold"].default

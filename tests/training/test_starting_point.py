@@ -73,9 +73,9 @@ def test_a_named_backbone_and_a_preset_are_refused_together(tmp_path):
     ("spec", "source", "expected"),
     [
         (SMALL, None, 0.5),
-        (OUTLINES, None, 0.3),
+        (OUTLINES, None, 0.25),
         (OUTLINES, OUTLINES.replace(score_threshold=0.5), 0.5),
-        (OUTLINES, SMALL.replace(score_threshold=0.9), 0.3),
+        (OUTLINES, SMALL.replace(score_threshold=0.9), 0.25),
         (OUTLINES.replace(masks=False), OUTLINES, 0.5),
         (SMALL, SMALL.replace(score_threshold=0.7), 0.7),
         (SMALL, SMALL.replace(score_threshold=0.05), 0.5),

@@ -65,6 +65,13 @@ class PredictorSpec(stages.OutputSpec, stages.CanvasSpec, stages.PictureSpec):
     swin_window: PositiveInt = 7
     swin_expansion: PositiveFloat = 4
 
+    mask_score_power: NonNegativeInt = 0
+
+
+def score_scale(spec: ModelSpec | PredictorSpec) -> float:
+    """About what its masks do to a model's middling scores, and so to any limit on them."""
+    return 0.5 if spec.masks and spec.mask_score_power else 1.0
+
 
 def gathered_values(spec: ModelSpec | PredictorSpec, usually: bool = False) -> int:
     """The most numbers that are gathered at once, or that attention holds, for one image.

@@ -48,7 +48,7 @@ def find_objects(survey: Survey, longest_learnt: int) -> list[Merged]:
 
 def _on_cut_objects(windows: list[Window], survey: Survey, zoom: float) -> list[Window]:
     """Those that show an object which may be too long for windows of this `zoom`."""
-    likely = (one for one in survey.objects if one.score >= LEAST_SCORE)
+    likely = (one for one in survey.objects if survey.sureness(one) >= LEAST_SCORE)
     cut = [one.box for one in likely if one.loose.any() or survey.layout.zoom(one.box) > zoom]
     boxes = np.reshape(cut, (-1, 4))
     return [window for window in windows if meets(boxes, np.array(window)).any()]
@@ -59,11 +59,13 @@ def _look_again(survey: Survey, count: int, most: int) -> None:
     done: set[Window] = set()
     while count := min(count, most - len(done)):
         before = [one for one in survey.objects if one.zoom == 1 and not one.had_second_look]
-        windows = [w for w in second_looks(before, survey.layout) if w not in done][:count]
+        windows = [w for w in second_looks(before, survey) if w not in done][:count]
         survey.look(windows, again=True)
         done.update(windows)
         left = {piece for one in survey.objects for piece in one.group}
-        count = 2 * sum(one.score >= LIKELY and one.pieces[0] not in left for one in before)
+        count = 2 * sum(
+            survey.sureness(one) >= LIKELY and one.pieces[0] not in left for one in before
+        )
 
 
 def _confirm_clusters(survey: Survey, count: int) -> None:
@@ -71,7 +73,9 @@ def _confirm_clusters(survey: Survey, count: int) -> None:
 
     A busy picture has many false ones, which so cost a few runs. The real ones all get their look.
     """
-    waiting = [one for one in survey.objects if one.may_be_cluster and one.score >= LEAST_SCORE]
+    waiting = [
+        one for one in survey.objects if one.may_be_cluster and survey.sureness(one) >= LEAST_SCORE
+    ]
     waiting.sort(key=lambda one: -one.score * survey.layout.zoom(one.box))
     while clusters := waiting[:count]:
         waiting = waiting[count:]

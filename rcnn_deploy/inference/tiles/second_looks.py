@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rcnn_deploy.inference.tiles.merging import Merged
+from rcnn_deploy.inference.tiles.survey import Survey
 from rcnn_deploy.inference.tiles.windows import OUTWARD, Layout, Places, Window, grown, hull
 
 # Fainter pieces are seldom objects, and at a low threshold there are many.
@@ -19,9 +20,10 @@ FILL = 0.7
 CROWDED_WORTH, CUT_WORTH, JOINED_WORTH = 3.0, 1.0, 0.3
 
 
-def second_looks(objects: list[Merged], layout: Layout) -> list[Window]:
+def second_looks(objects: list[Merged], survey: Survey) -> list[Window]:
     """Windows for the tiles' objects that need one, the most useful first. Neighbours may share."""
-    worths = {one: worth for one in objects if (worth := _worth(one, layout))}
+    layout = survey.layout
+    worths = {one: worth for one in objects if (worth := _worth(one, survey))}
     boxes, places = {}, Places[Merged](layout)
     for one in worths:
         room = np.where(one.loose, GROW, ROOM) * np.tile(layout.tile[::-1], 2)
@@ -48,11 +50,11 @@ def closer_look(cluster: Merged, layout: Layout) -> Window:
     return layout.around(grown(cluster.box, (1 / FILL - 1) / 2))
 
 
-def _worth(one: Merged, layout: Layout) -> float:
-    length = layout.zoom(one.box)
-    if one.score < LEAST_SCORE or length > LONGEST:
+def _worth(one: Merged, survey: Survey) -> float:
+    length, score = survey.layout.zoom(one.box), survey.sureness(one)
+    if score < LEAST_SCORE or length > LONGEST:
         return 0
-    doubt = 4 * one.score * (1 - one.score)  # 1 where the model can't tell, and 0 where it is sure
+    doubt = 4 * score * (1 - score)  # 1 where the model can't tell, and 0 where it is sure
     if one.is_crowded or one.loose.any() or one.pieces[0].view.zoom > 1:
         return (CROWDED_WORTH if one.is_crowded else CUT_WORTH) + doubt
     # Joined pieces may be two neighbours run together, which a view of the whole tells apart.

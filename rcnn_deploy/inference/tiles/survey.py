@@ -39,13 +39,19 @@ def look_with(detect: Detect, batch_size: int, picture: Rendered, layout: Layout
 
 
 class Survey:
-    def __init__(self, layout: Layout, look: Look) -> None:
-        self.layout, self._look = layout, look
+    """score_scale: what the limits on this model's scores are multiplied by."""
+
+    def __init__(self, layout: Layout, look: Look, score_scale: float) -> None:
+        self.layout, self._look, self._score_scale = layout, look, score_scale
         self.views: list[View] = []
         self.objects: list[Merged] = []
         self._places = Places[View](layout)
         self._pieces: list[Piece] = []
         self._links: list[Link] = []
+
+    def sureness(self, one: Merged) -> float:
+        """Its score, on the scale of a model whose masks don't lower them."""
+        return min(one.score / self._score_scale, 1.0)
 
     def look(self, windows: list[Window], *, again: bool = False) -> None:
         """Run these windows too, and bring `objects` up to date. again: they are second looks."""

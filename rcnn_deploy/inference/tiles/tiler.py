@@ -14,6 +14,7 @@ from rcnn_deploy.core.pictures.opening import open_view
 from rcnn_deploy.core.pictures.view import Rendering, View
 from rcnn_deploy.core.progress import warn
 from rcnn_deploy.core.spec import ModelSpec, PredictorSpec
+from rcnn_deploy.core.spec.model import score_scale
 from rcnn_deploy.inference.tiles.choice import advice, fitting_tile, read_tile
 from rcnn_deploy.inference.tiles.passes import find_objects
 from rcnn_deploy.inference.tiles.survey import Detect, Look, Survey, look_with
@@ -73,7 +74,7 @@ class Tiler:
         height, width, _ = view.shape
         side, feed = self.side(height, width), self.feed(height, width)
         layout = Layout((height, width), self._window(side), feed, self._coarser(side))
-        survey = Survey(layout, look_at(view, layout))
+        survey = Survey(layout, look_at(view, layout), score_scale(self._spec))
         objects = find_objects(survey, self._spec.longest_trained_object)
         return Detections(
             np.array([one.box for one in objects], np.float32).reshape(-1, 4),

@@ -102,16 +102,17 @@ def test_a_large_picture_takes_fewer_runs_than_tiles_that_overlap_by_a_fifth():
     assert len(detect.batches) < 16 * 21
 
 
-def test_the_gap_between_objects_is_dropped_if_a_second_look_finds_nothing_there():
+@pytest.mark.parametrize(("score", "power"), [(0.7, 0), (0.25, 3)], ids=["plain", "lowered"])
+def test_the_gap_between_objects_is_dropped_if_a_second_look_finds_nothing_there(score, power):
     cells = [(64, 64, 80, 80), (96, 96, 112, 112)]
     in_middle_tile = [(11, 11, 27, 27), (43, 43, 59, 59)]
 
     def misled(images):
         (found,) = StandIn()(images)
         is_fooled = boxes(found) == in_middle_tile
-        return [together(found, invented((14, 14, 46, 46), 0.7)) if is_fooled else found]
+        return [together(found, invented((14, 14, 46, 46), score)) if is_fooled else found]
 
-    assert boxes(run(blocks((170, 170), *cells), misled)) == cells
+    assert boxes(run(blocks((170, 170), *cells), misled, mask_score_power=power)) == cells
 
 
 def test_second_looks_go_on_while_they_refute_pieces_up_to_a_quarter_of_the_tiles():
