@@ -99,4 +99,7 @@ def test_openvino_gives_the_predictors_objects(demo):
     for path in sorted((demo / "data/unseen").glob("*.png")):
         image = load_image(path)[:100]  # So that it is enlarged.
         found = Detections.from_outputs(run(image[None]), 0, predictor.spec, image.shape[:2])
-        assert_same_objects(found, predictor(image))
+        if (expected := predictor(image)).mask.any():
+            assert_same_objects(found, expected)
+        else:  # The strip may hold only slivers, whose masks are empty.
+            assert len(found) == len(expected) and not found.mask.any()

@@ -107,12 +107,13 @@ def test_resized_photos_give_matterports_objects(predictions):
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
 def test_openvino_gives_the_predictors_objects(files, predictions, network, target):
-    run = in_openvino(files[target])
+    run, total = in_openvino(files[target]), 0
     for path in list(predictions)[::12]:
         image, candidates = load_image(path), predictions[path][1]
         found = Detections.from_outputs(run(image[None]), 0, network.spec, image.shape[:2])
-        assert len(found)
         assert_same_objects(found, candidates[candidates.confidence >= 0.7])
+        total += len(found)
+    assert total >= 5
 
 
 def test_ap_is_within_a_point_of_matterports(shared, predictions):

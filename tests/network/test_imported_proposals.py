@@ -31,7 +31,7 @@ def test_proposals_under_the_least_score_are_dropped():
 
     def choose(spec):
         deltas = tf.zeros((*logits.shape, 4))
-        proposer = Proposer(spec, deltas, CANVAS, lay_out(spec, CANVAS))
+        proposer = Proposer(spec, deltas, CANVAS, lay_out(spec, tf.zeros((1, 64, 64, 3))))
         return proposer.choose_by_level(tf.constant(logits), tf.zeros((1, 64, 64, 3))).numpy()[0]
 
     every = choose(spec)
@@ -46,7 +46,9 @@ def test_sigmoids_near_one_tie_and_the_earlier_anchor_wins():
     logits[0, [5, 50, 500]] = 10, 20, 30
 
     def choose(spec, scores):
-        proposer = Proposer(spec, tf.zeros((*logits.shape, 4)), CANVAS, lay_out(spec, CANVAS))
+        proposer = Proposer(
+            spec, tf.zeros((*logits.shape, 4)), CANVAS, lay_out(spec, tf.zeros((1, 64, 64, 3)))
+        )
         return proposer.choose_by_level(scores, tf.zeros((1, 64, 64, 3))).numpy()[0].tolist()
 
     assert choose(spec, tf.constant(logits)) == [500, 50, 5]

@@ -36,7 +36,9 @@ def test_all_but_the_sorting_goes_into_engines_and_has_a_shape(cuda_file, kind, 
 def test_the_tensors_that_shapes_depend_on_are_short(cuda_file, kind):
     tensors = shape_tensors(onnx.load_model_from_string(cuda_file(kind)))
     sizes = {v.name: math.prod(v.shape.numpy()) for v in tensors if v.shape.is_static()}
-    assert max(sizes.values()) >= 24  # The powers of two that sizes are worked out with.
+    assert any(
+        name.startswith("preprocess/") for name in sizes
+    )  # The sums on sizes are among them.
     assert {name: size for name, size in sizes.items() if size > MOST_SHAPE_ELEMENTS} == {}
 
 

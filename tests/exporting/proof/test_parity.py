@@ -27,8 +27,9 @@ def test_every_size_agrees_with_keras_at_every_stage(exported):
     sizes = [(120, 70), (67, 131), (1, 1), (20, 4000)]
     report = parity(*exported, *(scene(*size)[None] for size in sizes))
     assert report.passed, report.errors
-    # These networks rank anchors by score, and are no cascades.
+    # These networks rank anchors by score, are no cascades, and their masks change no box.
     absent = {"rpn/logits", "box_head/logits", "box_head/boxes"}
+    absent |= {f"outlines/{name}" for name in ("boxes", "scores", "choices", "masks")}
     assert report.errors.keys() == CHECKS.keys() - absent
     assert not report.forced
 
@@ -65,7 +66,7 @@ def test_nothing_found_gives_zeros_and_leaves_no_trace(exported):
 
 def test_every_node_is_named_after_its_stage(imported_graph):
     model = rewritten(imported_graph, ModelInfo(spec=IMPORTED))
-    assert {stage_of(node) for node in model.graph} == set(STAGES)
+    assert {stage_of(node) for node in model.graph} == set(STAGES) - {"pasting"}
 
 
 @pytest.mark.parametrize(

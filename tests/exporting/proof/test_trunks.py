@@ -16,13 +16,13 @@ BATCHES = [np.stack([scene(70, 100, 0), scene(70, 100, 1)]), scene(90, 60)[None]
 def test_each_image_passes_the_backbone_once_whether_ahead_or_not(
     small_network, small_onnx, monkeypatch
 ):
-    passed, call = [], Backbone.call
+    passed, call = [], Backbone.results
 
-    def counting(self, canvases, known=()):
+    def counting(self, wanted, canvases, known=None):
         passed.append(len(canvases))
-        return call(self, canvases, known)
+        return call(self, wanted, canvases, known)
 
-    monkeypatch.setattr(Backbone, "call", counting)
+    monkeypatch.setattr(Backbone, "results", counting)
     monkeypatch.setattr(trunks, "_MOST_PIXELS_AHEAD", 2 * np.prod(place(SMALL, 70, 100).canvas))
     with running_ahead(small_network, BATCHES) as ahead:
         pass

@@ -25,7 +25,8 @@ def measure_before_convolving(model: ir.Model) -> None:
 def _is_convolved(value: ir.Value) -> bool:
     while (node := value.producer()) and node.op_type in _SEEN_THROUGH:
         value = input_of(node)
-    return node is not None and node.op_type == "Conv"
+    # A convolution that stays in floats has its kernel as a constant.
+    return node is not None and node.op_type == "Conv" and bool(input_of(node, 1).producer())
 
 
 def _shape(build: Builder, value: ir.Value) -> ir.Value:
