@@ -19,7 +19,7 @@ from tests.inference.photos import assert_same_objects, photo, with_fuller_masks
 
 EXAMPLES = ["node", "wasm", "cpp", "webgpu"]
 # Between them, the seeded networks have every backbone, resizing and rule of pasting.
-KINDS = ["small", "imported", "varying", "cascade", "dinov2", "swin"]
+KINDS = ["small", "imported", "varying", "cascade", "dinov2", "swin", "outlines"]
 QUICK = [("node", "small"), ("wasm", "small")]
 
 

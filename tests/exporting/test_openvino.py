@@ -17,7 +17,13 @@ PHOTOS = [photo(0, 70, 90), photo(1, 150, 101), photo(2)]
 
 @pytest.mark.parametrize(
     ("kind", "target"),
-    [("small", "cpu"), ("imported", "cpu"), ("varying", "cuda"), ("cascade", "cuda")],
+    [
+        ("small", "cpu"),
+        ("imported", "cpu"),
+        ("varying", "cuda"),
+        ("cascade", "cuda"),
+        ("outlines", "cpu"),
+    ],
 )
 def test_a_float32_file_gives_the_same_objects(request, kind, target):
     spec = request.getfixturevalue(f"{kind}_network").spec

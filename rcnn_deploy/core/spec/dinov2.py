@@ -9,7 +9,7 @@ from pydantic import Field
 from rcnn_deploy.core.spec.fields import setting
 from rcnn_deploy.core.spec.layers import LayerTable, Step
 from rcnn_deploy.core.spec.resnet import ResNetSpec
-from rcnn_deploy.core.spec.stages import OptionalWidth, Width
+from rcnn_deploy.core.spec.stages import Width
 from rcnn_deploy.core.spec.transformer import (
     AsMap,
     EvenWindows,
@@ -42,7 +42,7 @@ class Dinov2Spec(ResNetSpec):
     vit_window: int = setting(32, "trained", ge=1, le=64)
     """The canvas is cut into equal windows of at most this many patches a side, and the
     transformer sees each as a picture of its own. A patch is 16 pixels a side."""
-    adapter_width: OptionalWidth = setting(256, "structural")
+    adapter_width: int = setting(256, "structural", ge=2, le=4096)
     """The width of the layers that join the transformer's results to the ResNet's."""
     adapter_blocks: int = setting(1, "structural", ge=0, le=8)
     """The number of residual blocks among those layers."""
