@@ -15,8 +15,9 @@ from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.heads import OutlineSpec
 from rcnn_deploy.network.geometry import both_corners, clip, take
 from rcnn_deploy.network.preprocess import Layout
-from rcnn_deploy.network.selection import Selected, ones_first, slot_rows
+from rcnn_deploy.network.selection import Selected, slot_rows
 from rcnn_deploy.network.selectors import Hook
+from rcnn_deploy.network.suppression import ones_first
 from rcnn_deploy.network.units import tag
 
 # Keeps a division finite where a box or a mask is empty.

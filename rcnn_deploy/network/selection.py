@@ -13,7 +13,7 @@ from rcnn_deploy.core.graph.tags import Tag
 from rcnn_deploy.core.spec.heads import SelectionSpec
 from rcnn_deploy.network.geometry import apply_deltas, clip, shorter_sides, take
 from rcnn_deploy.network.preprocess import Layout
-from rcnn_deploy.network.suppression import apart, suppress, wanted_first
+from rcnn_deploy.network.suppression import apart, ones_first, suppress, wanted_first
 from rcnn_deploy.network.units import tag
 
 # With class_choice="every", NMS sees this many candidates for each detection allowed.
@@ -80,13 +80,6 @@ def detections_from(
 def real_slots(real: tf.Tensor) -> tf.Tensor:
     """Where the ones are in int32 [N]. Never none, because runtimes stumble on empty tensors."""
     return tag(ones_first(real, tf.maximum(tf.reduce_sum(real), 1)), Tag.MASK_SLOTS)
-
-
-def ones_first(real: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-    """`count` places in int32 [N]: those of its ones in order, and then those of its zeros."""
-    total = tf.shape(real)[0]
-    # With no ties, since CUDA's TopK reorders those past 256 values.
-    return tf.math.top_k(tf.cast(real * total - tf.range(total), tf.float32), count).indices
 
 
 def slot_rows(real: tf.Tensor) -> tf.Tensor:

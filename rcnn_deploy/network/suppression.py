@@ -23,9 +23,14 @@ def apart(boxes: tf.Tensor, kinds: tf.Tensor, count: int, far: tf.Tensor) -> tf.
 
 def wanted_first(wanted: tf.Tensor) -> tf.Tensor:
     """The int32 order that brings bool [batch, K]'s true ones to the front, and swaps no others."""
-    count = tf.shape(wanted)[1]
-    ranks = tf.cast(tf.cast(wanted, tf.int32) * count - tf.range(count), tf.float32)
-    return tf.math.top_k(ranks, count).indices
+    return ones_first(tf.cast(wanted, tf.int32), tf.shape(wanted)[1])
+
+
+def ones_first(flags: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """`count` places in int32 [..., N]: those of its ones in order, and then those of its zeros."""
+    total = tf.shape(flags)[flags.shape.rank - 1]
+    # With no ties, since CUDA's TopK reorders those past 256 values.
+    return tf.math.top_k(tf.cast(flags * total - tf.range(total), tf.float32), count).indices
 
 
 def suppress(boxes: tf.Tensor, iou_threshold: float, limit: int) -> tuple[tf.Tensor, tf.Tensor]:

@@ -61,6 +61,8 @@ def is_proven(
 
     Returns false if that shows nothing, because no trial both settled and found objects.
     """
+    # Masks may put all of a trial's objects under the threshold. Their scores still show.
+    rescored = [r.name for r in replay_map.results if r.from_masks and r.kind == "probabilities"]
     proven = False
     for feeds, replayed in _trials(capture, replay_map, batches):
         if replayed[UNSETTLED].any():
@@ -73,10 +75,6 @@ def is_proven(
             or all(first_difference(run, replayed, replay_map, precision) for run in runs)
         ):
             raise WrongCaptureError(f"it differs from the plain graph in {wrong.title}")
-        # Their masks may have put all of the objects under the threshold. Their scores still show.
-        rescored = [
-            r.name for r in replay_map.results if r.from_masks and r.kind == "probabilities"
-        ]
         found = any(replayed[name].any() for name in (contract.NUM_DETECTIONS, *rescored))
         proven |= found and not _lacks_masks(replayed, replay_map)
     return proven
